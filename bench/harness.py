@@ -1,0 +1,73 @@
+"""Times commands in turn, so that a change in the machine's speed hits all of them alike."""
+
+import os
+import select
+import signal
+import statistics
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+MUSTER = os.environ["MUSTER"]
+TOOLS = Path(os.environ.get("MUSTER_TEST_TOOLS", "/var/tmp/muster-test-tools"))
+ROOT = Path(__file__).resolve().parent.parent
+BASE_ENV = {
+    "PATH": "/usr/bin:/bin",
+    "HOME": "/tmp",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
+
+
+@dataclass
+class Contender:
+    """A command, and what its runs have cost so far."""
+
+    name: str
+    argv: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    peak_mb: float = 0
+    failures: int = 0
+
+    def run(self, limit: float) -> None:
+        """Runs the command once with its output discarded. A hang or a bad status counts as a failure."""
+        null = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
+        start = time.perf_counter()
+        pid = os.posix_spawnp(self.argv[0], self.argv, BASE_ENV | self.env, file_actions=null, setpgroup=0)
+        pidfd = os.pidfd_open(pid)
+        if not select.select([pidfd], [], [], limit)[0]:
+            os.killpg(pid, signal.SIGKILL)
+        _, status, usage = os.wait4(pid, 0)
+        elapsed = time.perf_counter() - start
+        os.close(pidfd)
+        if status:
+            self.failures += 1
+        else:
+            self.seconds.append(elapsed)
+            self.peak_mb = max(self.peak_mb, usage.ru_maxrss / 1024)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds) if self.seconds else float("nan")
+
+    def __str__(self) -> str:
+        ordered = sorted(self.seconds) or [float("nan")]
+        low, high = ordered[len(ordered) // 4], ordered[len(ordered) * 3 // 4]
+        failed = f", {self.failures} runs failed or hung" if self.failures else ""
+        return f"{self.name:44}{self.median * 1000:10.2f} ms  (quartiles {low * 1000:.2f} to {high * 1000:.2f}{failed})"
+
+
+def interleave(title: str, contenders: list[Contender], rounds: int, limit: float = 20) -> None:
+    """Runs each contender once a round, starting each round with the next one, and prints the medians."""
+    for turn in range(rounds):
+        first = turn % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            contender.run(limit)
+    print(f"\n{title}: median of {rounds}", *(f"  {contender}" for contender in contenders), sep="\n", flush=True)
+
+
+def figure(what: str, value: float, goal: float | None = None) -> None:
+    """Prints a ratio or an amount, with the most that it should be."""
+    verdict = "" if goal is None else f"  (goal {goal:g}: {'met' if value <= goal else 'MISSED'})"
+    print(f"  => {what}: {value:.3f}{verdict}", flush=True)

@@ -1,0 +1,137 @@
+//! Host names written with ranges, as in `ash[01-03,07],birch`.
+
+use std::fmt::Write;
+
+/// The most names that one list may stand for.
+pub const MAX_HOSTS: usize = 1_048_576;
+/// The longest name, as in DNS.
+const MAX_NAME: usize = 255;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadHostList {
+    #[error("the brackets in '{0}' do not pair up; write a range as in node[01-04]")]
+    Brackets(String),
+    #[error("'{0}' in brackets is not a number or a rising range; write it as in node[01-04,07]")]
+    Range(String),
+    #[error("the list stands for more than {MAX_HOSTS} hosts, which is the limit")]
+    TooMany,
+    #[error("a host name is longer than {MAX_NAME} bytes, which is the limit")]
+    TooLong,
+}
+
+/// Splits at the commas that stand outside brackets.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    let is_separator = move |letter| {
+        inside = (inside || letter == '[') && letter != ']';
+        letter == ',' && !inside
+    };
+    list.split(is_separator).filter(|item| !item.is_empty())
+}
+
+/// Every name of the list, in the order written and with repeats kept.
+pub fn expand(list: &str) -> Result<Vec<String>, BadHostList> {
+    let mut names = Vec::new();
+    for item in items(list) {
+        let room = MAX_HOSTS - names.len();
+        names.extend(expand_item(item, room)?);
+    }
+    Ok(names)
+}
+
+fn expand_item(item: &str, room: usize) -> Result<Vec<String>, BadHostList> {
+    let (mut names, mut rest) = (vec![String::new()], item);
+    loop {
+        let (literal, bracketed) = rest.split_once('[').map_or((rest, None), |(before, after)| (before, Some(after)));
+        if literal.contains(']') {
+            return Err(BadHostList::Brackets(item.into()));
+        }
+        if names.iter().any(|name| name.len() + literal.len() > MAX_NAME) {
+            return Err(BadHostList::TooLong);
+        }
+        names.iter_mut().for_each(|name| name.push_str(literal));
+        let Some(bracketed) = bracketed else {
+            return if names.len() > room { Err(BadHostList::TooMany) } else { Ok(names) };
+        };
+        let (ranges, after) = bracketed.split_once(']').ok_or_else(|| BadHostList::Brackets(item.into()))?;
+        let numbers = expand_numbers(ranges, room / names.len())?;
+        names = names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{number}"))).collect();
+        rest = after;
+    }
+}
+
+fn expand_numbers(ranges: &str, room: usize) -> Result<Vec<String>, BadHostList> {
+    let mut numbers = Vec::new();
+    for range in ranges.split(',') {
+        let (low, high) = range.split_once('-').unwrap_or((range, range));
+        let number = |digits: &str| digits.bytes().all(|b| b.is_ascii_digit()).then(|| digits.parse::<u64>().ok())?;
+        let bounds = number(low).zip(number(high)).filter(|(first, last)| first <= last && low.len() <= 20);
+        let (first, last) = bounds.ok_or_else(|| BadHostList::Range(range.into()))?;
+        if last - first >= (room - numbers.len()) as u64 {
+            return Err(BadHostList::TooMany);
+        }
+        numbers.extend((first..=last).map(|number| format!("{number:0width$}", width = low.len())));
+    }
+    Ok(numbers)
+}
+
+/// The inverse of [`expand`]: neighbours that differ only in a final number share one pair of brackets.
+pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let numbered: Vec<_> = names.into_iter().map(split_number).collect();
+    let groups = numbered.chunk_by(|a, b| a.0 == b.0 && !a.1.is_empty() && !b.1.is_empty());
+    let fold_group = |group: &[(&str, &str)]| match group {
+        [(stem, digits)] => format!("{stem}{digits}"),
+        _ => format!("{}[{}]", group[0].0, fold_numbers(group.iter().map(|name| name.1))),
+    };
+    groups.map(fold_group).collect::<Vec<_>>().join(",")
+}
+
+fn split_number(name: &str) -> (&str, &str) {
+    let digits = name.bytes().rev().take_while(u8::is_ascii_digit).take(18).count();
+    name.split_at(name.len() - digits)
+}
+
+fn fold_numbers<'a>(numbers: impl Iterator<Item = &'a str>) -> String {
+    let mut runs: Vec<(&str, &str)> = Vec::new();
+    for digits in numbers {
+        let next = |first: &str, last: &str| last.parse::<u64>().map(|n| format!("{:01$}", n + 1, first.len()));
+        match runs.last_mut() {
+            Some((first, last)) if next(first, last).is_ok_and(|next| next == digits) => *last = digits,
+            _ => runs.push((digits, digits)),
+        }
+    }
+    let mut text = String::new();
+    for (first, last) in runs {
+        let _ = if first == last { write!(text, ",{first}") } else { write!(text, ",{first}-{last}") };
+    }
+    text.split_off(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection::vec, prelude::*};
+
+    #[test]
+    fn ranges_keep_their_padding_and_multiply() {
+        assert_eq!(expand("ash[09-10,07],birch").unwrap(), ["ash09", "ash10", "ash07", "birch"]);
+        assert_eq!(expand("r[1-2]n[0,5].ib").unwrap(), ["r1n0.ib", "r1n5.ib", "r2n0.ib", "r2n5.ib"]);
+        assert_eq!(fold(["n9", "n10", "n12", "head", "x01"]), "n[9-10,12],head,x01");
+    }
+
+    #[test]
+    fn bad_lists_are_refused_without_expansion() {
+        assert_eq!(expand("h[1-9999999999]"), Err(BadHostList::TooMany));
+        assert_eq!(expand("h[1-2000]x[1-2000]"), Err(BadHostList::TooMany));
+        assert_eq!(expand("h[3-1]"), Err(BadHostList::Range("3-1".into())));
+        assert_eq!(expand("h[1"), Err(BadHostList::Brackets("h[1".into())));
+        assert_eq!(expand(&"h".repeat(256)), Err(BadHostList::TooLong));
+    }
+
+    proptest! {
+        #[test]
+        fn folding_loses_nothing(names in vec("[ab]0?[0-9]{0,2}", 0..30)) {
+            prop_assert_eq!(expand(&fold(names.iter().map(String::as_str))).unwrap(), names);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The plain data that muster's parts exchange: what was asked, what machines there are, and who runs where.
+
+mod cpuset;
+mod env;
+pub mod hostlist;
+mod ids;
+mod inventory;
+pub mod placement;
+mod plan;
+pub mod ranges;
+mod rank_map;
+mod request;
+pub mod resources;
+mod settings;
+pub mod status;
+mod stdio;
+mod template;
+mod text;
+mod topology;
+
+pub use cpuset::*;
+pub use env::*;
+pub use ids::*;
+pub use inventory::*;
+pub use plan::*;
+pub use rank_map::*;
+pub use request::*;
+pub use settings::*;
+pub use stdio::*;
+pub use template::*;
+pub use text::*;
+pub use topology::*;

@@ -1,0 +1,95 @@
+//! What the user asked for, whichever dialect it was typed in.
+
+use crate::placement::{AppPlacement, Placement};
+use crate::resources::{AppResources, Resources};
+use crate::{EnvChange, Identity, Inherit, Overrides, Rank, Stdio, Template};
+use serde::{Deserialize, Serialize};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+/// How to start the ranks of one program.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// The program as the user wrote it, then its arguments.
+    pub argv: Vec<Template>,
+    pub inherit: Inherit,
+    /// Applied in order, after the job's own changes.
+    pub env: Vec<EnvChange>,
+    pub chdir: Option<OsString>,
+    /// Folders to look for the program in, ahead of `PATH`.
+    pub search_path: Vec<OsString>,
+    /// The inclusive ranges of ranks that were written for this program, if any were.
+    pub listed_ranks: Vec<(u32, u32)>,
+}
+
+impl Program {
+    pub fn argv_for(&self, who: &Identity) -> Vec<OsString> {
+        self.argv.iter().map(|word| word.render(who)).collect()
+    }
+
+    /// The rank's position in `listed_ranks`, or the rank itself if it is not listed.
+    pub fn offset_of(&self, Rank(rank): Rank) -> u32 {
+        let mut before = 0;
+        for &(first, last) in &self.listed_ranks {
+            if (first..=last).contains(&rank) {
+                return before + rank - first;
+            }
+            before += last - first + 1;
+        }
+        rank
+    }
+}
+
+/// One `:` segment of a command line, or one line of a file of programs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct App {
+    pub program: Program,
+    /// The number of ranks, if one was given.
+    pub count: Option<u32>,
+    pub cpus_per_rank: Option<u32>,
+    pub placement: AppPlacement,
+    pub resources: AppResources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Supervision {
+    pub time_limit: Option<Duration>,
+    /// Let the other ranks run on after one fails, for as long as none waits for it.
+    pub keep_going: bool,
+    /// List every rank's exit status at the end.
+    pub list_statuses: bool,
+    /// Leave out the report of a failure, and warnings.
+    pub quiet: bool,
+}
+
+/// How the plan is made and shown, as opposed to what is in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Preview {
+    pub dry_run: bool,
+    pub json: bool,
+    /// Ask the hosts and check the programs even in a dry run.
+    pub probe: bool,
+    /// Show the plan on stderr, then launch.
+    pub report: bool,
+    /// An hwloc XML file, or a copy of `/sys`, to assume for every host.
+    pub topology: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub apps: Vec<App>,
+    /// Changes for every program's ranks.
+    pub env: Vec<EnvChange>,
+    pub placement: Placement,
+    pub resources: Resources,
+    pub stdio: Stdio,
+    pub supervision: Supervision,
+    pub overrides: Overrides,
+    pub preview: Preview,
+    /// The value of `MPI_UNIVERSE_SIZE`, if not the number of ranks.
+    pub universe: Option<u32>,
+    /// Set PyTorch's rendezvous variables.
+    pub torch: bool,
+    pub trace_wireup: bool,
+    /// What the user should hear about the way that the request was read.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,106 @@
+//! Choices that a flag, a variable or the config file can make. The front resolves them once for the whole job.
+
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr, time::Duration};
+
+/// A way for an MPI library to find its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Protocol {
+    Pmi1,
+    Pmi2,
+    Pmix,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Pmi1, Self::Pmi2, Self::Pmix];
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["pmi1", "pmi2", "pmix"][*self as usize])
+    }
+}
+
+/// The protocols that ranks are offered: the value of `--mpi`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Offer {
+    #[default]
+    Auto,
+    None,
+    Only(Protocol),
+}
+
+impl Offer {
+    pub fn includes(self, protocol: Protocol) -> bool {
+        self == Self::Auto || self == Self::Only(protocol)
+    }
+}
+
+impl FromStr for Offer {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_version = |digits: &str| digits.parse::<u8>().is_ok();
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "none" | "openmpi" => Ok(Self::None),
+            "pmi1" => Ok(Self::Only(Protocol::Pmi1)),
+            "pmi2" => Ok(Self::Only(Protocol::Pmi2)),
+            name if name == "pmix" || name.strip_prefix("pmix_v").is_some_and(is_version) => {
+                Ok(Self::Only(Protocol::Pmix))
+            }
+            _ => Err("expected auto, none, pmi1, pmi2 or pmix".into()),
+        }
+    }
+}
+
+impl fmt::Display for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::None => f.pad("none"),
+            Self::Only(protocol) => protocol.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProtocolOptions {
+    /// How long ranks may wait in a fence for the others.
+    pub fence_timeout: Option<Duration>,
+    /// Where the job's private folder is made, if not in the node's usual temporary folder.
+    pub tmpdir: Option<String>,
+    /// Variables for every rank that is offered the protocol.
+    pub env: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub mpi: Offer,
+    /// The time between SIGTERM and SIGKILL.
+    pub grace: Duration,
+    /// Spare the MPI library from probing for a fabric that is not there.
+    pub tune: bool,
+    /// In the order of [`Protocol::ALL`].
+    pub protocols: [ProtocolOptions; 3],
+}
+
+impl Settings {
+    pub fn options(&self, protocol: Protocol) -> &ProtocolOptions {
+        &self.protocols[protocol as usize]
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { mpi: Offer::Auto, grace: Duration::from_secs(2), tune: true, protocols: Default::default() }
+    }
+}
+
+/// The settings that one source, such as the command line, has an opinion on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overrides {
+    pub mpi: Option<Offer>,
+    pub grace: Option<Duration>,
+    pub tune: Option<bool>,
+}

@@ -1,0 +1,105 @@
+//! Text that differs from rank to rank: arguments, variables, labels and file names.
+
+use crate::{AppId, LocalRank, NodeId, Rank};
+use serde::{Deserialize, Serialize};
+use std::ffi::{OsStr, OsString};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Field {
+    Rank,
+    Size,
+    LocalRank,
+    LocalSize,
+    Node,
+    Host,
+    App,
+    /// The rank's position in the list of ranks that was written for its program.
+    Offset,
+}
+
+/// The values of the fields for one rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Identity<'a> {
+    pub rank: Rank,
+    pub size: u32,
+    pub local_rank: LocalRank,
+    pub local_size: u32,
+    pub node: NodeId,
+    pub host: &'a str,
+    pub app: AppId,
+    pub offset: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum Piece {
+    Text(OsString),
+    Field { field: Field, digits: u8 },
+}
+
+/// Built as in `Template::from("out.").field(Field::Rank)`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Template(Vec<Piece>);
+
+impl Template {
+    pub fn text(mut self, text: impl AsRef<OsStr>) -> Self {
+        match self.0.last_mut() {
+            Some(Piece::Text(last)) => last.push(text),
+            _ => self.0.push(Piece::Text(text.as_ref().into())),
+        }
+        self
+    }
+
+    pub fn field(self, field: Field) -> Self {
+        self.padded(field, 0)
+    }
+
+    /// Adds a number, filled up with zeros to `digits`.
+    pub fn padded(mut self, field: Field, digits: u8) -> Self {
+        self.0.push(Piece::Field { field, digits });
+        self
+    }
+
+    /// Whether every rank gets the same text.
+    pub fn is_fixed(&self) -> bool {
+        self.0.iter().all(|piece| matches!(piece, Piece::Text(_)))
+    }
+
+    pub fn render(&self, who: &Identity) -> OsString {
+        let mut text = OsString::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(fixed) => text.push(fixed),
+                Piece::Field { field, digits } => text.push(who.show(*field, *digits as usize)),
+            }
+        }
+        text
+    }
+}
+
+impl Identity<'_> {
+    fn show(&self, field: Field, digits: usize) -> String {
+        let number = match field {
+            Field::Host => return self.host.into(),
+            Field::Rank => self.rank.0,
+            Field::Size => self.size,
+            Field::LocalRank => self.local_rank.0,
+            Field::LocalSize => self.local_size,
+            Field::Node => self.node.0,
+            Field::App => self.app.0,
+            Field::Offset => self.offset,
+        };
+        format!("{number:0digits$}")
+    }
+}
+
+impl<T: AsRef<OsStr>> From<T> for Template {
+    fn from(text: T) -> Self {
+        Self::default().text(text)
+    }
+}
+
+impl From<Field> for Template {
+    fn from(field: Field) -> Self {
+        Self::default().field(field)
+    }
+}

@@ -1,0 +1,56 @@
+//! The `muster` command, and everything that a person reads.
+
+mod error;
+mod launch;
+mod mpi;
+mod outside;
+mod planning;
+mod preview;
+mod slurm;
+
+use clap::{Parser, Subcommand};
+use error::Error;
+use muster_syntax::flags::Dialect;
+use std::{ffi::OsString, path::Path, process::ExitCode};
+
+/// One launcher for any MPI library's programs.
+#[derive(Parser)]
+#[command(name = "muster", version, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a parallel job
+    #[command(disable_help_flag = true)]
+    Run(launch::Words),
+    #[command(flatten)]
+    Mpi(mpi::Command),
+    #[command(flatten)]
+    Slurm(slurm::Command),
+}
+
+fn dialects() -> impl Iterator<Item = &'static Dialect> {
+    [&muster_syntax::run::RUN].into_iter().chain(mpi::DIALECTS.iter().chain(slurm::DIALECTS).copied())
+}
+
+fn dispatch(words: &[OsString]) -> Result<u8, Error> {
+    // A link's name, or else the first word, may name a launch command, whose words are not for clap.
+    let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
+    for (name, taken) in [(link, 1), (words.get(1).map(OsString::as_os_str), 2)] {
+        if let Some(dialect) = dialects().find(|dialect| name.is_some_and(|name| name == dialect.command)) {
+            return launch::launch(dialect, &words[taken..]);
+        }
+    }
+    match Cli::parse_from(words).command {
+        Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
+        Command::Mpi(command) => command.run(),
+        Command::Slurm(command) => command.run(),
+    }
+}
+
+fn main() -> ExitCode {
+    ExitCode::from(dispatch(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(Error::report))
+}

@@ -1,0 +1,23 @@
+//! The real files and variables, for the parsers.
+
+use muster_syntax::{MAX_FILE_BYTES, Surroundings};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+
+pub struct Outside;
+
+impl Surroundings for Outside {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        let file: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        Ok(bytes)
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        std::env::var_os(name)
+    }
+}

@@ -1,0 +1,1 @@
+//! `muster mpirun`, `muster mpiexec` and placement.

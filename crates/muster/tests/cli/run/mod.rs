@@ -1,0 +1,3 @@
+//! `muster run` on one machine.
+
+mod options;

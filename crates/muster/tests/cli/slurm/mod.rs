@@ -1,0 +1,1 @@
+//! `muster srun` and `muster simulate`.

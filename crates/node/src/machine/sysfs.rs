@@ -1,0 +1,68 @@
+//! The topology as the kernel describes it under `/sys`.
+
+use muster_model::{CpuSet, Level, Object, Topology};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TopologyError {
+    #[error("cannot read the list of CPUs in {}: {source}; mount sysfs, or name a topology with --topology", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("cannot read the affinity mask: {0}")]
+    Affinity(io::Error),
+}
+
+/// Reads every online CPU's objects below `sys`. Each object is read once, through its first CPU.
+pub fn read_topology(sys: &Path) -> Result<Topology, TopologyError> {
+    let system = sys.join("devices/system");
+    let path = system.join("cpu/online");
+    let online = read_list(&path).map_err(|source| TopologyError::Unreadable { path, source })?;
+    let folder_of = |cpu: u32| system.join(format!("cpu/cpu{cpu}"));
+    let mut topology = Topology::default();
+
+    let mut read_level = |level: Level, file: &str, assumed: &dyn Fn(u32) -> CpuSet| {
+        let mut covered = CpuSet::default();
+        for cpu in online.iter() {
+            if !covered.contains(cpu) {
+                let listed = read_list(&folder_of(cpu).join(file)).unwrap_or_else(|_| assumed(cpu));
+                let cpus = listed.intersection(&online).difference(&covered);
+                covered.extend(cpus.iter());
+                topology.push(level, Object { os_index: None, cpus });
+            }
+        }
+    };
+    // Sandboxes may list CPUs and say nothing of their shape: then each is a core of one package.
+    read_level(Level::Package, "topology/core_siblings_list", &|_| online.clone());
+    read_level(Level::Core, "topology/thread_siblings_list", &|cpu| CpuSet::from_iter([cpu]));
+    for (level, index) in cache_indexes(&folder_of(online.first().unwrap_or(0))) {
+        read_level(level, &format!("cache/index{index}/shared_cpu_list"), &|_| CpuSet::default());
+    }
+
+    for cpu in online.iter() {
+        topology.push(Level::HwThread, Object { os_index: Some(cpu), cpus: CpuSet::from_iter([cpu]) });
+    }
+    // A kernel without NUMA support has no such folder, and all memory is one node.
+    let numa_nodes = read_list(&system.join("node/online")).unwrap_or_else(|_| CpuSet::from_iter([0]));
+    for node in numa_nodes.iter() {
+        let cpus = read_list(&system.join(format!("node/node{node}/cpulist"))).unwrap_or_else(|_| online.clone());
+        topology.push(Level::Numa, Object { os_index: Some(node), cpus: cpus.intersection(&online) });
+    }
+    Ok(topology.sorted())
+}
+
+/// Which of a CPU's `cache/indexN` folders describe its data caches.
+fn cache_indexes(cpu: &Path) -> Vec<(Level, u32)> {
+    let attribute = |index: u32, name: &str| fs::read_to_string(cpu.join(format!("cache/index{index}/{name}"))).ok();
+    let caches = (0..).map_while(|index| Some((index, attribute(index, "level")?)));
+    let data_cache = |(index, depth): (u32, String)| match depth.trim() {
+        "1" if attribute(index, "type")?.trim() != "Instruction" => Some((Level::L1Cache, index)),
+        "2" if attribute(index, "type")?.trim() != "Instruction" => Some((Level::L2Cache, index)),
+        "3" => Some((Level::L3Cache, index)),
+        _ => None,
+    };
+    caches.filter_map(data_cache).collect()
+}
+
+fn read_list(path: &Path) -> io::Result<CpuSet> {
+    fs::read_to_string(path)?.trim().parse().map_err(io::Error::other)
+}

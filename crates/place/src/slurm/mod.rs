@@ -1,0 +1,1 @@
+//! Task layout and binding as srun does them.

@@ -1,0 +1,107 @@
+//! The options that every launch command takes.
+
+use crate::flags::{Flag, Section, Takes};
+use crate::{help, values};
+
+const PROTOCOLS: &str = "\
+auto   offer all three protocols at once (the default)
+none   offer none; 'openmpi' is an old name for this
+pmi1   PMI-1: MPICH, MVAPICH, Intel MPI
+pmi2   PMI-2: programs linked with Slurm's libpmi2, MVAPICH
+pmix   PMIx: Open MPI; 'pmix_vN' means the same
+";
+
+pub const WIRE_UP: Section = Section {
+    title: "Wire-up",
+    flags: &[
+        Flag::new(
+            &["--mpi"],
+            Takes::One("TYPE"),
+            "Protocols to offer: auto, none, pmi1, pmi2 or pmix; list explains them",
+            |d, v| {
+                match v.text()? {
+                    list if list.eq_ignore_ascii_case("list") => d.answer = Some(PROTOCOLS.into()),
+                    name => d.request.overrides.mpi = Some(name.parse()?),
+                }
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--no-tune"],
+            Takes::Nothing,
+            "Let the MPI library probe for fabrics even on one machine that has none",
+            |d, _| {
+                d.request.overrides.tune = Some(false);
+                Ok(())
+            },
+        ),
+        Flag::new(&["--torch"], Takes::Nothing, "Set PyTorch's rendezvous variables, with a free port", |d, _| {
+            d.request.torch = true;
+            Ok(())
+        }),
+        Flag::new(
+            &["--debug"],
+            Takes::One("wireup"),
+            "Trace the layout, each rank's variables and every request on stderr",
+            |d, v| {
+                d.request.trace_wireup = v.text()?.eq_ignore_ascii_case("wireup");
+                if d.request.trace_wireup { Ok(()) } else { Err("the only topic is 'wireup'".into()) }
+            },
+        ),
+    ],
+};
+
+pub const SUPERVISION: Section = Section {
+    title: "Supervision",
+    flags: &[
+        Flag::new(
+            &["--grace"],
+            Takes::One("SECONDS"),
+            "Time between SIGTERM and SIGKILL when the job is ended (default 2)",
+            |d, v| {
+                d.request.overrides.grace = Some(values::seconds(v.text()?)?);
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--keep-going"],
+            Takes::Nothing,
+            "Let the other ranks run on when one fails, until one waits for it",
+            |d, _| {
+                d.request.supervision.keep_going = true;
+                Ok(())
+            },
+        ),
+    ],
+};
+
+pub const PLAN: Section = Section {
+    title: "The plan",
+    flags: &[
+        Flag::new(&["--dry-run"], Takes::Nothing, "Print the plan and start nothing", |d, _| {
+            d.request.preview.dry_run = true;
+            Ok(())
+        }),
+        Flag::new(&["--json"], Takes::Nothing, "With --dry-run: print the plan as JSON", |d, _| {
+            d.request.preview.json = true;
+            Ok(())
+        }),
+        Flag::new(&["--probe"], Takes::Nothing, "With --dry-run: check the programs too", |d, _| {
+            d.request.preview.probe = true;
+            Ok(())
+        }),
+        Flag::new(
+            &["--topology"],
+            Takes::One("PATH"),
+            "Assume this hwloc XML file, or this copy of /sys, for every host",
+            |d, v| {
+                d.request.preview.topology = Some(v.raw(0).into());
+                Ok(())
+            },
+        ),
+        Flag::new(&["-h", "--help"], Takes::Nothing, "Print this help", |d, _| {
+            d.answer = Some(help::text(d.dialect));
+            Ok(())
+        }),
+    ],
+};

@@ -1,0 +1,76 @@
+//! A mistake in what the user wrote: its cause, its place and its fix.
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use std::{fmt, ops::Range};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    message: String,
+    place: Option<Box<Place>>,
+    help: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Place {
+    file: String,
+    number: usize,
+    line: String,
+    span: Range<usize>,
+}
+
+impl SyntaxError {
+    /// The message may quote the user's text: control characters in it are escaped.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self { message: muster_model::printable(message.to_string()), place: None, help: None }
+    }
+
+    /// Adds the fix.
+    pub fn help(self, help: impl fmt::Display) -> Self {
+        Self { help: Some(muster_model::printable(help.to_string())), ..self }
+    }
+
+    /// Points at the bytes `span` of a line, unless the error has a place already.
+    pub(crate) fn at(mut self, file: &str, number: usize, line: &str, span: Range<usize>) -> Self {
+        let file = muster_model::printable(file);
+        self.place.get_or_insert_with(|| Box::new(Place { file, number, line: line.into(), span }));
+        self
+    }
+
+    /// Names the flag or variable that the mistake was found in, unless it has a place in a file.
+    pub fn within(self, subject: impl fmt::Display) -> Self {
+        match self.place {
+            Some(_) => self,
+            None => {
+                Self { message: format!("{}: {}", muster_model::printable(subject.to_string()), self.message), ..self }
+            }
+        }
+    }
+}
+
+impl From<String> for SyntaxError {
+    fn from(message: String) -> Self {
+        Self::new(message)
+    }
+}
+
+impl From<&str> for SyntaxError {
+    fn from(message: &str) -> Self {
+        Self::new(message)
+    }
+}
+
+impl fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(place) = &self.place else {
+            f.write_str(&self.message)?;
+            return self.help.iter().try_for_each(|help| write!(f, "; {help}"));
+        };
+        let snippet = Snippet::source(&place.line).path(&place.file).line_start(place.number);
+        let snippet = snippet.annotation(AnnotationKind::Primary.span(place.span.clone()));
+        let report = Level::ERROR.no_name().primary_title(&self.message).element(snippet);
+        let report = report.elements(self.help.iter().map(|help| Level::HELP.message(help)));
+        f.write_str(&Renderer::plain().render(&[report]))
+    }
+}
+
+impl std::error::Error for SyntaxError {}

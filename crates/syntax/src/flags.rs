@@ -1,0 +1,261 @@
+//! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
+
+use crate::{Surroundings, SyntaxError, mpi, slurm, values};
+use muster_model::{App, Request};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+/// What a flag takes. The texts are the placeholders that the help shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    Nothing,
+    One(&'static str),
+    Two(&'static str, &'static str),
+    /// A value only if it is attached, as in `--flag=VALUE`.
+    Optional(&'static str),
+    /// `NAME VALUE`, or `NAME=VALUE` as one word. Either way the flag is handed two values.
+    Pair,
+}
+
+pub type Apply = fn(&mut Draft, &Values) -> Result<(), SyntaxError>;
+
+#[derive(Clone, Copy)]
+pub enum Effect {
+    Apply(Apply),
+    /// Accepted so that scripts keep working; the flag's help says why nothing needs doing.
+    None,
+    /// Refused by name; the flag's help says why, and what to do instead.
+    Refused,
+}
+
+#[derive(Clone, Copy)]
+pub struct Flag {
+    /// Spelled as the help shows them. Any name is accepted with one dash or two.
+    pub names: &'static [&'static str],
+    pub takes: Takes,
+    pub help: &'static str,
+    pub effect: Effect,
+}
+
+impl Flag {
+    pub const fn new(names: &'static [&'static str], takes: Takes, help: &'static str, apply: Apply) -> Self {
+        Self { names, takes, help, effect: Effect::Apply(apply) }
+    }
+
+    pub const fn no_effect(names: &'static [&'static str], takes: Takes, why: &'static str) -> Self {
+        Self { names, takes, help: why, effect: Effect::None }
+    }
+
+    pub const fn refused(names: &'static [&'static str], why: &'static str) -> Self {
+        Self { names, takes: Takes::Optional(""), help: why, effect: Effect::Refused }
+    }
+}
+
+pub struct Section {
+    pub title: &'static str,
+    pub flags: &'static [Flag],
+}
+
+/// One launch command's way of speaking.
+pub struct Dialect {
+    /// The word after `muster`.
+    pub command: &'static str,
+    pub about: &'static str,
+    /// Where two sections have a name, the earlier one wins.
+    pub sections: &'static [&'static Section],
+    /// Whether one-letter flags may be joined to each other and to a value, as in `-ln4`.
+    pub joins_letters: bool,
+    /// Sets the dialect's defaults and reads its variables, before the first word.
+    pub begin: fn(&mut Draft) -> Result<(), SyntaxError>,
+    /// Completes and checks the request, after the last word.
+    pub finish: fn(&mut Draft) -> Result<(), SyntaxError>,
+}
+
+/// The words that followed a flag.
+pub struct Values(Vec<OsString>);
+
+impl Values {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn raw(&self, index: usize) -> &OsStr {
+        &self.0[index]
+    }
+
+    /// The first value as text.
+    pub fn text(&self) -> Result<&str, SyntaxError> {
+        self.0[0].to_str().ok_or_else(|| "the value is not UTF-8 text".into())
+    }
+}
+
+/// A request in the making.
+pub struct Draft<'a> {
+    pub request: Request,
+    /// The segment whose flags are being read.
+    pub app: App,
+    /// Set by a flag that asks for a text in place of a launch.
+    pub answer: Option<String>,
+    pub dialect: &'static Dialect,
+    pub outside: &'a dyn Surroundings,
+    pub mpi: mpi::Notes,
+    pub slurm: slurm::Notes,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Parsed {
+    Launch(Box<Request>),
+    /// Print this and end, as for `--help`.
+    Answer(String),
+}
+
+impl Dialect {
+    pub fn parse(&'static self, words: &[OsString], outside: &dyn Surroundings) -> Result<Parsed, SyntaxError> {
+        let mut draft = self.draft(outside)?;
+        draft.read_segments(words)?;
+        if draft.answer.is_none() {
+            (self.finish)(&mut draft)?;
+        }
+        match draft.answer {
+            Some(text) => Ok(Parsed::Answer(text)),
+            None if draft.request.apps.is_empty() => Err(self.no_program()),
+            None => Ok(Parsed::Launch(Box::new(draft.request))),
+        }
+    }
+
+    /// An empty request with the dialect's defaults.
+    pub fn draft<'a>(&'static self, outside: &'a dyn Surroundings) -> Result<Draft<'a>, SyntaxError> {
+        let (request, app, mpi, slurm) = Default::default();
+        let mut draft = Draft { request, app, answer: None, dialect: self, outside, mpi, slurm };
+        (self.begin)(&mut draft)?;
+        Ok(draft)
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = &'static Flag> {
+        self.sections.iter().flat_map(|section| section.flags)
+    }
+
+    /// The flag of this name, which comes without dashes.
+    pub fn find(&self, name: &[u8]) -> Option<&'static Flag> {
+        self.flags().find(|flag| flag.names.iter().any(|known| known.trim_start_matches('-').as_bytes() == name))
+    }
+
+    fn no_program(&self) -> SyntaxError {
+        SyntaxError::new("no program to run").help(format!("name one, as in: muster {} -n 4 ./app", self.command))
+    }
+
+    fn unknown(&self, word: &OsStr) -> SyntaxError {
+        let written = values::split_assignment(word).0.to_string_lossy();
+        let distance =
+            |known: &str| strsim::osa_distance(known.trim_start_matches('-'), written.trim_start_matches('-'));
+        let nearest = self.flags().flat_map(|flag| flag.names).min_by_key(|known| distance(known));
+        let error = SyntaxError::new(format!("unknown option '{written}'"));
+        match nearest.filter(|known| distance(known) * 3 < written.len()) {
+            Some(known) => error.help(format!("did you mean '{known}'?")),
+            None => error.help(format!("see 'muster {} --help'", self.command)),
+        }
+    }
+}
+
+impl Draft<'_> {
+    /// Reads `FLAGS PROGRAM ARGS [: FLAGS PROGRAM ARGS]...`. Only a lone segment may lack its program; its flags
+    /// then stay in `self.app`, for a dialect whose programs come from a file.
+    pub fn read_segments(&mut self, words: &[OsString]) -> Result<(), SyntaxError> {
+        let mut rest = words;
+        loop {
+            let command = self.read_flags(rest)?;
+            if self.answer.is_some() || (command.is_empty() && !words.iter().any(|word| word == ":")) {
+                return Ok(());
+            }
+            let length = command.iter().position(|word| word == ":").unwrap_or(command.len());
+            if length == 0 {
+                return Err(SyntaxError::new("a ':' needs a program on each side").help("write: -n 1 ./a : -n 3 ./b"));
+            }
+            self.app.program.argv = command[..length].iter().map(Into::into).collect();
+            self.request.apps.push(std::mem::take(&mut self.app));
+            match command.get(length + 1..) {
+                Some(after) => rest = after,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Applies the leading flags and returns the words after them.
+    pub fn read_flags<'w>(&mut self, mut words: &'w [OsString]) -> Result<&'w [OsString], SyntaxError> {
+        while let [word, rest @ ..] = words
+            && word.len() > 1
+            && word.as_bytes().starts_with(b"-")
+            && self.answer.is_none()
+        {
+            if word == "--" {
+                return Ok(rest);
+            }
+            words = rest;
+            self.read_flag(word, &mut words)?;
+        }
+        Ok(words)
+    }
+
+    fn read_flag(&mut self, word: &OsStr, rest: &mut &[OsString]) -> Result<(), SyntaxError> {
+        let (written, attached) = values::split_assignment(word);
+        let long_name = written.as_bytes().strip_prefix(b"--");
+        if let Some(flag) = self.dialect.find(long_name.unwrap_or(&written.as_bytes()[1..])) {
+            return self.apply(flag, &written.to_string_lossy(), attached, rest);
+        }
+        if long_name.is_some() || !self.dialect.joins_letters {
+            return Err(self.dialect.unknown(word));
+        }
+        let mut letters = &word.as_bytes()[1..];
+        while let [letter, after @ ..] = letters {
+            let flag = self.dialect.find(&[*letter]).ok_or_else(|| self.dialect.unknown(word))?;
+            let attached = (flag.takes != Takes::Nothing && !after.is_empty()).then(|| OsStr::from_bytes(after));
+            self.apply(flag, &format!("-{}", char::from(*letter)), attached, rest)?;
+            letters = if attached.is_some() { &[] } else { after };
+        }
+        Ok(())
+    }
+
+    /// Takes the flag's values from `attached` and `rest`, and lets it act.
+    pub fn apply(
+        &mut self,
+        flag: &Flag,
+        written: &str,
+        attached: Option<&OsStr>,
+        rest: &mut &[OsString],
+    ) -> Result<(), SyntaxError> {
+        let values = take_values(flag.takes, attached, rest).map_err(|problem| format!("{written} {problem}"))?;
+        match flag.effect {
+            Effect::None => Ok(()),
+            Effect::Refused => Err(format!("{written} is not supported: {}", flag.help).into()),
+            Effect::Apply(apply) => apply(self, &values).map_err(|error| {
+                let quoted: String = values.0.iter().map(|value| format!(" '{}'", value.to_string_lossy())).collect();
+                error.within(format!("{written}{quoted}"))
+            }),
+        }
+    }
+}
+
+fn take_values(takes: Takes, attached: Option<&OsStr>, rest: &mut &[OsString]) -> Result<Values, String> {
+    let mut values: Vec<OsString> = attached.into_iter().map(Into::into).collect();
+    let mut fill = |values: &mut Vec<OsString>, count: usize| {
+        while values.len() < count {
+            let missing = || format!("needs {}", crate::help::placeholder(takes).trim_start());
+            values.push(rest.split_off_first().ok_or_else(missing)?.clone());
+        }
+        Ok::<_, String>(())
+    };
+    match takes {
+        Takes::Nothing if attached.is_some() => return Err("takes no value".into()),
+        Takes::Nothing | Takes::Optional(_) => {}
+        Takes::One(_) => fill(&mut values, 1)?,
+        Takes::Two(..) => fill(&mut values, 2)?,
+        Takes::Pair => {
+            fill(&mut values, 1)?;
+            if let (name, Some(value)) = values::split_assignment(&values[0]) {
+                values = vec![name.into(), value.into()];
+            }
+            fill(&mut values, 2)?;
+        }
+    }
+    Ok(Values(values))
+}

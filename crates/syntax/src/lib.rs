@@ -1,0 +1,14 @@
+//! Command lines and users' files into model values, with errors that point at the text.
+
+pub mod common;
+mod error;
+pub mod flags;
+pub mod help;
+pub mod mpi;
+pub mod run;
+pub mod slurm;
+mod source;
+pub mod values;
+
+pub use error::SyntaxError;
+pub use source::{Line, MAX_FILE_BYTES, Source, Surroundings};

@@ -1,0 +1,130 @@
+//! `muster run`: muster's own dialect.
+
+use crate::flags::{Dialect, Draft, Flag, Section, Takes};
+use crate::{SyntaxError, common, mpi, slurm, values};
+use muster_model::{Field, MAX_CPUS, Template};
+
+pub static RUN: Dialect = Dialect {
+    command: "run",
+    about: "Start a parallel job. Programs of any MPI library form one world, and each rank gets its share of the cores.",
+    sections: &[
+        &PROGRAMS,
+        &slurm::RUN_RESOURCES,
+        &mpi::RUN_PLACEMENT,
+        &STDIO,
+        &LIMITS,
+        &common::SUPERVISION,
+        &common::WIRE_UP,
+        &common::PLAN,
+    ],
+    joins_letters: true,
+    begin: |_| Ok(()),
+    finish,
+};
+
+fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let mut folder = None;
+    for app in &mut draft.request.apps {
+        folder = app.program.chdir.take().or(folder);
+        app.program.chdir.clone_from(&folder);
+    }
+    let stdio = &mut draft.request.stdio;
+    stdio.merge = stdio.stdout.file.is_some() && stdio.stderr.file.is_none();
+    slurm::finish_run(draft)?;
+    mpi::finish_run(draft)
+}
+
+const PROGRAMS: Section = Section {
+    title: "For the program that follows",
+    flags: &[
+        Flag::new(&["-n", "-np", "--ntasks"], Takes::One("N"), "Number of ranks (default 1)", |d, v| {
+            d.app.count = Some(values::count(v.text()?)?);
+            Ok(())
+        }),
+        Flag::new(
+            &["-c", "--cpus-per-task"],
+            Takes::One("N"),
+            "Cores for each rank (default: an equal share of all)",
+            |d, v| {
+                d.app.cpus_per_rank = Some(values::number(v.text()?, 1, MAX_CPUS)?);
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--env"],
+            Takes::One("NAME=VALUE"),
+            "Set a variable; before the first program, for all programs",
+            |d, v| {
+                let changes = if d.request.apps.is_empty() { &mut d.request.env } else { &mut d.app.program.env };
+                changes.push(values::assignment(v.raw(0))?);
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["-D", "--chdir"],
+            Takes::One("DIR"),
+            "Working folder; later programs keep it unless they name another",
+            |d, v| {
+                d.app.program.chdir = Some(v.raw(0).into());
+                Ok(())
+            },
+        ),
+    ],
+};
+
+const FILE_FIELDS: &[(char, Field)] = &[
+    ('r', Field::Rank),
+    ('t', Field::Rank),
+    ('l', Field::LocalRank),
+    ('h', Field::Host),
+    ('N', Field::Host),
+    ('n', Field::Node),
+];
+
+const STDIO: Section = Section {
+    title: "Input and output",
+    flags: &[
+        Flag::new(&["-l", "--label"], Takes::Nothing, "Start each line with its rank", |d, _| {
+            d.request.stdio.label(Template::from(Field::Rank).text(": "));
+            Ok(())
+        }),
+        Flag::new(&["--timestamps"], Takes::Nothing, "Start each line with the time, in UTC", |d, _| {
+            d.request.stdio.timestamps = true;
+            Ok(())
+        }),
+        Flag::new(
+            &["-o", "--output"],
+            Takes::One("PATTERN"),
+            "Write stdout, and stderr unless --error is given, to files: %r is the rank, %l the local rank, %h the host, %n the node's number, and %3r pads with zeros; none discards",
+            |d, v| {
+                d.request.stdio.stdout.file = Some(file_pattern(v.raw(0))?);
+                Ok(())
+            },
+        ),
+        Flag::new(&["-e", "--error"], Takes::One("PATTERN"), "Write stderr to files of its own", |d, v| {
+            d.request.stdio.stderr.file = Some(file_pattern(v.raw(0))?);
+            Ok(())
+        }),
+        Flag::new(&["--stdin"], Takes::One("WHO"), "Who reads the input: a rank (default 0), all or none", |d, v| {
+            d.request.stdio.input = values::input(v.text()?)?;
+            Ok(())
+        }),
+    ],
+};
+
+fn file_pattern(text: &std::ffi::OsStr) -> Result<Template, SyntaxError> {
+    if text == "none" { Ok("/dev/null".into()) } else { values::pattern(text, FILE_FIELDS) }
+}
+
+const LIMITS: Section = Section {
+    title: "Limits",
+    flags: &[Flag::new(
+        &["-t", "--time"],
+        Takes::One("LIMIT"),
+        "End the job after this long: minutes, [DAYS-]HH:MM:SS, or with a unit as in 90s",
+        |d, v| {
+            d.request.supervision.time_limit = values::time_limit(v.text()?)?;
+            Ok(())
+        },
+    )],
+};

@@ -1,0 +1,113 @@
+//! Users' files as numbered lines. Every format is read through here, so all of them take the same liberties.
+
+use crate::SyntaxError;
+use std::ffi::{OsStr, OsString};
+use std::{fmt, io, ops::Range};
+
+/// The largest file that muster reads as text.
+pub const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// What a parser may ask of the world outside, which it never touches itself.
+pub trait Surroundings {
+    /// The file's bytes; the path `-` is the standard input.
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>>;
+    fn var(&self, name: &str) -> Option<OsString>;
+}
+
+/// Files and variables by name, for tests.
+impl Surroundings for std::collections::BTreeMap<&str, &str> {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        let text = self.get(&*path.to_string_lossy()).ok_or(io::ErrorKind::NotFound)?;
+        Ok(text.as_bytes().into())
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        self.get(name).map(OsString::from)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    pub fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Self, SyntaxError> {
+        let name = path.to_string_lossy();
+        let bytes = outside.read(path).map_err(|error| SyntaxError::new(format!("cannot read '{name}': {error}")))?;
+        Self::new(&name, &bytes)
+    }
+
+    /// Takes UTF-8, with or without a byte-order mark.
+    pub fn new(name: &str, bytes: &[u8]) -> Result<Self, SyntaxError> {
+        let text = String::from_utf8_lossy(bytes);
+        let source = Self { name: name.into(), text: text.strip_prefix('\u{feff}').unwrap_or(&text).into() };
+        match source.text.find(['\u{fffd}', '\0']) {
+            Some(at) => Err(source.error(at..at, "this is not UTF-8 text").help("save the file as UTF-8")),
+            None => Ok(source),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The lines without their LF or CRLF.
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.text.lines().zip(1..).map(|(text, number)| Line { file: &self.name, number, text })
+    }
+
+    /// An error about the bytes `span` of the whole text.
+    pub fn error(&self, span: Range<usize>, message: impl fmt::Display) -> SyntaxError {
+        let start = self.text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line = self.text[start..].lines().next().unwrap_or_default();
+        let number = self.text[..start].matches('\n').count() + 1;
+        let within = |at: usize| (at - start).min(line.len());
+        SyntaxError::new(message).at(&self.name, number, line, within(span.start)..within(span.end))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Line<'a> {
+    file: &'a str,
+    /// From 1.
+    pub number: usize,
+    pub text: &'a str,
+}
+
+impl Line<'_> {
+    /// Points the error at `part`, if that is a slice of this line's text, and otherwise at the whole line.
+    pub fn blame(&self, part: &str, error: impl Into<SyntaxError>) -> SyntaxError {
+        let start = (part.as_ptr() as usize).wrapping_sub(self.text.as_ptr() as usize);
+        let is_inside = start <= self.text.len() && part.len() <= self.text.len() - start;
+        let span = if is_inside { start..start + part.len() } else { 0..self.text.len() };
+        error.into().at(self.file, self.number, self.text, span)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_shows_file_line_column_and_fix() {
+        let source = Source::new("hosts", b"\xef\xbb\xbfash\r\nbirch slots=x\r\n").unwrap();
+        let lines: Vec<_> = source.lines().collect();
+        assert_eq!(lines[0].text, "ash");
+        let error = lines[1].blame(&lines[1].text[12..], "not a number").help("write slots=4");
+        let expected =
+            "not a number\n --> hosts:2:13\n  |\n2 | birch slots=x\n  |             ^\n  |\n  = help: write slots=4";
+        assert_eq!(error.to_string(), expected);
+    }
+
+    #[test]
+    fn other_encodings_get_a_message() {
+        let error = Source::new("hosts", b"a\0s\0h\0").unwrap_err().to_string();
+        assert!(error.contains("hosts:1:2") && error.contains("save the file as UTF-8"), "{error}");
+    }
+}
