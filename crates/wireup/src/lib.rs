@@ -1,1 +1,22 @@
-//! PMI-1, PMI-2 and PMIx.
+//! PMI-1, PMI-2 and PMIx as state machines over one key-value store and one fence.
+//!
+//! A [`Server`] serves one job's ranks on one node: bytes and orders go in, [`Effect`]s come out. The protocols
+//! only translate; what a request means is settled in `exchange`, and across nodes by the job.
+
+mod exchange;
+mod fence;
+mod gather;
+mod pmi;
+mod pmix;
+mod server;
+mod variables;
+mod world;
+
+pub use exchange::{Effect, Site};
+pub use gather::Gather;
+pub use server::{ConnectionId, Server};
+pub use variables::{PmiChannel, is_stale_variable, rank_variables};
+pub use world::world_name;
+
+/// On failure, what was wrong with the client's bytes. That costs it the connection.
+type Parsed<T> = Result<T, String>;

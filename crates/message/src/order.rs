@@ -1,0 +1,97 @@
+//! What a job tells its shepherds.
+
+use crate::{Proc, WireOrder, WorldId};
+use muster_model::{EnvChange, Environment, NodeId, Program, RankMap, Seat, Settings, Stdio, Topology};
+use serde::{Deserialize, Serialize};
+use std::{ffi::OsString, time::Duration};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// The first order of every job.
+    Setup(Box<Setup>),
+    /// Goes to every node, since any rank may ask about any world.
+    World(Box<World>),
+    /// Check the node's part of a world and open its files, but start nothing yet.
+    Prepare(Box<Share>),
+    /// Start a prepared world. `port` is the rendezvous port, if another node has chosen it.
+    Start {
+        world: WorldId,
+        port: Option<u16>,
+    },
+    /// Forget a prepared world, which another node could not prepare.
+    Abandon(WorldId),
+    /// Pass a signal on to the ranks.
+    Signal(i32),
+    Suspend,
+    Resume,
+    /// Send the signal to every process of the job, and SIGKILL after the grace.
+    Stop {
+        signal: i32,
+        grace: Duration,
+    },
+    /// All ranks have ended: clear up after them and answer with `Done`.
+    Finish,
+    /// The caller's input. Empty at its end.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The caller's terminal has this size now.
+    Window(Window),
+    /// This many more bytes of output may be sent.
+    Credit(u32),
+    Wire(WireOrder),
+}
+
+/// How much output a shepherd may send before it gets any credit.
+pub const OUTPUT_WINDOW: u32 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// What holds for the whole job on every node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    /// Unique among all jobs, since MPI libraries name their shared memory after it.
+    pub name: String,
+    /// The job's hosts by `NodeId`, as a folded host list.
+    pub hosts: String,
+    /// The node on which the job was typed, if it is one of the job's.
+    pub home: Option<NodeId>,
+    pub settings: Settings,
+    pub environment: Environment,
+    pub folder: OsString,
+    pub stdio: Stdio,
+    /// The reading rank inherits the caller's input; otherwise `Order::Input` brings it.
+    pub hands_over_input: bool,
+    /// The size of the terminal that the caller's stdout is, if it is one.
+    pub screen: Option<Window>,
+    pub universe: u32,
+    pub torch: bool,
+    pub trace: bool,
+}
+
+/// A set of ranks that start together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct World {
+    pub id: WorldId,
+    pub map: RankMap,
+    pub programs: Vec<Program>,
+    /// Applied before the programs' changes.
+    pub env: Vec<EnvChange>,
+    /// The rank that spawned this world.
+    pub parent: Option<Proc>,
+    /// What the world's store holds from the start.
+    pub stored: Vec<(String, String)>,
+}
+
+/// One node's part of a world.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub world: WorldId,
+    /// By local rank.
+    pub seats: Vec<Seat>,
+    /// Applied last.
+    pub env: Vec<EnvChange>,
+    pub topology: Topology,
+}

@@ -1,0 +1,100 @@
+//! What a shepherd tells its job.
+
+use crate::{Proc, WireReport, WorldId};
+use muster_model::Stream;
+use serde::{Deserialize, Serialize};
+use std::{ffi::OsString, time::Duration};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    /// `port` is free for the rendezvous, if one is wanted and rank 0 is on this node.
+    Prepared {
+        world: WorldId,
+        port: Option<u16>,
+    },
+    /// The node's part of the world cannot start.
+    Refused {
+        world: WorldId,
+        refusal: Refusal,
+    },
+    Ended(Ending),
+    Output(Chunk),
+    /// The last `Order::Input` has been passed on. `more` is false once no rank on the node reads any longer.
+    InputTaken {
+        more: bool,
+    },
+    /// A line for the user, from muster itself.
+    Notice(String),
+    /// The shepherd cannot do its work, so the job must end.
+    Failed(String),
+    /// A path that must not outlast the job. The shepherd's parent removes it if the shepherd is killed.
+    Litter(OsString),
+    Wire(WireReport),
+    /// Nothing of the job is left on the node, and all its output has been sent.
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub status: u8,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(i32),
+}
+
+impl Exit {
+    /// As a shell would give it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 | signal as u8,
+        }
+    }
+}
+
+/// How far a rank has come with its wire-up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Unconnected,
+    Connected,
+    Finalized,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub wall: Duration,
+    /// Of the rank and the children that it waited for.
+    pub cpu: Duration,
+    pub peak_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub proc: Proc,
+    pub pid: u32,
+    pub exit: Exit,
+    pub phase: Phase,
+    pub links_mpi: bool,
+    /// The shepherd had been told to stop the job by then.
+    pub was_stopped: bool,
+    pub usage: Usage,
+}
+
+/// A piece of one rank's output: whole lines, unless it says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub proc: Proc,
+    pub stream: Stream,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+    /// The start of a line whose rest is slow to come, such as a prompt.
+    pub unfinished: bool,
+    /// For a chunk that goes on with an unfinished line: the label to repeat if other output has come between.
+    #[serde(with = "serde_bytes")]
+    pub label: Vec<u8>,
+}

@@ -1,0 +1,165 @@
+//! The part of the wire-up that one node cannot settle alone.
+
+use crate::{Proc, Procs, RangeSet, WorldId};
+use muster_model::{NodeId, Protocol};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use std::{ffi::OsString, time::Duration};
+
+muster_model::id! {
+    /// Pairs an answer with a question of one shepherd.
+    QuestionId
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WireReport {
+    /// The members on some nodes have all entered a fence.
+    Arrived(Arrival),
+    /// A fence has been open for a while, and these of the node's ranks wait in it.
+    Stalled {
+        fence: FenceId,
+        protocol: Protocol,
+        waiting: Procs,
+    },
+    Abort {
+        proc: Proc,
+        code: i32,
+        message: String,
+    },
+    Ask {
+        id: QuestionId,
+        proc: Proc,
+        question: Question,
+    },
+    /// A rank here wants what a rank elsewhere has committed.
+    Fetch(Proc),
+    Fetched {
+        proc: Proc,
+        asker: NodeId,
+        data: Option<Committed>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WireOrder {
+    /// All members have entered. `context` is a number that no other fence of the job gets.
+    Release {
+        fence: FenceId,
+        context: u64,
+        puts: Vec<(String, String)>,
+    },
+    Answer {
+        id: QuestionId,
+        answer: Answer,
+    },
+    Fetch {
+        proc: Proc,
+        asker: NodeId,
+    },
+    /// `None` if the rank has ended without committing.
+    Fetched {
+        proc: Proc,
+        data: Option<Committed>,
+    },
+}
+
+/// What tells one series of fences from another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FenceKey {
+    pub members: Procs,
+    /// Empty for a plain fence; otherwise the operation that it stands for, such as making a named group.
+    pub purpose: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FenceId {
+    pub key: FenceKey,
+    /// How many fences of the series came before.
+    pub round: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arrival {
+    pub fence: FenceId,
+    /// Every node that has members.
+    pub nodes: RangeSet,
+    /// The nodes that this arrival speaks for.
+    pub arrived: RangeSet,
+    /// What their ranks have put into the world's store since the last fence.
+    pub puts: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// `once` makes the first lookup remove the names.
+    Publish {
+        names: Vec<Name>,
+        once: bool,
+    },
+    /// Waits for all the keys to appear, if `patience` is above zero.
+    Lookup {
+        keys: Vec<String>,
+        patience: Duration,
+    },
+    /// No keys stand for all that the rank has published.
+    Unpublish {
+        keys: Vec<String>,
+    },
+    Spawn(Spawn),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Found(Vec<Name>),
+    NotFound,
+    Taken,
+    TimedOut,
+    Spawned(WorldId),
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Name {
+    pub key: String,
+    pub owner: Proc,
+    /// A PMIx value in the newest encoding, whichever protocol brought it.
+    pub value: ByteBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spawn {
+    pub apps: Vec<SpawnApp>,
+    /// What the new world's store starts with.
+    pub stored: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpawnApp {
+    pub argv: Vec<OsString>,
+    pub count: u32,
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: Option<OsString>,
+    pub search_path: Vec<OsString>,
+    /// The hosts to keep to; none means any.
+    pub hosts: Vec<String>,
+}
+
+/// The two ways in which PMIx clients pack their data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Encoding {
+    /// Fixed-width big-endian integers, up to PMIx 3.
+    V3,
+    /// Base-128 integers, from PMIx 4.
+    V41,
+}
+
+/// What a PMIx client has committed, as it packed it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Committed {
+    pub encoding: Encoding,
+    pub bytes: ByteBuf,
+}
+
+/// Bytes that travel as one piece.
+pub use serde_bytes::ByteBuf as Bytes;

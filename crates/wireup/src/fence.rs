@@ -1,0 +1,159 @@
+//! One node's side of the fences: who has entered which, and who waits to be let go.
+
+use muster_message::{FenceId, FenceKey, Proc, Procs, RangeSet};
+use muster_model::Protocol;
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+/// The job hears of a fence only once it has been open this long, so quick ones cost no extra message.
+const STALL_TIME: Duration = Duration::from_millis(250);
+
+#[derive(Debug)]
+struct Round<T> {
+    protocol: Protocol,
+    entered: Procs,
+    waiters: Vec<T>,
+    /// When to tell the job who waits, if that has changed since it was last told.
+    tell_at: Option<Instant>,
+    was_told: bool,
+}
+
+/// The fences of one key. A rank that enters again before it is let go is in the next round.
+#[derive(Debug)]
+struct Series<T> {
+    nodes: RangeSet,
+    local_members: usize,
+    released: u64,
+    rounds: VecDeque<Round<T>>,
+}
+
+/// The last of the node's members has entered a fence.
+#[derive(Debug, PartialEq)]
+pub struct Complete {
+    pub fence: FenceId,
+    pub nodes: RangeSet,
+    /// The job knows of the fence, so it must be the one to release it.
+    pub was_told: bool,
+}
+
+/// `T` stands for a waiting request.
+#[derive(Debug)]
+pub struct Fences<T> {
+    series: HashMap<FenceKey, Series<T>>,
+    /// The keys that have a round open.
+    open: Vec<FenceKey>,
+}
+
+impl<T> Default for Fences<T> {
+    fn default() -> Self {
+        Self { series: HashMap::new(), open: Vec::new() }
+    }
+}
+
+impl<T> Fences<T> {
+    /// `extent` gives the nodes that have members, and the number of members on this one.
+    pub fn enter(
+        &mut self,
+        key: FenceKey,
+        extent: impl FnOnce(&Procs) -> (RangeSet, usize),
+        (proc, protocol, waiter): (Proc, Protocol, T),
+        now: Instant,
+    ) -> Option<Complete> {
+        let series = self.series.entry(key.clone()).or_insert_with(|| {
+            let (nodes, local_members) = extent(&key.members);
+            Series { nodes, local_members, released: 0, rounds: VecDeque::new() }
+        });
+        if series.rounds.is_empty() {
+            self.open.push(key.clone());
+        }
+        let index = series.rounds.iter().take_while(|round| round.entered.contains(proc)).count();
+        if index == series.rounds.len() {
+            let (entered, waiters) = Default::default();
+            series.rounds.push_back(Round { protocol, entered, waiters, tell_at: None, was_told: false });
+        }
+        let round = &mut series.rounds[index];
+        round.entered.insert(proc);
+        round.waiters.push(waiter);
+        round.tell_at.get_or_insert(now + STALL_TIME);
+        (round.waiters.len() == series.local_members).then(|| Complete {
+            fence: FenceId { key, round: series.released + index as u64 },
+            nodes: series.nodes.clone(),
+            was_told: round.was_told || index > 0,
+        })
+    }
+
+    /// The fence's waiters, unless it has been released before.
+    pub fn release(&mut self, fence: &FenceId) -> Option<Vec<T>> {
+        let series = self.series.get_mut(&fence.key).filter(|series| series.released == fence.round)?;
+        let round = series.rounds.pop_front()?;
+        series.released += 1;
+        if series.rounds.is_empty() {
+            self.open.retain(|key| *key != fence.key);
+        }
+        Some(round.waiters)
+    }
+
+    fn oldest_rounds(&self) -> impl Iterator<Item = &Round<T>> {
+        self.open.iter().map(|key| &self.series[key].rounds[0])
+    }
+
+    pub fn holds(&self, proc: Proc) -> bool {
+        self.oldest_rounds().any(|round| round.entered.contains(proc))
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.oldest_rounds().filter_map(|round| round.tell_at).min()
+    }
+
+    /// The fences that the job should now hear of, each with who waits in it.
+    pub fn stalled(&mut self, now: Instant) -> Vec<(FenceId, Protocol, Procs)> {
+        let mut stalled = Vec::new();
+        for key in &self.open {
+            let series = self.series.get_mut(key).expect("an open key has a series");
+            let round = &mut series.rounds[0];
+            if round.tell_at.take_if(|at| *at <= now).is_some() {
+                round.was_told = true;
+                stalled.push((
+                    FenceId { key: key.clone(), round: series.released },
+                    round.protocol,
+                    round.entered.clone(),
+                ));
+            }
+        }
+        stalled
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use muster_message::WorldId;
+
+    fn enter(fences: &mut Fences<char>, rank: u32, waiter: char, now: Instant) -> Option<Complete> {
+        let key = FenceKey { members: Procs::of(WorldId(0), (0..2).into()), purpose: String::new() };
+        fences.enter(key, |_| (RangeSet::one(0), 2), (Proc::new(0, rank), Protocol::Pmix, waiter), now)
+    }
+
+    #[test]
+    fn a_rank_that_enters_twice_is_in_two_rounds() {
+        let (mut fences, now) = (Fences::default(), Instant::now());
+        assert_eq!((enter(&mut fences, 0, 'a', now), enter(&mut fences, 0, 'b', now)), (None, None));
+        let first = enter(&mut fences, 1, 'c', now).unwrap().fence;
+        assert_eq!(fences.release(&first), Some(vec!['a', 'c']));
+        assert_eq!(fences.release(&first), None);
+        let second = enter(&mut fences, 1, 'd', now).unwrap().fence;
+        assert_eq!((second.round, fences.release(&second)), (1, Some(vec!['b', 'd'])));
+        assert_eq!(fences.deadline(), None);
+    }
+
+    #[test]
+    fn a_slow_fence_is_told_of_once() {
+        let (mut fences, start) = (Fences::default(), Instant::now());
+        enter(&mut fences, 1, 'a', start);
+        assert!(fences.stalled(start).is_empty());
+        let due = fences.deadline().unwrap();
+        assert_eq!(fences.stalled(due)[0].2.to_string(), "rank 1");
+        assert!(fences.stalled(due + STALL_TIME).is_empty());
+        assert!(enter(&mut fences, 0, 'b', due).unwrap().was_told);
+    }
+}

@@ -1,0 +1,47 @@
+//! Merges the nodes' arrivals at a fence, at each step on their way up a tree and at its root.
+
+use muster_message::{Arrival, FenceId, RangeSet};
+use std::collections::HashMap;
+
+#[derive(Debug, Default)]
+pub struct Gather(HashMap<FenceId, Arrival>);
+
+impl Gather {
+    /// Gives one arrival for all the fence's nodes in `below`, once the last of them is in.
+    pub fn add(&mut self, arrival: Arrival, below: &RangeSet) -> Option<Arrival> {
+        let merged = match self.0.remove(&arrival.fence) {
+            None => arrival,
+            Some(mut earlier) => {
+                earlier.arrived.insert_all(&arrival.arrived);
+                earlier.puts.extend(arrival.puts);
+                earlier
+            }
+        };
+        if merged.nodes.intersection(below) == merged.arrived {
+            return Some(merged);
+        }
+        self.0.insert(merged.fence.clone(), merged);
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use muster_message::{FenceKey, Procs};
+
+    #[test]
+    fn a_subtree_waits_only_for_its_own_members() {
+        let fence = FenceId { key: FenceKey { members: Procs::default(), purpose: String::new() }, round: 0 };
+        let from = |node: u32| Arrival {
+            fence: fence.clone(),
+            nodes: [0, 2, 4].into_iter().collect(),
+            arrived: RangeSet::one(node),
+            puts: vec![(format!("key{node}"), "value".into())],
+        };
+        let (mut gather, below) = (Gather::default(), (1..5).into());
+        assert_eq!(gather.add(from(4), &below), None);
+        let merged = gather.add(from(2), &below).unwrap();
+        assert_eq!((merged.arrived.to_string(), merged.puts.len()), ("2,4".into(), 2));
+    }
+}

@@ -1,0 +1,106 @@
+//! PMI-1 and PMI-2: requests of `key=value` text. A connection starts in version 1, and `init` may move it to 2.
+
+mod spawn;
+mod text;
+mod v1;
+mod v2;
+
+use crate::exchange::{Exchange, Outcome};
+use crate::server::{self, Caller};
+use crate::{Parsed, pmix};
+use muster_message::{Answer, FenceKey, Name, Proc, Question, Spawn, WorldId};
+use muster_model::Protocol;
+use std::time::Duration;
+use text::Fields;
+
+/// With the usual 1,024, MPICH 5 cuts its addresses into dozens of puts.
+const MAX_VALUE: usize = 16_384;
+
+#[derive(Debug, Default)]
+pub struct Session {
+    speaks_v2: bool,
+    /// The blocks so far of a version 1 spawn of several programs.
+    spawn: Spawn,
+}
+
+impl Session {
+    /// Serves the first request in `bytes` and gives its length, or `None` if it is not all there yet.
+    pub fn serve(&mut self, bytes: &[u8], caller: &mut Caller) -> Parsed<Option<usize>> {
+        let (protocol, frame) = match self.speaks_v2 {
+            false => (Protocol::Pmi1, text::frame_v1(bytes)?),
+            true => (Protocol::Pmi2, text::frame_v2(bytes)?),
+        };
+        let Some((request, length)) = frame else { return Ok(None) };
+        caller.trace(protocol, || text::shortened(request));
+        match self.speaks_v2 {
+            false => v1::serve(self, &Fields::parse_v1(request)?, caller)?,
+            true => v2::serve(&Fields::parse_v2(request)?, caller)?,
+        }
+        Ok(Some(length))
+    }
+}
+
+/// How to word the reply to a request that had to wait.
+#[derive(Debug)]
+pub enum Form {
+    V1(&'static str),
+    V2(v2::Form),
+}
+
+impl Form {
+    pub fn reply(self, outcome: Outcome, exchange: &Exchange) -> Vec<u8> {
+        match self {
+            Self::V1(command) => v1::reply(command, outcome),
+            Self::V2(form) => form.reply(outcome, exchange),
+        }
+    }
+}
+
+/// A key of the world's store, or one that the launcher itself defines.
+fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) -> Option<String> {
+    let world = match name.filter(|name| !name.is_empty()) {
+        Some(name) => exchange.world_named(name)?,
+        None => exchange.world(world),
+    };
+    match key {
+        "PMI_process_mapping" => world.process_mapping(1024),
+        "universeSize" => Some(exchange.site.universe.to_string()),
+        _ => world.store.get(key).cloned(),
+    }
+}
+
+fn enter_fence(caller: &mut Caller, protocol: Protocol, form: Form) -> Parsed<()> {
+    let key = FenceKey { members: caller.exchange.world(caller.world).everyone(), purpose: String::new() };
+    caller.exchange.enter_fence(key, caller.known()?, protocol, caller.ticket(server::Form::Pmi(form)), caller.now);
+    Ok(())
+}
+
+fn ask(caller: &mut Caller, question: Question, form: Form) -> Parsed<()> {
+    caller.exchange.ask(caller.known()?, question, caller.ticket(server::Form::Pmi(form)));
+    Ok(())
+}
+
+fn publish(owner: Proc, service: &str, port: &str) -> Question {
+    Question::Publish { names: vec![Name { key: service.into(), owner, value: pmix::pack_text(port) }], once: false }
+}
+
+fn look_up(service: &str) -> Question {
+    Question::Lookup { keys: vec![service.into()], patience: Duration::ZERO }
+}
+
+fn unpublish(service: &str) -> Question {
+    Question::Unpublish { keys: vec![service.into()] }
+}
+
+/// The port that a lookup found, if it was one, or else a word for what went wrong.
+fn port_or_failure(answer: &Answer) -> Result<Option<String>, &'static str> {
+    match answer {
+        Answer::Done | Answer::Spawned(_) => Ok(None),
+        Answer::Found(names) => {
+            names.first().and_then(|name| pmix::unpack_text(&name.value)).map(Some).ok_or("not_text")
+        }
+        Answer::NotFound | Answer::TimedOut => Err("service_not_found"),
+        Answer::Taken => Err("service_already_published"),
+        Answer::Failed => Err("failed"),
+    }
+}

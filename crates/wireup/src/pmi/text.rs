@@ -1,0 +1,147 @@
+//! Cutting PMI's byte stream into requests, and requests into fields.
+
+use crate::Parsed;
+use std::borrow::Cow;
+use std::str::FromStr;
+
+/// Only a spawn with very long arguments comes near this.
+const MAX_REQUEST: usize = 1 << 20;
+
+fn as_text(bytes: &[u8]) -> Parsed<&str> {
+    std::str::from_utf8(bytes).map_err(|_| "a PMI request is not UTF-8 text".into())
+}
+
+pub fn shortened(request: &str) -> String {
+    match request.char_indices().nth(200) {
+        Some((cut, _)) => format!("{}... ({} bytes)", &request[..cut], request.len()),
+        None => request.into(),
+    }
+}
+
+/// A line, or the lines from `mcmd=` to `endcmd`, and the number of bytes that it takes up.
+pub fn frame_v1(bytes: &[u8]) -> Parsed<Option<(&str, usize)>> {
+    let opens_with = |word: &[u8]| bytes.iter().zip(word).all(|(got, wanted)| got == wanted);
+    if !opens_with(b"cmd=") && !opens_with(b"mcmd=") {
+        let start = String::from_utf8_lossy(&bytes[..bytes.len().min(40)]);
+        return Err(format!("'{start}' is not the start of a PMI or PMIx request"));
+    }
+    let end: &[u8] = if bytes.starts_with(b"m") { b"\nendcmd\n" } else { b"\n" };
+    match bytes.windows(end.len()).position(|window| window == end) {
+        Some(length) => Ok(Some((as_text(&bytes[..length])?, length + end.len()))),
+        None if bytes.len() > MAX_REQUEST => Err(format!("a PMI request is longer than {MAX_REQUEST} bytes")),
+        None => Ok(None),
+    }
+}
+
+/// A body behind a length of six characters, and the number of bytes that both take up.
+pub fn frame_v2(bytes: &[u8]) -> Parsed<Option<(&str, usize)>> {
+    let Some((digits, rest)) = bytes.split_at_checked(6) else { return Ok(None) };
+    let digits = String::from_utf8_lossy(digits);
+    let length: usize =
+        digits.trim().parse().map_err(|_| format!("'{digits}' is not the length of a PMI-2 request"))?;
+    rest.get(..length).map(|body| Ok((as_text(body)?, length + 6))).transpose()
+}
+
+/// A request's `key=value` pairs in order. The first names the command.
+#[derive(Debug, PartialEq)]
+pub struct Fields<'a>(pub Vec<(&'a str, Cow<'a, str>)>);
+
+impl<'a> Fields<'a> {
+    /// Spaces part the fields of a line, and line ends those of a block. Values stay as the client escaped them.
+    pub fn parse_v1(request: &'a str) -> Parsed<Self> {
+        let is_block = request.starts_with('m');
+        let mut fields: Vec<(&str, Cow<str>)> = Vec::new();
+        for word in request.split(if is_block { '\n' } else { ' ' }) {
+            // These come last, and older clients send the spaces in them raw.
+            let goes_on =
+                |(key, value): &(&str, Cow<str>)| matches!(*key, "value" | "message") || value.ends_with('\\');
+            match (word.split_once('='), fields.last_mut()) {
+                (Some((key, value)), last) if is_block || !last.as_deref().is_some_and(goes_on) => {
+                    fields.push((key, value.into()));
+                }
+                _ if word.is_empty() => {}
+                (_, Some((_, value))) => value.to_mut().extend([if is_block { "\n" } else { " " }, word]),
+                (_, None) => return Err(format!("'{word}' is not a key=value field")),
+            }
+        }
+        Ok(Self(fields))
+    }
+
+    /// Each field ends with a semicolon, and a doubled one stands for itself.
+    pub fn parse_v2(mut request: &'a str) -> Parsed<Self> {
+        let mut fields = Vec::new();
+        while !request.is_empty() {
+            let unfinished = || format!("'{}' is not a PMI-2 field of the form key=value;", shortened(request));
+            let (key, mut rest) = request.split_once('=').ok_or_else(unfinished)?;
+            let mut value = String::new();
+            loop {
+                let (piece, after) = rest.split_once(';').ok_or_else(unfinished)?;
+                value.push_str(piece);
+                let Some(more) = after.strip_prefix(';') else { break request = after };
+                value.push(';');
+                rest = more;
+            }
+            fields.push((key, value.into()));
+        }
+        if fields.first().is_some_and(|field| field.0 == "cmd") {
+            Ok(Self(fields))
+        } else {
+            Err("a PMI-2 request lacks cmd=".into())
+        }
+    }
+
+    pub fn command(&self) -> &str {
+        self.0.first().map_or("", |field| &field.1)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|field| field.0 == key).map(|field| &*field.1)
+    }
+
+    pub fn text(&self, key: &str) -> Parsed<&str> {
+        self.get(key).ok_or_else(|| format!("the request '{}' lacks {key}=", shortened(self.command())))
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> Parsed<T> {
+        let text = self.text(key)?;
+        text.trim().parse().map_err(|_| format!("{key}={} is not a number in range", shortened(text)))
+    }
+}
+
+pub fn encode_v2(fields: &[(&str, &str)]) -> Vec<u8> {
+    let body: String = fields.iter().map(|(key, value)| format!("{key}={};", value.replace(';', ";;"))).collect();
+    format!("{:<6}{body}", body.len()).into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection::vec, prelude::*};
+
+    #[test]
+    fn raw_spaces_stay_in_their_value() {
+        let abort = Fields::parse_v1("cmd=abort exitcode=9 message=Fatal error: rc=3 here").unwrap();
+        assert_eq!((abort.number("exitcode"), abort.get("message")), (Ok(9), Some("Fatal error: rc=3 here")));
+        let publish = Fields::parse_v1(r"cmd=publish_name service=my\ a=b ocean port=tag#0").unwrap();
+        assert_eq!((publish.get("service"), publish.get("port")), (Some(r"my\ a=b ocean"), Some("tag#0")));
+    }
+
+    #[test]
+    fn a_block_runs_to_endcmd() {
+        let bytes = b"mcmd=spawn\narg1=two words\nendcmd\ncmd=";
+        assert_eq!(frame_v1(&bytes[..20]), Ok(None));
+        let (block, length) = frame_v1(bytes).unwrap().unwrap();
+        assert_eq!((Fields::parse_v1(block).unwrap().get("arg1"), length), (Some("two words"), bytes.len() - 4));
+    }
+
+    proptest! {
+        #[test]
+        fn version_2_fields_survive_a_round_trip(pairs in vec(("[a-z]{1,4}", "[a;= é]{0,6}"), 0..5)) {
+            let fields: Vec<(&str, &str)> = [("cmd", "x")].into_iter().chain(pairs.iter().map(|(k, v)| (&**k, &**v))).collect();
+            let bytes = encode_v2(&fields);
+            let (body, length) = frame_v2(&bytes).unwrap().unwrap();
+            prop_assert_eq!(length, bytes.len());
+            prop_assert!(Fields::parse_v2(body).unwrap().0.iter().map(|(k, v)| (*k, &**v)).eq(fields));
+        }
+    }
+}

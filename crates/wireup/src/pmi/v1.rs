@@ -1,0 +1,98 @@
+//! The commands of PMI-1.1.
+
+use super::text::Fields;
+use super::{Form, MAX_VALUE, Session, ask, enter_fence, look_up, lookup, port_or_failure, publish, spawn, unpublish};
+use crate::Parsed;
+use crate::exchange::Outcome;
+use crate::server::Caller;
+use muster_message::{Phase, Question};
+use muster_model::Protocol;
+
+pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
+    let world = caller.exchange.world(caller.world);
+    let reply = match request.command() {
+        "initack" => {
+            let size = world.map.size();
+            let rank = caller.identify(request.number("pmiid")?)?.rank;
+            format!("initack\ncmd=set size={size}\ncmd=set rank={rank}\ncmd=set debug=0")
+        }
+        "init" => init(session, request, caller)?,
+        "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=256 vallen_max={MAX_VALUE}"),
+        "get_appnum" => format!("appnum rc=0 appnum={}", world.map.app_of(caller.known()?.rank)),
+        "get_universe_size" => format!("universe_size rc=0 size={}", caller.exchange.site.universe),
+        "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={}", world.name),
+        "put" => {
+            caller.exchange.put(caller.known()?.world, request.text("key")?, request.text("value")?)?;
+            "put_result rc=0".into()
+        }
+        "get" => match lookup(caller.exchange, caller.world, request.get("kvsname"), request.text("key")?) {
+            Some(value) => format!("get_result rc=0 value={value}"),
+            None => "get_result rc=-1 msg=key_not_found".into(),
+        },
+        "finalize" => {
+            caller.exchange.set_phase(caller.known()?, Phase::Finalized);
+            "finalize_ack rc=0".into()
+        }
+        _ => return serve_later(session, request, caller),
+    };
+    caller.send(format!("cmd={reply}\n").into_bytes());
+    Ok(())
+}
+
+fn init(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<String> {
+    let version = match request.number("pmi_version")? {
+        1 => {
+            caller.require(Protocol::Pmi1)?;
+            caller.exchange.set_phase(caller.known()?, Phase::Connected);
+            // Answering 1.2 would invite barriers of groups, which MPICH does well without.
+            "rc=0 pmi_version=1 pmi_subversion=1"
+        }
+        2 => {
+            caller.require(Protocol::Pmi2)?;
+            session.speaks_v2 = true;
+            "rc=0 pmi_version=2 pmi_subversion=0"
+        }
+        _ => "rc=-1 pmi_version=2 pmi_subversion=0",
+    };
+    Ok(format!("response_to_init {version}"))
+}
+
+/// The commands that get their reply later, or none.
+fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
+    let proc = caller.known()?;
+    let (question, reply) = match request.command() {
+        "barrier_in" => return enter_fence(caller, Protocol::Pmi1, Form::V1("barrier_out")),
+        "abort" => {
+            let message = request.get("message").unwrap_or_default().replace("\\ ", " ");
+            caller.exchange.abort(proc, request.number("exitcode").unwrap_or(1), message);
+            return Ok(());
+        }
+        "publish_name" => (publish(proc, request.text("service")?, request.text("port")?), "publish_result"),
+        "lookup_name" => (look_up(request.text("service")?), "lookup_result"),
+        "unpublish_name" => (unpublish(request.text("service")?), "unpublish_result"),
+        "spawn" => {
+            spawn::V1.read(request, &mut session.spawn)?;
+            if session.spawn.apps.len() < request.number::<u16>("totspawns")?.into() {
+                return Ok(());
+            }
+            (Question::Spawn(std::mem::take(&mut session.spawn)), "spawn_result")
+        }
+        // The protocol has no reply that says "unknown".
+        other => return Err(format!("'{}' is not a PMI-1 command", super::text::shortened(other))),
+    };
+    ask(caller, question, Form::V1(reply))
+}
+
+pub fn reply(command: &str, outcome: Outcome) -> Vec<u8> {
+    let result = match outcome {
+        Outcome::Answer(answer) => port_or_failure(&answer),
+        _ => Ok(None),
+    };
+    // Clients up to MPICH 4.0 look at `info`, and later ones at `rc`.
+    let fields = match result {
+        Ok(None) => "rc=0 info=ok".into(),
+        Ok(Some(port)) => format!("rc=0 info=ok port={port}"),
+        Err(reason) => format!("rc=1 info=failed msg={reason}"),
+    };
+    format!("cmd={command} {fields}\n").into_bytes()
+}

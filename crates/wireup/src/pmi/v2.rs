@@ -1,0 +1,137 @@
+//! The commands of PMI-2, with Slurm's ring exchange.
+
+use super::text::{Fields, encode_v2};
+use super::{ask, enter_fence, look_up, lookup, port_or_failure, publish, spawn, unpublish};
+use crate::Parsed;
+use crate::exchange::{Exchange, Outcome};
+use crate::server::{self, Caller};
+use muster_message::{Answer, Phase, Proc, Question};
+use muster_model::Protocol;
+
+#[derive(Debug)]
+pub struct Form {
+    command: String,
+    /// A threaded client's tag, which the reply must repeat.
+    thread: Option<String>,
+    proc: Proc,
+}
+
+impl Form {
+    fn encode(&self, rc: &str, fields: &[(&str, &str)]) -> Vec<u8> {
+        let command = format!("{}-response", self.command);
+        let head = [("cmd", &*command)].into_iter().chain(self.thread.as_deref().map(|tag| ("thrid", tag)));
+        encode_v2(&head.chain([("rc", rc)]).chain(fields.iter().copied()).collect::<Vec<_>>())
+    }
+
+    fn ok(&self, fields: &[(&str, &str)]) -> Vec<u8> {
+        self.encode("0", fields)
+    }
+
+    fn failed(&self, reason: &str) -> Vec<u8> {
+        self.encode("1", &[("errmsg", reason)])
+    }
+
+    fn found(&self, value: Option<String>) -> Vec<u8> {
+        value.map_or_else(|| self.ok(&[("found", "FALSE")]), |value| self.ok(&[("found", "TRUE"), ("value", &value)]))
+    }
+
+    pub fn reply(self, outcome: Outcome, exchange: &Exchange) -> Vec<u8> {
+        match outcome {
+            Outcome::Attribute(value) => self.found(value),
+            Outcome::Answer(Answer::Spawned(world)) => self.ok(&[("jobid", &exchange.world(world).name)]),
+            Outcome::Answer(answer) => match port_or_failure(&answer) {
+                // Slurm's client reads `value`, and MPICH's `port`.
+                Ok(Some(port)) => self.ok(&[("found", "TRUE"), ("value", &port), ("port", &port)]),
+                Ok(None) => self.ok(&[]),
+                Err(reason) => self.failed(reason),
+            },
+            Outcome::Released { .. } if self.command == "ring" => {
+                let (world, rank) = (exchange.world(self.proc.world), self.proc.rank.0);
+                let size = world.map.size();
+                let offered = |side, rank| world.store.get(&ring_key(side, rank % size)).map_or("", String::as_str);
+                let (left, right) = (offered("ring-right", rank + size - 1), offered("ring-left", rank + 1));
+                self.ok(&[("ring-count", &rank.to_string()), ("ring-left", left), ("ring-right", right)])
+            }
+            _ => self.ok(&[]),
+        }
+    }
+}
+
+fn ring_key(side: &str, rank: u32) -> String {
+    format!("muster-{side}-{rank}")
+}
+
+pub fn serve(request: &Fields, caller: &mut Caller) -> Parsed<()> {
+    if request.command() == "fullinit" && caller.proc.is_none() {
+        caller.identify(request.number("pmirank").or_else(|_| request.number("srcid"))?)?;
+    }
+    let proc = caller.known()?;
+    let form = Form { command: request.command().into(), thread: request.get("thrid").map(Into::into), proc };
+    let exchange = &mut *caller.exchange;
+    let reply = match request.command() {
+        "fullinit" => {
+            exchange.set_phase(proc, Phase::Connected);
+            let world = exchange.world(proc.world);
+            let [rank, size, app] =
+                [proc.rank.0, world.map.size(), world.map.app_of(proc.rank).0].map(|n| n.to_string());
+            let mut fields = vec![("pmi-version", "2"), ("pmi-subversion", "0"), ("rank", &rank), ("size", &size)];
+            fields.extend([("appnum", &*app), ("debugged", "FALSE"), ("pmiverbose", "FALSE")]);
+            fields.extend(world.parent.map(|parent| ("spawner-jobid", &*exchange.world(parent.world).name)));
+            form.ok(&fields)
+        }
+        "finalize" => {
+            exchange.set_phase(proc, Phase::Finalized);
+            form.ok(&[])
+        }
+        "job-getid" => form.ok(&[("jobid", &exchange.world(proc.world).name)]),
+        "job-connect" | "job-disconnect" => match exchange.world_named(request.text("jobid")?) {
+            Some(_) => form.ok(&[("kvscopy", "FALSE")]),
+            None => form.failed("no such job"),
+        },
+        "kvs-put" => exchange.put(proc.world, request.text("key")?, request.text("value")?).map(|()| form.ok(&[]))?,
+        "kvs-get" | "info-getjobattr" => {
+            form.found(lookup(exchange, proc.world, request.get("jobid"), request.text("key")?))
+        }
+        "info-putnodeattr" => {
+            exchange.put_node_attribute(proc.world, request.text("key")?, request.text("value")?)?;
+            form.ok(&[])
+        }
+        _ => return serve_later(request, caller, form),
+    };
+    caller.send(reply);
+    Ok(())
+}
+
+/// The commands that get their reply later, or none.
+fn serve_later(request: &Fields, caller: &mut Caller, form: Form) -> Parsed<()> {
+    let proc = form.proc;
+    let question = match request.command() {
+        "kvs-fence" => return enter_fence(caller, Protocol::Pmi2, super::Form::V2(form)),
+        "ring" => {
+            for side in ["ring-left", "ring-right"] {
+                caller.exchange.put(proc.world, &ring_key(side, proc.rank.0), request.text(side)?)?;
+            }
+            return enter_fence(caller, Protocol::Pmi2, super::Form::V2(form));
+        }
+        "info-getnodeattr" => {
+            let wait = request.get("wait").is_some_and(|wait| wait.eq_ignore_ascii_case("true"));
+            let ticket = caller.ticket(server::Form::Pmi(super::Form::V2(form)));
+            caller.exchange.get_node_attribute(proc.world, request.text("key")?, wait, ticket);
+            return Ok(());
+        }
+        "abort" => {
+            let message = request.get("msg").or(request.get("message")).unwrap_or_default();
+            caller.exchange.abort(proc, request.number("exitcode").unwrap_or(1), message.into());
+            return Ok(());
+        }
+        "name-publish" => publish(proc, request.text("name")?, request.text("port")?),
+        "name-lookup" => look_up(request.text("name")?),
+        "name-unpublish" => unpublish(request.text("name")?),
+        "spawn" => Question::Spawn(spawn::V2.read_all(request)?),
+        _ => {
+            caller.send(form.failed("not supported"));
+            return Ok(());
+        }
+    };
+    ask(caller, question, super::Form::V2(form))
+}

@@ -1,0 +1,112 @@
+//! What the launcher tells a PMIx client about a world and its ranks.
+
+use super::codec::Writer;
+use super::value::{Data, ProcName, Value, kind, write_pair};
+use crate::exchange::Exchange;
+use crate::world::World;
+use muster_model::{CpuSet, Level, Rank, Topology, ranges};
+
+type Facts = Vec<(&'static str, Value)>;
+
+fn count(number: u32) -> Value {
+    Value::number(kind::UINT32, number)
+}
+
+fn flag(is_set: bool) -> Value {
+    Value::number(kind::BOOL, is_set)
+}
+
+/// The world's name and facts, and those of its ranks on this node. Other ranks' facts are fetched when needed.
+pub fn write_job_data(to: &mut Writer, exchange: &Exchange, world: &World) {
+    to.one().string(&world.name);
+    write_world(to, exchange, world);
+    for (&rank, local_rank) in world.members.keys().zip(0..) {
+        let mut blob = to.inner();
+        blob.one().unsigned(4, rank.0.into());
+        write_all(&mut blob, rank_facts(exchange, world, rank, local_rank));
+        write_pair(to, "pmix.pblob", &Value { kind: kind::BYTES, data: Data::Bytes(blob.into_bytes()) });
+    }
+}
+
+pub fn write_world(to: &mut Writer, exchange: &Exchange, world: &World) {
+    let (site, map) = (&exchange.site, &world.map);
+    let runs: Vec<_> = map.app_runs().map(|(_, ranks)| ranks).collect();
+    let spaced = |numbers: Vec<u32>| Value::text(numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(" "));
+    let mut facts = vec![
+        ("pmix.jobid", Value::text(&world.name)),
+        ("pmix.job.size", count(map.size())),
+        ("pmix.univ.size", count(site.universe)),
+        ("pmix.max.size", count(site.universe)),
+        ("pmix.job.napps", count(runs.len() as u32)),
+        ("pmix.num.nodes", count(world.nodes().len())),
+        ("pmix.app.argv", Value::text(&world.command)),
+        ("OMPI_APP_SIZES", spaced(runs.iter().map(|ranks| ranks.len() as u32).collect())),
+        ("OMPI_FIRST_RANKS", spaced(runs.iter().map(|ranks| ranks.start).collect())),
+        ("pmix.tmpdir", Value::text(&site.folder)),
+        ("pmix.nsdir", Value::text(format!("{}/{}", site.folder, world.id))),
+        ("pmix.tdir.rmclean", flag(true)),
+    ];
+    // Open MPI takes the mere presence of this key for a yes.
+    facts.extend(site.crowded.then(|| ("pmix.ndosub", flag(true))));
+    let local: Vec<_> = map.ranks_on(site.node).collect();
+    if let Some(leader) = local.first() {
+        facts.extend([
+            ("pmix.local.size", count(local.len() as u32)),
+            ("pmix.node.size", count(local.len() as u32)),
+            ("pmix.lpeers", Value::text(local.iter().map(Rank::to_string).collect::<Vec<_>>().join(","))),
+            ("pmix.lldr", Value::number(kind::RANK, leader.0)),
+        ]);
+    }
+    if let Some(parent) = world.parent {
+        let name = ProcName { namespace: exchange.world(parent.world).name.clone(), rank: parent.rank.0 };
+        facts.extend([
+            ("pmix.spawned", flag(true)),
+            ("pmix.parent", Value { kind: kind::PROC, data: Data::Proc(name) }),
+        ]);
+    }
+    write_all(to, facts);
+}
+
+pub fn write_rank(to: &mut Writer, exchange: &Exchange, world: &World, rank: Rank) {
+    write_all(to, rank_facts(exchange, world, rank, world.map.local_rank_of(rank).0));
+}
+
+fn write_all(to: &mut Writer, facts: Facts) {
+    facts.iter().for_each(|(key, value)| write_pair(to, key, value));
+}
+
+fn rank_facts(exchange: &Exchange, world: &World, rank: Rank, local_rank: u32) -> Facts {
+    let (node, member) = (world.map.node_of(rank), world.members.get(&rank));
+    let mut facts = vec![
+        ("pmix.lrank", Value::number(kind::UINT16, local_rank as u16)),
+        ("pmix.nrank", Value::number(kind::UINT16, member.map_or(local_rank, |member| member.node_rank) as u16)),
+        ("pmix.nodeid", count(node.0)),
+        ("pmix.appnum", count(world.map.app_of(rank).0)),
+        ("pmix.hname", Value::text(exchange.site.host(node))),
+    ];
+    if let Some(cpus) = member.and_then(|member| member.cpus.as_ref()) {
+        facts.push(("pmix.locstr", Value::text(locality(&world.topology, cpus))));
+        facts.push(("pmix.cpuset", Value::text(format!("hwloc:{cpus}"))));
+    }
+    facts
+}
+
+/// The objects that a bound rank touches, by which Open MPI tells what two ranks share.
+fn locality(topology: &Topology, cpus: &CpuSet) -> String {
+    let levels = ["SK", "NM", "L3", "L2", "L1", "CR", "HT"].into_iter().zip(Level::ALL);
+    let touched = levels.map(|(tag, level)| (tag, ranges::fold(topology.touched_by(level, cpus))));
+    touched
+        .filter(|(_, objects)| !objects.is_empty())
+        .map(|(tag, objects)| format!("{tag}{objects}"))
+        .collect::<Vec<_>>()
+        .join(":")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn locality_names_each_level_that_the_machine_has() {
+        let topology = muster_model::Topology::uniform(2, 4, 2);
+        assert_eq!(super::locality(&topology, &"8-11".parse().unwrap()), "SK1:NM1:CR4-5:HT8-11");
+    }
+}

@@ -1,0 +1,123 @@
+//! PMIx, as OpenPMIx clients from version 3 speak it over TCP. The format is OpenPMIx's own, not the standard's.
+
+mod codec;
+mod facts;
+mod reply;
+mod request;
+mod value;
+
+pub use reply::Form;
+
+use crate::Parsed;
+use crate::exchange::Effect;
+use crate::server::Caller;
+use codec::{Reader, Writer};
+use muster_message::{Bytes, Encoding, Phase, Proc};
+use muster_model::Protocol;
+use value::Value;
+
+const HEADER: usize = 16;
+const MAX_FRAME: usize = 64 << 20;
+const MAX_GREETING: usize = 1 << 16;
+
+/// The statuses that muster answers with.
+mod status {
+    pub const SUCCESS: i32 = 0;
+    pub const TIMEOUT: i32 = -24;
+    pub const BAD_PARAM: i32 = -27;
+    pub const NOT_FOUND: i32 = -46;
+    pub const NOT_SUPPORTED: i32 = -47;
+    pub const DUPLICATE_KEY: i32 = -53;
+    pub const FAILED_TO_LAUNCH: i32 = -181;
+}
+
+/// A connected client.
+#[derive(Clone, Copy, Debug)]
+pub struct Client {
+    proc: Proc,
+    encoding: Encoding,
+    /// The major version of its library, on which the layout of a few replies depends.
+    version: u8,
+}
+
+#[derive(Debug, Default)]
+pub struct Session(Option<Client>);
+
+impl Session {
+    /// Serves the first frame in `bytes` and gives its length, or `None` if it is not all there yet.
+    pub fn serve(&mut self, bytes: &[u8], caller: &mut Caller) -> Parsed<Option<usize>> {
+        let Some((header, rest)) = bytes.split_first_chunk::<HEADER>() else { return Ok(None) };
+        let field = |index: usize| header.as_chunks::<4>().0[index];
+        // The greeting alone gives its length in host order.
+        let (length, limit) = match self.0 {
+            None => (u32::from_ne_bytes(field(2)) as usize, MAX_GREETING),
+            Some(_) => (u32::from_be_bytes(field(2)) as usize, MAX_FRAME),
+        };
+        if length > limit {
+            return Err(format!("a PMIx frame claims {length} bytes, and the limit is {limit}"));
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        match self.0 {
+            None => self.0 = Some(greet(body, caller)?),
+            Some(client) => request::serve(client, u32::from_be_bytes(field(1)), body, caller)?,
+        }
+        Ok(Some(HEADER + length))
+    }
+}
+
+/// The credential in the greeting is only the client's word for its user, so the owner asks the kernel instead.
+fn greet(body: &[u8], caller: &mut Caller) -> Parsed<Client> {
+    caller.require(Protocol::Pmix)?;
+    let mut greeting = Reader::new(body, Encoding::V3);
+    let _security_mode = greeting.terminated()?;
+    let credential_length = greeting.unsigned(4)?;
+    greeting.take(credential_length)?;
+    if greeting.byte()? != 0 {
+        return Err("it is a PMIx tool or server, and only the job's ranks are served".into());
+    }
+    let (namespace, rank) = (greeting.terminated()?, greeting.unsigned(4)? as u32);
+    let (version, encoding, buffer_type) = (greeting.terminated()?, greeting.terminated()?, greeting.byte()?);
+    if namespace != caller.exchange.world(caller.world).name {
+        return Err(format!("it belongs to the PMIx namespace '{namespace}', not to this job"));
+    }
+    let proc = caller.identify(rank)?;
+    caller.trace(Protocol::Pmix, || format!("connect version={version} encoding={encoding}"));
+    let encoding = match (&*encoding, buffer_type) {
+        ("v21" | "v3", codec::UNDESCRIBED) => Encoding::V3,
+        ("v4" | "v41", codec::UNDESCRIBED) => Encoding::V41,
+        _ => {
+            return Err(format!(
+                "PMIx {version} packs as '{encoding}' with buffer type {buffer_type}, which muster cannot read"
+            ));
+        }
+    };
+    caller.exchange.set_phase(proc, Phase::Connected);
+    caller.exchange.effects.push(Effect::MakeFolder);
+    // A status of success, and the client's index at the server.
+    caller.send(vec![0; 8]);
+    Ok(Client { proc, encoding, version: version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0) })
+}
+
+fn frame(tag: u32, body: Writer) -> Vec<u8> {
+    let body = body.into_bytes();
+    [&[0; 4], &tag.to_be_bytes(), &(body.len() as u32).to_be_bytes(), &[0; 4], &body[..]].concat()
+}
+
+/// A value as the job keeps it among the published names.
+fn pack_name(value: &Value) -> Bytes {
+    let mut packed = Writer::new(Encoding::V41);
+    value.write(&mut packed);
+    packed.into_bytes().into()
+}
+
+fn unpack_name(packed: &[u8]) -> Option<Value> {
+    Value::read(&mut Reader::new(packed, Encoding::V41)).ok()
+}
+
+pub fn pack_text(text: &str) -> Bytes {
+    pack_name(&Value::text(text))
+}
+
+pub fn unpack_text(packed: &[u8]) -> Option<String> {
+    Some(unpack_name(packed)?.as_text()?.into())
+}

@@ -1,0 +1,337 @@
+//! Reading a PMIx client's commands and acting on them.
+
+use super::codec::{Reader, Writer};
+use super::reply::{Expects, Form};
+use super::value::{Info, ProcName, Value, kind};
+use super::{Client, facts, pack_name, status};
+use crate::Parsed;
+use crate::exchange::{Effect, Exchange, Outcome};
+use crate::server::{self, Caller, Ticket};
+use muster_message::{Committed, FenceKey, Name, Phase, Proc, Procs, Question, Spawn, SpawnApp};
+use muster_model::{Protocol, Stream};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+type Handler = fn(&mut Request) -> Parsed<()>;
+
+fn handler(command: u8) -> (&'static str, Handler) {
+    match command {
+        0 => ("job-data", job_data),
+        1 => ("abort", abort),
+        2 => ("commit", commit),
+        3 => ("fence", |request| request.fence(String::new(), |_| Expects::Status)),
+        4 => ("get", get),
+        5 => ("finalize", finalize),
+        6 => ("publish", publish),
+        7 => ("lookup", lookup),
+        8 => ("unpublish", unpublish),
+        9 => ("spawn", spawn),
+        10 => ("connect", |request| request.fence("connect".into(), |_| Expects::Worlds)),
+        11 => ("disconnect", |request| request.fence("disconnect".into(), |_| Expects::Status)),
+        // muster raises no events, so a handler is registered by doing nothing.
+        13 => ("register-events", |request| request.status(status::SUCCESS)),
+        // The client expects no reply.
+        14 => ("deregister-events", |_| Ok(())),
+        15 => ("query", query),
+        16 => ("log", log),
+        18 => ("job-control", job_control),
+        24 => ("group-construct", group_construct),
+        28 => ("group-destruct", group_destruct),
+        _ => ("unsupported", |request| request.status(status::NOT_SUPPORTED)),
+    }
+}
+
+pub fn serve(client: Client, tag: u32, body: &[u8], caller: &mut Caller) -> Parsed<()> {
+    let mut fields = Reader::new(body, client.encoding);
+    let command = fields.one()?.byte()?;
+    let (name, handle) = handler(command);
+    let mut request = Request { client, tag, fields, caller, detail: String::new() };
+    let result = handle(&mut request);
+    let detail = request.detail;
+    caller.trace(Protocol::Pmix, || format!("{name} (command {command}, {} bytes){detail}", body.len()));
+    result.map_err(|problem| format!("{problem} (in the command {name})"))
+}
+
+struct Request<'a, 'b> {
+    client: Client,
+    tag: u32,
+    fields: Reader<'a>,
+    caller: &'a mut Caller<'b>,
+    /// For the trace.
+    detail: String,
+}
+
+impl Request<'_, '_> {
+    fn form(&self, expects: Expects) -> Form {
+        Form { client: self.client, tag: self.tag, expects }
+    }
+
+    fn ticket(&self, expects: Expects) -> Ticket {
+        self.caller.ticket(server::Form::Pmix(self.form(expects)))
+    }
+
+    fn send(&mut self, write: impl FnOnce(&mut Writer, &Exchange)) -> Parsed<()> {
+        let mut body = Writer::new(self.client.encoding);
+        write(&mut body, self.caller.exchange);
+        self.caller.send(super::frame(self.tag, body));
+        Ok(())
+    }
+
+    fn status(&mut self, status: i32) -> Parsed<()> {
+        self.send(|body, _| _ = body.one().signed(4, status.into()))
+    }
+
+    fn ask(&mut self, question: Question, expects: Expects) -> Parsed<()> {
+        let ticket = self.ticket(expects);
+        self.caller.exchange.ask(self.client.proc, question, ticket);
+        Ok(())
+    }
+
+    fn infos(&mut self) -> Parsed<Vec<Info>> {
+        self.fields.list(Info::read)
+    }
+
+    /// Keys come as fields of their own, after the user's id and their number.
+    fn keys(&mut self) -> Parsed<Vec<String>> {
+        self.fields.one()?.unsigned(4)?;
+        let count = self.fields.one()?.size()?;
+        let keys = self.fields.repeat(count, |fields| fields.one()?.text())?;
+        self.detail = format!(" {}", keys.join(" "));
+        Ok(keys)
+    }
+
+    /// Reads a list of processes and of directives, and waits for all those processes to do the same.
+    fn fence(&mut self, purpose: String, expects: impl FnOnce(Vec<Info>) -> Expects) -> Parsed<()> {
+        let names = self.fields.list(ProcName::read)?;
+        let expects = expects(self.infos()?);
+        match resolve(self.caller.exchange, &names).filter(|members| members.contains(self.client.proc)) {
+            Some(members) => {
+                self.detail += &format!(" of {members}");
+                let (ticket, now) = (self.ticket(expects), self.caller.now);
+                self.caller.exchange.enter_fence(
+                    FenceKey { members, purpose },
+                    self.client.proc,
+                    Protocol::Pmix,
+                    ticket,
+                    now,
+                );
+                Ok(())
+            }
+            None => self.status(status::BAD_PARAM),
+        }
+    }
+}
+
+/// `None` if any of the names is not of this job.
+fn resolve(exchange: &Exchange, names: &[ProcName]) -> Option<Procs> {
+    let mut members = Procs::default();
+    for name in names {
+        let world = exchange.world_named(&name.namespace)?;
+        match name.rank {
+            ProcName::WILDCARD => members.insert_all(&world.everyone()),
+            rank if rank < world.map.size() => members.insert(Proc::new(world.id.0, rank)),
+            _ => return None,
+        }
+    }
+    Some(members)
+}
+
+fn job_data(request: &mut Request) -> Parsed<()> {
+    let world = request.client.proc.world;
+    request.send(|body, exchange| facts::write_job_data(body, exchange, exchange.world(world)))
+}
+
+fn abort(request: &mut Request) -> Parsed<()> {
+    let (code, message) = (request.fields.one()?.signed(4)?, request.fields.one()?.text()?);
+    request.caller.exchange.abort(request.client.proc, code as i32, message);
+    request.status(status::SUCCESS)
+}
+
+fn finalize(request: &mut Request) -> Parsed<()> {
+    request.caller.exchange.set_phase(request.client.proc, Phase::Finalized);
+    request.status(status::SUCCESS)
+}
+
+/// A client sends all that it has ever put, or nothing if it has put nothing new.
+fn commit(request: &mut Request) -> Parsed<()> {
+    const LOCAL: u8 = 1;
+    const REMOTE: u8 = 2;
+    let Client { proc, encoding, .. } = request.client;
+    let exchange = &mut *request.caller.exchange;
+    if !request.fields.is_empty() || exchange.committed(proc).is_none() {
+        let [mut near, mut far] = [(); 2].map(|()| Committed { encoding, bytes: Default::default() });
+        while !request.fields.is_empty() {
+            let (scope, _buffer_type) = (request.fields.one()?.byte()?, request.fields.one()?.byte()?);
+            let pairs = request.fields.bytes()?;
+            near.bytes.extend_from_slice(if scope == REMOTE { &[] } else { pairs });
+            far.bytes.extend_from_slice(if scope == LOCAL { &[] } else { pairs });
+        }
+        exchange.commit(proc, [near, far])?;
+    }
+    request.status(status::SUCCESS)
+}
+
+fn get(request: &mut Request) -> Parsed<()> {
+    let name = ProcName { namespace: request.fields.one()?.text()?, rank: request.fields.one()?.unsigned(4)? as u32 };
+    let directives = request.infos()?;
+    let key = if request.fields.is_empty() { String::new() } else { request.fields.one()?.text()? };
+    request.detail = format!(" {}:{} {key}", name.namespace, name.rank as i32);
+    let ticket = request.ticket(Expects::Data);
+    let exchange = &mut *request.caller.exchange;
+    match exchange.world_named(&name.namespace) {
+        Some(world) if name.rank < world.map.size() => {
+            let proc = Proc::new(world.id.0, name.rank);
+            // The launcher's own keys need no word from the rank; those of groups are committed on its behalf.
+            let is_launchers = key.starts_with("pmix.") && !key.starts_with("pmix.grp.");
+            if is_launchers || Info::is_set(&directives, "pmix.immediate") {
+                exchange.outcomes.push((ticket, Outcome::Data(proc, exchange.committed(proc).cloned())));
+            } else {
+                exchange.fetch(proc, ticket);
+            }
+            Ok(())
+        }
+        // A client has had its own world's facts from the start.
+        Some(world) if name.rank >= ProcName::FIRST_SPECIAL && world.id != request.client.proc.world => {
+            let world = world.id;
+            request.send(|body, exchange| {
+                let mut blob = body.inner();
+                ProcName { rank: ProcName::WILDCARD, ..name }.write(blob.one());
+                facts::write_world(&mut blob, exchange, exchange.world(world));
+                body.one().signed(4, status::SUCCESS.into()).one().bytes(&blob.into_bytes());
+            })
+        }
+        _ => request.status(status::NOT_FOUND),
+    }
+}
+
+fn publish(request: &mut Request) -> Parsed<()> {
+    const UNTIL_FIRST_READ: u64 = 1;
+    request.fields.one()?.unsigned(4)?;
+    let (directives, pairs): (Vec<_>, Vec<_>) =
+        request.infos()?.into_iter().partition(|info| info.key.starts_with("pmix."));
+    let once = Info::find(&directives, "pmix.persist").and_then(Value::as_number) == Some(UNTIL_FIRST_READ);
+    request.detail = pairs.iter().map(|pair| format!(" {}", pair.key)).collect();
+    let name = |pair: Info| Name { value: pack_name(&pair.value), key: pair.key, owner: request.client.proc };
+    let names = pairs.into_iter().map(name).collect();
+    request.ask(Question::Publish { names, once }, Expects::Status)
+}
+
+fn lookup(request: &mut Request) -> Parsed<()> {
+    let (keys, directives) = (request.keys()?, request.infos()?);
+    let seconds = Info::find(&directives, "pmix.timeout").and_then(Value::as_number).filter(|&seconds| seconds > 0);
+    let patience = match Info::find(&directives, "pmix.wait") {
+        Some(_) => Duration::from_secs(seconds.unwrap_or(u64::MAX).min(u32::MAX.into())),
+        None => Duration::ZERO,
+    };
+    request.ask(Question::Lookup { keys, patience }, Expects::Status)
+}
+
+fn unpublish(request: &mut Request) -> Parsed<()> {
+    let keys = request.keys()?;
+    request.ask(Question::Unpublish { keys }, Expects::Status)
+}
+
+fn spawn(request: &mut Request) -> Parsed<()> {
+    let job_directives = request.infos()?;
+    let apps = request.fields.list(|fields| spawn_app(fields, &job_directives))?;
+    request.ask(Question::Spawn(Spawn { apps, stored: Vec::new() }), Expects::Status)
+}
+
+fn spawn_app(fields: &mut Reader, job_directives: &[Info]) -> Parsed<SpawnApp> {
+    let word = |fields: &mut Reader| Ok(OsString::from(OsStr::from_bytes(fields.string()?.unwrap_or_default())));
+    let program = word(fields)?;
+    let arguments = fields.native()?.signed(4).and_then(|count| fields.repeat(count as u64, word))?;
+    let assignments = fields.signed(4).and_then(|count| fields.repeat(count as u64, word))?;
+    let (folder, count) = (word(fields)?, fields.native()?.signed(4)? as u32);
+    let mut directives = fields.size().and_then(|count| fields.repeat(count, Info::read))?;
+    directives.extend_from_slice(job_directives);
+
+    let split = |assignment: &OsString| {
+        let mut parts = assignment.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        Some((parts.next()?.into(), parts.next()?.into()))
+    };
+    let setting = |info: &Info| match info.value.items() {
+        [name, value, _] if info.key.starts_with("pmix.envar.") => {
+            Some((name.as_text()?.into(), value.as_text()?.into()))
+        }
+        _ => None,
+    };
+    let text = |key| Info::find(&directives, key).and_then(Value::as_text);
+    Ok(SpawnApp {
+        argv: [program].into_iter().chain(arguments.into_iter().skip(1)).collect(),
+        count,
+        env: assignments.iter().filter_map(split).chain(directives.iter().filter_map(setting)).collect(),
+        folder: text("pmix.wdir").map(OsString::from).or(Some(folder)).filter(|folder| !folder.is_empty()),
+        search_path: Vec::new(),
+        hosts: text("pmix.host").into_iter().flat_map(|hosts| hosts.split(',')).map(Into::into).collect(),
+    })
+}
+
+/// Answers that there are no process sets beyond those which MPI itself defines.
+fn query(request: &mut Request) -> Parsed<()> {
+    let queries = request.fields.list(|fields| {
+        let keys = fields.signed(4).and_then(|count| fields.repeat(count as u64, Reader::text))?;
+        fields.size().and_then(|count| fields.repeat(count, Info::read))?;
+        Ok(keys)
+    })?;
+    request.detail = format!(" {}", queries.concat().join(" "));
+    let answer = |key: &String| match key.as_str() {
+        "pmix.qry.psetnum" => Some(Info::new(key, Value::number(kind::SIZE, 0u8))),
+        _ => None,
+    };
+    match queries.iter().flatten().map(answer).collect::<Option<Vec<_>>>() {
+        Some(infos) => request.send(|body, _| _ = body.one().signed(4, 0).list(&infos, |to, info| info.write(to))),
+        None => request.status(status::NOT_SUPPORTED),
+    }
+}
+
+/// Open MPI 5 sends its help texts this way, such as the banner of an abort.
+fn log(request: &mut Request) -> Parsed<()> {
+    let _timestamp = request.fields.one()?.unsigned(8)?;
+    for entry in request.infos()? {
+        let stream = if entry.key == "pmix.log.stdout" { Stream::Stdout } else { Stream::Stderr };
+        let text = entry.value.as_bytes().map(|text| Effect::Print(request.client.proc, stream, text.into()));
+        request.caller.exchange.effects.extend(text);
+    }
+    request.status(status::SUCCESS)
+}
+
+/// Takes note of the files that a client wants removed after it, such as its shared memory.
+fn job_control(request: &mut Request) -> Parsed<()> {
+    request.fields.list(ProcName::read)?;
+    let directives = request.infos()?;
+    // muster cannot spare parts of a folder, so one with such parts is left alone.
+    let takes_folders =
+        Info::is_set(&directives, "pmix.clnup.recurse") && Info::find(&directives, "pmix.clnup.ignore").is_none();
+    let is_cleanup =
+        |info: &&Info| info.key == "pmix.reg.cleanup" || (info.key == "pmix.reg.cleanupdir" && takes_folders);
+    let paths =
+        directives.iter().filter(is_cleanup).filter_map(|info| info.value.as_text()).flat_map(|paths| paths.split(','));
+    let removals: Vec<_> =
+        paths.filter(|path| path.starts_with('/')).map(|path| Effect::RemoveAtEnd(path.into())).collect();
+    let status = if removals.is_empty() { status::NOT_SUPPORTED } else { status::SUCCESS };
+    request.caller.exchange.effects.extend(removals);
+    request.status(status)
+}
+
+fn group_construct(request: &mut Request) -> Parsed<()> {
+    let group = request.fields.one()?.text()?;
+    request.detail = format!(" {group}");
+    request.fence(format!("construct {group}"), |directives| {
+        let shared = Info::find(&directives, "pmix.grp.info").map_or(&[][..], Value::items);
+        Expects::Group(
+            shared.iter().filter_map(Value::as_info).filter(|info| info.key != "pmix.procid").cloned().collect(),
+        )
+    })
+}
+
+fn group_destruct(request: &mut Request) -> Parsed<()> {
+    let group = request.fields.one()?.text()?;
+    request.detail = format!(" {group}");
+    // Version 4 does not say who the members are, and muster keeps nothing for a group that would need them.
+    if request.client.version < 5 {
+        return request.status(status::SUCCESS);
+    }
+    request.fence(format!("destruct {group}"), |_| Expects::Status)
+}

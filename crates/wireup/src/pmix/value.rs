@@ -1,0 +1,278 @@
+//! PMIx's typed values, held apart from any encoding.
+
+use super::codec::{Reader, Writer};
+use crate::Parsed;
+use muster_message::Committed;
+
+/// The numbers of the types that muster itself writes.
+pub mod kind {
+    pub const BOOL: u16 = 1;
+    pub const STRING: u16 = 3;
+    pub const SIZE: u16 = 4;
+    pub const UINT16: u16 = 13;
+    pub const UINT32: u16 = 14;
+    pub const PROC: u16 = 22;
+    pub const INFO: u16 = 24;
+    pub const BYTES: u16 = 27;
+    pub const ARRAY: u16 = 39;
+    pub const RANK: u16 = 40;
+}
+
+/// How the items of a type are packed.
+#[derive(Clone, Copy)]
+enum Shape {
+    Nothing,
+    Integer {
+        width: u8,
+        is_signed: bool,
+        is_native: bool,
+    },
+    /// A native integer that is led by its type number in every encoding.
+    Pid,
+    String,
+    Bytes,
+    Proc,
+    Value,
+    Info,
+    Array,
+    /// Items of these types, one after another.
+    Record(&'static [u16]),
+}
+
+fn shape(kind: u16) -> Parsed<Shape> {
+    let integer = |width, is_signed, is_native| Shape::Integer { width, is_signed, is_native };
+    Ok(match kind {
+        0 => Shape::Nothing,
+        // Booleans, bytes, and enumerations from persistence to link state.
+        1 | 2 | 12 | 30..=34 | 37 | 43 | 50 | 51 => integer(1, false, false),
+        // Floating-point numbers travel as text, and so does a namespace.
+        3 | 16 | 17 | 60 => Shape::String,
+        4 => integer(8, false, true),
+        5 => Shape::Pid,
+        6 => integer(4, true, true),
+        7 => integer(1, true, false),
+        8 => integer(2, true, false),
+        9 | 20 => integer(4, true, false),
+        10 => integer(8, true, false),
+        11 => integer(4, false, true),
+        13 | 36 | 45 | 58 => integer(2, false, false),
+        14 | 35 | 40 => integer(4, false, false),
+        15 | 19 | 57 => integer(8, false, false),
+        // A time value, and an environment variable with its separator.
+        18 => Shape::Record(&[10, 10]),
+        46 => Shape::Record(&[3, 3, 2]),
+        21 => Shape::Value,
+        22 => Shape::Proc,
+        24 => Shape::Info,
+        27 | 42 | 59 => Shape::Bytes,
+        39 => Shape::Array,
+        _ => return Err(format!("values of the PMIx type {kind} are not supported")),
+    })
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Value {
+    pub kind: u16,
+    pub data: Data,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Data {
+    Nothing,
+    /// Signed ones in two's complement.
+    Integer(u64),
+    Bytes(Vec<u8>),
+    Proc(ProcName),
+    Info(Box<Info>),
+    /// The items of an array with their type, or the parts of a record.
+    Items(u16, Vec<Value>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProcName {
+    pub namespace: String,
+    pub rank: u32,
+}
+
+impl ProcName {
+    /// Ranks from here up stand for no single process.
+    pub const FIRST_SPECIAL: u32 = u32::MAX - 50;
+    pub const WILDCARD: u32 = u32::MAX - 1;
+
+    pub fn read(from: &mut Reader) -> Parsed<Self> {
+        Ok(Self { namespace: from.text()?, rank: from.unsigned(4)? as u32 })
+    }
+
+    pub fn write(&self, to: &mut Writer) {
+        to.string(&self.namespace).unsigned(4, self.rank.into());
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Info {
+    pub key: String,
+    pub flags: u32,
+    pub value: Value,
+}
+
+impl Info {
+    pub fn new(key: &str, value: Value) -> Self {
+        Self { key: key.into(), flags: 0, value }
+    }
+
+    pub fn read(from: &mut Reader) -> Parsed<Self> {
+        Ok(Self { key: from.text()?, flags: from.unsigned(4)? as u32, value: Value::read(from)? })
+    }
+
+    pub fn write(&self, to: &mut Writer) {
+        self.value.write(to.string(&self.key).unsigned(4, self.flags.into()));
+    }
+
+    pub fn find<'a>(infos: &'a [Self], key: &str) -> Option<&'a Value> {
+        infos.iter().find(|info| info.key == key).map(|info| &info.value)
+    }
+
+    /// A flag that is present without a value counts as set.
+    pub fn is_set(infos: &[Self], key: &str) -> bool {
+        Self::find(infos, key).is_some_and(|value| value.as_number() != Some(0))
+    }
+}
+
+impl Value {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { kind: kind::STRING, data: Data::Bytes(text.into().into_bytes()) }
+    }
+
+    pub fn number(kind: u16, number: impl Into<u64>) -> Self {
+        Self { kind, data: Data::Integer(number.into()) }
+    }
+
+    pub fn infos(infos: impl IntoIterator<Item = Info>) -> Self {
+        let items = infos.into_iter().map(|info| Self { kind: kind::INFO, data: Data::Info(Box::new(info)) });
+        Self { kind: kind::ARRAY, data: Data::Items(kind::INFO, items.collect()) }
+    }
+
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Data::Bytes(bytes) = &self.data { Some(bytes) } else { None }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        std::str::from_utf8(self.as_bytes()?).ok()
+    }
+
+    pub fn as_number(&self) -> Option<u64> {
+        if let Data::Integer(number) = self.data { Some(number) } else { None }
+    }
+
+    pub fn items(&self) -> &[Self] {
+        if let Data::Items(_, items) = &self.data { items } else { &[] }
+    }
+
+    pub fn as_info(&self) -> Option<&Info> {
+        if let Data::Info(info) = &self.data { Some(info) } else { None }
+    }
+
+    pub fn read(from: &mut Reader) -> Parsed<Self> {
+        let kind = from.unsigned(2)? as u16;
+        Self::read_item(from, kind)
+    }
+
+    fn read_item(from: &mut Reader, kind: u16) -> Parsed<Self> {
+        let data = match shape(kind)? {
+            Shape::Nothing => Data::Nothing,
+            Shape::Integer { width, is_signed, is_native } => {
+                let from = if is_native { from.native()? } else { from };
+                Data::Integer(if is_signed { from.signed(width)? as u64 } else { from.unsigned(width)? })
+            }
+            Shape::Pid => Data::Integer(from.unsigned(2).and_then(|_| from.unsigned(4))?),
+            Shape::String => from.string()?.map_or(Data::Nothing, |text| Data::Bytes(text.into())),
+            Shape::Bytes => Data::Bytes(from.bytes()?.into()),
+            Shape::Proc => Data::Proc(ProcName::read(from)?),
+            Shape::Value => Data::Items(0, from.repeat(1, Self::read)?),
+            Shape::Info => Data::Info(Box::new(from.repeat(1, Info::read)?.remove(0))),
+            Shape::Array => {
+                let (item_kind, count) = (from.unsigned(2)? as u16, from.size()?);
+                let count = if item_kind == 0 { 0 } else { count };
+                Data::Items(item_kind, from.repeat(count, |from| Self::read_item(from, item_kind))?)
+            }
+            Shape::Record(parts) => {
+                Data::Items(0, parts.iter().map(|&part| Self::read_item(from, part)).collect::<Parsed<_>>()?)
+            }
+        };
+        Ok(Self { kind, data })
+    }
+
+    pub fn write(&self, to: &mut Writer) {
+        self.write_item(to.unsigned(2, self.kind.into()));
+    }
+
+    fn write_item(&self, to: &mut Writer) {
+        match (shape(self.kind).unwrap_or(Shape::Nothing), &self.data) {
+            (Shape::Integer { width, is_signed, is_native }, &Data::Integer(number)) => {
+                let to = if is_native { to.native(width, is_signed) } else { to };
+                if is_signed {
+                    to.signed(width, number as i64)
+                } else {
+                    to.unsigned(width, number)
+                };
+            }
+            (_, &Data::Integer(pid)) => _ = to.unsigned(2, kind::UINT32.into()).unsigned(4, pid),
+            (Shape::String, Data::Bytes(text)) => _ = to.string(text),
+            (Shape::String, Data::Nothing) => _ = to.signed(4, 0),
+            (_, Data::Nothing) => {}
+            (_, Data::Bytes(bytes)) => _ = to.bytes(bytes),
+            (_, Data::Proc(name)) => name.write(to),
+            (_, Data::Info(info)) => info.write(to),
+            (Shape::Value, Data::Items(_, inner)) => inner.iter().for_each(|value| value.write(to)),
+            (shape, Data::Items(item_kind, items)) => {
+                if let Shape::Array = shape {
+                    to.unsigned(2, (*item_kind).into()).size(items.len() as u64);
+                }
+                items.iter().for_each(|item| item.write_item(to));
+            }
+        }
+    }
+}
+
+/// Adds a key and its value as a field of their own.
+pub fn write_pair(to: &mut Writer, key: &str, value: &Value) {
+    value.write(to.one().string(key));
+}
+
+/// Adds the pairs that a client has committed. They are unpacked only if the reader's encoding is another.
+pub fn write_committed(to: &mut Writer, committed: &Committed) {
+    if committed.encoding == to.encoding() {
+        to.raw(&committed.bytes);
+        return;
+    }
+    let mut from = Reader::new(&committed.bytes, committed.encoding);
+    while let Ok((key, value)) = from.one().and_then(|from| Ok((from.text()?, Value::read(from)?))) {
+        write_pair(to, &key, &value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use muster_message::Encoding;
+    use proptest::{collection::vec, prelude::*};
+
+    proptest! {
+        #[test]
+        fn whatever_reads_as_a_value_survives_both_encodings(bytes in vec(prop_oneof![0..48u8, 0..3u8], 0..40)) {
+            if let Ok(value) = Value::read(&mut Reader::new(&bytes, Encoding::V41)) {
+                for encoding in [Encoding::V3, Encoding::V41] {
+                    let mut packed = Writer::new(encoding);
+                    value.write(&mut packed);
+                    prop_assert_eq!(Value::read(&mut Reader::new(&packed.into_bytes(), encoding)), Ok(value.clone()));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn endless_nesting_is_refused() {
+        let error = Value::read(&mut Reader::new(&[21; 100_000], Encoding::V41)).unwrap_err();
+        assert!(error.contains("nested"), "{error}");
+    }
+}

@@ -1,0 +1,110 @@
+//! The variables by which a rank finds its place and the server.
+
+use crate::exchange::Site;
+use crate::world::world_name;
+use muster_message::World;
+use muster_model::{EnvChange, Field, Protocol};
+use std::ffi::OsStr;
+
+/// How a PMI-1 or PMI-2 client reaches the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PmiChannel {
+    /// An inherited socket with this number. Every client knows this way.
+    Descriptor(i32),
+    /// The world's port, which outlasts wrappers that close descriptors and serves one program after another.
+    Port,
+}
+
+/// Whether the variable would tie a rank to the job, of any launcher, inside which muster was started.
+pub fn is_stale_variable(name: &OsStr) -> bool {
+    const PREFIXES: [&str; 12] = [
+        "PMIX_SERVER_",
+        "PMIX_DSTORE_",
+        "OMPI_COMM_WORLD_",
+        "OMPI_MCA_ess",
+        "OMPI_MCA_orte_hnp_uri",
+        "OMPI_MCA_orte_local_daemon_uri",
+        "OMPI_MCA_orte_launch",
+        "OMPI_MCA_orte_ess_",
+        "OMPI_MCA_orte_precondition_transports",
+        "OMPI_MCA_schizo",
+        "OMPI_PARENT_PORT",
+        "MPI_LOCAL",
+    ];
+    const PMI: [&str; 7] = ["FD", "PORT", "ID", "RANK", "SIZE", "SPAWNED", "JOBID"];
+    const PMIX: [&str; 8] =
+        ["NAMESPACE", "RANK", "ID", "HOSTNAME", "VERSION", "SECURITY_MODE", "GDS_MODULE", "BFROP_BUFFER_TYPE"];
+    let name = name.to_str().unwrap_or_default();
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.strip_prefix("PMI_").is_some_and(|rest| PMI.contains(&rest))
+        || name.strip_prefix("PMIX_").is_some_and(|rest| PMIX.contains(&rest))
+}
+
+/// The changes for the ranks of one program. `port` is where the node listens for the world.
+pub fn rank_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
+    let mut changes = vec![
+        EnvChange::set("MUSTER_RANK", Field::Rank),
+        EnvChange::set("MUSTER_SIZE", Field::Size),
+        EnvChange::set("MUSTER_LOCAL_RANK", Field::LocalRank),
+        EnvChange::set("MUSTER_LOCAL_SIZE", Field::LocalSize),
+    ];
+    if site.offer.includes(Protocol::Pmi1) || site.offer.includes(Protocol::Pmi2) {
+        changes.extend(pmi_variables(site, world, port, channel));
+    }
+    if site.offer.includes(Protocol::Pmix) {
+        changes.extend(pmix_variables(site, world, port));
+    }
+    if site.crowded {
+        let yielding = [("OMPI_MCA_mpi_yield_when_idle", "1"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")];
+        changes.extend(yielding.map(|(name, value)| EnvChange::default(name, value)));
+    }
+    changes
+}
+
+fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
+    let mut changes = vec![
+        EnvChange::set("PMI_RANK", Field::Rank),
+        EnvChange::set("PMI_SIZE", Field::Size),
+        EnvChange::set("MPI_LOCALRANKID", Field::LocalRank),
+        EnvChange::set("MPI_LOCALNRANKS", Field::LocalSize),
+        // MPICH 5 aborts when it sees two protocols and is not told which to use.
+        EnvChange::default("MPIR_CVAR_PMI_VERSION", if site.offer.includes(Protocol::Pmi1) { "1" } else { "2" }),
+    ];
+    match channel {
+        PmiChannel::Descriptor(fd) => changes.push(EnvChange::set("PMI_FD", fd.to_string())),
+        PmiChannel::Port => {
+            changes.extend([
+                EnvChange::set("PMI_PORT", format!("127.0.0.1:{port}")),
+                EnvChange::set("PMI_ID", Field::Rank),
+            ]);
+        }
+    }
+    changes.extend(world.parent.map(|_| EnvChange::set("PMI_SPAWNED", "1")));
+    changes
+}
+
+fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
+    let uri = format!("{}.0;tcp4://127.0.0.1:{port}", site.job);
+    // Open MPI 4 keys its PSM transports with this; all ranks must agree, and jobs should differ.
+    let key: u128 = site.job.bytes().fold(0, |key, byte| key.wrapping_mul(257).wrapping_add(byte.into()));
+    let mut changes = vec![
+        EnvChange::set("PMIX_NAMESPACE", world_name(&site.job, world.id)),
+        EnvChange::set("PMIX_RANK", Field::Rank),
+        EnvChange::set("PMIX_HOSTNAME", Field::Host),
+        EnvChange::set("PMIX_SECURITY_MODE", "native"),
+        EnvChange::set("PMIX_GDS_MODULE", "hash"),
+        EnvChange::set("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC"),
+        // Without this, Open MPI 4 passes over the server and runs as lone ranks.
+        EnvChange::set("OMPI_MCA_schizo", "ompi"),
+        EnvChange::set("OMPI_MCA_orte_precondition_transports", format!("{:016x}-{:016x}", key >> 64, key as u64)),
+        EnvChange::set("OMPI_COMM_WORLD_RANK", Field::Rank),
+        EnvChange::set("OMPI_COMM_WORLD_SIZE", Field::Size),
+        EnvChange::set("OMPI_COMM_WORLD_LOCAL_RANK", Field::LocalRank),
+        EnvChange::set("OMPI_COMM_WORLD_LOCAL_SIZE", Field::LocalSize),
+        EnvChange::set("OMPI_COMM_WORLD_NODE_RANK", Field::LocalRank),
+        EnvChange::set("OMPI_UNIVERSE_SIZE", site.universe.to_string()),
+    ];
+    // A client picks its encoding by the newest of these names that it knows.
+    changes.extend(["21", "3", "4", "41"].map(|version| EnvChange::set(format!("PMIX_SERVER_URI{version}"), &uri)));
+    changes
+}

@@ -1,0 +1,104 @@
+//! What a node knows of one world.
+
+use muster_message::{Committed, Phase, Proc, Procs, RangeSet, Share, WorldId};
+use muster_model::{CpuSet, NodeId, Rank, RankMap, Topology};
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+
+/// The kvsname of PMI and the namespace of PMIx. Open MPI 5 reads the number after `@` as a job within a family.
+pub fn world_name(job: &str, world: WorldId) -> String {
+    format!("{job}@{}", world.0 + 1)
+}
+
+#[derive(Debug, Default)]
+pub struct Member {
+    pub cpus: Option<CpuSet>,
+    /// The rank's place among all that the job has started on this node.
+    pub node_rank: u32,
+    pub phase: Phase,
+    pub has_ended: bool,
+    /// For readers on this node, and for readers elsewhere.
+    pub committed: Option<[Committed; 2]>,
+}
+
+#[derive(Debug, Default)]
+pub struct World {
+    pub id: WorldId,
+    pub name: String,
+    pub map: RankMap,
+    pub parent: Option<Proc>,
+    /// The first program's words, which Open MPI shows in `MPI_INFO_ENV`.
+    pub command: String,
+    pub topology: Topology,
+    /// The world's ranks on this node.
+    pub members: BTreeMap<Rank, Member>,
+    pub store: HashMap<String, String>,
+    /// What the other nodes have yet to hear.
+    pub new_puts: Vec<(String, String)>,
+    pub node_attributes: HashMap<String, String>,
+}
+
+impl World {
+    pub fn seat(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
+        let members = share.seats.iter().zip(first_node_rank..);
+        let members =
+            members.map(|(seat, node_rank)| Member { cpus: seat.cpus.clone(), node_rank, ..Member::default() });
+        self.members = self.map.ranks_on(node).zip(members).collect();
+        self.topology = share.topology.clone();
+    }
+
+    pub fn everyone(&self) -> Procs {
+        Procs::of(self.id, (0..self.map.size()).into())
+    }
+
+    pub fn nodes(&self) -> RangeSet {
+        let mut nodes = RangeSet::default();
+        self.map.blocks().iter().for_each(|block| nodes.insert_range(block.first_node..block.first_node + block.nodes));
+        nodes
+    }
+
+    /// `PMI_process_mapping`, in which the world's own nodes count from 0. It is spelled out for all ranks where
+    /// `limit` allows, because Intel MPI misreads the short form, which other clients repeat.
+    pub fn process_mapping(&self, limit: usize) -> Option<String> {
+        let nodes = self.nodes();
+        let number = |node: u32| nodes.intersection(&(0..node).into()).len();
+        let blocks: Vec<_> =
+            self.map.blocks().iter().map(|block| (number(block.first_node), block.nodes, block.each)).collect();
+        let spell = |blocks: &[(u32, u32, u32)]| {
+            let mut text = String::from("(vector");
+            blocks.iter().for_each(|(first, nodes, each)| _ = write!(text, ",({first},{nodes},{each})"));
+            Some(text + ")").filter(|text| text.len() < limit)
+        };
+        spell(&blocks).or_else(|| {
+            let repeats = |&period: &usize| {
+                let (last, earlier) = (blocks[blocks.len() - 1], blocks[(blocks.len() - 1) % period]);
+                let last_fits = last.0 == earlier.0 && last.1 <= earlier.1 && last.2 == earlier.2;
+                last_fits && blocks[period..blocks.len() - 1].iter().zip(&blocks).all(|(later, first)| later == first)
+            };
+            spell(&blocks[..(1..blocks.len().min(limit / 8)).find(repeats)?])
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use muster_model::AppId;
+
+    fn mapping(nodes: impl IntoIterator<Item = u32>, limit: usize) -> Option<String> {
+        let map = nodes.into_iter().map(|node| (NodeId(node), AppId(0))).collect();
+        World { map, ..World::default() }.process_mapping(limit)
+    }
+
+    #[test]
+    fn the_mapping_is_spelled_out_while_it_fits() {
+        assert_eq!(mapping([0, 1, 0, 1], 99).unwrap(), "(vector,(0,2,1),(0,2,1))");
+        assert_eq!(mapping((0..101).map(|rank| rank % 2), 99).unwrap(), "(vector,(0,2,1))");
+        assert_eq!(mapping((0..200).map(|rank| rank * rank / 50 % 7), 40), None);
+    }
+
+    #[test]
+    fn a_spawned_world_counts_its_own_nodes() {
+        assert_eq!(mapping([2, 2, 5], 99).unwrap(), "(vector,(0,1,2),(1,1,1))");
+    }
+}
