@@ -38,11 +38,12 @@ impl CpuSet {
 
     /// The CPUs in rising order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        (0..).step_by(64).zip(&self.0).flat_map(|(base, &word)| {
-            let nonzero = |bits: u64| (bits != 0).then_some(bits);
-            std::iter::successors(nonzero(word), move |bits| nonzero(bits & (bits - 1)))
-                .map(move |bits| base + bits.trailing_zeros())
-        })
+        ones(self.0.iter().copied())
+    }
+
+    /// The CPUs that `other` lacks, in rising order, without building a set of them.
+    pub fn iter_without<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = u32> + 'a {
+        ones(self.0.iter().enumerate().map(|(at, word)| word & !other.word(at)))
     }
 
     /// The set as the kernel takes it: CPU `n` is bit `n % 64` of word `n / 64`.
@@ -85,6 +86,14 @@ impl CpuSet {
         let words = self.0.len().max(other.0.len());
         Self::from_words((0..words).map(|at| operation(self.word(at), other.word(at))).collect())
     }
+}
+
+fn ones(words: impl Iterator<Item = u64>) -> impl Iterator<Item = u32> {
+    (0..).step_by(64).zip(words).flat_map(|(base, word)| {
+        let nonzero = |bits: u64| (bits != 0).then_some(bits);
+        std::iter::successors(nonzero(word), move |bits| nonzero(bits & (bits - 1)))
+            .map(move |bits| base + bits.trailing_zeros())
+    })
 }
 
 impl Extend<u32> for CpuSet {
@@ -159,6 +168,7 @@ mod tests {
             prop_assert_eq!(x.union(&y), a.union(&b).copied().collect());
             prop_assert_eq!(x.intersection(&y), a.intersection(&b).copied().collect());
             prop_assert_eq!(x.difference(&y), a.difference(&b).copied().collect());
+            prop_assert!(x.iter_without(&y).eq(a.difference(&b).copied()));
             prop_assert_eq!(x.is_subset(&y), a.is_subset(&b));
             prop_assert_eq!(x.intersects(&y), !a.is_disjoint(&b));
         }

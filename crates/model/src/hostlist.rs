@@ -1,6 +1,6 @@
 //! Host names written with ranges, as in `ash[01-03,07],birch`.
 
-use std::fmt::Write;
+use std::{collections::HashMap, fmt::Write};
 
 /// The most names that one list may stand for.
 pub const MAX_HOSTS: usize = 1_048_576;
@@ -107,6 +107,60 @@ fn fold_numbers<'a>(numbers: impl Iterator<Item = &'a str>) -> String {
     text.split_off(1)
 }
 
+/// The name up to its first dot. An address has no shorter form.
+pub fn short(name: &str) -> &str {
+    if name.parse::<std::net::IpAddr>().is_ok() { name } else { name.split('.').next().unwrap_or(name) }
+}
+
+/// Whether the name stands for the machine that calls itself `own_name`, as far as text can tell.
+pub fn is_local(name: &str, own_name: &str) -> bool {
+    let is_loopback = ["localhost", "localhost.localdomain", "127.0.0.1", "::1"].contains(&&*name.to_ascii_lowercase());
+    let spellings = [(name, own_name), (short(name), own_name), (name, short(own_name))];
+    is_loopback || spellings.iter().any(|(a, b)| a.eq_ignore_ascii_case(b))
+}
+
+/// Numbers host names in the order in which they first come. Letter case does not tell hosts apart.
+#[derive(Clone, Debug, Default)]
+pub struct HostIndex {
+    by_name: HashMap<String, usize>,
+    /// For the short form of each full name: the host, or `None` if several have it.
+    by_short_name: HashMap<String, Option<usize>>,
+}
+
+impl HostIndex {
+    /// The host's number, which is the next one if the name is new.
+    pub fn insert(&mut self, name: &str) -> usize {
+        let (key, next) = (name.to_ascii_lowercase(), self.by_name.len());
+        if let Some(&known) = self.by_name.get(&key) {
+            return known;
+        }
+        if short(&key) != key {
+            self.by_short_name.entry(short(&key).into()).and_modify(|host| *host = None).or_insert(Some(next));
+        }
+        self.by_name.insert(key, next);
+        next
+    }
+
+    /// The host of exactly this name.
+    pub fn get(&self, name: &str) -> Option<usize> {
+        self.by_name.get(&name.to_ascii_lowercase()).copied()
+    }
+
+    /// As [`get`](Self::get), but a short name also matches a full one, and the reverse, when only one fits.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let full = || self.by_short_name.get(&name.to_ascii_lowercase()).copied().flatten();
+        self.get(name).or_else(full).or_else(|| self.get(short(name)))
+    }
+}
+
+impl<'a> FromIterator<&'a str> for HostIndex {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(names: I) -> Self {
+        let mut index = Self::default();
+        names.into_iter().for_each(|name| _ = index.insert(name));
+        index
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -126,6 +180,14 @@ mod tests {
         assert_eq!(expand("h[3-1]"), Err(BadHostList::Range("3-1".into())));
         assert_eq!(expand("h[1"), Err(BadHostList::Brackets("h[1".into())));
         assert_eq!(expand(&"h".repeat(256)), Err(BadHostList::TooLong));
+    }
+
+    #[test]
+    fn a_short_name_matches_a_full_one_when_only_one_fits() {
+        let index = HostIndex::from_iter(["w.1.example", "w.2.example", "Ash.example", "birch", "10.0.0.1", "BIRCH"]);
+        let found = ["w", "w.2.example", "ash", "birch.example", "10", "ash.other"].map(|name| index.find(name));
+        assert_eq!(found, [None, Some(1), Some(2), Some(3), None, None]);
+        assert!(is_local("ASH", "ash.example") && is_local("localhost", "ash") && !is_local("w.1.x", "w.2.x"));
     }
 
     proptest! {

@@ -2,6 +2,7 @@
 
 mod cpuset;
 mod env;
+mod gpu;
 pub mod hostlist;
 mod ids;
 mod inventory;
@@ -9,6 +10,7 @@ pub mod placement;
 mod plan;
 pub mod ranges;
 mod rank_map;
+mod remote;
 mod request;
 pub mod resources;
 mod settings;
@@ -20,10 +22,12 @@ mod topology;
 
 pub use cpuset::*;
 pub use env::*;
+pub use gpu::*;
 pub use ids::*;
 pub use inventory::*;
 pub use plan::*;
 pub use rank_map::*;
+pub use remote::*;
 pub use request::*;
 pub use settings::*;
 pub use stdio::*;

@@ -1,9 +1,273 @@
 //! The policies by which ranks are mapped, ranked and bound.
 
-/// What the whole job asks of the mapper.
+use crate::{CpuSet, Level, MemoryPolicy, Remote};
+use std::{collections::BTreeMap, fmt, ops::Range};
+
+/// What the whole job asks of the mapper. A policy left at `None` follows from the others.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Placement {}
+pub struct Placement {
+    /// In the order written, repeats kept. With no hosts here or in any program, the job has the whole inventory.
+    pub hosts: Vec<HostSlots>,
+    /// The batch system in whose allocation the command runs.
+    pub scheduler: Option<Scheduler>,
+    /// The objects that give a host its slots when none are stated, if not its cores.
+    pub slot_level: Option<Level>,
+    /// Takes the place of every host's slots.
+    pub slots_each: Option<u32>,
+    pub most_per_host: Option<u32>,
+    /// Whether ranks may outnumber slots. Unless it is said, they may only where no host was named.
+    pub oversubscribe: Option<bool>,
+    /// Leave out the machine on which the command was typed.
+    pub no_local: bool,
+    pub default_count: DefaultCount,
+
+    pub mapping: Option<Mapping>,
+    /// Each cycle of a mapping by objects runs over the objects of all hosts.
+    pub span: bool,
+    pub ranking: Option<Ranking>,
+
+    pub binding: Option<Binding>,
+    pub default_binding: DefaultBinding,
+    /// What one CPU is, if the user said: a core or a hardware thread.
+    pub cpu_level: Option<Level>,
+    /// Ranks may share CPUs once all are taken.
+    pub overload: bool,
+    /// Ranks that cannot be bound run unbound.
+    pub bind_if_possible: bool,
+    pub core_kind: Option<CoreKind>,
+    pub memory: Option<MemoryBinding>,
+    pub gpus: GpuRequest,
+
+    pub merge: Option<Merge>,
+    pub remote: Remote,
+}
+
+impl Placement {
+    /// Whether the hosts' GPUs must be known. Finding them takes time, which other jobs are spared.
+    pub fn needs_gpus(&self) -> bool {
+        let has_gpu = |run: &Run| run.unit == Unit::Gpu;
+        self.gpus.per_rank.is_some()
+            || matches!(self.mapping, Some(Mapping::Pattern { unit: Unit::Gpu, .. }))
+            || matches!(&self.binding, Some(Binding::Cycle { domain, each }) if has_gpu(domain) || has_gpu(each))
+    }
+}
 
 /// What one program asks of the mapper.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct AppPlacement {}
+pub struct AppPlacement {
+    /// The program's own hosts. Without any it may use all of the job's.
+    pub hosts: Vec<HostSlots>,
+    /// Under [`Mapping::FreeSlots`]: each shell pattern starts one rank on every host that it matches.
+    pub host_patterns: Vec<String>,
+    /// How many threads each rank is expected to start.
+    pub threads: Option<Threads>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Threads {
+    pub count: u32,
+    /// The variable that says so.
+    pub source: &'static str,
+}
+
+/// One mention of a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostSlots {
+    pub name: String,
+    pub slots: Option<u32>,
+    /// A ceiling that holds even when oversubscribing.
+    pub max_slots: Option<u32>,
+}
+
+impl HostSlots {
+    pub fn new(name: impl Into<String>, slots: Option<u32>) -> Self {
+        Self { name: name.into(), slots, max_slots: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduler {
+    Slurm,
+    Pbs,
+    Lsf,
+    GridEngine,
+}
+
+impl fmt::Display for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["Slurm", "PBS", "LSF", "Grid Engine"][*self as usize])
+    }
+}
+
+/// How many ranks a program has when neither its count nor the mapping says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DefaultCount {
+    #[default]
+    OnePerHost,
+    AllSlots,
+}
+
+/// Something that a host has a number of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Host,
+    Object(Level),
+    Gpu,
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.pad("node"),
+            Self::Object(level) => level.fmt(f),
+            Self::Gpu => f.pad("gpu"),
+        }
+    }
+}
+
+/// Inclusive ranges of numbers, in the order written.
+pub type Ranges = Vec<(u32, u32)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mapping {
+    /// Fill each host's slots in turn.
+    Slot,
+    /// Deal one rank to each host in turn.
+    Node,
+    /// Cycle over a host's objects until its slots are full.
+    Object(Level),
+    /// So many ranks on each unit, in one pass.
+    Pattern { ranks: u32, unit: Unit },
+    /// At most one rank on a host for each of these logical CPUs: bound to the next one if `ordered`, else to all.
+    CpuList { cpus: Ranges, ordered: bool },
+    /// A file says where each rank goes.
+    Listed(RankList),
+    /// Give each mention of a host as many ranks as it has slots, one if none are stated, and start over at the end.
+    Laps,
+    /// Programs take free slots in turn and settle for fewer than they ask. The job ends at `total` and must reach it.
+    FreeSlots { total: Option<u32> },
+}
+
+/// A file with a line for each rank. Its text is kept so that a refusal can point into it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RankList {
+    pub file: String,
+    pub text: String,
+    /// In rank order.
+    pub lines: Vec<RankLine>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RankLine {
+    pub host: String,
+    /// `None` leaves the CPUs to the binding policy.
+    pub pin: Option<Pin>,
+    /// The bytes of the file that name the CPUs, or else the host.
+    pub span: Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pin {
+    Logical(Vec<LogicalCpus>),
+    Os { cpus: CpuSet, memory: Option<MemoryPolicy> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogicalCpus {
+    /// The package within which the CPUs are counted, if not the host.
+    pub package: Option<u32>,
+    /// An inclusive range; `None` stands for all.
+    pub cpus: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ranking {
+    /// Host by host.
+    Slot,
+    /// One rank from each host in turn.
+    Node,
+    /// Host by host, then object by object.
+    Fill,
+    /// One rank from each object of each host in turn.
+    Span,
+    /// Host by host, and there one rank from each of these objects in turn.
+    Object(Level),
+}
+
+/// Consecutive units of a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub unit: Unit,
+    pub length: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Binding {
+    Unbound,
+    /// A rank takes a free CPU as it is mapped, and is bound to the object that holds this CPU.
+    Object(Level),
+    /// A host's ranks visit its domains in turn, and get the next run of objects there. The cycle repeats.
+    Cycle {
+        domain: Run,
+        each: Run,
+    },
+    /// A host's ranks get so many hardware threads each, in the order of their OS indexes. The cycle repeats.
+    OsOrder {
+        width: u32,
+    },
+    /// OS indexes for a host's ranks in turn. Ranks past the end start over if `wraps`, and else are unbound.
+    Listed {
+        sets: Vec<CpuSet>,
+        wraps: bool,
+    },
+}
+
+/// The binding when none is asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DefaultBinding {
+    /// A host's ranks get equal, contiguous shares of its cores.
+    #[default]
+    Shares,
+    /// Ranks are bound to what they were mapped to.
+    AsMapped,
+    Unbound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CoreKind {
+    /// The fastest kind.
+    Fast,
+    /// All other kinds.
+    Slow,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemoryBinding {
+    pub mode: MemoryMode,
+    /// The kernel's numbers of NUMA nodes; `None` stands for those of the rank's CPUs.
+    pub nodes: Option<CpuSet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryMode {
+    Bind,
+    Prefer,
+    Interleave,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GpuRequest {
+    pub per_rank: Option<u32>,
+    /// A rank sees the host's other GPUs too, after its own.
+    pub reachable: bool,
+    /// Those of [`GpuVendor::variables`](crate::GpuVendor::variables) that are set already, with their values.
+    pub visible: BTreeMap<&'static str, String>,
+}
+
+/// One process stands for all ranks of a program on a host, and forks them itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    EachHost,
+    /// Only the first such process starts.
+    FirstOnly,
+}

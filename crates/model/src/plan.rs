@@ -1,6 +1,8 @@
 //! Who runs where: the mapper's result, as plain data.
 
-use crate::{AppId, CpuSet, EnvChange, Identity, Inventory, LocalRank, NodeId, Program, Rank, RankMap, Topology};
+use crate::{
+    AppId, CpuSet, EnvChange, Identity, Inventory, Level, LocalRank, NodeId, Program, Rank, RankMap, Topology,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
@@ -37,12 +39,30 @@ pub struct NodePlan {
     pub env: Vec<EnvChange>,
 }
 
-/// Holds only nodes that have ranks, in the inventory's order. Equal topologies, seats and seatings are stored once.
+/// A host that the job may use, now or for ranks that it spawns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPlan {
+    /// As the user wrote it.
+    pub name: String,
+    /// Those that the plan's ranks fill included. Oversubscribed ranks outnumber them.
+    pub slots: u32,
+    /// A ceiling that holds even when oversubscribing.
+    pub max_slots: Option<u32>,
+    /// An index into [`Plan::topologies`].
+    pub topology: usize,
+    /// Its place in [`Plan::nodes`], if it has ranks.
+    pub node: Option<NodeId>,
+}
+
+/// `nodes` holds only nodes that have ranks, in the inventory's order. Equal topologies, seats and seatings are
+/// stored once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub programs: Vec<Program>,
     pub map: RankMap,
     pub nodes: Vec<NodePlan>,
+    /// The whole inventory, used or not. Unless the mapper knows better, a host has a slot for each core.
+    pub hosts: Vec<HostPlan>,
     pub topologies: Vec<Topology>,
     pub seats: Vec<Seat>,
     /// For each local rank of a node, an index into `seats`.
@@ -105,8 +125,17 @@ impl PlanBuilder {
         let mut seated = vec![Vec::new(); inventory.nodes.len()];
         self.ranks.iter().for_each(|&(node, _, seat)| seated[node.index()].push(seat));
         let (mut nodes, mut renumbered, mut seatings) = (Vec::new(), Vec::new(), Interner::default());
+        let mut hosts = Vec::new();
         for (node, seating) in inventory.nodes.iter().zip(seated) {
-            renumbered.push(NodeId(nodes.len() as u32));
+            let id = NodeId(nodes.len() as u32);
+            renumbered.push(id);
+            hosts.push(HostPlan {
+                name: node.name.clone(),
+                slots: inventory.topologies[node.topology].count(Level::Core),
+                max_slots: None,
+                topology: node.topology,
+                node: (!seating.is_empty()).then_some(id),
+            });
             if !seating.is_empty() {
                 let seating = seatings.intern(seating);
                 nodes.push(NodePlan { host: node.name.clone(), topology: node.topology, seating, env: Vec::new() });
@@ -116,6 +145,7 @@ impl PlanBuilder {
             programs,
             map: self.ranks.iter().map(|&(node, app, _)| (renumbered[node.index()], app)).collect(),
             nodes,
+            hosts,
             topologies: inventory.topologies.clone(),
             seats: self.seats.into_values(),
             seatings: seatings.into_values(),

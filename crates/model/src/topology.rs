@@ -1,6 +1,6 @@
 //! One machine's packages, memory nodes, caches, cores and hardware threads.
 
-use crate::CpuSet;
+use crate::{CpuSet, Gpu};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -39,11 +39,17 @@ pub struct Object {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topology {
     levels: [Vec<Object>; Level::ALL.len()],
+    memory_nodes: CpuSet,
+    kinds: Vec<CpuSet>,
+    gpus: Vec<Gpu>,
 }
 
 impl Topology {
     /// Adds the next object of a level.
     pub fn push(&mut self, level: Level, object: Object) {
+        if level == Level::Numa {
+            self.memory_nodes.extend(object.os_index);
+        }
         if !object.cpus.is_empty() {
             self.levels[level as usize].push(object);
         }
@@ -78,6 +84,42 @@ impl Topology {
 
     pub fn cpus(&self) -> CpuSet {
         self.objects(Level::HwThread).iter().map(|thread| &thread.cpus).collect()
+    }
+
+    /// The kernel's numbers of all NUMA nodes, those without CPUs included.
+    pub fn memory_nodes(&self) -> &CpuSet {
+        &self.memory_nodes
+    }
+
+    /// The CPUs of each kind of core, fastest first. Empty if all cores are alike.
+    pub fn kinds(&self) -> &[CpuSet] {
+        &self.kinds
+    }
+
+    /// Sorts CPUs into kinds by any measure of speed. Within a tenth they count as alike: cores of one design differ
+    /// by that much.
+    pub fn set_speeds(&mut self, mut speeds: Vec<(u64, CpuSet)>) {
+        speeds.sort_by_key(|(speed, _)| std::cmp::Reverse(*speed));
+        let mut kinds: Vec<(u64, CpuSet)> = Vec::new();
+        for (speed, cpus) in speeds {
+            match kinds.last_mut() {
+                Some((fastest, kind)) if speed >= *fastest - *fastest / 10 => kind.extend(cpus.iter()),
+                _ => kinds.push((speed, cpus)),
+            }
+        }
+        self.kinds = if kinds.len() > 1 { kinds.into_iter().map(|(_, cpus)| cpus).collect() } else { Vec::new() };
+    }
+
+    /// In the order in which their runtime numbers them. Empty too if nobody looked for them.
+    pub fn gpus(&self) -> &[Gpu] {
+        &self.gpus
+    }
+
+    /// Keeps those of one make; see [`GpuVendor`](crate::GpuVendor).
+    pub fn set_gpus(&mut self, mut gpus: Vec<Gpu>) {
+        let vendor = gpus.iter().map(|gpu| gpu.vendor).min();
+        gpus.retain(|gpu| Some(gpu.vendor) == vendor);
+        self.gpus = gpus;
     }
 
     /// The logical indexes of the level's objects that hold any of `cpus`.
@@ -130,6 +172,17 @@ mod tests {
         let topology = topology.sorted();
         assert_eq!(listed(&topology, Level::Core), ["0,4", "2,6", "1,5", "3,7"]);
         assert_eq!(listed(&topology, Level::HwThread), ["0", "4", "2", "6", "1", "5", "3", "7"]);
+    }
+
+    #[test]
+    fn cores_within_a_tenth_of_each_other_are_one_kind() {
+        let kinds = |speeds: &[u64]| {
+            let mut topology = Topology::default();
+            topology.set_speeds((0..).zip(speeds).map(|(cpu, &speed)| (speed, CpuSet::from_iter([cpu]))).collect());
+            topology.kinds().iter().map(ToString::to_string).collect::<Vec<_>>()
+        };
+        assert_eq!(kinds(&[446, 446, 1024, 1000]), ["2-3", "0-1"]);
+        assert!(kinds(&[1024, 1010, 990]).is_empty());
     }
 
     #[test]

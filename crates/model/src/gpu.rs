@@ -1,0 +1,55 @@
+//! A machine's GPUs.
+
+use crate::CpuSet;
+use serde::{Deserialize, Serialize};
+
+/// Where a machine has several makes, the earliest is the one that jobs get: the others are likely to drive a screen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum GpuVendor {
+    Nvidia,
+    Amd,
+    Intel,
+}
+
+impl GpuVendor {
+    pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Intel];
+
+    /// The maker of a PCI device, if the device is a GPU. `class` holds the class and the subclass.
+    pub fn of_device(vendor: u16, class: u16) -> Option<Self> {
+        const ACCELERATOR: u16 = 0x1200;
+        match (vendor, class) {
+            (0x10de, 0x0300..=0x03ff) => Some(Self::Nvidia),
+            (0x1002, 0x0300..=0x03ff | ACCELERATOR) => Some(Self::Amd),
+            (0x8086, 0x0300..=0x03ff) => Some(Self::Intel),
+            _ => None,
+        }
+    }
+
+    /// The variables that hide GPUs from the maker's runtime, in layers. Each layer counts within what the one before
+    /// it left, and obeys the first of its variables that is set.
+    pub fn variables(self) -> &'static [&'static [&'static str]] {
+        match self {
+            Self::Nvidia => &[&["CUDA_VISIBLE_DEVICES"]],
+            Self::Amd => &[&["ROCR_VISIBLE_DEVICES"], &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]],
+            Self::Intel => &[&["ZE_AFFINITY_MASK"]],
+        }
+    }
+
+    /// The setting that makes the runtime number GPUs by their PCI addresses.
+    pub fn pci_order(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Nvidia => Some(("CUDA_DEVICE_ORDER", "PCI_BUS_ID")),
+            Self::Amd => None,
+            Self::Intel => Some(("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gpu {
+    pub vendor: GpuVendor,
+    /// As the runtime's variable would spell it, such as `GPU-5e2a...`.
+    pub uuid: Option<String>,
+    /// The OS indexes of the hardware threads beside it.
+    pub cpus: CpuSet,
+}
