@@ -1,0 +1,145 @@
+//! Which GPUs a job may use, which of them each rank gets, and how its runtime is told.
+
+use super::OnHost;
+use crate::Refusal;
+use crate::hosts::Cluster;
+use muster_model::placement::GpuRequest;
+use muster_model::{CpuSet, EnvChange, Gpu, GpuVendor};
+use std::ops::Range;
+
+#[derive(Clone, Debug)]
+struct Device {
+    /// Its place among the machine's GPUs, if that is known.
+    index: Option<u32>,
+    /// What selects it in the variable.
+    name: String,
+}
+
+/// The GPUs of a machine that the user's own variables leave visible, in the order that those give.
+#[derive(Clone, Debug, Default)]
+pub struct Devices {
+    vendor: Option<GpuVendor>,
+    visible: Vec<Device>,
+    /// The variable through which ranks get theirs.
+    variable: &'static str,
+    /// Its value, if the user has set it.
+    inherited: Option<String>,
+}
+
+impl Devices {
+    pub fn new(gpus: &[Gpu], request: &GpuRequest) -> Self {
+        let Some(vendor) = gpus.first().map(|gpu| gpu.vendor) else { return Self::default() };
+        let visible = (0..gpus.len() as u32).map(|index| Device { index: Some(index), name: index.to_string() });
+        let variable = vendor.variables()[0][0];
+        let mut devices = Self { vendor: Some(vendor), visible: visible.collect(), variable, inherited: None };
+        for layer in vendor.variables() {
+            if let Some((variable, value)) = layer.iter().find_map(|name| request.visible.get_key_value(name)) {
+                // As in the runtimes, the list ends at the first entry that names no device.
+                let visible = value.split(',').map_while(|name| devices.named(name.trim(), gpus)).collect();
+                devices = Self { visible, variable, inherited: Some(value.clone()), ..devices };
+            }
+        }
+        devices
+    }
+
+    /// An entry is a number, a number with a tile as in `0.1`, or the start of a UUID.
+    fn named(&self, name: &str, gpus: &[Gpu]) -> Option<Device> {
+        let has_name = |gpu: &Gpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name));
+        let index = match name.split('.').next()?.parse::<usize>() {
+            Ok(position) => self.visible.get(position)?.index,
+            Err(_) if name.starts_with("GPU-") || name.starts_with("MIG-") => {
+                gpus.iter().position(has_name).map(|at| at as u32)
+            }
+            Err(_) => return None,
+        };
+        Some(Device { index, name: name.into() })
+    }
+
+    pub fn count(&self) -> u32 {
+        self.visible.len() as u32
+    }
+
+    /// The machine's numbers for the GPUs at these positions; the positions themselves where those are unknown.
+    pub fn indexes(&self, own: &CpuSet) -> Vec<u32> {
+        own.iter().map(|position| self.visible[position as usize].index.unwrap_or(position)).collect()
+    }
+
+    pub fn env(&self, own: &CpuSet, reachable: bool) -> Vec<EnvChange> {
+        let names = |positions: &mut dyn Iterator<Item = u32>| {
+            positions.map(|position| &*self.visible[position as usize].name).collect::<Vec<_>>().join(",")
+        };
+        let others = (0..self.count()).filter(|&position| reachable && !own.contains(position));
+        let mut env = vec![
+            EnvChange::set(self.variable, names(&mut own.iter().chain(others))),
+            EnvChange::set("MUSTER_GPUS", names(&mut own.iter())),
+        ];
+        // A new order would change what the user's own numbers mean.
+        let order = self.vendor.filter(|_| self.inherited.is_none()).and_then(GpuVendor::pci_order);
+        env.extend(order.map(|(name, value)| EnvChange::set(name, value)));
+        env
+    }
+}
+
+pub fn too_few_gpus(asked: u64, hosts: Range<usize>, cluster: &Cluster) -> Refusal {
+    let devices = || hosts.clone().map(|host| &cluster.shape_of(host).gpus);
+    let hidden = devices().find_map(|devices| {
+        Some(format!(" under {}={}", devices.variable, muster_model::printable(devices.inherited.as_ref()?)))
+    });
+    Refusal::TooFewGpus {
+        asked,
+        available: devices().map(|devices| u64::from(devices.count())).sum(),
+        hosts: if hosts.len() == 1 { cluster.name_of(hosts.start) } else { format!("the {} hosts", hosts.len()) },
+        hidden: hidden.unwrap_or_default(),
+    }
+}
+
+impl OnHost<'_> {
+    /// The usable hardware threads beside these GPUs; all of them if there are none.
+    pub(super) fn threads_beside(&self, gpus: impl IntoIterator<Item = u32>) -> CpuSet {
+        let near = gpus.into_iter().map(|gpu| self.locality(gpu)).collect::<CpuSet>();
+        let near = near.intersection(&self.shape.whole.threads);
+        if near.is_empty() { self.shape.whole.threads.clone() } else { near }
+    }
+
+    fn locality(&self, gpu: u32) -> &CpuSet {
+        match self.shape.gpus.visible[gpu as usize].index {
+            Some(index) => &self.shape.topology.gpus()[index as usize].cpus,
+            None => &self.shape.whole.threads,
+        }
+    }
+
+    /// Gives every rank its GPUs, and says how many bound ranks had to take a distant one.
+    pub(super) fn give_gpus(&mut self) -> Result<u32, Refusal> {
+        if self.policy.maps_per_gpu() {
+            self.ranks.iter_mut().for_each(|rank| rank.gpus = Some(self.sets.id(&CpuSet::from_iter([rank.object]))));
+            return Ok(0);
+        }
+        let (each, count) = (self.request.placement.gpus.per_rank.unwrap_or(1), self.shape.gpus.count());
+        let asked = self.ranks.len() as u64 * u64::from(each);
+        if each > count || asked > count.into() && self.request.placement.oversubscribe != Some(true) {
+            return Err(too_few_gpus(asked, self.host..self.host + 1, self.cluster));
+        }
+        let most_users = asked.div_ceil(count.into());
+        let (mut users, mut given) = (vec![0; count as usize], vec![CpuSet::default(); self.ranks.len()]);
+        let mut far = 0;
+        // Near GPUs go first, so that no rank loses its own to one that has none.
+        for near_only in [true, false] {
+            for (rank, own) in self.ranks.iter().zip(&mut given) {
+                let threads = rank.cpus.map_or(&self.shape.whole.threads, |cpus| &self.sets[cpus]);
+                let suits =
+                    |gpu: u32, users: u64| !near_only || users < most_users && self.locality(gpu).intersects(threads);
+                far += u32::from(!near_only && own.is_empty() && rank.cpus.is_some());
+                while own.len() < each
+                    && let Some(gpu) = (0..count)
+                        .filter(|&gpu| !own.contains(gpu) && suits(gpu, users[gpu as usize]))
+                        .min_by_key(|&gpu| users[gpu as usize])
+                {
+                    own.insert(gpu);
+                    users[gpu as usize] += 1;
+                }
+            }
+        }
+        self.ranks.iter_mut().zip(given).for_each(|(rank, own)| rank.gpus = Some(self.sets.id(&own)));
+        Ok(far)
+    }
+}

@@ -1,0 +1,74 @@
+//! How many ranks each program has.
+
+use crate::Refusal;
+use crate::hosts::{Cluster, Offer};
+use muster_model::placement::{DefaultCount, Mapping, Unit};
+use muster_model::{App, MAX_RANKS, Request};
+
+pub fn of_programs(request: &Request, cluster: &Cluster) -> Result<Vec<u32>, Refusal> {
+    let placement = &request.placement;
+    if let Some(Mapping::FreeSlots { .. }) = placement.mapping {
+        // Only the mapping can tell, and it stops at the limit.
+        return Ok(request.apps.iter().map(|app| app.count.unwrap_or(0)).collect());
+    }
+    if let Some(Mapping::Pattern { unit, .. }) = placement.mapping {
+        check_unit_exists(unit, cluster)?;
+    }
+    let would_take_all = placement.default_count == DefaultCount::AllSlots && placement.mapping != Some(Mapping::Laps);
+    let mut counts = Vec::new();
+    for (number, app) in (1..).zip(&request.apps) {
+        counts.push(match app.count {
+            Some(count) => u64::from(count),
+            None if would_take_all && request.apps.len() > 1 => return Err(Refusal::CountMissing(number)),
+            // A count of none would hide why there is no room for one.
+            None => implied(request, app, cluster).max(1),
+        });
+    }
+    match counts.iter().sum() {
+        total if total > u64::from(MAX_RANKS) => Err(Refusal::TooManyRanks(total)),
+        _ => Ok(counts.into_iter().map(|count| count as u32).collect()),
+    }
+}
+
+fn implied(request: &Request, app: &App, cluster: &Cluster) -> u64 {
+    let placement = &request.placement;
+    let sum = |offers: Vec<Offer>, each: &dyn Fn(Offer) -> u64| offers.into_iter().map(each).sum::<u64>();
+    let per_host = |each: &dyn Fn(Offer) -> u64| sum(cluster.offers(app), each);
+    let slots = |offer: Offer| u64::from(offer.slots);
+    match &placement.mapping {
+        Some(Mapping::Pattern { ranks, unit }) => {
+            per_host(&|offer| u64::from(*ranks) * units_on(offer.host, *unit, cluster))
+        }
+        Some(Mapping::Listed(list)) => list.lines.len() as u64,
+        Some(Mapping::CpuList { cpus, .. }) => {
+            let listed = cpus.iter().map(|(first, last)| u64::from(last - first) + 1).sum::<u64>();
+            per_host(&|_| listed)
+        }
+        Some(Mapping::Laps) if app.placement.hosts.is_empty() => sum(cluster.common_lap(request), &slots),
+        Some(Mapping::Laps) => sum(cluster.lap(app.placement.hosts.iter()), &slots),
+        _ if placement.default_count == DefaultCount::OnePerHost => per_host(&|_| 1),
+        _ => per_host(&|offer| {
+            let shape = cluster.shape_of(offer.host);
+            let by_cpus = app.cpus_per_rank.filter(|&width| width > 1).map(|width| shape.cpus.len() as u32 / width);
+            let by_gpus = placement.gpus.per_rank.map(|each| shape.gpus.count() / each);
+            u64::from(by_cpus.into_iter().chain(by_gpus).fold(offer.slots, u32::min))
+        }),
+    }
+}
+
+pub fn units_on(host: usize, unit: Unit, cluster: &Cluster) -> u64 {
+    match unit {
+        Unit::Host => 1,
+        Unit::Object(level) => cluster.shape_of(host).topology.count(level).into(),
+        Unit::Gpu => cluster.shape_of(host).gpus.count().into(),
+    }
+}
+
+/// Hosts without the unit are passed over, but one must have it.
+pub fn check_unit_exists(unit: Unit, cluster: &Cluster) -> Result<(), Refusal> {
+    match unit {
+        _ if (0..cluster.hosts.len()).any(|host| units_on(host, unit, cluster) > 0) => Ok(()),
+        Unit::Gpu => Err(crate::bind::too_few_gpus(1, 0..cluster.hosts.len(), cluster)),
+        _ => Err(Refusal::NoSuchLevel { host: cluster.name_of(0), unit }),
+    }
+}

@@ -1,0 +1,185 @@
+//! The policies that hold for a job: what the user asked for, and the defaults that follow from it.
+
+use crate::hosts::Cluster;
+use crate::{Refusal, count};
+use muster_model::placement::{Binding, DefaultBinding, DefaultCount, Mapping, Placement, Ranking, Unit};
+use muster_model::{Level, Request};
+use std::borrow::Cow;
+
+/// When and how ranks get their CPUs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binder<'a> {
+    None,
+    /// While mapping: a free CPU, and with it the object that holds it.
+    Object(Level),
+    /// After ranking: equal shares of the host.
+    Shares,
+    /// After ranking: shares of the CPUs beside each rank's GPUs, or just one and the object that holds it.
+    BesideGpus(Option<Level>),
+    /// After ranking: by the rank's place among its host's ranks.
+    ByLocalRank(&'a Binding),
+}
+
+#[derive(Debug)]
+pub struct Policy<'a> {
+    pub mapping: Cow<'a, Mapping>,
+    /// `None` keeps the order of mapping.
+    pub ranking: Option<Ranking>,
+    pub binder: Binder<'a>,
+    /// The user did not ask for the binding, so it gives way where the CPUs do not suffice.
+    pub is_default_binding: bool,
+    pub oversubscribe: bool,
+    placement: &'a Placement,
+}
+
+impl<'a> Policy<'a> {
+    pub fn new(request: &'a Request, cluster: &Cluster, counts: &[u32]) -> Result<Self, Refusal> {
+        let placement = &request.placement;
+        let width = request.apps.iter().filter_map(|app| app.cpus_per_rank).max();
+        let cpu = cluster.shapes[0].cpu_level;
+        let mapping = match &placement.mapping {
+            Some(mapping) => Cow::Borrowed(mapping),
+            None => Cow::Owned(default_mapping(request, width, cpu)),
+        };
+        let binder = match &placement.binding {
+            Some(Binding::Unbound) => Binder::None,
+            Some(Binding::Object(level)) if follows_gpus(placement, &mapping) => Binder::BesideGpus(Some(*level)),
+            Some(Binding::Object(level)) => Binder::Object(*level),
+            Some(binding) => Binder::ByLocalRank(binding),
+            None => default_binder(request, &mapping, width, cluster, counts),
+        };
+        let policy = Self {
+            ranking: ranking(placement, &mapping)?,
+            is_default_binding: placement.binding.is_none() && (width <= Some(1) || binder == Binder::Shares),
+            oversubscribe: placement.oversubscribe.unwrap_or(cluster.is_elastic),
+            mapping,
+            binder,
+            placement,
+        };
+        policy.check(width.unwrap_or(1), cluster)?;
+        Ok(policy)
+    }
+
+    /// The level of the objects that ranks are mapped to.
+    pub fn mapped_level(&self) -> Option<Level> {
+        mapped_level(&self.mapping)
+    }
+
+    pub fn maps_per_gpu(&self) -> bool {
+        matches!(*self.mapping, Mapping::Pattern { unit: Unit::Gpu, .. })
+    }
+
+    /// Whether the job takes other cores than the user's other jobs. One that was told where to run does not.
+    pub fn yields_cores(&self) -> bool {
+        let names_cpus = match &*self.mapping {
+            Mapping::CpuList { .. } => true,
+            Mapping::Listed(list) => list.lines.iter().any(|line| line.pin.is_some()),
+            _ => false,
+        };
+        self.placement.binding.is_none() && !names_cpus
+    }
+
+    fn check(&self, width: u32, cluster: &Cluster) -> Result<(), Refusal> {
+        let cpu = cluster.shapes[0].cpu_level;
+        let bound = match self.binder {
+            Binder::Object(level) | Binder::BesideGpus(Some(level)) => Some(level),
+            _ => None,
+        };
+        if let Some(level) = self.mapped_level() {
+            count::check_unit_exists(Unit::Object(level), cluster)?;
+        }
+        if width > 1 {
+            if self.placement.binding.is_some() && self.binder == Binder::None || bound.is_some_and(|l| l < Level::Core)
+            {
+                return Err(Refusal::WideRanksBoundElsewhere(width));
+            }
+            if let Some(level) = self.mapped_level().filter(|&level| level >= cpu) {
+                return Err(Refusal::WideRanksInOneCpu { level, width });
+            }
+        }
+        if let Some((mapped, bound)) = self.mapped_level().zip(bound).filter(|(mapped, bound)| bound < mapped) {
+            return Err(Refusal::BoundAboveMapped { mapped, bound });
+        }
+        let has_smt = |host| {
+            let topology = &cluster.shape_of(host).topology;
+            topology.count(Level::HwThread) > topology.count(Level::Core)
+        };
+        if bound == Some(Level::HwThread) && cpu == Level::Core && (0..cluster.hosts.len()).any(has_smt) {
+            return Err(Refusal::ThreadsAreNotCpus);
+        }
+        if self.maps_per_gpu() && self.placement.gpus.per_rank > Some(1) {
+            return Err(Refusal::GpusAskedTwice);
+        }
+        Ok(())
+    }
+}
+
+fn mapped_level(mapping: &Mapping) -> Option<Level> {
+    match *mapping {
+        Mapping::Object(level) | Mapping::Pattern { unit: Unit::Object(level), .. } => Some(level),
+        _ => None,
+    }
+}
+
+fn default_mapping(request: &Request, width: Option<u32>, cpu: Level) -> Mapping {
+    let placement = &request.placement;
+    let is_uncounted = request.apps.iter().all(|app| app.count.is_none());
+    match placement.binding {
+        _ if is_uncounted && placement.default_count == DefaultCount::OnePerHost => Mapping::Node,
+        _ if width > Some(1) || placement.gpus.per_rank.is_some() => Mapping::Slot,
+        Some(Binding::Object(level)) => Mapping::Object(level),
+        None if placement.default_binding == DefaultBinding::AsMapped => Mapping::Object(cpu),
+        _ => Mapping::Slot,
+    }
+}
+
+/// Whether ranks have GPUs, and the mapping leaves open where on its host a rank runs.
+fn follows_gpus(placement: &Placement, mapping: &Mapping) -> bool {
+    match mapping {
+        Mapping::Pattern { unit: Unit::Gpu, .. } => true,
+        Mapping::Object(_) | Mapping::Pattern { unit: Unit::Object(_), .. } | Mapping::CpuList { .. } => false,
+        Mapping::Listed(list) if list.lines.iter().any(|line| line.pin.is_some()) => false,
+        _ => placement.gpus.per_rank.is_some(),
+    }
+}
+
+fn default_binder<'a>(
+    request: &Request,
+    mapping: &Mapping,
+    width: Option<u32>,
+    cluster: &Cluster,
+    counts: &[u32],
+) -> Binder<'a> {
+    let (placement, cpu) = (&request.placement, cluster.shapes[0].cpu_level);
+    let ranks: u64 = counts.iter().copied().map(u64::from).sum();
+    let cpus = || (0..cluster.hosts.len()).map(|host| cluster.shape_of(host).cpus.len() as u64).sum::<u64>();
+    let is_uncounted_list = matches!(mapping, Mapping::Listed(_)) && request.apps.iter().all(|app| app.count.is_none());
+    match placement.default_binding {
+        _ if follows_gpus(placement, mapping) => Binder::BesideGpus(None),
+        DefaultBinding::Shares => Binder::Shares,
+        _ if width > Some(1) => Binder::Object(cpu),
+        DefaultBinding::Unbound => Binder::None,
+        _ if placement.oversubscribe == Some(true) || cluster.is_elastic && ranks > cpus() => Binder::None,
+        _ if width.is_some() => Binder::Object(cpu),
+        _ => Binder::Object(match mapped_level(mapping) {
+            Some(level) => level,
+            None if ranks <= 2 || is_uncounted_list => cpu,
+            None => Level::Numa,
+        }),
+    }
+}
+
+fn ranking(placement: &Placement, mapping: &Mapping) -> Result<Option<Ranking>, Refusal> {
+    Ok(Some(match (placement.ranking, mapping) {
+        (Some(Ranking::Fill | Ranking::Span), Mapping::Pattern { unit: Unit::Gpu, .. }) => return Ok(placement.ranking),
+        (Some(Ranking::Fill | Ranking::Span), _) if mapped_level(mapping).is_none() => {
+            return Err(Refusal::RankingNeedsObjects);
+        }
+        (_, Mapping::Listed(_)) | (None, Mapping::Laps | Mapping::FreeSlots { .. }) => return Ok(None),
+        (Some(ranking), _) => ranking,
+        (None, Mapping::Node) => Ranking::Node,
+        (None, Mapping::Object(_)) if placement.span => Ranking::Span,
+        (None, Mapping::Object(_)) => Ranking::Fill,
+        (None, _) => Ranking::Slot,
+    }))
+}

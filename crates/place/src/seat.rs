@@ -1,0 +1,117 @@
+//! The last step: each process's seat, with its memory and variables, and the plan that holds them.
+
+use crate::Refusal;
+use crate::hosts::Cluster;
+use crate::process::{Layout, Process, Sets};
+use muster_model::placement::{Mapping, MemoryBinding, MemoryMode, Merge, Pin};
+use muster_model::{
+    CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, Request, Seat, counted,
+};
+use std::collections::{HashMap, hash_map::Entry};
+
+pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory: &Inventory) -> Result<Plan, Refusal> {
+    let copies = request.placement.merge.map(|merge| self::merge(&mut layout, merge)).unwrap_or_default();
+    let Layout { processes, sets, mut warnings } = layout;
+    let (mut builder, mut known, mut crowded) = (PlanBuilder::default(), HashMap::new(), None);
+    for (rank, process) in processes.into_iter().enumerate() {
+        let (copies, listed_memory) = (copies.get(rank).copied(), listed_memory(request, rank));
+        let alike = Process { host: NodeId(0), object: 0, ..process };
+        let id = match known.entry((cluster.hosts[process.host.index()].shape, alike, copies, listed_memory)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let mut seat = seat(&process, &sets, request, cluster)?;
+                seat.memory = seat.memory.or(listed_memory.cloned());
+                seat.env.extend(copies.map(|copies| EnvChange::set("MPICH_NP", copies.to_string())));
+                crowded = crowded.or_else(|| thread_warning(rank, &process, &seat, request, cluster));
+                *new.insert(builder.seat(seat))
+            }
+        };
+        builder.push(process.host, process.app, id);
+    }
+    warnings.extend(crowded);
+    let mut plan = builder.finish(request.apps.iter().map(|app| app.program.clone()).collect(), inventory);
+    for (planned, host) in plan.hosts.iter_mut().zip(&cluster.hosts) {
+        (planned.slots, planned.max_slots) = (host.slots, host.max_slots);
+    }
+    Ok(Plan { warnings, ..plan })
+}
+
+fn seat(process: &Process, sets: &Sets, request: &Request, cluster: &Cluster) -> Result<Seat, Refusal> {
+    let (host, placement) = (process.host.index(), &request.placement);
+    let mut seat = Seat { cpus: process.cpus.map(|cpus| sets[cpus].clone()), ..Seat::default() };
+    seat.env.extend(process.share.map(|cpus| EnvChange::default("OMP_NUM_THREADS", cpus.to_string())));
+    if let Some(gpus) = process.gpus {
+        let devices = &cluster.shape_of(host).gpus;
+        seat.gpus = devices.indexes(&sets[gpus]);
+        seat.env.extend(devices.env(&sets[gpus], placement.gpus.reachable));
+    }
+    if let Some(binding) = &placement.memory {
+        seat.memory = Some(memory(binding, seat.cpus.as_ref(), host, cluster)?);
+    }
+    Ok(seat)
+}
+
+fn memory(
+    binding: &MemoryBinding,
+    cpus: Option<&CpuSet>,
+    host: usize,
+    cluster: &Cluster,
+) -> Result<MemoryPolicy, Refusal> {
+    let shape = cluster.shape_of(host);
+    let (cpus, present) = (cpus.unwrap_or(&shape.whole.threads), shape.topology.memory_nodes());
+    let local = shape.topology.objects(Level::Numa).iter().filter(|numa| numa.cpus.intersects(cpus));
+    let nodes = binding.nodes.clone().unwrap_or_else(|| local.filter_map(|numa| numa.os_index).collect());
+    if !nodes.is_subset(present) {
+        return Err(Refusal::NoSuchMemory { host: cluster.name_of(host), asked: nodes, present: present.clone() });
+    }
+    Ok(match binding.mode {
+        MemoryMode::Bind => MemoryPolicy::Bind(nodes),
+        MemoryMode::Prefer => MemoryPolicy::Prefer(nodes),
+        MemoryMode::Interleave => MemoryPolicy::Interleave(nodes),
+    })
+}
+
+fn listed_memory(request: &Request, rank: usize) -> Option<&MemoryPolicy> {
+    let Some(Mapping::Listed(list)) = &request.placement.mapping else { return None };
+    let Some(Pin::Os { memory, .. }) = &list.lines.get(rank)?.pin else { return None };
+    memory.as_ref()
+}
+
+fn thread_warning(rank: usize, process: &Process, seat: &Seat, request: &Request, cluster: &Cluster) -> Option<String> {
+    let app = &request.apps[process.app.index()];
+    let cpus = seat.cpus.as_ref().unwrap_or(&cluster.shape_of(process.host.index()).whole.threads).len();
+    let (threads, source) = match &app.placement.threads {
+        Some(threads) => (threads.count, threads.source),
+        None => (app.cpus_per_rank?, "its CPUs per rank"),
+    };
+    let fix = match seat.cpus {
+        Some(_) => format!("give it more with --map-by slot:PE={threads}, or add --bind-to none"),
+        None => "that is all that its host allows, so use fewer threads".into(),
+    };
+    (threads > cpus)
+        .then(|| format!("rank {rank} has {} for {threads} threads ({source}); {fix}", counted(cpus, "CPU")))
+}
+
+/// Leaves one process for each program on each host, with the CPUs and GPUs of all. Says how many each stands for.
+fn merge(layout: &mut Layout, merge: Merge) -> Vec<u32> {
+    let (mut merged, mut copies, mut positions) = (Vec::<Process>::new(), Vec::new(), HashMap::new());
+    for process in &layout.processes {
+        let position = *positions.entry((process.host, process.app)).or_insert(merged.len());
+        if position == merged.len() {
+            merged.push(*process);
+            copies.push(0);
+        }
+        let mut unite = |a: Option<_>, b| a.zip(b).map(|(a, b)| layout.sets.id(&layout.sets[a].union(&layout.sets[b])));
+        let whole = &mut merged[position];
+        (whole.cpus, whole.gpus) = (unite(whole.cpus, process.cpus), unite(whole.gpus, process.gpus));
+        copies[position] += 1;
+    }
+    if merge == Merge::FirstOnly && merged.len() > 1 {
+        let (kept, all) = (copies[0], layout.processes.len());
+        let why = "shared memory joins only one program on one host";
+        layout.warnings.push(format!("{why}, so only the first {kept} of {all} ranks start"));
+        merged.truncate(1);
+    }
+    layout.processes = merged;
+    copies
+}
