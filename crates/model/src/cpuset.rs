@@ -58,6 +58,16 @@ impl CpuSet {
         Self(words)
     }
 
+    /// Reads hexadecimal digits, perhaps after `0x`, in which bit `n` stands for CPU `n`.
+    pub fn from_mask(text: &str) -> Option<Self> {
+        let digits = text.strip_prefix("0x").unwrap_or(text).as_bytes();
+        let word = |digits: &[u8]| {
+            digits.iter().try_fold(0, |word, &digit| Some(word << 4 | u64::from(char::from(digit).to_digit(16)?)))
+        };
+        let words = digits.rchunks(16).map(word).collect::<Option<_>>();
+        words.filter(|_| (1..=MAX_CPUS as usize / 4).contains(&digits.len())).map(Self::from_words)
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a | b)
     }

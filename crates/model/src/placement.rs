@@ -17,6 +17,8 @@ pub struct Placement {
     pub most_per_host: Option<u32>,
     /// Whether ranks may outnumber slots. Unless it is said, they may only where no host was named.
     pub oversubscribe: Option<bool>,
+    /// Under [`Mapping::Laps`]: the hosts are gone through again even if oversubscribing was not asked for.
+    pub wraps: bool,
     /// Leave out the machine on which the command was typed.
     pub no_local: bool,
     pub default_count: DefaultCount,
@@ -32,14 +34,21 @@ pub struct Placement {
     pub cpu_level: Option<Level>,
     /// Ranks may share CPUs once all are taken.
     pub overload: bool,
-    /// Ranks that cannot be bound run unbound.
-    pub bind_if_possible: bool,
     pub core_kind: Option<CoreKind>,
     pub memory: Option<MemoryBinding>,
     pub gpus: GpuRequest,
 
     pub merge: Option<Merge>,
     pub remote: Remote,
+    /// What the request was read from, so that a refusal can offer a command line that works.
+    pub typed: Option<CommandLine>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CommandLine {
+    /// The word after `muster`.
+    pub command: &'static str,
+    pub words: Vec<std::ffi::OsString>,
 }
 
 impl Placement {

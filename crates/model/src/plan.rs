@@ -15,6 +15,17 @@ pub enum MemoryPolicy {
     Interleave(CpuSet),
 }
 
+impl MemoryPolicy {
+    /// Its name as `--membind` spells it, and its nodes.
+    pub fn parts(&self) -> (&'static str, &CpuSet) {
+        match self {
+            Self::Bind(nodes) => ("bind", nodes),
+            Self::Prefer(nodes) => ("prefer", nodes),
+            Self::Interleave(nodes) => ("interleave", nodes),
+        }
+    }
+}
+
 /// What one rank is given on its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Seat {

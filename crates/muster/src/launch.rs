@@ -20,7 +20,7 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
     };
     let planned = match slurm::plan(&request)? {
         Some(planned) => planned,
-        None => planning::plan(&request)?,
+        None => planning::plan(&request, &mut |hosts| planning::like_this_machine(&request, hosts))?,
     };
     let plan = match &planned {
         planning::Planned::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),

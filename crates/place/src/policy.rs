@@ -51,7 +51,7 @@ impl<'a> Policy<'a> {
         let policy = Self {
             ranking: ranking(placement, &mapping)?,
             is_default_binding: placement.binding.is_none() && (width <= Some(1) || binder == Binder::Shares),
-            oversubscribe: placement.oversubscribe.unwrap_or(cluster.is_elastic),
+            oversubscribe: placement.oversubscribe.unwrap_or(cluster.is_elastic || placement.wraps),
             mapping,
             binder,
             placement,
@@ -71,12 +71,7 @@ impl<'a> Policy<'a> {
 
     /// Whether the job takes other cores than the user's other jobs. One that was told where to run does not.
     pub fn yields_cores(&self) -> bool {
-        let names_cpus = match &*self.mapping {
-            Mapping::CpuList { .. } => true,
-            Mapping::Listed(list) => list.lines.iter().any(|line| line.pin.is_some()),
-            _ => false,
-        };
-        self.placement.binding.is_none() && !names_cpus
+        self.placement.binding.is_none() && !names_cpus(&self.mapping)
     }
 
     fn check(&self, width: u32, cluster: &Cluster) -> Result<(), Refusal> {
@@ -89,8 +84,9 @@ impl<'a> Policy<'a> {
             count::check_unit_exists(Unit::Object(level), cluster)?;
         }
         if width > 1 {
-            if self.placement.binding.is_some() && self.binder == Binder::None || bound.is_some_and(|l| l < Level::Core)
-            {
+            // Where shares are the default, the width also sets the number of threads, which needs no binding.
+            let needs_binding = self.placement.default_binding != DefaultBinding::Shares;
+            if needs_binding && self.binder == Binder::None || bound.is_some_and(|l| l < Level::Core) {
                 return Err(Refusal::WideRanksBoundElsewhere(width));
             }
             if let Some(level) = self.mapped_level().filter(|&level| level >= cpu) {
@@ -135,11 +131,19 @@ fn default_mapping(request: &Request, width: Option<u32>, cpu: Level) -> Mapping
 
 /// Whether ranks have GPUs, and the mapping leaves open where on its host a rank runs.
 fn follows_gpus(placement: &Placement, mapping: &Mapping) -> bool {
+    matches!(mapping, Mapping::Pattern { unit: Unit::Gpu, .. })
+        || placement.gpus.per_rank.is_some() && chooses_only_hosts(mapping)
+}
+
+fn chooses_only_hosts(mapping: &Mapping) -> bool {
+    mapped_level(mapping).is_none() && !names_cpus(mapping)
+}
+
+fn names_cpus(mapping: &Mapping) -> bool {
     match mapping {
-        Mapping::Pattern { unit: Unit::Gpu, .. } => true,
-        Mapping::Object(_) | Mapping::Pattern { unit: Unit::Object(_), .. } | Mapping::CpuList { .. } => false,
-        Mapping::Listed(list) if list.lines.iter().any(|line| line.pin.is_some()) => false,
-        _ => placement.gpus.per_rank.is_some(),
+        Mapping::CpuList { .. } => true,
+        Mapping::Listed(list) => list.lines.iter().any(|line| line.pin.is_some()),
+        _ => false,
     }
 }
 
@@ -156,7 +160,7 @@ fn default_binder<'a>(
     let is_uncounted_list = matches!(mapping, Mapping::Listed(_)) && request.apps.iter().all(|app| app.count.is_none());
     match placement.default_binding {
         _ if follows_gpus(placement, mapping) => Binder::BesideGpus(None),
-        DefaultBinding::Shares => Binder::Shares,
+        DefaultBinding::Shares if chooses_only_hosts(mapping) => Binder::Shares,
         _ if width > Some(1) => Binder::Object(cpu),
         DefaultBinding::Unbound => Binder::None,
         _ if placement.oversubscribe == Some(true) || cluster.is_elastic && ranks > cpus() => Binder::None,

@@ -3,7 +3,7 @@
 use crate::Refusal;
 use crate::hosts::Cluster;
 use crate::process::{Layout, Process, Sets};
-use muster_model::placement::{Mapping, MemoryBinding, MemoryMode, Merge, Pin};
+use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin};
 use muster_model::{
     CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, Request, Seat, counted,
 };
@@ -39,7 +39,10 @@ pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory:
 fn seat(process: &Process, sets: &Sets, request: &Request, cluster: &Cluster) -> Result<Seat, Refusal> {
     let (host, placement) = (process.host.index(), &request.placement);
     let mut seat = Seat { cpus: process.cpus.map(|cpus| sets[cpus].clone()), ..Seat::default() };
-    seat.env.extend(process.share.map(|cpus| EnvChange::default("OMP_NUM_THREADS", cpus.to_string())));
+    let asked = request.apps[process.app.index()].cpus_per_rank;
+    let threads =
+        process.share.map(u32::from).or(asked.filter(|_| placement.default_binding == DefaultBinding::Shares));
+    seat.env.extend(threads.map(|threads| EnvChange::default("OMP_NUM_THREADS", threads.to_string())));
     if let Some(gpus) = process.gpus {
         let devices = &cluster.shape_of(host).gpus;
         seat.gpus = devices.indexes(&sets[gpus]);

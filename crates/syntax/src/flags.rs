@@ -1,7 +1,7 @@
 //! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
 
 use crate::{Surroundings, SyntaxError, mpi, slurm, values};
-use muster_model::{App, Request};
+use muster_model::{App, Request, placement::CommandLine};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -119,7 +119,10 @@ impl Dialect {
         match draft.answer {
             Some(text) => Ok(Parsed::Answer(text)),
             None if draft.request.apps.is_empty() => Err(self.no_program()),
-            None => Ok(Parsed::Launch(Box::new(draft.request))),
+            None => {
+                draft.request.placement.typed = Some(CommandLine { command: self.command, words: words.into() });
+                Ok(Parsed::Launch(Box::new(draft.request)))
+            }
         }
     }
 
@@ -138,6 +141,31 @@ impl Dialect {
     /// The flag of this name, which comes without dashes.
     pub fn find(&self, name: &[u8]) -> Option<&'static Flag> {
         self.flags().find(|flag| flag.names.iter().any(|known| known.trim_start_matches('-').as_bytes() == name))
+    }
+
+    /// The words less the first program's flags that go by one of these names, with their values.
+    pub fn without(&self, mut words: &[OsString], names: &[&str]) -> Vec<OsString> {
+        let mut kept = Vec::new();
+        while let [word, after @ ..] = words
+            && let Some((flag, attached)) = self.leading_flag(word)
+            && let mut rest = after
+            && take_values(flag.takes, attached, &mut rest).is_ok()
+        {
+            if !flag.names.iter().any(|name| names.contains(name)) {
+                kept.extend_from_slice(&words[..words.len() - rest.len()]);
+            }
+            words = rest;
+        }
+        [&kept, words].concat()
+    }
+
+    fn leading_flag<'w>(&self, word: &'w OsStr) -> Option<(&'static Flag, Option<&'w OsStr>)> {
+        let (written, attached) = values::split_assignment(word);
+        let name = written.as_bytes().strip_prefix(b"-")?;
+        match self.find(name.strip_prefix(b"-").unwrap_or(name)) {
+            Some(flag) => Some((flag, attached)),
+            None => Some((self.find(name.get(..1)?)?, Some(OsStr::from_bytes(&word.as_bytes()[2..])))),
+        }
     }
 
     fn no_program(&self) -> SyntaxError {
@@ -196,7 +224,7 @@ impl Draft<'_> {
         Ok(words)
     }
 
-    fn read_flag(&mut self, word: &OsStr, rest: &mut &[OsString]) -> Result<(), SyntaxError> {
+    pub(crate) fn read_flag(&mut self, word: &OsStr, rest: &mut &[OsString]) -> Result<(), SyntaxError> {
         let (written, attached) = values::split_assignment(word);
         let long_name = written.as_bytes().strip_prefix(b"--");
         if let Some(flag) = self.dialect.find(long_name.unwrap_or(&written.as_bytes()[1..])) {

@@ -64,11 +64,22 @@ impl Source {
 
     /// An error about the bytes `span` of the whole text.
     pub fn error(&self, span: Range<usize>, message: impl fmt::Display) -> SyntaxError {
+        self.blame(span, SyntaxError::new(message))
+    }
+
+    /// Where `part`, a slice of the text, lies in it.
+    pub fn span_of(&self, part: &str) -> Range<usize> {
+        let start = part.as_ptr() as usize - self.text.as_ptr() as usize;
+        start..start + part.len()
+    }
+
+    /// Points the error at the bytes `span` of the whole text.
+    pub fn blame(&self, span: Range<usize>, error: SyntaxError) -> SyntaxError {
         let start = self.text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = self.text[start..].lines().next().unwrap_or_default();
         let number = self.text[..start].matches('\n').count() + 1;
         let within = |at: usize| (at - start).min(line.len());
-        SyntaxError::new(message).at(&self.name, number, line, within(span.start)..within(span.end))
+        error.at(&self.name, number, line, within(span.start)..within(span.end))
     }
 }
 

@@ -19,8 +19,8 @@ pub fn count(text: &str) -> Result<u32, SyntaxError> {
 
 pub fn switch(text: &str) -> Result<bool, SyntaxError> {
     match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "0" | "false" | "no" | "off" => Ok(false),
+        "1" | "true" | "yes" | "on" | "t" | "y" | "enable" | "enabled" => Ok(true),
+        "0" | "false" | "no" | "off" | "f" | "n" | "disable" | "disabled" => Ok(false),
         _ => Err("expected true or false".into()),
     }
 }
@@ -70,6 +70,14 @@ pub fn input(text: &str) -> Result<Input, SyntaxError> {
 pub fn split_assignment(text: &OsStr) -> (&OsStr, Option<&OsStr>) {
     let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     (parts.next().unwrap_or_default(), parts.next())
+}
+
+/// The word as a shell would need it typed.
+pub fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let is_plain =
+        !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "-_./:=,+@%".contains(letter));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// `NAME=VALUE`.

@@ -1,15 +1,32 @@
 //! The commands that stand in for mpirun and mpiexec.
 
-use crate::error::Error;
-use muster_syntax::flags::Dialect;
+mod link;
 
-pub static DIALECTS: &[&Dialect] = &[];
+use crate::error::Error;
+use crate::launch::{Words, launch};
+use muster_syntax::flags::Dialect;
+use muster_syntax::mpi::{MPIEXEC, MPIRUN};
+
+pub static DIALECTS: &[&Dialect] = &[&MPIRUN, &MPIEXEC];
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Start a job with the flags and defaults of Open MPI's mpirun
+    #[command(disable_help_flag = true)]
+    Mpirun(Words),
+    /// Start a job with the flags and defaults of Hydra's and OSC's mpiexec
+    #[command(disable_help_flag = true)]
+    Mpiexec(Words),
+    /// Make links to muster under the names of the launchers that it stands in for
+    Link(link::Options),
+}
 
 impl Command {
     pub fn run(self) -> Result<u8, Error> {
-        match self {}
+        match self {
+            Self::Mpirun(typed) => launch(&MPIRUN, &typed.words),
+            Self::Mpiexec(typed) => launch(&MPIEXEC, &typed.words),
+            Self::Link(options) => link::run(&options),
+        }
     }
 }

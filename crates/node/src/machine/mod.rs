@@ -1,11 +1,25 @@
-//! What this machine is made of.
+//! What this machine is made of, and which of its cores the user's jobs hold.
 
+pub mod claims;
+mod gpus;
+mod hwloc;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 
-pub use sysfs::{TopologyError, read_topology};
+use muster_model::{Topology, printable};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use muster_model::Topology;
-use std::path::Path;
+#[derive(Debug, thiserror::Error)]
+pub enum TopologyError {
+    #[error("cannot read the list of CPUs in {}: {source}; mount sysfs, or name a topology with --topology", printable(.path))]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("cannot read the topology '{}': {}; write one with 'lstopo --of xml'", printable(.path), printable(.problem))]
+    BadFile { path: PathBuf, problem: String },
+    #[error("cannot read the affinity mask: {0}")]
+    Affinity(io::Error),
+}
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
@@ -15,5 +29,24 @@ pub fn host_name() -> String {
 pub fn topology() -> Result<Topology, TopologyError> {
     let mask = rustix::thread::sched_getaffinity(None).map_err(|error| TopologyError::Affinity(error.into()))?;
     let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u32).collect();
-    Ok(read_topology(Path::new("/sys"))?.restricted(&allowed))
+    Ok(sysfs::read(Path::new("/sys"))?.restricted(&allowed))
+}
+
+/// As [`topology`], and if asked with the GPUs that the process may open. Looking for them takes time.
+pub fn survey(with_gpus: bool) -> Result<Topology, TopologyError> {
+    let mut topology = topology()?;
+    if with_gpus {
+        topology.set_gpus(gpus::usable(Path::new("/"), &topology.cpus()));
+    }
+    Ok(topology)
+}
+
+/// Reads an hwloc XML file, or a copy of `/sys`.
+pub fn read_topology(path: &Path) -> Result<Topology, TopologyError> {
+    if !path.is_dir() {
+        return hwloc::read(path).map_err(|problem| TopologyError::BadFile { path: path.into(), problem });
+    }
+    let mut topology = sysfs::read(path)?;
+    topology.set_gpus(gpus::on_bus(path, &topology.cpus()).into_iter().map(|(_, gpu)| gpu).collect());
+    Ok(topology)
 }

@@ -1,19 +1,12 @@
 //! The topology as the kernel describes it under `/sys`.
 
+use super::TopologyError;
 use muster_model::{CpuSet, Level, Object, Topology};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{fs, io};
 
-#[derive(Debug, thiserror::Error)]
-pub enum TopologyError {
-    #[error("cannot read the list of CPUs in {}: {source}; mount sysfs, or name a topology with --topology", path.display())]
-    Unreadable { path: PathBuf, source: io::Error },
-    #[error("cannot read the affinity mask: {0}")]
-    Affinity(io::Error),
-}
-
 /// Reads every online CPU's objects below `sys`. Each object is read once, through its first CPU.
-pub fn read_topology(sys: &Path) -> Result<Topology, TopologyError> {
+pub fn read(sys: &Path) -> Result<Topology, TopologyError> {
     let system = sys.join("devices/system");
     let path = system.join("cpu/online");
     let online = read_list(&path).map_err(|source| TopologyError::Unreadable { path, source })?;
@@ -47,7 +40,25 @@ pub fn read_topology(sys: &Path) -> Result<Topology, TopologyError> {
         let cpus = read_list(&system.join(format!("node/node{node}/cpulist"))).unwrap_or_else(|_| online.clone());
         topology.push(Level::Numa, Object { os_index: Some(node), cpus: cpus.intersection(&online) });
     }
+    read_kinds(sys, &mut topology);
     Ok(topology.sorted())
+}
+
+/// Intel's small cores have a performance monitor of their own. Other makers' differ in capacity or top frequency.
+fn read_kinds(sys: &Path, topology: &mut Topology) {
+    if let Ok(small) = read_list(&sys.join("devices/cpu_atom/cpus")) {
+        return topology.set_speeds(vec![(2, topology.cpus().difference(&small)), (1, small)]);
+    }
+    for file in ["cpu_capacity", "cpufreq/cpuinfo_max_freq"] {
+        let speed = |core: &Object| {
+            let text = fs::read_to_string(sys.join(format!("devices/system/cpu/cpu{}/{file}", core.cpus.first()?)));
+            Some((text.ok()?.trim().parse().ok()?, core.cpus.clone()))
+        };
+        if topology.kinds().is_empty() {
+            topology
+                .set_speeds(topology.objects(Level::Core).iter().map(speed).collect::<Option<_>>().unwrap_or_default());
+        }
+    }
 }
 
 /// Which of a CPU's `cache/indexN` folders describe its data caches.
@@ -63,6 +74,6 @@ fn cache_indexes(cpu: &Path) -> Vec<(Level, u32)> {
     caches.filter_map(data_cache).collect()
 }
 
-fn read_list(path: &Path) -> io::Result<CpuSet> {
+pub fn read_list(path: &Path) -> io::Result<CpuSet> {
     fs::read_to_string(path)?.trim().parse().map_err(io::Error::other)
 }

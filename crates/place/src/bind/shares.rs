@@ -28,7 +28,7 @@ impl OnHost<'_> {
             let mut free: Vec<u32> = shape.whole.members.iter_without(&taken).filter(inside).collect();
             let widths = self.widths(&members, free.len(), level.map(|_| 1));
             if total(&widths) > free.len() as u64 {
-                if self.policy.is_default_binding || placement.bind_if_possible {
+                if self.policy.is_default_binding {
                     self.ranks.iter_mut().for_each(|rank| (rank.cpus, rank.share) = (None, NonZeroU32::new(1)));
                     return Ok(());
                 }

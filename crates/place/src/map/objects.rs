@@ -28,7 +28,9 @@ impl Mapper<'_> {
                 return Err(self.out_of_cpus());
             }
             let limits: Vec<u32> = visits.iter().map(|visit| self.headroom(visit.host)).collect();
-            visits.iter_mut().zip(deal(self.left(), &limits)).for_each(|(visit, extra)| visit.quota = extra);
+            // Cycles that span the hosts spread the ranks by themselves.
+            let extras = if self.placement.span { limits } else { deal(self.left(), &limits) };
+            visits.iter_mut().zip(extras).for_each(|(visit, extra)| visit.quota = extra);
             self.fill_quotas(&mut visits, level)?;
         }
         Ok(())
@@ -46,22 +48,20 @@ impl Mapper<'_> {
         Ok(())
     }
 
-    /// Gives one rank to each of the host's objects that has the CPUs for it, and says whether the host wants more.
+    /// Gives one rank to each object left in the host's cycle that has the CPUs, and says whether the host wants more.
     fn cycle(&mut self, visit: &mut Visit, level: Level) -> Result<bool, Refusal> {
         let (host, objects) = (visit.host, self.cluster.shape_of(visit.host).groups(level));
         let has_cpus = |mapper: &Self| objects.iter().any(|object| mapper.has_cpus_for_one(host, object));
-        let mut binds = matches!(self.policy.binder, Binder::Object(_));
-        for _ in 0..objects.len() {
+        let binds = matches!(self.policy.binder, Binder::Object(_));
+        for position in visit.next..objects.len() {
             if visit.quota == 0 || self.left() == 0 {
                 return Ok(false);
             }
-            let position = visit.next;
             if binds && !self.has_cpus_for_one(host, &objects[position]) && !has_cpus(self) {
                 if self.placement.overload {
                     self.usage[host].taken = CpuSet::default();
                 }
-                binds = has_cpus(self);
-                if !binds && !self.placement.bind_if_possible {
+                if !has_cpus(self) {
                     visit.is_out_of_cpus = true;
                     return Ok(false);
                 }
@@ -86,7 +86,7 @@ impl Mapper<'_> {
                 let object =
                     if let Unit::Object(level) = unit { Some(&shape.groups(level)[position as usize]) } else { None };
                 let fits = self.free_cpus(host, object) / self.turn.width >= each;
-                if room == 0 || binds && !fits && !self.placement.overload && !self.placement.bind_if_possible {
+                if room == 0 || binds && !fits && !self.placement.overload {
                     continue;
                 }
                 for _ in 0..each.min(room) {
@@ -95,11 +95,10 @@ impl Mapper<'_> {
                             if self.placement.overload && !self.has_cpus_for_one(host, object) {
                                 self.usage[host].taken = self.usage[host].taken.difference(&object.members);
                             }
-                            let has_cpus = self.has_cpus_for_one(host, object);
-                            if binds && !has_cpus && !self.placement.bind_if_possible {
+                            if binds && !self.has_cpus_for_one(host, object) {
                                 return Err(self.out_of_cpus());
                             }
-                            self.add_to_object(host, position, object, binds && has_cpus)?;
+                            self.add_to_object(host, position, object, binds)?;
                         }
                         None if unit == Unit::Gpu => self.push(host, position, None),
                         None => self.add_to_host(host, binds)?,

@@ -20,7 +20,7 @@ impl<'a> Mapper<'a> {
 
     /// How many more ranks the host has CPUs for.
     pub(super) fn ranks_with_cpus(&self, host: usize, binds: bool) -> u32 {
-        let is_limited = binds && !self.placement.overload && !self.placement.bind_if_possible;
+        let is_limited = binds && !self.placement.overload;
         if is_limited { self.free_cpus(host, None) / self.turn.width } else { u32::MAX }
     }
 
@@ -35,7 +35,7 @@ impl<'a> Mapper<'a> {
         }
         match self.room_on_host(host) {
             Some(group) => self.add_to_object(host, 0, group, true),
-            None if self.policy.is_default_binding || self.placement.bind_if_possible => self.add_to_host(host, false),
+            None if self.policy.is_default_binding => self.add_to_host(host, false),
             None => Err(self.out_of_cpus()),
         }
     }
@@ -69,7 +69,7 @@ impl<'a> Mapper<'a> {
         let bound = match cpus[..] {
             [cpu] => match shape.holder(level, &shape.cpus[cpu as usize]) {
                 Some(holder) => Some(self.layout.sets.id(&shape.groups(level)[holder as usize].threads)),
-                None if self.policy.is_default_binding || self.placement.bind_if_possible => None,
+                None if self.policy.is_default_binding => None,
                 None => {
                     return Err(Refusal::NoSuchLevel { host: self.cluster.name_of(host), unit: Unit::Object(level) });
                 }

@@ -1,16 +1,66 @@
 //! The words and files of mpirun and mpiexec.
+//!
+//! Both commands take the flags of Open MPI, Hydra, Intel, PALS and OSC. A flag whose meaning depends on the others
+//! only leaves a note, and `finish` turns the notes into a request.
+
+mod batch;
+mod files;
+mod finish;
+mod hosts;
+mod options;
+mod parameters;
+mod policy;
+#[cfg(test)]
+mod tests;
+
+pub use batch::{BatchJob, batch_job};
+pub use finish::finish_run;
+pub use options::{MPIEXEC, MPIRUN, RUN_PLACEMENT};
 
 use crate::SyntaxError;
-use crate::flags::{Draft, Section};
+use std::ffi::OsString;
+
+/// Whose rules of placement hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Family {
+    OpenMpi,
+    Hydra,
+}
 
 /// What these dialects remember between flags.
 #[derive(Debug, Default)]
-pub struct Notes {}
+pub struct Notes {
+    /// The families whose own placement flags were used.
+    families: Vec<Family>,
+    hosts: hosts::Notes,
+    policy: policy::Notes,
+    program_file: Option<(ProgramFile, OsString)>,
+    /// The flags come from a line of that file.
+    is_in_file: bool,
+    /// For programs that do not say it themselves.
+    inherit: muster_model::Inherit,
+    /// The programs that said `-envall`.
+    inheriting_all: Vec<usize>,
+    universe_is_slots: bool,
+}
 
-/// The flags that `muster run` shares with mpirun.
-pub const RUN_PLACEMENT: Section = Section { title: "Placement", flags: &[] };
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ProgramFile {
+    /// Open MPI's `--app` and Hydra's `-configfile`.
+    Segments,
+    Osc,
+}
 
-/// Completes what the flags of [`RUN_PLACEMENT`] began.
-pub fn finish_run(_: &mut Draft) -> Result<(), SyntaxError> {
+/// Stores a choice that holds for the whole job. Saying the same again is harmless.
+fn choose<T: PartialEq>(place: &mut Option<T>, choice: T, what: &str) -> Result<(), SyntaxError> {
+    if place.as_ref().is_some_and(|earlier| *earlier != choice) {
+        return Err(SyntaxError::new(format!("{what} is given twice")).help("keep one; it holds for the whole job"));
+    }
+    *place = Some(choice);
     Ok(())
+}
+
+/// A variable as text, unless it is unset or blank.
+fn variable(outside: &dyn crate::Surroundings, name: &str) -> Option<String> {
+    Some(outside.var(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }

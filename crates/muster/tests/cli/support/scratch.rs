@@ -52,6 +52,8 @@ impl Scratch {
         command.current_dir(self.0.path()).stdin(Stdio::null()).process_group(0).env_clear();
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin").env("MUSTER", MUSTER);
         command.env("HOME", self.0.path()).env("TMPDIR", self.path("tmp"));
+        // Tests that run side by side must not push each other's ranks to other cores.
+        command.env("MUSTER_CLAIMS", self.0.path());
         command
     }
 

@@ -1,0 +1,68 @@
+//! A refusal for people: its place in a file, or command lines that the mapper has been seen to accept.
+
+use crate::error::Error;
+use crate::outside::Outside;
+use muster_model::placement::{CommandLine, Mapping};
+use muster_model::{Inventory, Request, printable};
+use muster_place::{Claimed, Refusal};
+use muster_syntax::flags::Parsed;
+use muster_syntax::values::shell_word;
+use muster_syntax::{Source, Surroundings};
+use std::ffi::{OsStr, OsString};
+use std::io;
+
+/// Flags to take out of the command line, and words to put at its start.
+type Edit<'a> = (&'a [&'a str], &'a [&'a str]);
+
+const BINDINGS: &[&str] = &["--bind-to", "--bind-to-core", "--bind-to-socket", "--cpu-bind", "--depth", "-d"];
+const PATTERNS: &[&str] = &["--map-by", "-N", "--npernode", "--pernode", "--npersocket", "--ppr", "--cpu-set"];
+
+pub fn explain(refusal: &Refusal, request: &Request, inventory: &Inventory) -> Error {
+    if let (Refusal::InList { cause, span }, Some(Mapping::Listed(list))) = (refusal, &request.placement.mapping)
+        && let Ok(source) = Source::new(&list.file, list.text.as_bytes())
+        && !span.is_empty()
+    {
+        return source.error(span.clone(), cause).into();
+    }
+    let Some(typed) = &request.placement.typed else { return Error::refused(refusal) };
+    let works = |edit: Edit| working_line(typed, edit, inventory);
+    let policies = [BINDINGS, PATTERNS, &["--rank-by", "--cpus-per-proc"]].concat();
+    let keeping_the_count: [Edit; 8] = [
+        (&["--nooversubscribe"], &["--oversubscribe"]),
+        (&[], &["--use-hwthread-cpus"]),
+        (&["--rank-by"], &[]),
+        (BINDINGS, &[]),
+        (BINDINGS, &["--bind-to", "none"]),
+        (BINDINGS, &["--oversubscribe"]),
+        (&policies, &[]),
+        (&policies, &["--oversubscribe"]),
+    ];
+    let count = refusal.fitting_count().filter(|_| request.apps.len() == 1).map(|count| count.to_string());
+    let fewer = count.and_then(|count| works((&["-n"], &["-n", &count])));
+    let lines: Vec<String> = fewer.into_iter().chain(keeping_the_count.into_iter().find_map(works)).collect();
+    let introduction = ["", "\nThis would work:", "\nEither of these would work:"][lines.len()];
+    Error::refused(format!("{refusal}{introduction}{}", lines.concat()))
+}
+
+fn working_line(typed: &CommandLine, (dropped, added): Edit, inventory: &Inventory) -> Option<String> {
+    let dialect = crate::dialects().find(|dialect| dialect.command == typed.command)?;
+    let words: Vec<OsString> = added.iter().map(Into::into).chain(dialect.without(&typed.words, dropped)).collect();
+    let Ok(Parsed::Launch(request)) = dialect.parse(&words, &PlainFiles) else { return None };
+    muster_place::place(&request, inventory, &Claimed::new()).ok()?;
+    let words: String = words.iter().map(|word| format!(" {}", printable(shell_word(word)))).collect();
+    Some(format!("\n  muster {}{words}", typed.command))
+}
+
+/// A pipe cannot be read twice, and trying might wait for ever.
+struct PlainFiles;
+
+impl Surroundings for PlainFiles {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        let is_plain = path != "-" && std::fs::metadata(path)?.is_file();
+        if is_plain { Outside.read(path) } else { Err(io::ErrorKind::NotSeekable.into()) }
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        Outside.var(name)
+    }
+}

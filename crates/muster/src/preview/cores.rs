@@ -1,0 +1,70 @@
+//! One node's cores: a row for each NUMA node of each package, with a bar over the cores that the same ranks are on.
+
+use super::Screen;
+use muster_model::{CpuSet, Level, Seat, Topology, ranges};
+
+const COLOURS: [u8; 6] = [36, 33, 32, 35, 34, 31];
+
+struct Row {
+    title: String,
+    /// The ranks on each core.
+    cores: Vec<Vec<u32>>,
+}
+
+/// Nothing if no rank is bound.
+pub fn draw(topology: &Topology, seated: &[(u32, &Seat)], screen: Screen) -> Vec<String> {
+    let bound: Vec<(u32, &CpuSet)> =
+        seated.iter().filter_map(|(rank, seat)| Some((*rank, seat.cpus.as_ref()?))).collect();
+    let Some(highest) = bound.iter().map(|(rank, _)| rank).max() else { return Vec::new() };
+    let (rows, cell) = (rows(topology, &bound), highest.to_string().len() + 2);
+    let title_width = rows.iter().map(|row| row.title.len() + 2).max().unwrap_or(0);
+    // On a narrow screen the title gets a line of its own.
+    let margin = if title_width + 4 * cell <= screen.width { title_width } else { 4 };
+    let cores_per_line = ((screen.width - margin) / cell).max(1);
+    let mut lines = Vec::new();
+    for Row { mut title, cores } in rows {
+        if margin < title_width {
+            lines.extend(textwrap::wrap(&std::mem::take(&mut title), screen.width).into_iter().map(Into::into));
+        }
+        for cores in cores.chunks(cores_per_line) {
+            let bars: String = cores.chunk_by(|a, b| a == b).map(|run| bar(&run[0], run.len(), cell, screen)).collect();
+            lines.push(format!("{:margin$}{}", std::mem::take(&mut title), bars.trim_end()));
+        }
+    }
+    lines
+}
+
+fn rows(topology: &Topology, bound: &[(u32, &CpuSet)]) -> Vec<Row> {
+    let place = |core: &CpuSet| {
+        let holder = |level| topology.touched_by(level, core).next();
+        let numa = holder(Level::Numa).and_then(|numa| topology.objects(Level::Numa)[numa as usize].os_index);
+        (
+            holder(Level::Package).unwrap_or(0),
+            numa.unwrap_or(0),
+            topology.kinds().iter().position(|kind| kind.intersects(core)),
+        )
+    };
+    let cores: Vec<_> =
+        (0u32..).zip(topology.objects(Level::Core)).map(|(at, core)| (place(&core.cpus), at, &core.cpus)).collect();
+    let row = |cores: &[((u32, u32, Option<usize>), u32, &CpuSet)]| {
+        let (package, numa, kind) = cores[0].0;
+        let kind = kind.map_or("", |kind| if kind == 0 { "fast " } else { "slow " });
+        let numbers = ranges::fold(cores.iter().map(|&(_, at, _)| at));
+        let ranks_on =
+            |core: &CpuSet| bound.iter().filter(|(_, cpus)| cpus.intersects(core)).map(|(rank, _)| *rank).collect();
+        Row {
+            title: format!("  package {package}  numa {numa}  {kind}cores {numbers}"),
+            cores: cores.iter().map(|(.., core)| ranks_on(core)).collect(),
+        }
+    };
+    cores.chunk_by(|a, b| a.0 == b.0).map(row).collect()
+}
+
+/// Ranks whose numbers do not fit are shown as `+`; the lines below the picture name them.
+fn bar(ranks: &[u32], cores: usize, cell: usize, screen: Screen) -> String {
+    let Some(first) = ranks.first() else { return format!("{:^cell$}", ".").repeat(cores) };
+    let room = cores * cell - 2;
+    let labels = [ranges::fold(ranks.iter().copied()), format!("{first}+"), "+".into()];
+    let bar = format!("[{:^room$}]", labels.iter().find(|label| label.len() <= room).unwrap_or(&labels[2]));
+    if screen.has_colour { format!("\x1b[{}m{bar}\x1b[0m", COLOURS[*first as usize % COLOURS.len()]) } else { bar }
+}

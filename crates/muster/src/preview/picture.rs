@@ -1,0 +1,127 @@
+//! The plan as a picture. Nodes that are alike in all but their ranks' numbers are drawn once.
+
+use super::{Screen, Tuning, cores};
+use muster_model::{AppId, Identity, NodeId, Plan, Rank, Seat, counted, hostlist, printable, ranges};
+use muster_syntax::values::shell_word;
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+/// How many of the nodes that are not drawn have their ranks listed.
+const LISTED_NODES: usize = 4;
+/// How many programs are listed.
+const LISTED_PROGRAMS: usize = 16;
+/// A longer list of ranks shows only its ends.
+const LISTED_RUNS: usize = 8;
+
+pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -> io::Result<()> {
+    let mut page = Page { out, screen };
+    page.line(0, &format!("{} on {}", counted(plan.map.size(), "rank"), counted(plan.nodes.len() as u64, "host")))?;
+    for (app, ranks) in plan.map.app_runs().take(LISTED_PROGRAMS) {
+        let (program, rank) = (&plan.programs[app.index()], Rank(ranks.start));
+        let (node, size) = (plan.map.node_of(rank), plan.map.size());
+        let host = &plan.nodes[node.index()].host;
+        let who = Identity { rank, size, node, host, app, offset: program.offset_of(rank), ..Identity::default() };
+        let command: Vec<String> = program.argv_for(&who).iter().map(shell_word).collect();
+        page.line(2, &format!("{}: {}", rank_list(ranks), command.join(" ")))?;
+    }
+    if plan.map.app_runs().nth(LISTED_PROGRAMS).is_some() {
+        page.line(2, "... (--json lists every rank)")?;
+    }
+
+    let mut ranks_on = vec![Vec::new(); plan.nodes.len()];
+    (0..).zip(plan.map.nodes()).for_each(|(rank, node)| ranks_on[node.index()].push(rank));
+    for alike in alike_nodes(plan, &ranks_on) {
+        writeln!(page.out)?;
+        page.nodes(plan, &alike, &ranks_on)?;
+    }
+    let idle = || plan.hosts.iter().filter(|host| host.node.is_none()).map(|host| &*host.name);
+    if idle().next().is_some() {
+        writeln!(page.out)?;
+        page.line(0, &format!("no ranks on {}", hostlist::fold(idle())))?;
+    }
+    tuning.iter().try_for_each(|(name, value)| page.line(0, &format!("quick start: {name}={value}")))
+}
+
+fn alike_nodes(plan: &Plan, ranks_on: &[Vec<u32>]) -> Vec<Vec<usize>> {
+    let (mut groups, mut known) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    for (at, node) in plan.nodes.iter().enumerate() {
+        let apps: Vec<AppId> = ranks_on[at].iter().map(|&rank| plan.map.app_of(Rank(rank))).collect();
+        let group = *known.entry((node.topology, node.seating, apps)).or_insert(groups.len());
+        groups.resize(groups.len().max(group + 1), Vec::new());
+        groups[group].push(at);
+    }
+    groups
+}
+
+struct Page<'a> {
+    out: &'a mut dyn Write,
+    screen: Screen,
+}
+
+impl Page<'_> {
+    fn nodes(&mut self, plan: &Plan, alike: &[usize], ranks_on: &[Vec<u32>]) -> io::Result<()> {
+        let name = |node: usize| &*plan.nodes[node].host;
+        let heading = |node: usize| format!("{}: {}", name(node), rank_list(ranks_on[node].iter().copied()));
+        let (drawn, others) = (alike[0], &alike[1..]);
+        let seated: Vec<(u32, &Seat)> =
+            ranks_on[drawn].iter().copied().zip(plan.seats_on(NodeId(drawn as u32))).collect();
+        self.line(0, &heading(drawn))?;
+        for line in cores::draw(plan.topology_of(NodeId(drawn as u32)), &seated, self.screen) {
+            writeln!(self.out, "{line}")?;
+        }
+        for same in by_seat(&seated) {
+            self.line(2, &format!("{}: {}", rank_list(same.iter().map(|(rank, _)| *rank)), describe(same[0].1)))?;
+        }
+        if others.len() <= LISTED_NODES {
+            return others.iter().try_for_each(|&node| self.line(0, &format!("{}, likewise", heading(node))));
+        }
+        let names = hostlist::fold(others.iter().map(|&node| name(node)));
+        self.line(0, &format!("{names}: {} each, likewise", counted(seated.len() as u64, "rank")))
+    }
+
+    /// Writes text that may hold the user's words, wrapped to the screen.
+    fn line(&mut self, indent: usize, text: &str) -> io::Result<()> {
+        let margin = " ".repeat(indent + 4);
+        let options =
+            textwrap::Options::new(self.screen.width).initial_indent(&margin[..indent]).subsequent_indent(&margin);
+        writeln!(
+            self.out,
+            "{}",
+            textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+        )
+    }
+}
+
+fn by_seat<'a>(seated: &[(u32, &'a Seat)]) -> Vec<Vec<(u32, &'a Seat)>> {
+    let (mut groups, mut known) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for &(rank, seat) in seated {
+        let group = *known.entry((&seat.cpus, &seat.gpus, &seat.memory)).or_insert(groups.len());
+        groups.resize(groups.len().max(group + 1), Vec::new());
+        groups[group].push((rank, seat));
+    }
+    groups
+}
+
+fn describe(seat: &Seat) -> String {
+    let named = |noun: &str, count: usize, list: String| format!("{noun}{} {list}", if count == 1 { "" } else { "s" });
+    let cpus = seat.cpus.as_ref().map_or("unbound".into(), |cpus| named("CPU", cpus.len() as usize, cpus.to_string()));
+    let gpus = (!seat.gpus.is_empty()).then(|| named("GPU", seat.gpus.len(), ranges::fold(seat.gpus.iter().copied())));
+    let memory =
+        seat.memory.as_ref().map(|memory| memory.parts()).map(|(policy, nodes)| format!("memory {policy}:{nodes}"));
+    [Some(cpus), gpus, memory].into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// "rank 3", "ranks 0-3,8".
+fn rank_list(ranks: impl Iterator<Item = u32>) -> String {
+    let runs = ranges::runs(ranks);
+    let show = |runs: &[(u32, u32)]| {
+        let run =
+            |&(first, last): &(u32, u32)| if first == last { first.to_string() } else { format!("{first}-{last}") };
+        runs.iter().map(run).collect::<Vec<_>>().join(",")
+    };
+    match runs[..] {
+        [(first, last)] if first == last => format!("rank {first}"),
+        _ if runs.len() <= LISTED_RUNS => format!("ranks {}", show(&runs)),
+        _ => format!("ranks {},...,{}", show(&runs[..3]), show(&runs[runs.len() - 1..])),
+    }
+}

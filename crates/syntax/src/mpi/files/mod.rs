@@ -1,0 +1,29 @@
+//! The files that users and batch systems write.
+
+pub mod affinity;
+pub mod hostfile;
+pub mod osc;
+pub mod rankfile;
+pub mod segments;
+pub mod words;
+
+use crate::{Line, Source};
+
+/// The lines that say something, each with its text less the comment and the blanks around it.
+fn entries(source: &Source) -> impl Iterator<Item = (Line<'_>, &str)> {
+    let entries = source.lines().map(|line| (line, line.text.split('#').next().unwrap_or_default().trim()));
+    entries.filter(|(_, text)| !text.is_empty())
+}
+
+/// The first word, and the rest without its leading blanks.
+fn first_word(text: &str) -> (&str, &str) {
+    let (word, rest) = text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()));
+    (word, rest.trim_start())
+}
+
+/// A leading `KEY=VALUE`, with or without blanks around the sign, and the rest.
+fn first_setting(text: &str) -> Option<(&str, &str, &str)> {
+    let (key, after) = text.split_once('=')?;
+    let (value, rest) = first_word(after.trim_start());
+    first_word(key).1.is_empty().then_some((key.trim_end(), value, rest))
+}

@@ -1,0 +1,120 @@
+//! After the last word: programs from a file, then hosts, then policies.
+
+use super::files::{osc, segments};
+use super::{Family, ProgramFile, hosts, policy};
+use crate::flags::Draft;
+use crate::{Source, SyntaxError};
+use muster_model::placement::{DefaultBinding, DefaultCount, Mapping, Threads};
+use muster_model::{App, EnvChange, GpuVendor, Identity, Inherit};
+use std::ffi::OsString;
+
+/// Completes what the flags of [`RUN_PLACEMENT`](super::RUN_PLACEMENT) began.
+pub fn finish_run(draft: &mut Draft) -> Result<(), SyntaxError> {
+    if draft.request.apps.is_empty() { Ok(()) } else { place(draft, Family::OpenMpi) }
+}
+
+/// `usual` is the command's own family, which holds unless the placement flags are the other's.
+pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
+    read_program_file(draft)?;
+    if draft.request.apps.is_empty() {
+        return Ok(());
+    }
+    let is_used = |family: &Family| draft.mpi.families.contains(family);
+    let mut family = [Family::OpenMpi, Family::Hydra].into_iter().find(is_used).unwrap_or(usual);
+    if let Some(Mapping::FreeSlots { .. }) = draft.request.placement.mapping {
+        if is_used(&Family::OpenMpi) {
+            return Err(
+                SyntaxError::new("the file of -config places the ranks").help("leave out Open MPI's placement flags")
+            );
+        }
+        family = Family::Hydra;
+    }
+    if family == Family::Hydra
+        && let [first, later @ ..] = &mut draft.request.apps[..]
+    {
+        later.iter_mut().for_each(|app| app.program.chdir = app.program.chdir.take().or(first.program.chdir.clone()));
+    }
+    for (at, app) in draft.request.apps.iter_mut().enumerate() {
+        if app.program.inherit == Inherit::All && !draft.mpi.inheriting_all.contains(&at) {
+            app.program.inherit = draft.mpi.inherit.clone();
+        }
+    }
+    draft.request.placement.default_count = DefaultCount::AllSlots;
+    draft.request.placement.default_binding = DefaultBinding::AsMapped;
+    place(draft, family)
+}
+
+fn place(draft: &mut Draft, family: Family) -> Result<(), SyntaxError> {
+    note_threads(draft);
+    let variables = GpuVendor::ALL.iter().flat_map(|vendor| vendor.variables()).copied().flatten();
+    let visible = variables
+        .filter_map(|&name| Some((name, value_for(draft, &draft.request.apps[0], name)?.to_string_lossy().into())))
+        .collect();
+    draft.request.placement.gpus.visible = visible;
+    let origin = hosts::resolve(draft, family)?;
+    if draft.mpi.universe_is_slots {
+        let slots = draft.request.placement.hosts.iter().map(|host| host.slots.unwrap_or(1));
+        draft.request.universe = slots.reduce(u32::saturating_add);
+    }
+    policy::settle(draft, family, origin)
+}
+
+/// Flags beside the file hold for all its programs.
+fn read_program_file(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let Some((kind, path)) = draft.mpi.program_file.take() else { return Ok(()) };
+    if !draft.request.apps.is_empty() {
+        let error = SyntaxError::new(format!("the programs come from '{}'", path.to_string_lossy()));
+        return Err(error.help("leave out the program on the command line, or the file"));
+    }
+    let source = Source::read(&path, draft.outside)?;
+    let common = std::mem::take(&mut draft.app);
+    draft.mpi.hosts.widen();
+    draft.mpi.is_in_file = true;
+    match kind {
+        ProgramFile::Segments => segments::read(&source, draft)?,
+        ProgramFile::Osc => {
+            draft.request.apps = osc::read(&source)?;
+            draft.request.placement.mapping = Some(Mapping::FreeSlots { total: common.count });
+        }
+    }
+    if draft.request.apps.is_empty() {
+        return Err(SyntaxError::new(format!("'{}' names no program", source.name())).help("write one on each line"));
+    }
+    for App { program, count, .. } in &mut draft.request.apps {
+        *count = count.or(common.count.filter(|_| kind == ProgramFile::Segments));
+        program.env.splice(..0, common.program.env.iter().cloned());
+        program.search_path.extend(common.program.search_path.iter().cloned());
+        program.chdir = program.chdir.take().or(common.program.chdir.clone());
+        if program.inherit == Inherit::All {
+            program.inherit = common.program.inherit.clone();
+        }
+    }
+    Ok(())
+}
+
+fn note_threads(draft: &mut Draft) {
+    for at in 0..draft.request.apps.len() {
+        let threads = |source: &'static str, value: Option<OsString>| {
+            // A list gives the threads of nested regions, outermost first.
+            Some(Threads { count: value?.to_str()?.split(',').next()?.trim().parse().ok()?, source })
+        };
+        let app = &draft.request.apps[at];
+        let by_slurm = draft.outside.var("SLURM_CPUS_PER_TASK").filter(|_| app.cpus_per_rank.is_none());
+        draft.request.apps[at].placement.threads = threads("OMP_NUM_THREADS", value_for(draft, app, "OMP_NUM_THREADS"))
+            .or_else(|| threads("SLURM_CPUS_PER_TASK", by_slurm));
+    }
+}
+
+/// The value that the program's ranks would see.
+pub fn value_for(draft: &Draft, app: &App, name: &str) -> Option<OsString> {
+    let is_inherited = match &app.program.inherit {
+        Inherit::All => true,
+        Inherit::Only(names) => names.iter().any(|known| known == name),
+    };
+    let changes = draft.request.env.iter().chain(&app.program.env).filter(|change| change.name() == name);
+    changes.fold(draft.outside.var(name).filter(|_| is_inherited), |value, change| match change {
+        EnvChange::Default(..) if value.is_some() => value,
+        EnvChange::Set(_, new) | EnvChange::Default(_, new) => Some(new.render(&Identity::default())),
+        EnvChange::Unset(_) => None,
+    })
+}

@@ -1,0 +1,168 @@
+//! Which hosts the job and each program get: from lists, hostfiles, variables or the batch job around it.
+
+use super::files::hostfile::{self, Mention};
+use super::{BatchJob, Family, batch_job};
+use crate::flags::{Draft, Values};
+use crate::{Source, SyntaxError};
+use muster_model::hostlist::HostIndex;
+use muster_model::placement::{HostSlots, RankList};
+use std::collections::BTreeMap;
+
+#[derive(Debug, Default)]
+pub struct Notes {
+    given: Vec<Given>,
+    /// The hostfile that holds when no flag names one, and the variable or parameter that says so.
+    pub default_file: Option<(String, String)>,
+    /// The slots of a name that a hostfile gives alone, if not its cores.
+    pub default_slots: Option<u32>,
+    pub ignores_batch_job: bool,
+}
+
+/// What one flag said.
+#[derive(Debug)]
+struct Given {
+    /// The program that it came with; `None` for the whole job.
+    program: Option<usize>,
+    /// `None` for a list.
+    file: Option<Source>,
+    mentions: Vec<Mention>,
+}
+
+/// What the policies need to know of the hosts' origin.
+#[derive(Debug, Default)]
+pub struct Origin {
+    pub hostfile: Option<Source>,
+    pub is_batch_job: bool,
+    pub batch_pins: Option<RankList>,
+}
+
+impl Notes {
+    /// What was said so far came ahead of a file of programs, and holds for all of them.
+    pub fn widen(&mut self) {
+        self.given.iter_mut().for_each(|given| given.program = None);
+    }
+}
+
+pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
+    let (program, mentions) = (Some(draft.request.apps.len()), hostfile::list(values.text()?, Some(1))?);
+    draft.mpi.hosts.given.push(Given { program, file: None, mentions });
+    Ok(())
+}
+
+pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
+    let source = Source::read(values.raw(0), draft.outside)?;
+    let (program, mentions) = (Some(draft.request.apps.len()), hostfile::read(&source)?);
+    draft.mpi.hosts.given.push(Given { program, file: Some(source), mentions });
+    Ok(())
+}
+
+/// Fills in the request's hosts.
+pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError> {
+    let Notes { mut given, default_file, default_slots, ignores_batch_job } = std::mem::take(&mut draft.mpi.hosts);
+    let batch = match batch_job(draft.outside) {
+        // Only a job's first node may have its files.
+        Err(_) if !given.is_empty() || ignores_batch_job => None,
+        batch => batch?.filter(|_| !ignores_batch_job),
+    };
+    if let Some((variable, path)) = default_file.filter(|_| given.is_empty()) {
+        let source = Source::read(path.as_ref(), draft.outside).map_err(|error| error.within(variable))?;
+        given.push(Given { program: None, mentions: hostfile::read(&source)?, file: Some(source) });
+    }
+    widen_first_program(&mut given, draft.request.apps.len(), family == Family::Hydra || batch.is_none());
+
+    let placement = &mut draft.request.placement;
+    let mut origin = Origin::default();
+    let mut groups = BTreeMap::<Option<usize>, Vec<Given>>::new();
+    for given in given {
+        let logins = given.mentions.iter().filter_map(|one| Some((one.host.name.clone(), *one.login.clone()?)));
+        placement.remote.logins.extend(logins);
+        groups.entry(given.program).or_default().push(given);
+    }
+    for (program, group) in groups {
+        if family == Family::Hydra && group.len() > 1 {
+            return Err(SyntaxError::new("the hosts are given twice").help("keep one list or one file"));
+        }
+        let (files, lists): (Vec<_>, Vec<_>) = group.into_iter().partition(|given| given.file.is_some());
+        check_listed(&lists, &files)?;
+        let mut chosen = if lists.is_empty() { files } else { lists };
+        origin.hostfile = origin.hostfile.or(chosen[0].file.take());
+        let hosts = with_slots(chosen, default_slots, batch.as_ref().filter(|_| family == Family::OpenMpi));
+        match program.and_then(|program| draft.request.apps.get_mut(program)) {
+            Some(app) => app.placement.hosts = hosts,
+            None => placement.hosts = hosts,
+        }
+    }
+    if let Some(BatchJob { scheduler, hosts, pins }) = batch {
+        placement.scheduler = Some(scheduler);
+        let own_hosts = draft.request.apps.iter().filter(|app| !app.placement.hosts.is_empty()).count();
+        if placement.hosts.is_empty() && own_hosts < draft.request.apps.len() {
+            placement.hosts = hosts;
+            (origin.is_batch_job, origin.batch_pins) = (true, pins.filter(|_| own_hosts == 0));
+        }
+    }
+    Ok(origin)
+}
+
+/// Hosts ahead of the first program serve all programs, unless others have their own. A list that picks from a wider
+/// choice stays with its program.
+fn widen_first_program(given: &mut [Given], programs: usize, has_no_wider_choice: bool) {
+    let is_later = |given: &Given| given.program > Some(0);
+    let has_later_file = given.iter().any(|given| is_later(given) && given.file.is_some());
+    let has_other_source = given.iter().any(|given| given.file.is_some() || given.program != Some(0));
+    let widens_list =
+        programs == 1 && given.iter().all(|given| given.program.is_some()) || !has_other_source && has_no_wider_choice;
+    for given in given.iter_mut().filter(|given| given.program == Some(0)) {
+        if if given.file.is_some() { !has_later_file } else { widens_list } {
+            given.program = None;
+        }
+    }
+}
+
+/// A list beside a hostfile picks from it.
+fn check_listed(lists: &[Given], files: &[Given]) -> Result<(), SyntaxError> {
+    fn names(given: &[Given]) -> impl Iterator<Item = &str> {
+        given.iter().flat_map(|given| &given.mentions).map(|mention| &*mention.host.name)
+    }
+    let Some(file) = files.first().and_then(|given| given.file.as_ref()).filter(|_| !lists.is_empty()) else {
+        return Ok(());
+    };
+    let known: HostIndex = names(files).collect();
+    match names(lists).find(|name| known.find(name).is_none()) {
+        Some(name) => Err(SyntaxError::new(format!("the host '{name}' is not in '{}'", file.name()))
+            .help("add it there, or leave out the hostfile")),
+        None => Ok(()),
+    }
+}
+
+/// A name without slots has one for each time that it comes, or else what the batch job or the default gives it.
+fn with_slots(given: Vec<Given>, default: Option<u32>, batch: Option<&BatchJob>) -> Vec<HostSlots> {
+    let mentions = given.into_iter().flat_map(|given| given.mentions);
+    let mut hosts = hostfile::join_neighbours(mentions.map(|mention| mention.host));
+    if hosts.iter().any(|host| host.slots.is_none()) {
+        let (mentioned, allocated) = (Tally::of(&hosts, |_| 1), batch.map(|job| &job.hosts[..]).unwrap_or_default());
+        let allocated = Tally::of(allocated, |host| host.slots.unwrap_or(0));
+        for host in hosts.iter_mut().filter(|host| host.slots.is_none()) {
+            let is_repeated = mentioned.get(&host.name) > Some(1);
+            host.slots = if is_repeated { Some(1) } else { allocated.get(&host.name).or(default) };
+        }
+    }
+    hosts
+}
+
+/// A sum for each host.
+struct Tally(HostIndex, Vec<u32>);
+
+impl Tally {
+    fn of(hosts: &[HostSlots], amount: impl Fn(&HostSlots) -> u32) -> Self {
+        let (mut index, mut sums) = (HostIndex::default(), vec![0u32; hosts.len()]);
+        for host in hosts {
+            let sum = &mut sums[index.insert(&host.name)];
+            *sum = sum.saturating_add(amount(host));
+        }
+        Self(index, sums)
+    }
+
+    fn get(&self, name: &str) -> Option<u32> {
+        self.0.find(name).map(|host| self.1[host]).filter(|&sum| sum > 0)
+    }
+}

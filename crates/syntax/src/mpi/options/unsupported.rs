@@ -1,0 +1,139 @@
+//! The real launchers' flags that muster has no need of, or cannot honour.
+
+use crate::flags::Takes::{Nothing, One};
+use crate::flags::{Flag, Section};
+
+pub const WITHOUT_EFFECT: Section = Section {
+    title: "Accepted",
+    flags: &[
+        Flag::no_effect(&["--allow-run-as-root"], Nothing, "root may always run"),
+        Flag::no_effect(
+            &["-kill", "--disable-recovery", "--abort-on-failure"],
+            Nothing,
+            "a failure ends the job anyway",
+        ),
+        Flag::no_effect(
+            &["-v", "--verbose", "--show-progress", "-profile", "-prot"],
+            Nothing,
+            "use --report-bindings or --debug wireup",
+        ),
+        Flag::no_effect(
+            &[
+                "--debug-devel",
+                "--debug-daemons",
+                "--debug-daemons-file",
+                "--leave-session-attached",
+                "--novm",
+                "--fwd-mpirun-port",
+                "--use-regexp",
+                "--enable-instant-on-support",
+                "--noprefix",
+                "--no-app-prefix",
+                "--set-sid",
+            ],
+            Nothing,
+            "they concern Open MPI's own daemons",
+        ),
+        Flag::no_effect(
+            &[
+                "--launch-agent",
+                "--max-vm-size",
+                "--pmix-prefix",
+                "--app-pmix-prefix",
+                "--personality",
+                "--spawn-timeout",
+            ],
+            One("VALUE"),
+            "these too concern Open MPI's own daemons",
+        ),
+        Flag::no_effect(&["--tmpdir"], One("DIR"), "the job's folder goes into TMPDIR"),
+        Flag::no_effect(&["--forward-signals"], One("LIST"), "the usual signals are always forwarded"),
+        Flag::no_effect(
+            &["--hetero-nodes", "--hetero-apps", "-hybrid-hosts"],
+            Nothing,
+            "each host is asked for its own topology and programs",
+        ),
+        Flag::no_effect(&["--do-not-resolve", "-disable-hostname-propagation"], Nothing, "host names stay as written"),
+        Flag::no_effect(
+            &["--report-state-on-timeout", "--get-stack-traces"],
+            Nothing,
+            "at the time limit the job ends without stacks",
+        ),
+        Flag::no_effect(&["--report-child-jobs-separately"], Nothing, "the job has one status"),
+        Flag::no_effect(&["-demux", "-topolib", "-branch-count"], One("VALUE"), "they choose among Hydra's own parts"),
+        Flag::no_effect(&["-pmi-port"], Nothing, "ranks are handed a connection"),
+        Flag::no_effect(&["--line-buffer", "-ordered-output"], Nothing, "lines never mix"),
+        Flag::no_effect(&["-nostdout"], Nothing, "the output reaches the batch job's file through muster"),
+        Flag::no_effect(
+            &["--no-transfer", "--no-vni", "--single-node-vni"],
+            Nothing,
+            "they concern PALS's own services",
+        ),
+    ],
+};
+
+pub const REFUSED: Section = Section {
+    title: "Not supported",
+    flags: &[
+        Flag::refused(
+            &[
+                "--debugger",
+                "-tv",
+                "-totalview",
+                "-gdb",
+                "-gdb-args",
+                "-gdba",
+                "--xterm",
+                "--stop-on-exec",
+                "--stop-in-init",
+                "--stop-in-app",
+                "--output-proctable",
+            ],
+            "muster starts no debugger; name it as the program, as in: -n 2 xterm -e gdb ./app",
+        ),
+        Flag::refused(
+            &["-aps", "-mps", "-gtool", "-gtoolfile", "-trace", "-check_mpi"],
+            "muster starts no analysis tool; name it as the program, or preload its library with -x LD_PRELOAD=...",
+        ),
+        Flag::refused(&["--xml", "--xml-file"], "there is no XML output; use --tag-output or --output-filename"),
+        Flag::refused(
+            &[
+                "--dvm",
+                "--hnp",
+                "--system-server",
+                "--report-uri",
+                "--report-events",
+                "--singleton",
+                "--keepalive",
+                "--test-suicide",
+                "-server",
+            ],
+            "there is no standing server to share; start each job with its own command, or use a pool",
+        ),
+        Flag::refused(
+            &["--ompi-server", "-nameserver"],
+            "published names are known only within one job; start both sides in it with ':'",
+        ),
+        Flag::refused(&["--report-pid"], "take the process id from the shell's $!"),
+        Flag::refused(
+            &["--max-restarts", "--continuous"],
+            "ranks are not restarted; --keep-going lets the others run on",
+        ),
+        Flag::refused(&["--add-host", "--add-hostfile"], "name all hosts with --host or --hostfile"),
+        Flag::refused(&["-rankmap", "-order-nodes"], "list the hosts in rank order and use --map-by seq"),
+        Flag::refused(&["--cartofile", "-cf", "-binding"], "use --map-by and --bind-to"),
+        Flag::refused(&["--pset"], "there are no named process sets; split the world by MPI_APPNUM"),
+        Flag::refused(&["--index-argv-by-rank"], "argv[0] stays as written; the rank is in MUSTER_RANK"),
+        Flag::refused(&["--set-cwd-to-session-dir"], "name a folder with -wdir"),
+        Flag::refused(
+            &["--with-ft"],
+            "a failed rank is not reported to the library; --keep-going lets independent ranks run on",
+        ),
+        Flag::refused(&["--initial-errhandler"], "set the handler in the program"),
+        Flag::refused(&["-soft", "-arch", "-file"], "give exact counts with -n and hosts with --host"),
+        Flag::refused(
+            &["-transform-hostname", "-transform-hostname-program", "-gige"],
+            "choose the network with -iface",
+        ),
+    ],
+};
