@@ -47,12 +47,13 @@ fn implied(request: &Request, app: &App, cluster: &Cluster) -> u64 {
         Some(Mapping::Laps) if app.placement.hosts.is_empty() => sum(cluster.common_lap(request), &slots),
         Some(Mapping::Laps) => sum(cluster.lap(app.placement.hosts.iter()), &slots),
         _ if placement.default_count == DefaultCount::OnePerHost => per_host(&|_| 1),
-        _ => per_host(&|offer| {
-            let shape = cluster.shape_of(offer.host);
-            let by_cpus = app.cpus_per_rank.filter(|&width| width > 1).map(|width| shape.cpus.len() as u32 / width);
-            let by_gpus = placement.gpus.per_rank.map(|each| shape.gpus.count() / each);
-            u64::from(by_cpus.into_iter().chain(by_gpus).fold(offer.slots, u32::min))
-        }),
+        _ => {
+            let shape = |offer: Offer| cluster.shape_of(offer.host);
+            let with_gpus = |offer| placement.gpus.per_rank.map_or(u32::MAX, |each| shape(offer).gpus.count() / each);
+            let by_slots = per_host(&|offer| offer.slots.min(with_gpus(offer)).into());
+            let by_cpus = |width: u32| per_host(&|offer| shape(offer).cpus.len() as u64 / u64::from(width));
+            app.cpus_per_rank.filter(|&width| width > 1).map_or(by_slots, |width| by_cpus(width).min(by_slots))
+        }
     }
 }
 

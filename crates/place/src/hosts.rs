@@ -3,7 +3,7 @@
 use crate::shape::Shape;
 use crate::{Claimed, Refusal};
 use muster_model::hostlist::{self, HostIndex};
-use muster_model::placement::{CoreKind, DefaultBinding, HostSlots, Mapping, Placement};
+use muster_model::placement::{Binding, CoreKind, DefaultBinding, HostSlots, Mapping, Placement};
 use muster_model::{App, Inventory, Level, Request, Topology};
 use std::collections::HashMap;
 
@@ -56,8 +56,7 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub fn new(request: &'a Request, inventory: &'a Inventory) -> Result<Self, Refusal> {
         let placement = &request.placement;
-        let shape =
-            |topology| Shape::new(of_kind(topology, placement.core_kind), cpu_level(placement), &placement.gpus);
+        let shape = |topology| Shape::new(of_kind(topology, placement.core_kind), cpu_level(request), &placement.gpus);
         let shapes: Vec<Shape> = inventory.topologies.iter().map(shape).collect();
         let mut hosts = Vec::with_capacity(inventory.nodes.len());
         for node in &inventory.nodes {
@@ -158,7 +157,14 @@ impl<'a> Cluster<'a> {
     }
 }
 
-fn cpu_level(placement: &Placement) -> Level {
+fn cpu_level(request: &Request) -> Level {
+    let placement = &request.placement;
+    // A rank with several CPUs takes objects of the level that it is bound to, whatever else counts as a CPU.
+    if let Some(Binding::Object(level @ (Level::Core | Level::HwThread))) = placement.binding
+        && request.apps.iter().any(|app| app.cpus_per_rank > Some(1))
+    {
+        return level;
+    }
     let by_threads = placement.mapping == Some(Mapping::Object(Level::HwThread));
     placement.cpu_level.unwrap_or(if by_threads { Level::HwThread } else { Level::Core })
 }

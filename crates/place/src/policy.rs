@@ -83,24 +83,24 @@ impl<'a> Policy<'a> {
         if let Some(level) = self.mapped_level() {
             count::check_unit_exists(Unit::Object(level), cluster)?;
         }
-        if width > 1 {
-            // Where shares are the default, the width also sets the number of threads, which needs no binding.
-            let needs_binding = self.placement.default_binding != DefaultBinding::Shares;
-            if needs_binding && self.binder == Binder::None || bound.is_some_and(|l| l < Level::Core) {
-                return Err(Refusal::WideRanksBoundElsewhere(width));
-            }
-            if let Some(level) = self.mapped_level().filter(|&level| level >= cpu) {
-                return Err(Refusal::WideRanksInOneCpu { level, width });
-            }
+        // Where shares are the default, a width also sets the number of threads, which needs no binding.
+        let needs_binding = self.placement.default_binding != DefaultBinding::Shares;
+        let is_bound_elsewhere = needs_binding && self.binder == Binder::None || bound.is_some_and(|l| l < Level::Core);
+        if matches!(*self.mapping, Mapping::CpuList { .. }) && self.placement.binding.is_some() && is_bound_elsewhere {
+            return Err(Refusal::ListBoundElsewhere);
         }
-        if let Some((mapped, bound)) = self.mapped_level().zip(bound).filter(|(mapped, bound)| bound < mapped) {
+        if width > 1 && is_bound_elsewhere {
+            return Err(Refusal::WideRanksBoundElsewhere(width));
+        }
+        if let Some(level) = self.mapped_level().filter(|&level| width > 1 && level >= cpu) {
+            return Err(Refusal::WideRanksInOneCpu { level, width });
+        }
+        let has_smt = cluster.shapes.iter().any(|shape| shape.whole.threads.len() > shape.topology.count(Level::Core));
+        let is_above = |&(mapped, bound): &(Level, Level)| bound < mapped && (has_smt || bound < Level::Core);
+        if let Some((mapped, bound)) = self.mapped_level().zip(bound).filter(is_above) {
             return Err(Refusal::BoundAboveMapped { mapped, bound });
         }
-        let has_smt = |host| {
-            let topology = &cluster.shape_of(host).topology;
-            topology.count(Level::HwThread) > topology.count(Level::Core)
-        };
-        if bound == Some(Level::HwThread) && cpu == Level::Core && (0..cluster.hosts.len()).any(has_smt) {
+        if bound == Some(Level::HwThread) && cpu == Level::Core && has_smt && !names_cpus(&self.mapping) {
             return Err(Refusal::ThreadsAreNotCpus);
         }
         if self.maps_per_gpu() && self.placement.gpus.per_rank > Some(1) {
@@ -175,11 +175,11 @@ fn default_binder<'a>(
 
 fn ranking(placement: &Placement, mapping: &Mapping) -> Result<Option<Ranking>, Refusal> {
     Ok(Some(match (placement.ranking, mapping) {
+        (_, Mapping::Listed(_)) | (None, Mapping::Laps | Mapping::FreeSlots { .. }) => return Ok(None),
         (Some(Ranking::Fill | Ranking::Span), Mapping::Pattern { unit: Unit::Gpu, .. }) => return Ok(placement.ranking),
         (Some(Ranking::Fill | Ranking::Span), _) if mapped_level(mapping).is_none() => {
             return Err(Refusal::RankingNeedsObjects);
         }
-        (_, Mapping::Listed(_)) | (None, Mapping::Laps | Mapping::FreeSlots { .. }) => return Ok(None),
         (Some(ranking), _) => ranking,
         (None, Mapping::Node) => Ranking::Node,
         (None, Mapping::Object(_)) if placement.span => Ranking::Span,

@@ -54,6 +54,8 @@ pub enum Refusal {
     ThreadsAreNotCpus,
     #[error("ranks with {0} CPUs each are bound to just those; bind to core or hwthread, or leave the binding out")]
     WideRanksBoundElsewhere(u32),
+    #[error("ranks are bound to the listed CPUs, which rules out another binding; leave one of the two out")]
+    ListBoundElsewhere,
     #[error("a {level} is one CPU, too few for ranks with {width} each; map by slot or by a larger object")]
     WideRanksInOneCpu { level: Level, width: u32 },
     #[error("ranking by fill or span goes object by object; map by an object such as package, or rank by slot")]

@@ -1,1 +1,146 @@
+use super::claims::{Board, Outcome};
+use super::*;
+use muster_model::{CpuSet, GpuVendor, Level};
+use std::{fs, process::Command};
 
+fn lstopo(args: &[&str]) -> Topology {
+    let output = Command::new("lstopo-no-graphics").args(args).args(["--of", "xml", "-"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    hwloc::parse(&String::from_utf8(output.stdout).unwrap()).unwrap()
+}
+
+#[track_caller]
+fn assert_same_objects(ours: &Topology, theirs: &Topology) {
+    Level::ALL.into_iter().for_each(|level| assert_eq!(ours.objects(level), theirs.objects(level), "{level}"));
+}
+
+fn write(root: &Path, file: &str, content: impl std::fmt::Display) {
+    fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+    fs::write(root.join(file), format!("{content}\n")).unwrap();
+}
+
+fn listed<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> Vec<String> {
+    sets.into_iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn this_machine_is_as_hwloc_sees_it() {
+    let ours = topology().unwrap();
+    assert_same_objects(&ours, &lstopo(&["--no-io"]).restricted(&ours.cpus()));
+}
+
+/// The kernel's files for a topology, in another order than hwloc's.
+fn as_sysfs(topology: &Topology, sys: &Path) {
+    write(sys, "devices/system/cpu/online", topology.cpus());
+    write(sys, "devices/system/node/online", topology.memory_nodes());
+    for numa in topology.objects(Level::Numa) {
+        write(sys, &format!("devices/system/node/node{}/cpulist", numa.os_index.unwrap()), &numa.cpus);
+    }
+    let siblings = [(Level::Package, "topology/core_siblings_list"), (Level::Core, "topology/thread_siblings_list")];
+    let caches = [
+        (Level::L1Cache, 1, "Instruction"),
+        (Level::L1Cache, 1, "Data"),
+        (Level::L2Cache, 2, "Unified"),
+        (Level::L3Cache, 3, "Unified"),
+    ];
+    for cpu in topology.cpus().iter() {
+        let folder = sys.join(format!("devices/system/cpu/cpu{cpu}"));
+        let around = |level| &topology.objects(level).iter().find(|object| object.cpus.contains(cpu)).unwrap().cpus;
+        siblings.iter().for_each(|&(level, file)| write(&folder, file, around(level)));
+        for (index, (level, depth, kind)) in caches.into_iter().enumerate() {
+            write(&folder, &format!("cache/index{index}/level"), depth);
+            write(&folder, &format!("cache/index{index}/type"), kind);
+            write(&folder, &format!("cache/index{index}/shared_cpu_list"), around(level));
+        }
+    }
+}
+
+#[test]
+fn larger_machines_come_in_hwlocs_order() {
+    for numbering in ["", "(indexes=core:pu)", "(indexes=package:core:pu)"] {
+        let theirs = lstopo(&["--input", &format!("package:2 numa:2 l3:2 l2:2 l1d:2 core:1 pu:2{numbering}")]);
+        let sys = tempfile::tempdir().unwrap();
+        as_sysfs(&theirs, sys.path());
+        assert_eq!(theirs.count(Level::HwThread), 64);
+        assert_same_objects(&read_topology(sys.path()).unwrap(), &theirs);
+    }
+}
+
+#[test]
+fn the_old_xml_format_reads_like_the_new() {
+    let machine = ["--input", "package:2 numa:1 l3:1 l2:20 l1d:1 l1i:1 core:1 pu:2"];
+    assert_same_objects(&lstopo(&[&machine[..], &["--export-xml-flags", "1"]].concat()), &lstopo(&machine));
+}
+
+#[test]
+fn xml_gives_gpus_kinds_and_the_allowed_set() {
+    let topology = hwloc::parse(
+        r#"<topology><object type="Machine" cpuset="0xf" allowed_cpuset="0x7">
+          <object type="Package" cpuset="0x3"><object type="PU" cpuset="0x1"/><object type="PU" cpuset="0x2"/>
+            <object type="PCIDev" pci_busid="0000:b1:00.0" pci_type="0302 [10de:20b0] [10de:134f] a1">
+              <object type="OSDev"><info name="NVIDIAUUID" value="GPU-b1"/></object></object></object>
+          <object type="Package" cpuset="0xc"><object type="PU" cpuset="0x4"/><object type="PU" cpuset="0x8"/>
+            <object type="PCIDev" pci_busid="0000:17:00.0" pci_type="0302 [10de:20b0] [10de:134f] a1"/>
+            <object type="PCIDev" pci_busid="0000:18:00.0" pci_type="0207 [15b3:101b] [15b3:0007] 00"/></object></object>
+          <cpukind cpuset="0x3" forced_efficiency="0"/><cpukind cpuset="0xc" forced_efficiency="1"/></topology>"#,
+    )
+    .unwrap();
+    assert_eq!(listed(topology.gpus().iter().map(|gpu| &gpu.cpus)), ["2-3", "0-1"]);
+    assert_eq!(topology.gpus()[1].uuid.as_deref(), Some("GPU-b1"));
+    assert_eq!((listed(topology.kinds()), topology.count(Level::Core)), (vec!["2-3".into(), "0-1".into()], 3));
+}
+
+#[test]
+fn bad_xml_gets_a_message() {
+    let problem = |text: &str| hwloc::parse(text).unwrap_err();
+    assert!(problem("<topology/>").contains("no usable CPU"));
+    assert!(problem("<topology>\n<object type='PU' cpuset='many'/></topology>").contains("cpuset at 2:1"));
+    assert!(problem(&"<object>".repeat(100_000)).contains("nest deeper"));
+}
+
+#[test]
+fn intels_small_cores_are_the_slow_kind() {
+    let sys = tempfile::tempdir().unwrap();
+    write(sys.path(), "devices/system/cpu/online", "0-5");
+    write(sys.path(), "devices/cpu_atom/cpus", "2-5");
+    assert_eq!(listed(read_topology(sys.path()).unwrap().kinds()), ["0-1", "2-5"]);
+}
+
+#[test]
+fn only_gpus_with_a_device_file_count_and_they_come_in_bus_order() {
+    let (root, all) = (tempfile::tempdir().unwrap(), "0-7".parse().unwrap());
+    for (bus, minor, cpus) in [("17", 2, "0-3"), ("31", 0, "0-3"), ("b1", 1, "4-7")] {
+        let notes = format!("GPU UUID: \t GPU-{bus}\nDevice Minor: \t {minor}");
+        write(root.path(), &format!("proc/driver/nvidia/gpus/0000:{bus}:00.0/information"), notes);
+        write(root.path(), &format!("sys/bus/pci/devices/0000:{bus}:00.0/local_cpulist"), cpus);
+    }
+    for (bus, node) in [("c1", "renderD128"), ("c2", "renderD129")] {
+        for (file, value) in [("vendor", "0x1002"), ("class", "0x038000"), (&format!("drm/{node}"), "")] {
+            write(root.path(), &format!("sys/bus/pci/devices/0000:{bus}:00.0/{file}"), value);
+        }
+    }
+    ["nvidia1", "nvidia2", "nvidiactl", "dri/renderD129"]
+        .iter()
+        .for_each(|file| write(root.path(), &format!("dev/{file}"), ""));
+    let found = gpus::usable(root.path(), &all);
+    let shown: Vec<_> = found.iter().map(|gpu| (gpu.vendor, gpu.uuid.as_deref(), gpu.cpus.first().unwrap())).collect();
+    assert_eq!(
+        shown,
+        [(GpuVendor::Nvidia, Some("GPU-17"), 0), (GpuVendor::Nvidia, Some("GPU-b1"), 4), (GpuVendor::Amd, None, 0)]
+    );
+}
+
+#[test]
+fn a_claim_holds_whole_cores_until_it_is_dropped() {
+    let (topology, circle) = (Topology::uniform(1, 4, 2), tempfile::tempdir().unwrap());
+    let claim = |circle: &Path, threads: &str| {
+        Board::new(circle.as_os_str().as_encoded_bytes(), &topology).claim(&threads.parse().unwrap()).unwrap()
+    };
+    let first = claim(circle.path(), "2,6");
+    assert!(matches!(claim(circle.path(), "0-3"), Outcome::Taken(threads) if threads.to_string() == "2-3,6-7"));
+    assert!(matches!(claim(&circle.path().join("other"), "2"), Outcome::Held(_)));
+    drop(first);
+    // Another test's child holds copies of the sockets between its fork and its exec.
+    let is_free = |_| matches!(claim(circle.path(), "0-7"), Outcome::Held(held) if held.len() == 4);
+    assert!((0..1_000_000).any(is_free));
+}

@@ -3,6 +3,7 @@
 use super::Mapper;
 use crate::Refusal;
 use crate::hosts::Offer;
+use crate::policy::Binder;
 use muster_model::placement::{LogicalCpus, Pin, RankLine, RankList};
 use muster_model::{CpuSet, Level, Object};
 
@@ -80,8 +81,8 @@ impl Mapper<'_> {
                 threads
             }
         };
-        let cpus = self.layout.sets.id(&threads);
-        self.push(host, 0, Some(cpus));
+        let cpus = (self.policy.binder != Binder::None).then(|| self.layout.sets.id(&threads));
+        self.push(host, 0, cpus);
         Ok(())
     }
 

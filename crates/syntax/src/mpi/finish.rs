@@ -29,11 +29,6 @@ pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
         }
         family = Family::Hydra;
     }
-    if family == Family::Hydra
-        && let [first, later @ ..] = &mut draft.request.apps[..]
-    {
-        later.iter_mut().for_each(|app| app.program.chdir = app.program.chdir.take().or(first.program.chdir.clone()));
-    }
     for (at, app) in draft.request.apps.iter_mut().enumerate() {
         if app.program.inherit == Inherit::All && !draft.mpi.inheriting_all.contains(&at) {
             app.program.inherit = draft.mpi.inherit.clone();

@@ -90,7 +90,13 @@ const PROGRAMS: Section = Section {
     title: "Programs",
     flags: &[
         Flag::new(&["-n", "-np", "-c"], One("N"), "Number of ranks (default: fill the slots)", |d, v| {
-            set(&mut d.app.count, values::count(v.text()?))
+            let count = values::count(v.text()?)?;
+            match d.app.count.replace(count) {
+                Some(earlier) if earlier != count => {
+                    Err(format!("the program has -n {earlier} already; keep one").into())
+                }
+                _ => Ok(()),
+            }
         }),
         Flag::new(&["-wdir", "-wd"], One("DIR"), "Working folder", |d, v| {
             set(&mut d.app.program.chdir, Ok(v.raw(0).into()))

@@ -1,0 +1,76 @@
+//! The flags and variables that tools use.
+
+use super::{dry_run, hosts, seats};
+use crate::support::{Scratch, assert_documented};
+use muster_syntax::mpi::{MPIEXEC, MPIRUN};
+
+#[test]
+fn the_reference_pages_match_the_option_tables() {
+    assert_documented(&MPIRUN);
+    assert_documented(&MPIEXEC);
+}
+
+/// The options that a launcher's help lists at the start of a line.
+fn listed_options(help: &str) -> Vec<&str> {
+    let spellings = help.lines().filter(|line| line.len() - line.trim_start().len() <= 4);
+    let spellings = spellings.filter_map(|line| line.split_whitespace().next()).filter(|word| word.starts_with('-'));
+    spellings.flat_map(|word| word.split(['|', '/'])).map(|name| name.trim_matches(['-', ','])).collect()
+}
+
+#[test]
+fn every_flag_in_the_real_launchers_help_is_known() {
+    for command in ["mpirun.openmpi --allow-run-as-root --help all", "mpiexec.hydra -h"] {
+        let help = Scratch::new().shell(command).stdout;
+        let options = listed_options(&help);
+        assert!(options.len() > 30, "{help}");
+        for dialect in [&MPIRUN, &MPIEXEC] {
+            let unknown: Vec<_> = options.iter().filter(|name| dialect.find(name.as_bytes()).is_none()).collect();
+            assert!(unknown.is_empty(), "{command}: {unknown:?}");
+        }
+    }
+}
+
+#[test]
+fn the_version_names_muster_and_one_launcher() {
+    let version = |command| Scratch::new().muster(&[command, "--version"]).succeeded().stdout;
+    let (mpirun, mpiexec) = (version("mpirun"), version("mpiexec"));
+    assert!(mpirun.starts_with("muster ") && mpirun.contains("(Open MPI)") && !mpirun.contains("MPICH"));
+    assert!(mpiexec.starts_with("muster ") && mpiexec.contains("HYDRA") && !mpiexec.contains("Open MPI"));
+}
+
+#[test]
+fn the_command_lines_of_tools_give_their_plans() {
+    let scratch = Scratch::new();
+    scratch.write("F", "a slots=2\nb slots=2\n");
+    for line in [
+        "mpiexec --bind-to none -n 4 --hostfile F x",
+        "mpiexec -n 4 -ppn 2 -hosts a,b x --with-mpi -n 9",
+        "mpirun --allow-run-as-root --tag-output -np 4 -H a:2,b:2 -bind-to none -map-by slot -mca pml ob1 -mca btl ^openib -mca plm_rsh_args '-p 2222' -x PATH x",
+        "mpirun -l -np 4 -ppn 2 -hosts a,b -bootstrap=ssh -bootstrap-exec-args '-p 2222' -iface eth0 -genv K=V x",
+        "mpirun -np 4 -ppn 2 --hostfile F -env K=V x",
+        "OMPI_MCA_hwloc_base_binding_policy=none mpirun -n 4 -hostfile F --mca btl_tcp_if_include eth0 -x K=V x",
+        "HYDRA_HOST_FILE=F HYDRA_LAUNCH_EXTRA_ARGS='-o A=b' mpiexec x",
+        "I_MPI_HYDRA_HOST_FILE=F I_MPI_PERHOST=2 mpiexec -n 4 x",
+    ] {
+        assert_eq!(seats(&scratch, "laptop", line), "a a b b", "{line}");
+    }
+    scratch.write("bare", "a\nb\n");
+    let kubeflow =
+        "OMPI_MCA_orte_default_hostfile=bare OMPI_MCA_orte_set_default_slots=2 OMPI_MCA_orte_keep_fqdn_hostnames=true";
+    assert_eq!(hosts(&scratch, &format!("{kubeflow} mpirun x")), "a a b b");
+    assert_eq!(hosts(&scratch, &format!("{kubeflow} mpirun -H c x")), "c");
+    assert_eq!(hosts(&scratch, "mpirun --hostfile F --pernode x"), "a b");
+    for variable in ["OMPI_MCA_rmaps_base_oversubscribe=1", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"] {
+        assert_eq!(hosts(&scratch, &format!("{variable} mpirun -H a --map-by slot -n 2 x")), "a a");
+    }
+}
+
+#[test]
+fn what_muster_cannot_do_is_refused_by_name() {
+    let scratch = Scratch::new();
+    let refused = |line| dry_run(&scratch, "laptop", line).ended_with(2);
+    refused("mpirun --xterm 0 x").said("--xterm is not supported: muster starts no debugger");
+    refused("mpirun --oversubscibe x").said("did you mean '--oversubscribe'?");
+    refused("mpiexec -n 1 -n 2 x").said("has -n 1 already");
+    refused("MPIEXEC_TIMEOUT=soon mpiexec x").said("MPIEXEC_TIMEOUT='soon': expected seconds");
+}
