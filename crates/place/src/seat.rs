@@ -88,6 +88,9 @@ fn thread_warning(rank: usize, process: &Process, seat: &Seat, request: &Request
         None => (app.cpus_per_rank?, "its CPUs per rank"),
     };
     let fix = match seat.cpus {
+        Some(_) if request.placement.default_binding == DefaultBinding::Shares => {
+            format!("give it more with -c {threads}, or add --bind-to none")
+        }
         Some(_) => format!("give it more with --map-by slot:PE={threads}, or add --bind-to none"),
         None => "that is all that its host allows, so use fewer threads".into(),
     };

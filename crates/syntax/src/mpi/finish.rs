@@ -20,7 +20,11 @@ pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
         return Ok(());
     }
     let is_used = |family: &Family| draft.mpi.families.contains(family);
-    let mut family = [Family::OpenMpi, Family::Hydra].into_iter().find(is_used).unwrap_or(usual);
+    let mut family = [Family::OpenMpi, Family::Hydra]
+        .into_iter()
+        .find(is_used)
+        .or_else(|| family_of_variables(draft))
+        .unwrap_or(usual);
     if let Some(Mapping::FreeSlots { .. }) = draft.request.placement.mapping {
         if is_used(&Family::OpenMpi) {
             return Err(
@@ -37,6 +41,25 @@ pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
     draft.request.placement.default_count = DefaultCount::AllSlots;
     draft.request.placement.default_binding = DefaultBinding::AsMapped;
     place(draft, family)
+}
+
+/// Intel's launcher is called mpirun too, and Open MPI's mpiexec, so their variables say more than the name.
+fn family_of_variables(draft: &Draft) -> Option<Family> {
+    const HYDRA: &[&str] = &[
+        "HYDRA_HOST_FILE",
+        "HYDRA_BINDING",
+        "I_MPI_HYDRA_HOST_FILE",
+        "I_MPI_PERHOST",
+        "I_MPI_PIN_DOMAIN",
+        "I_MPI_PIN_PROCESSOR_LIST",
+    ];
+    const OPEN_MPI: &[&str] = &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
+    let is_set = |name: &&str| value_for(draft, &draft.request.apps[0], name).is_some();
+    match (OPEN_MPI.iter().any(is_set), HYDRA.iter().any(is_set)) {
+        (true, false) => Some(Family::OpenMpi),
+        (false, true) => Some(Family::Hydra),
+        _ => None,
+    }
 }
 
 fn place(draft: &mut Draft, family: Family) -> Result<(), SyntaxError> {

@@ -50,7 +50,7 @@ fn the_command_lines_of_tools_give_their_plans() {
         "mpirun -np 4 -ppn 2 --hostfile F -env K=V x",
         "OMPI_MCA_hwloc_base_binding_policy=none mpirun -n 4 -hostfile F --mca btl_tcp_if_include eth0 -x K=V x",
         "HYDRA_HOST_FILE=F HYDRA_LAUNCH_EXTRA_ARGS='-o A=b' mpiexec x",
-        "I_MPI_HYDRA_HOST_FILE=F I_MPI_PERHOST=2 mpiexec -n 4 x",
+        "I_MPI_HYDRA_HOST_FILE=F I_MPI_PERHOST=2 mpirun -n 4 x",
     ] {
         assert_eq!(seats(&scratch, "laptop", line), "a a b b", "{line}");
     }

@@ -82,7 +82,7 @@ fn programs_may_have_their_own_hostfiles_and_a_list_picks_from_the_hostfile() {
     scratch.write("one", "a slots=2\nc slots=2\n");
     scratch.write("two", "b slots=2\n");
     assert_eq!(hosts(&scratch, "mpirun --hostfile one -n 3 x : --hostfile two -n 2 y"), "a a c b b");
-    assert_eq!(hosts(&scratch, "mpirun --hostfile one --host c -n 1 x : -n 3 y"), "c a a c");
+    assert_eq!(hosts(&scratch, "mpirun --hostfile one --host c -n 1 x : -n 3 y"), "c c a a");
     dry_run(&scratch, "laptop", "mpirun --hostfile one --host b x").ended_with(2).said("'b' is not in 'one'");
 }
 
@@ -143,7 +143,7 @@ fn pals_and_intel_bind_in_their_own_words() {
     placed("laptop", "mpiexec -hosts a -n 2 --depth 2 --cpu-bind verbose,cores x", "a:0-1,4-5 a:2-3,6-7");
     placed("laptop", "mpiexec -hosts a -n 3 --cpu-bind list:1:2-3,7 x", "a:1 a:2-3,7 a:1");
     placed("laptop", "mpiexec -hosts a -n 2 --cpu-bind mask:0x3:f0 x", "a:0-1 a:4-7");
-    placed("laptop", "I_MPI_PIN_DOMAIN=omp OMP_NUM_THREADS=4 mpirun -hosts a -n 2 x", "a:0-1,4-5 a:2-3,6-7");
+    placed("laptop", "OMP_NUM_THREADS=4 mpirun -genv I_MPI_PIN_DOMAIN omp -host a -n 2 x", "a:0-1,4-5 a:2-3,6-7");
     placed("laptop", "I_MPI_PIN_DOMAIN=auto mpiexec -hosts a -n 2 x", "a:0-1,4-5 a:2-3,6-7");
     placed("laptop", "I_MPI_PIN_PROCESSOR_LIST=3,0-1 mpiexec -hosts a -n 3 x", "a:3 a:0 a:1");
     placed("laptop", "I_MPI_PIN=off I_MPI_PIN_DOMAIN=core mpiexec -hosts a x", "a");

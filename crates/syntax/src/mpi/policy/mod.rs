@@ -4,8 +4,9 @@ pub mod hydra;
 pub mod open_mpi;
 
 use super::files::{hostfile, rankfile};
+use super::finish::value_for;
 use super::hosts::Origin;
-use super::{Family, choose, variable};
+use super::{Family, choose};
 use crate::flags::Draft;
 use crate::{Source, SyntaxError, values};
 use muster_model::Request;
@@ -111,6 +112,8 @@ fn hydra_binding(notes: &mut Notes, family: Family) -> Result<Option<Binding>, S
 }
 
 fn settle_hydra(draft: &mut Draft, notes: Notes, origin: &Origin) -> Result<(), SyntaxError> {
+    let intel = |name| Some((name, value_for(draft, &draft.request.apps[0], name)?.to_string_lossy().into_owned()));
+    let [pin, domain, list] = ["I_MPI_PIN", "I_MPI_PIN_DOMAIN", "I_MPI_PIN_PROCESSOR_LIST"].map(intel);
     let threads = draft.request.apps.iter().filter_map(|app| Some(app.placement.threads.as_ref()?.count)).max();
     let placement = &mut draft.request.placement;
     placement.mapping.get_or_insert(Mapping::Laps);
@@ -125,15 +128,14 @@ fn settle_hydra(draft: &mut Draft, notes: Notes, origin: &Origin) -> Result<(), 
     }
     placement.default_binding = DefaultBinding::Unbound;
 
-    let intel = |name| variable(draft.outside, name).map(|value| (name, value));
-    let is_pinning = intel("I_MPI_PIN").map(|(name, value)| values::switch(&value).map_err(|e| e.within(name)));
+    let is_pinning = pin.map(|(name, value)| values::switch(&value).map_err(|e| e.within(name)));
     if placement.binding.is_some() || is_pinning.transpose()? == Some(false) {
         return Ok(());
     }
-    if let Some((name, domain)) = intel("I_MPI_PIN_DOMAIN") {
+    if let Some((name, domain)) = domain {
         placement.binding = hydra::pin_domain(&domain, threads).map_err(|error| error.within(name))?;
         placement.default_binding = DefaultBinding::Shares;
-    } else if let Some((name, list)) = intel("I_MPI_PIN_PROCESSOR_LIST") {
+    } else if let Some((name, list)) = list {
         placement.binding = Some(hydra::processor_list(&list).map_err(|error| error.within(name))?);
     }
     Ok(())
