@@ -56,6 +56,7 @@ impl Placement {
     pub fn needs_gpus(&self) -> bool {
         let has_gpu = |run: &Run| run.unit == Unit::Gpu;
         self.gpus.per_rank.is_some()
+            || self.gpus.is_selected
             || matches!(self.mapping, Some(Mapping::Pattern { unit: Unit::Gpu, .. }))
             || matches!(&self.binding, Some(Binding::Cycle { domain, each }) if has_gpu(domain) || has_gpu(each))
     }
@@ -267,6 +268,8 @@ pub enum MemoryMode {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GpuRequest {
     pub per_rank: Option<u32>,
+    /// The resource flags speak of GPUs.
+    pub is_selected: bool,
     /// A rank sees the host's other GPUs too, after its own.
     pub reachable: bool,
     /// Those of [`GpuVendor::variables`](crate::GpuVendor::variables) that are set already, with their values.

@@ -15,6 +15,8 @@ pub enum Field {
     App,
     /// The rank's position in the list of ranks that was written for its program.
     Offset,
+    /// The rank, filled up with spaces to the width of the highest.
+    AlignedRank,
 }
 
 /// The values of the fields for one rank.
@@ -80,6 +82,7 @@ impl Identity<'_> {
     fn show(&self, field: Field, digits: usize) -> String {
         let number = match field {
             Field::Host => return self.host.into(),
+            Field::AlignedRank => return format!("{:1$}", self.rank.0, self.size.saturating_sub(1).to_string().len()),
             Field::Rank => self.rank.0,
             Field::Size => self.size,
             Field::LocalRank => self.local_rank.0,

@@ -18,9 +18,10 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
         Parsed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Parsed::Launch(request) => request,
     };
-    let planned = match slurm::plan(&request)? {
+    let probe: &mut planning::Probe = &mut |hosts| planning::like_this_machine(&request, hosts);
+    let planned = match slurm::plan(&request, probe)? {
         Some(planned) => planned,
-        None => planning::plan(&request, &mut |hosts| planning::like_this_machine(&request, hosts))?,
+        None => planning::plan(&request, probe)?,
     };
     let plan = match &planned {
         planning::Planned::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),

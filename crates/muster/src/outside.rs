@@ -1,6 +1,6 @@
 //! The real files and variables, for the parsers.
 
-use muster_syntax::{MAX_FILE_BYTES, Surroundings};
+use muster_syntax::{MAX_FILE_BYTES, Surroundings, slurm};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 
@@ -18,6 +18,10 @@ impl Surroundings for Outside {
     }
 
     fn var(&self, name: &str) -> Option<OsString> {
-        std::env::var_os(name)
+        std::env::var_os(name).filter(|_| !slurm::is_imitated(name, |name| std::env::var_os(name)))
+    }
+
+    fn process_id(&self) -> u32 {
+        std::process::id()
     }
 }

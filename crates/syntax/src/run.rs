@@ -11,6 +11,7 @@ pub static RUN: Dialect = Dialect {
         &PROGRAMS,
         &slurm::RUN_RESOURCES,
         &mpi::RUN_PLACEMENT,
+        &slurm::CLUSTER,
         &STDIO,
         &LIMITS,
         &common::SUPERVISION,

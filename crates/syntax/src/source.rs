@@ -12,6 +12,11 @@ pub trait Surroundings {
     /// The file's bytes; the path `-` is the standard input.
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>>;
     fn var(&self, name: &str) -> Option<OsString>;
+
+    /// Tells this command from others that run at the same time.
+    fn process_id(&self) -> u32 {
+        1
+    }
 }
 
 /// Files and variables by name, for tests.

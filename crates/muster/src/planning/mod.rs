@@ -3,6 +3,8 @@
 mod advice;
 mod claims;
 
+pub use claims::place_beside_others;
+
 use crate::error::Error;
 use muster_model::{Inventory, Plan, Request};
 use muster_node::machine;
@@ -39,7 +41,7 @@ pub fn plan(request: &Request, probe: &mut Probe) -> Result<Planned, Error> {
     let (plan, claims) = if preview.dry_run || preview.topology.is_some() {
         (place(&Claimed::new())?.plan, Vec::new())
     } else {
-        claims::place_beside_others(place, &inventory, &own_name)?
+        place_beside_others(place, &inventory, &own_name)?
     };
     Ok(Planned::Job { plan: Box::new(plan), claims })
 }

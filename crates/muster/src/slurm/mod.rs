@@ -1,22 +1,32 @@
 //! The commands that select resources as Slurm does.
 
-use crate::error::Error;
-use crate::planning::Planned;
-use muster_model::Request;
-use muster_syntax::flags::Dialect;
+mod hosts;
+mod plan;
+mod simulate;
+mod step;
 
-pub static DIALECTS: &[&Dialect] = &[];
+pub use plan::plan;
+
+use crate::error::Error;
+use muster_syntax::flags::Dialect;
+use muster_syntax::slurm::SRUN;
+
+pub static DIALECTS: &[&Dialect] = &[&SRUN];
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Start a parallel job in the words of Slurm's srun
+    #[command(disable_help_flag = true)]
+    Srun(crate::launch::Words),
+    /// Run the scheduler on a workload under simulated time
+    Simulate(simulate::Options),
+}
 
 impl Command {
     pub fn run(self) -> Result<u8, Error> {
-        match self {}
+        match self {
+            Self::Srun(words) => crate::launch::launch(&SRUN, &words.words),
+            Self::Simulate(options) => options.run(),
+        }
     }
-}
-
-/// Plans a request that goes through the selector, and passes on any other.
-pub fn plan(_: &Request) -> Result<Option<Planned>, Error> {
-    Ok(None)
 }

@@ -1,1 +1,150 @@
-//! Task layout and binding as srun does them.
+//! From an allocation to a plan: task layout and binding as srun does them, or the mapper inside the allocation.
+
+mod bind;
+mod gpus;
+mod hardware;
+mod layout;
+mod mapped;
+mod programs;
+mod variables;
+
+pub use hardware::{kind_of, topology_of};
+pub use mapped::components;
+pub use programs::assign_programs;
+
+use crate::{Claimed, Placed};
+use hardware::CpuMap;
+use muster_model::hostlist::HostIndex;
+use muster_model::resources::{Allocation, Cluster, CpuBind, NodeKind, Share, Tenure};
+use muster_model::{
+    App, AppId, CpuSet, EnvChange, Inventory, MAX_RANKS, NodeId, PlanBuilder, Request, Seat, SeatId, Topology,
+};
+use std::collections::HashMap;
+
+/// What the selector gave a job, and the machines that this stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct Given<'a> {
+    pub cluster: &'a Cluster,
+    pub allocation: &'a Allocation,
+    /// Holds each of the allocation's nodes under its name. The plan's nodes come in this order.
+    pub inventory: &'a Inventory,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Mapper(#[from] crate::Refusal),
+    #[error("the programs add up to {0} ranks, and the limit is {MAX_RANKS}; lower -n")]
+    TooManyRanks(u64),
+    #[error("the allocation has room for {room} of the program's {tasks} ranks")]
+    NoRoom { tasks: u64, room: u64 },
+    #[error("nothing is known of the node {0}")]
+    UnknownNode(String),
+    #[error("--cpu-bind names the {what} {asked}, and on {host} the job has {held}; name those, or add --exclusive")]
+    NotHeld { what: &'static str, asked: CpuSet, host: String, held: CpuSet },
+    #[error("--gpu-bind names the GPUs {asked}, and on {host} the job has {held}, which count from 0; ask for more")]
+    NoSuchGpu { asked: CpuSet, host: String, held: u32 },
+    #[error("--multi-prog's file has no line for rank {0}; give the count with -n")]
+    NoProgram(u32),
+}
+
+/// One component's share of one node.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    app: AppId,
+    /// In the inventory.
+    node: NodeId,
+    /// In the cluster.
+    id: NodeId,
+    host: &'a str,
+    kind: &'a NodeKind,
+    topology: &'a Topology,
+    share: &'a Share,
+    tasks: u32,
+}
+
+impl Part<'_> {
+    /// The OS indexes that the job must stay within. There are none if it does not hold its CPUs for itself, or if the
+    /// machine lacks them.
+    fn fence(&self) -> Option<CpuSet> {
+        let map = CpuMap::new(self.kind, self.topology).filter(|_| self.share.tenure != Tenure::Shared)?;
+        Some(map.of(self.share.cpus.iter()))
+    }
+}
+
+/// Places a request's ranks on its allocation, whose components are the request's apps. `claimed` matters only where
+/// the mapper is free to choose among CPUs that the job does not hold.
+pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Placed, Refusal> {
+    let (parts, order) = layout::lay_out(request, given)?;
+    let Placed { mut plan, claims } = match &request.resources.step {
+        Some(step) => {
+            let mut placed = as_step(request, given, &parts, &order)?;
+            variables::describe(&mut placed.plan, request, step, given, &parts);
+            placed
+        }
+        None => mapped::place(request, given, &parts, &order, claimed)?,
+    };
+    let short = parts.iter().find(|part| part.share.tenure != Tenure::Shared && part.fence().is_none());
+    if let Some(part) = short.filter(|_| request.resources.cluster.is_some()) {
+        let (host, has, said) = (part.host, part.topology.cpus().len(), part.kind.cpus());
+        plan.warnings.push(format!(
+            "{host} has {has} of the {said} CPUs that the cluster's file gives it, so the job is not kept to its own"
+        ));
+    }
+    Ok(Placed { plan: assign_programs(plan, request)?, claims })
+}
+
+fn parts_of<'a>(given: &Given<'a>, app: AppId, hosts: &HostIndex) -> Result<Vec<Part<'a>>, Refusal> {
+    let part = |(id, share)| {
+        let host = &given.cluster.node(id).name;
+        let node = NodeId(hosts.get(host).ok_or_else(|| Refusal::UnknownNode(muster_model::printable(host)))? as u32);
+        let (kind, topology) = (given.cluster.kind_of(id), given.inventory.topology_of(node));
+        Ok(Part { app, node, id, host, kind, topology, share, tasks: 0 })
+    };
+    given.allocation.shares_of(app.0).map(part).collect()
+}
+
+/// `order` holds each rank's place in `parts`.
+fn as_step(request: &Request, given: &Given, parts: &[Part], order: &[u32]) -> Result<Placed, Refusal> {
+    let (mut builder, mut claims) = (PlanBuilder::default(), Claimed::new());
+    let (mut seatings, mut known, mut seating_of) = (Vec::<Vec<SeatId>>::new(), HashMap::new(), Vec::new());
+    for part in parts {
+        let app = &request.apps[part.app.index()];
+        let likeness = (
+            part.app,
+            given.cluster.node(part.id).kind,
+            given.inventory.nodes[part.node.index()].topology,
+            part.share,
+            part.tasks,
+        );
+        let seating = *known.entry(likeness).or_insert(seatings.len());
+        if seating == seatings.len() {
+            let mut seats: Vec<Seat> = bind::seats(part, app, &given.cluster.policy)?;
+            gpus::give(&mut seats, part, request)?;
+            seatings.push(seats.into_iter().map(|seat| builder.seat(seat)).collect());
+        }
+        seating_of.push(seating);
+        if part.share.tenure == Tenure::Cpus && app.resources.layout.cpu_bind != CpuBind::None {
+            claims.entry(part.node).or_default().extend(part.fence().iter().flat_map(CpuSet::iter));
+        }
+    }
+    let mut seated = vec![0; parts.len()];
+    for &at in order {
+        let (part, task) = (&parts[at as usize], &mut seated[at as usize]);
+        builder.push(part.node, part.app, seatings[seating_of[at as usize]][*task]);
+        *task += 1;
+    }
+    let program = |app: &App| {
+        let mut program = app.program.clone();
+        program.env.extend(app.cpus_per_rank.map(|cpus| EnvChange::set("SLURM_CPUS_PER_TASK", cpus.to_string())));
+        program
+    };
+    let mut plan = builder.finish(request.apps.iter().map(program).collect(), given.inventory);
+    plan.hosts.iter_mut().for_each(|host| host.slots = 0);
+    for part in parts {
+        let room = part.share.cpus.len() / request.apps[part.app.index()].cpus_per_rank.unwrap_or(1);
+        plan.hosts[part.node.index()].slots += room.max(part.tasks);
+    }
+    claims.retain(|node, cpus| *cpus != given.inventory.topology_of(*node).cpus());
+    Ok(Placed { plan, claims })
+}

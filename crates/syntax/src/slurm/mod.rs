@@ -1,16 +1,51 @@
 //! The words and files of Slurm.
 
+mod conf;
+mod features;
+mod host_file;
+mod multi_prog;
+mod queueing;
+mod resources;
+mod settle;
+mod srun;
+pub mod values;
+pub mod workload;
+
+pub use conf::read_cluster;
+pub use queueing::{QUEUEING, SUBMISSION};
+pub use resources::{CLUSTER, RUN_RESOURCES};
+pub use srun::{SRUN, is_imitated};
+
 use crate::SyntaxError;
-use crate::flags::{Draft, Section};
+use crate::flags::Draft;
+use std::collections::BTreeMap;
 
 /// What this dialect remembers between flags.
 #[derive(Debug, Default)]
-pub struct Notes {}
+pub struct Notes {
+    /// By the segment's place on the command line.
+    segments: BTreeMap<usize, Segment>,
+    /// The patterns of `--input`, `--output` and `--error`, which are read once the job's name is known.
+    streams: [Option<std::ffi::OsString>; 3],
+}
 
-/// The flags that `muster run` shares with srun.
-pub const RUN_RESOURCES: Section = Section { title: "Resources", flags: &[] };
+/// The flags of one segment whose meaning depends on its other flags.
+#[derive(Clone, Debug, Default)]
+struct Segment {
+    multi_prog: bool,
+    memory_flags: std::collections::BTreeSet<&'static str>,
+    preferred_nodes: Option<u32>,
+    tasks_per_gpu: Option<u32>,
+    names_distribution: bool,
+}
+
+/// The notes on the segment whose flags are being read.
+fn segment<'d>(draft: &'d mut Draft) -> &'d mut Segment {
+    draft.slurm.segments.entry(draft.request.apps.len()).or_default()
+}
 
 /// Completes what the flags of [`RUN_RESOURCES`] began.
-pub fn finish_run(_: &mut Draft) -> Result<(), SyntaxError> {
-    Ok(())
+pub fn finish_run(draft: &mut Draft) -> Result<(), SyntaxError> {
+    multi_prog::apply(draft)?;
+    settle::all(draft)
 }

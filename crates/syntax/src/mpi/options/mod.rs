@@ -23,6 +23,7 @@ macro_rules! sections {
             &placement::RUN_PLACEMENT,
             &placement::OPEN_MPI,
             &placement::HYDRA,
+            &crate::slurm::CLUSTER,
             &environment::ENVIRONMENT,
             &output::OUTPUT,
             &remote::REMOTE,

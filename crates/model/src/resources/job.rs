@@ -1,0 +1,155 @@
+//! A job as the queue sees it.
+
+use super::{Demand, Time};
+use crate::Request;
+use serde::{Deserialize, Serialize};
+use std::{fmt, sync::Arc, time::Duration};
+
+crate::id! {
+    /// One submission: a single job or a whole array.
+    JobId
+}
+
+/// The unit that is started: a single job, or one element of an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunId {
+    pub job: JobId,
+    pub element: Option<u32>,
+}
+
+impl From<JobId> for RunId {
+    fn from(job: JobId) -> Self {
+        Self { job, element: None }
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.job)?;
+        self.element.iter().try_for_each(|element| write!(f, "_{element}"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    /// These start together. Jobs that ask for the same can share the list.
+    pub components: Arc<[Demand]>,
+    pub time_limit: Option<Duration>,
+    pub queueing: Queueing,
+}
+
+impl JobSpec {
+    pub fn of(request: &Request) -> Self {
+        Self {
+            components: request.apps.iter().map(Demand::of).collect(),
+            time_limit: request.supervision.time_limit,
+            queueing: request.resources.queueing.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queueing {
+    /// Higher goes first.
+    pub priority: i32,
+    /// Drop the job unless it can start at once.
+    pub immediate: bool,
+    /// Wait until released.
+    pub held: bool,
+    /// Cancel the job where it would be requeued.
+    pub no_requeue: bool,
+    /// How long after its submission the job may start.
+    pub delay: Option<Duration>,
+    pub array: Option<Array>,
+    pub dependencies: Dependencies,
+    pub reservation: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Array {
+    /// They share no element.
+    pub spans: Vec<Span>,
+    /// The most elements that run at once.
+    pub throttle: Option<u32>,
+}
+
+/// The elements `first`, `first + step` and so on, up to `last`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub first: u32,
+    pub last: u32,
+    pub step: u32,
+}
+
+impl Span {
+    pub fn count(self) -> u64 {
+        u64::from((self.last - self.first) / self.step) + 1
+    }
+
+    pub fn contains(self, element: u32) -> bool {
+        (self.first..=self.last).contains(&element) && (element - self.first).is_multiple_of(self.step)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependencies {
+    pub on: Vec<(After, JobId)>,
+    /// One of them is enough.
+    pub any: bool,
+}
+
+/// What must have become of another job. For an array it concerns all elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum After {
+    /// It has started, or was dropped.
+    Start,
+    End,
+    Success,
+    /// It has ended, and not every element succeeded.
+    Failure,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Cancelled,
+    TimedOut,
+    Preempted,
+    NodeLost,
+    /// It could not start at once, and was not to wait.
+    NotImmediate,
+    /// A job that it depended on ended the other way.
+    DependencyFailed,
+    ReservationOver,
+    /// Another job took over its resources.
+    TakenOver,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut => "timed-out",
+            Self::Preempted => "preempted",
+            Self::NodeLost => "node-lost",
+            Self::NotImmediate => "not-immediate",
+            Self::DependencyFailed => "dependency-failed",
+            Self::ReservationOver => "reservation-over",
+            Self::TakenOver => "taken-over",
+        })
+    }
+}
+
+/// Resources to keep free for the jobs that name them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReservationSpec {
+    pub name: String,
+    pub start: Time,
+    pub end: Time,
+    /// Asked for as a job would. Memory is reserved only if it is named.
+    pub components: Arc<[Demand]>,
+}

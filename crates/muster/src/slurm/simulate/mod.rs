@@ -1,0 +1,91 @@
+//! `muster simulate`: the pool's scheduler under simulated time.
+
+mod engine;
+mod json;
+mod outcome;
+mod sizing;
+mod summary;
+mod timeline;
+
+use crate::error::{Error, answer, say};
+use crate::outside::Outside;
+use muster_model::hostlist::MAX_HOSTS;
+use muster_model::printable;
+use muster_syntax::slurm::{read_cluster, workload::Workload};
+use muster_syntax::{Source, values};
+use outcome::Simulated;
+use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+
+/// How many refused lines are named on stderr. The JSON has all of them.
+const SHOWN_REFUSALS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The nodes and the policy, in slurm.conf's syntax
+    #[arg(long, value_name = "FILE")]
+    cluster: OsString,
+    /// Print every job's start, nodes and history as JSON
+    #[arg(long)]
+    json: bool,
+    /// Draw a timeline of the jobs into this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Give each job without --time its run time as its limit, so that backfill can plan
+    #[arg(long)]
+    exact_limits: bool,
+    /// Compare clusters of these sizes: the file's first nodes, or all and copies of its last
+    #[arg(long, value_name = "N,N", value_delimiter = ',', conflicts_with = "svg", value_parser = clap::value_parser!(u32).range(1..=MAX_HOSTS as i64))]
+    nodes: Vec<u32>,
+    /// Find how many nodes get the workload done in this time, as in 8h or 1-00:00:00
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["svg", "nodes"], value_parser = deadline)]
+    within: Option<Duration>,
+    /// JSON Lines, or a trace in the Standard Workload Format; - is the standard input
+    workload: OsString,
+}
+
+fn deadline(text: &str) -> Result<Duration, String> {
+    values::time_limit(text).map_err(|error| error.to_string())?.ok_or("expected a time above zero".into())
+}
+
+impl Options {
+    pub fn run(self) -> Result<u8, Error> {
+        let cluster = read_cluster(&self.cluster, &Outside)?;
+        let mut workload = Workload::read(&Source::read(&self.workload, &Outside)?, &Outside)?;
+        if self.exact_limits {
+            for job in &mut workload.jobs {
+                let Ok(spec) = &mut job.spec else { continue };
+                Arc::make_mut(spec).time_limit.get_or_insert((job.startup + job.runtime).max(Duration::from_nanos(1)));
+            }
+        }
+        if self.within.is_some() || !self.nodes.is_empty() {
+            let trials = match self.within {
+                Some(deadline) => sizing::fewest_nodes(&cluster, &workload, deadline)?,
+                None => sizing::compare(&cluster, &workload, &self.nodes)?,
+            };
+            return answer(|out| if self.json { trials.json(out) } else { trials.table(out) });
+        }
+
+        let simulated = engine::simulate(cluster, &workload, self.json || self.svg.is_some())?;
+        self.name_refusals(&workload, &simulated);
+        if let Some(path) = &self.svg {
+            let failed = |error| Error::internal(format!("cannot write '{}': {error}", printable(path)));
+            std::fs::write(path, timeline::svg(&simulated)).map_err(failed)?;
+        }
+        answer(|out| if self.json { json::write(out, &workload, &simulated) } else { summary::write(out, &simulated) })
+    }
+
+    fn name_refusals(&self, workload: &Workload, simulated: &Simulated) {
+        let jobs = workload.jobs.iter().zip(&simulated.jobs).zip(1..);
+        let rejected = jobs.filter_map(|((job, fate), id)| {
+            Some((job.line, format!("job {id} is rejected: {}", fate.rejected.as_ref()?)))
+        });
+        let events = simulated.refused_events.iter().map(|(line, why)| (*line, format!("the event is refused: {why}")));
+        let mut all = rejected.chain(events);
+        for (line, message) in all.by_ref().take(SHOWN_REFUSALS) {
+            say(format!("warning: {}:{line}: {message}", printable(&self.workload)));
+        }
+        if let more @ 1.. = all.count() {
+            say(format!("warning: and {more} more; --json lists them all"));
+        }
+    }
+}

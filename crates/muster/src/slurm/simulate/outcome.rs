@@ -1,0 +1,62 @@
+//! What a simulation found.
+
+use muster_model::resources::{Allocation, Cluster, Outcome, RunId, Time};
+use muster_select::NodeTotals;
+use std::{collections::BTreeMap, time::Duration};
+
+#[derive(Default)]
+pub struct Simulated {
+    /// As it is at the end. Nodes keep their ids.
+    pub cluster: Cluster,
+    /// In the workload's order.
+    pub jobs: Vec<Fate>,
+    /// In the order of time. Empty unless it was asked for.
+    pub history: Vec<Change>,
+    /// With their lines in the workload.
+    pub refused_events: Vec<(u32, String)>,
+    pub totals: Vec<(Time, Vec<NodeTotals>)>,
+    pub tally: Tally,
+}
+
+/// For an array this concerns the first start, the last end, and the first outcome that is not a success.
+#[derive(Clone, Default)]
+pub struct Fate {
+    pub rejected: Option<Box<str>>,
+    pub start: Option<Time>,
+    pub end: Option<Time>,
+    pub outcome: Option<Outcome>,
+    /// Why it still waits when nothing more happens.
+    pub stranded: Option<Box<str>>,
+}
+
+pub struct Change {
+    pub at: Time,
+    pub run: RunId,
+    pub what: What,
+}
+
+pub enum What {
+    Start(Allocation),
+    Ready,
+    Suspend,
+    Resume,
+    Resize(Allocation),
+    Requeue,
+    End(Outcome),
+}
+
+/// Each element of an array counts as a job.
+#[derive(Default)]
+pub struct Tally {
+    pub ended: BTreeMap<Outcome, u64>,
+    pub rejected: u64,
+    pub unfinished: u64,
+    /// From the first submission to the last end.
+    pub makespan: Duration,
+    /// These three are summed over the makespan, in seconds.
+    pub busy_cpus: f64,
+    pub all_cpus: f64,
+    pub waiting_jobs: f64,
+    /// From submission to first start, in seconds and rising.
+    pub waits: Vec<f64>,
+}

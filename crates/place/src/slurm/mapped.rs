@@ -1,0 +1,168 @@
+//! Lets the mapper place a request of `run`, `mpirun` or `mpiexec` inside an allocation.
+
+use super::{Given, Part, Refusal, gpus};
+use crate::bind::Devices;
+use crate::{Claimed, Placed};
+use muster_model::placement::{DefaultCount, HostSlots, Mapping};
+use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per};
+use muster_model::{App, CpuSet, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, Request, Seat};
+use std::collections::{BTreeMap, HashMap};
+
+/// Whether the number of ranks follows from the mapping, and so from what the nodes hold.
+fn has_open_count(request: &Request, app: &App) -> bool {
+    let is_counted =
+        app.count.is_some() || app.resources.demand.tasks_per_node.is_some() || request.resources.step.is_some();
+    !is_counted && (request.placement.default_count == DefaultCount::AllSlots || request.placement.mapping.is_some())
+}
+
+/// What to ask the selector for, with what the mapper's flags imply. `nodes` is how many the cluster has.
+pub fn components(request: &Request, nodes: u32) -> Vec<Demand> {
+    let component = |app: &App| {
+        let mut demand = Demand::of(app);
+        if has_open_count(request, app) {
+            demand.exclusive = true;
+            demand.nodes = demand.nodes.or(demand.required.is_empty().then_some(NodeCount {
+                min: 1,
+                max: nodes,
+                preferred: nodes,
+            }));
+        }
+        if let Some(Mapping::Pattern { ranks, unit: muster_model::placement::Unit::Host }) = request.placement.mapping {
+            demand.tasks_per_node.get_or_insert(ranks);
+        }
+        if let Some(each) = request.placement.gpus.per_rank.filter(|_| demand.devices.is_empty() && !demand.exclusive) {
+            demand.devices.push(DeviceDemand { name: GPU.into(), model: None, count: each.into(), per: Per::Task });
+        }
+        demand
+    };
+    request.apps.iter().map(component).collect()
+}
+
+pub(super) fn place(
+    request: &Request,
+    given: &Given,
+    parts: &[Part],
+    order: &[u32],
+    claimed: &Claimed,
+) -> Result<Placed, Refusal> {
+    let mut by_node = BTreeMap::<NodeId, Vec<&Part>>::new();
+    parts.iter().for_each(|part| by_node.entry(part.node).or_default().push(part));
+    let has_gpus = parts.iter().any(|part| !gpus::held(part).is_empty());
+    let inventory = confined(request, given.inventory, &by_node, has_gpus);
+    let mut inner = inside(request, parts, order);
+    if has_gpus {
+        inner.placement.gpus.visible.clear();
+    }
+    // The selector counts each hardware thread as a CPU.
+    let lacks_cores = |(node, parts): (&NodeId, &Vec<&Part>)| {
+        let wanted = parts
+            .iter()
+            .map(|part| u64::from(part.tasks) * u64::from(request.apps[part.app.index()].cpus_per_rank.unwrap_or(1)));
+        parts[0].fence().is_some() && wanted.sum::<u64>() > inventory.topology_of(*node).count(Level::Core).into()
+    };
+    if by_node.iter().any(lacks_cores) {
+        inner.placement.cpu_level.get_or_insert(Level::HwThread);
+    }
+    let Placed { plan, claims } = crate::place(&inner, &inventory, claimed)?;
+    Ok(Placed { plan: reseat(plan, request, given.inventory, parts)?, claims })
+}
+
+/// The request with the allocation for its hosts.
+fn inside(request: &Request, parts: &[Part], order: &[u32]) -> Request {
+    let mut inner = request.clone();
+    inner.placement.hosts.clear();
+    inner.placement.gpus.is_selected = false;
+    inner.apps.iter_mut().for_each(|app| app.placement.hosts.clear());
+    let is_by_node = order.is_sorted();
+    if request.placement.mapping.is_none() && !is_by_node {
+        inner.placement.mapping = Some(Mapping::Laps);
+        for ranks in order.chunk_by(|a, b| a == b) {
+            let part = &parts[ranks[0] as usize];
+            inner.apps[part.app.index()].placement.hosts.push(HostSlots::new(part.host, Some(ranks.len() as u32)));
+        }
+    }
+    for (app, own) in inner.apps.iter_mut().zip(parts.chunk_by(|a, b| a.app == b.app)) {
+        let is_open = has_open_count(request, app);
+        let slots = |part: &Part| if is_open { part.share.slots.min(part.kind.cores()) } else { part.tasks };
+        if app.placement.hosts.is_empty() {
+            app.placement.hosts = own.iter().map(|part| HostSlots::new(part.host, Some(slots(part)))).collect();
+        }
+        app.count = (!is_open).then(|| own.iter().map(|part| part.tasks).sum());
+    }
+    inner
+}
+
+/// Each node with only the CPUs and GPUs that the job holds.
+fn confined(
+    request: &Request,
+    inventory: &Inventory,
+    by_node: &BTreeMap<NodeId, Vec<&Part>>,
+    has_gpus: bool,
+) -> Inventory {
+    let (mut confined, mut known) = (inventory.clone(), HashMap::new());
+    for (node, parts) in by_node {
+        let fences: Option<Vec<CpuSet>> = parts.iter().map(|part| part.fence()).collect();
+        let gpus: CpuSet = parts.iter().flat_map(|part| gpus::held(part)).map(|(gpu, _)| gpu).collect();
+        let topology = &mut confined.nodes[node.index()].topology;
+        let likeness = (*topology, fences.map(|fences| fences.iter().collect::<CpuSet>()), gpus);
+        *topology = *known.entry(likeness).or_insert_with_key(|(whole, fence, gpus)| {
+            let whole = &inventory.topologies[*whole];
+            let mut part = fence.iter().fold(whole.clone(), |topology, fence| topology.restricted(fence));
+            if has_gpus {
+                let visible = Devices::new(whole.gpus(), &request.placement.gpus);
+                let real = visible.indexes(&gpus.iter().filter(|&gpu| gpu < visible.count()).collect());
+                part.set_gpus(real.iter().filter_map(|&gpu| whole.gpus().get(gpu as usize)).cloned().collect());
+            }
+            confined.topologies.push(part);
+            confined.topologies.len() - 1
+        });
+    }
+    confined
+}
+
+/// Keeps unbound ranks inside the allocation, and names the GPUs as the whole machine numbers them.
+fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[Part]) -> Result<Plan, Refusal> {
+    let mut in_inventory = vec![NodeId(0); plan.nodes.len()];
+    (0..)
+        .zip(&plan.hosts)
+        .for_each(|(host, planned)| planned.node.iter().for_each(|node| in_inventory[node.index()] = NodeId(host)));
+    let places: HashMap<_, _> = parts.iter().map(|part| (part.node, part.app)).zip(0..).collect();
+    let (mut seats, mut order) = (vec![Vec::<Seat>::new(); parts.len()], Vec::new());
+    for (who, seat) in plan.ranks() {
+        let at: usize = *places
+            .get(&(in_inventory[who.node.index()], who.app))
+            .ok_or_else(|| Refusal::UnknownNode(who.host.into()))?;
+        order.push((at, seats[at].len()));
+        seats[at].push(seat.clone());
+    }
+
+    let (mut builder, mut ids) = (PlanBuilder::default(), Vec::new());
+    let is_gpu_variable = |name: &std::ffi::OsString| {
+        let of =
+            |vendor: &GpuVendor| vendor.variables().concat().into_iter().chain(vendor.pci_order().map(|order| order.0));
+        GpuVendor::ALL.iter().flat_map(of).any(|known| name == known)
+    };
+    for (part, mut seats) in parts.iter().zip(seats) {
+        let (fence, held) =
+            (part.fence().filter(|fence| *fence != part.topology.cpus()), gpus::held(part).len() as u32);
+        let has_node_to_itself = parts.len() == plan.nodes.len();
+        for seat in &mut seats {
+            seat.cpus = seat.cpus.take().or_else(|| fence.clone());
+            if held > 0 {
+                seat.env.retain(|change| !is_gpu_variable(change.name()));
+                // The mapper counted the GPUs of all components on the node.
+                seat.gpus.retain(|_| has_node_to_itself);
+            }
+        }
+        gpus::give(&mut seats, part, request)?;
+        ids.push(Vec::from_iter(seats.into_iter().map(|seat| builder.seat(seat))));
+    }
+    order.into_iter().for_each(|(at, task)| builder.push(parts[at].node, parts[at].app, ids[at][task]));
+    let mut whole = builder.finish(plan.programs, inventory);
+    whole
+        .hosts
+        .iter_mut()
+        .zip(plan.hosts)
+        .for_each(|(host, inner)| (host.slots, host.max_slots) = (inner.slots, inner.max_slots));
+    Ok(Plan { env: plan.env, warnings: plan.warnings, ..whole })
+}

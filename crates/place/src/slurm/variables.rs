@@ -1,0 +1,80 @@
+//! The `SLURM_*` variables that tasks expect.
+
+use super::{Given, Part, gpus};
+use muster_model::resources::{IMITATED_JOB, Step};
+use muster_model::{EnvChange, Field, Plan, Request, hostlist};
+use std::collections::BTreeSet;
+
+pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &Given, parts: &[Part]) {
+    let mut ranks = vec![Vec::new(); plan.nodes.len()];
+    (0u32..).zip(plan.map.nodes()).for_each(|(rank, node)| ranks[node.index()].push(rank));
+    let (mut cpus, mut gpus) = (vec![0; ranks.len()], vec![BTreeSet::new(); ranks.len()]);
+    for (part, node) in parts.iter().filter_map(|part| Some((part, plan.hosts[part.node.index()].node?.index()))) {
+        cpus[node] = part.kind.cpus().min(cpus[node] + part.share.cpus.len());
+        gpus[node].extend(gpus::held(part).iter().map(|held| held.0));
+    }
+    for (at, node) in plan.nodes.iter_mut().enumerate() {
+        node.env.push(EnvChange::set("SLURM_GTIDS", listed(&ranks[at])));
+        node.env.push(EnvChange::set("SLURM_CPUS_ON_NODE", cpus[at].to_string()));
+        if !gpus[at].is_empty() {
+            node.env.push(EnvChange::set("SLURM_STEP_GPUS", listed(&gpus[at])));
+            node.env.push(EnvChange::set("SLURM_GPUS_ON_NODE", gpus[at].len().to_string()));
+        }
+    }
+
+    let names = hostlist::fold(plan.nodes.iter().map(|node| &*node.host));
+    let (nodes, tasks) = (plan.nodes.len().to_string(), plan.map.size().to_string());
+    let tasks_per_node = folded(ranks.iter().map(|ranks| ranks.len() as u32).collect());
+    let (demand, layout) = (&request.apps[0].resources.demand, &request.apps[0].resources.layout);
+    let distribution = match () {
+        () if demand.arbitrary || request.apps.len() > 1 => "arbitrary",
+        () if demand.plane.is_some() => "plane",
+        () if layout.cyclic => "cyclic",
+        () => "block",
+    };
+    let mut set = |names: &[&str], value: &str| plan.env.extend(names.iter().map(|name| EnvChange::set(name, value)));
+    set(&[IMITATED_JOB, "SLURM_JOB_ID", "SLURM_JOBID"], &step.job.to_string());
+    set(&["SLURM_JOB_NAME"], &step.name);
+    set(&["SLURM_STEP_ID", "SLURM_STEPID"], &step.number.to_string());
+    set(&["SLURM_STEP_NODELIST"], &names);
+    set(&["SLURM_STEP_NUM_NODES"], &nodes);
+    set(&["SLURM_STEP_NUM_TASKS"], &tasks);
+    set(&["SLURM_STEP_TASKS_PER_NODE"], &tasks_per_node);
+    set(&["SLURM_DISTRIBUTION"], distribution);
+    if !step.preserve_counts {
+        set(&["SLURM_NNODES"], &nodes);
+        set(&["SLURM_NTASKS", "SLURM_NPROCS"], &tasks);
+        set(&["SLURM_TASKS_PER_NODE"], &tasks_per_node);
+    }
+    if !step.is_in_slurm {
+        set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], &names);
+        set(&["SLURM_JOB_NUM_NODES"], &nodes);
+        set(&["SLURM_JOB_CPUS_PER_NODE"], &folded(cpus));
+        set(&["SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION"], given.cluster.name.as_deref().unwrap_or("muster"));
+    }
+    demand.plane.iter().for_each(|size| set(&["SLURM_DIST_PLANESIZE"], &size.to_string()));
+    demand.tasks_per_node.iter().for_each(|each| set(&["SLURM_NTASKS_PER_NODE"], &each.to_string()));
+    if request.apps.len() > 1 {
+        set(&["SLURM_HET_SIZE"], &request.apps.len().to_string());
+    }
+    let own = [
+        ("SLURM_PROCID", Field::Rank),
+        ("SLURM_LOCALID", Field::LocalRank),
+        ("SLURM_NODEID", Field::Node),
+        ("SLURMD_NODENAME", Field::Host),
+    ];
+    plan.env.extend(own.map(|(name, field)| EnvChange::set(name, field)));
+    // Open MPI 4 would take the variables above for a real step, and look for Slurm's own PMI library.
+    plan.env.push(EnvChange::default("OMPI_MCA_schizo", "^slurm"));
+}
+
+fn listed<'a>(numbers: impl IntoIterator<Item = &'a u32>) -> String {
+    Vec::from_iter(numbers.into_iter().map(u32::to_string)).join(",")
+}
+
+/// As in `8(x2),4`.
+fn folded(counts: Vec<u32>) -> String {
+    let run =
+        |equal: &[u32]| if equal.len() == 1 { equal[0].to_string() } else { format!("{}(x{})", equal[0], equal.len()) };
+    Vec::from_iter(counts.chunk_by(|a, b| a == b).map(run)).join(",")
+}

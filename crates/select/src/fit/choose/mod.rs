@@ -1,0 +1,81 @@
+//! Which nodes a job gets: the two selectors, and what they share.
+
+mod cons_tres;
+mod linear;
+mod picking;
+mod runs;
+mod tree;
+
+pub(super) use picking::Pick;
+
+use super::offer::Offer;
+use crate::need::Need;
+use crate::site::Site;
+use muster_model::resources::SelectorKind;
+use std::borrow::Cow;
+
+trait NodeSelector {
+    /// Nodes are admitted tier by tier, lowest first, until the job fits.
+    fn tier(&self, site: &Site, offer: &Offer) -> (u32, u32);
+
+    /// Chooses among offers that stand in the order of their positions.
+    fn choose(&self, site: &Site, need: &Need, offers: &[Offer]) -> Option<Vec<Pick>>;
+}
+
+/// The picks are in configuration order.
+pub(super) fn choose(site: &Site, need: &Need, offers: Vec<Offer>) -> Option<Vec<Pick>> {
+    match site.cluster.policy.selector {
+        SelectorKind::Linear => by_tiers(&linear::Linear, site, need, &offers),
+        SelectorKind::ConsTres => by_tiers(&cons_tres::ConsTres, site, need, &offers),
+    }
+}
+
+fn by_tiers(selector: &impl NodeSelector, site: &Site, need: &Need, offers: &[Offer]) -> Option<Vec<Pick>> {
+    if offers.iter().filter(|offer| offer.is_required).count() < need.required.len() {
+        return None;
+    }
+    let mut tiers: Vec<_> = offers.chunk_by(|a, b| selector.tier(site, a) == selector.tier(site, b)).collect();
+    tiers.sort_by_key(|alike| selector.tier(site, &alike[0]));
+    let (mut nodes, mut cpus) = (0, 0);
+    for (number, alike) in tiers.iter().enumerate() {
+        nodes += alike.iter().filter(|offer| !offer.is_required).count();
+        cpus += alike.iter().map(|offer| u64::from(offer.cpus)).sum::<u64>();
+        let tier = selector.tier(site, &alike[0]);
+        let admitted = match tiers.get(number + 1) {
+            None => Cow::Borrowed(offers),
+            Some(next) if selector.tier(site, &next[0]) == tier => continue,
+            Some(_) if nodes + need.required.len() < need.nodes.preferred as usize => continue,
+            Some(_) if cpus < need.cpus && need.required.is_empty() => continue,
+            Some(_) => offers.iter().filter(|it| it.is_required || selector.tier(site, it) <= tier).copied().collect(),
+        };
+        let found = match site.cluster.switches.is_empty() || need.demand.contiguous {
+            true => with_retries(selector, site, need, &admitted),
+            false => tree::choose(site, need, &admitted, |offers| with_retries(selector, site, need, offers)),
+        };
+        if let Some(mut picks) = found {
+            picks.sort_unstable_by_key(|pick| pick.offer.node);
+            return Some(picks);
+        }
+    }
+    None
+}
+
+/// A limit on the number of nodes can be used up on small offers, so these are left out, size by size.
+fn with_retries(selector: &impl NodeSelector, site: &Site, need: &Need, offers: &[Offer]) -> Option<Vec<Pick>> {
+    let size = |offer: &Offer| (offer.job_devices, offer.cpus);
+    let (mut offers, most_nodes) = (Cow::Borrowed(offers), u64::from(need.nodes.max));
+    loop {
+        let (sum, largest) = offers.iter().fold((0, 0), |(sum, largest): (u64, u64), offer| {
+            (sum + u64::from(offer.cpus), largest.max(offer.cpus.into()))
+        });
+        if offers.len() < need.nodes.min as usize || sum.min(largest * most_nodes) < need.cpus {
+            return None;
+        }
+        if let Some(picks) = selector.choose(site, need, &offers) {
+            return Some(picks);
+        }
+        let smallest = offers.iter().filter(|offer| !offer.is_required).map(size).min()?;
+        let could_help = |offer: &Offer| u64::from(offer.cpus) + largest * (most_nodes - 1) >= need.cpus;
+        offers.to_mut().retain(|offer| offer.is_required || (size(offer) > smallest && could_help(offer)));
+    }
+}

@@ -1,0 +1,198 @@
+//! What one node can give a job.
+
+use super::{cores, devices};
+use crate::ledger::{NodeUse, View};
+use crate::need::{Need, Shape};
+use muster_model::NodeId;
+use muster_model::resources::{Features, GPU, Memory, NodeKind, Parameters, Per, Tenure, Time};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Offer {
+    pub node: NodeId,
+    /// Offers with consecutive positions are neighbours.
+    pub position: u32,
+    /// A multiple of the CPUs of one task.
+    pub cpus: u32,
+    /// How many of a core's threads count as CPUs.
+    pub threads: u32,
+    /// Whether the job could use them or not.
+    pub free_cpus: u32,
+    /// The CPUs in the smallest part that the node can give.
+    pub granule: u32,
+    pub weight: u32,
+    /// How many GPUs the job could use here.
+    pub gpus: u32,
+    /// Of the devices that are counted over the whole job.
+    pub job_devices: u64,
+    pub is_required: bool,
+}
+
+/// Why a node offers nothing, in the order of the checks; within a kind, the greater came closer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lack {
+    Excluded,
+    Features,
+    Shape,
+    Barred,
+    EndsTooSoon,
+    InUse,
+    Device { demand: usize, has: u64 },
+    Memory { has: u64, asked: u64 },
+    Cpus { has: u32, asked: u32 },
+}
+
+/// The offers in configuration order, when the job has settled on one of its alternatives of features.
+pub(super) fn offers(view: &View, need: &Need, choice: usize, until: Time) -> Vec<Offer> {
+    let mut offers = Vec::with_capacity(view.spare().nodes as usize);
+    let names_nodes = !need.required.is_empty() || !need.excluded.is_empty();
+    // Untouched nodes of one kind all make the same offer.
+    let mut untouched: Option<(usize, Option<Offer>)> = None;
+    for node in view.open_nodes() {
+        let described = view.site.cluster.node(node);
+        let is_plain = !names_nodes && described.ends.is_none() && view.used(node).is_untouched();
+        let made = match untouched {
+            Some((kind, known)) if is_plain && kind == described.kind => known,
+            _ => offer(view, need, node, choice, until).ok(),
+        };
+        if is_plain {
+            untouched = Some((described.kind, made));
+        }
+        if let Some(made) = made {
+            offers.push(Offer { node, position: node.0, ..made });
+        }
+    }
+    offers
+}
+
+/// Whether any component of the job could have a part of the node.
+pub(crate) fn makes_offer(view: &View, shape: &Shape, node: NodeId) -> bool {
+    shape.needs.iter().any(|need| suits_need(view, need, node))
+}
+
+pub(super) fn suits_need(view: &View, need: &Need, node: NodeId) -> bool {
+    let mut choices = 0..need.demand.features.as_ref().map_or(1, Features::choices);
+    choices.any(|choice| offer(view, need, node, choice, Time::ZERO).is_ok())
+}
+
+pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until: Time) -> Result<Offer, Lack> {
+    let (cluster, used) = (&view.site.cluster, view.used(node));
+    let (kind, is_required) = (cluster.kind_of(node), need.required.contains_key(&node));
+    if need.excluded.contains(&node) || (need.demand.arbitrary && !is_required) {
+        return Err(Lack::Excluded);
+    }
+    if need.demand.features.as_ref().is_some_and(|condition| !condition.allow(&kind.features, choice)) {
+        return Err(Lack::Features);
+    }
+    if Some(kind.sockets) < need.demand.min_sockets || Some(kind.cores_per_socket) < need.demand.min_cores_per_socket {
+        return Err(Lack::Shape);
+    }
+    if used.barred {
+        return Err(Lack::Barred);
+    }
+    if cluster.node(node).ends.is_some_and(|ends| ends < until) {
+        return Err(Lack::EndsTooSoon);
+    }
+    if need.tenure == Tenure::Node && used.tenants > 0 {
+        return Err(Lack::InUse);
+    }
+    let node_state = Candidate { need, kind, used, parameters: cluster.policy.parameters };
+    let (cpus, gpus, job_devices) = node_state.capacity(need.cpus_on(node))?;
+    let (threads, free_cpus) = (need.threads(kind), kind.cpus() - used.busy);
+    let granule = threads * if need.whole_sockets { kind.cores_per_socket } else { 1 };
+    Ok(Offer {
+        node,
+        position: node.0,
+        cpus,
+        threads,
+        free_cpus,
+        granule,
+        weight: kind.weight,
+        gpus,
+        job_devices,
+        is_required,
+    })
+}
+
+/// One node as one job sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate<'a> {
+    pub need: &'a Need,
+    pub kind: &'a NodeKind,
+    pub used: &'a NodeUse,
+    pub parameters: Parameters,
+}
+
+impl Candidate<'_> {
+    pub fn free_memory(&self) -> u64 {
+        self.kind.memory.saturating_sub(if self.need.counts_memory { self.used.memory } else { 0 })
+    }
+
+    /// How many of a core's threads are charged for under a memory size per CPU.
+    pub fn charged_threads(&self) -> u32 {
+        self.kind.threads_per_core.min(self.need.demand.threads_per_core.unwrap_or(u32::MAX))
+    }
+
+    /// The most cores that the free memory pays for.
+    pub fn affordable_cores(&self) -> u32 {
+        let Memory::PerCpu(each @ 1..) = self.need.memory else { return u32::MAX };
+        let cores = self.free_memory() / each / u64::from(self.charged_threads());
+        cores.min(u32::MAX.into()) as u32
+    }
+
+    /// The CPUs, the usable GPUs and the job-wide devices on offer.
+    fn capacity(&self, least_cpus: u32) -> Result<(u32, u32, u64), Lack> {
+        let Self { need, kind, used, .. } = *self;
+        let (threads, per_task) = (need.threads(kind), need.cpus_per_task);
+        let supply = devices::supply(self)?;
+
+        let least_cores = match need.tenure {
+            Tenure::Node => kind.cores(),
+            _ if need.whole_sockets => least_cpus.div_ceil(threads).next_multiple_of(kind.cores_per_socket),
+            _ => least_cpus.div_ceil(threads),
+        };
+        let least_memory = match need.memory {
+            Memory::All => kind.memory,
+            Memory::PerNode(size) => size,
+            Memory::PerCpu(each) => each.saturating_mul(u64::from(least_cores) * u64::from(self.charged_threads())),
+            Memory::PerGpu(each) => each.saturating_mul(supply.least_gpus),
+        };
+        if least_memory > self.free_memory() {
+            return Err(Lack::Memory { has: self.free_memory(), asked: least_memory });
+        }
+
+        let is_plain = !need.whole_sockets && need.demand.tasks_per_socket.is_none() && supply.near.is_none();
+        let cores = if is_plain {
+            ((kind.cpus() - used.busy) / kind.threads_per_core).min(self.affordable_cores())
+        } else {
+            cores::Free::of(self, supply.near.as_ref()).count().min(self.affordable_cores())
+        };
+        let most_tasks = need.demand.tasks_per_node.unwrap_or(u32::MAX).min(supply.tasks);
+        let cpus = (cores * threads).min(most_tasks.saturating_mul(per_task).max(need.cpus_per_node));
+        if cpus < least_cpus {
+            return Err(Lack::Cpus { has: cpus, asked: least_cpus });
+        }
+        let cpus = if per_task == 1 { cpus } else { (cpus - cpus % per_task).max(least_cpus) };
+
+        let mut job_devices = supply.job_devices;
+        if let Some((wanted, each)) = need.job_devices().zip(need.demand.cpus_per_gpu)
+            && wanted.name == GPU
+        {
+            job_devices = job_devices.min((cpus / each).into());
+            if job_devices == 0 {
+                return Err(Lack::Cpus { has: cpus, asked: each });
+            }
+        }
+        Ok((cpus, self.usable_gpus(supply.tasks, job_devices), job_devices))
+    }
+
+    fn usable_gpus(&self, tasks: u32, job_devices: u64) -> u32 {
+        let Some(wanted) = self.need.demand.devices.iter().find(|device| device.name == GPU) else { return 0 };
+        let usable = match wanted.per {
+            _ if self.need.demand.exclusive => devices::free_gpus(self),
+            Per::Node => wanted.count,
+            Per::Task => wanted.count * u64::from(tasks.min(self.need.demand.tasks.unwrap_or(u32::MAX))),
+            Per::Job => job_devices.min(wanted.count),
+        };
+        usable.min(u32::MAX.into()) as u32
+    }
+}

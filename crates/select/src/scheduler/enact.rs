@@ -1,0 +1,62 @@
+//! What each decision does to the books. Live decisions and replayed ones take this same road.
+
+use super::Scheduler;
+use crate::{Ask, Claim, Refusal};
+use muster_model::resources::{Decision, JobId, Outcome, RunId, Time};
+
+impl Scheduler {
+    pub(super) fn enact(&mut self, decision: &Decision, now: Time) -> Result<(), Refusal> {
+        let not_waiting = |run: &RunId| Err(Refusal::Invalid(format!("job {run} is not waiting")));
+        match decision {
+            Decision::Start(run, allocation) => {
+                let job = self.job(run.job)?;
+                if !job.waiting.contains(run.element) {
+                    return not_waiting(run);
+                }
+                let spec = job.spec.clone();
+                self.selector.begin(*run, allocation.clone(), &Ask::from(&*spec), now)?;
+                self.update(run.job, |job| {
+                    job.waiting.remove(run.element);
+                    job.active += 1;
+                });
+            }
+            Decision::Suspend(run, pause) => {
+                self.selector.suspend(*run, *pause, now)?;
+                self.void_promises();
+            }
+            Decision::Resume(run) => {
+                self.selector.resume(*run, now)?;
+                self.age_promises();
+            }
+            Decision::Stop { run, cause, requeue } => {
+                self.selector.stop(*run, *cause, *requeue)?;
+                if *cause != Outcome::TimedOut {
+                    self.age_promises();
+                }
+            }
+            Decision::Drop(run, _) => {
+                let waiting = &self.job(run.job)?.waiting;
+                if waiting.next().is_none() || (run.element.is_some() && !waiting.contains(run.element)) {
+                    return not_waiting(run);
+                }
+                self.update(run.job, |job| {
+                    job.waiting.remove(run.element);
+                    job.has_failed = true;
+                });
+            }
+            Decision::Reserve { name, start, end, allocation } => {
+                self.selector.reserve(name, Claim { start: *start, end: *end, allocation: allocation.clone() })?;
+                self.void_promises();
+            }
+            Decision::Unreserve(name) => {
+                self.selector.unreserve(name)?;
+                let inside = self.jobs.iter().filter(|(_, job)| job.spec.queueing.reservation.as_ref() == Some(name));
+                let mut inside: Vec<JobId> = inside.map(|(id, _)| *id).collect();
+                inside.sort_unstable();
+                self.doomed.extend(inside.into_iter().map(|id| (id, Outcome::ReservationOver)));
+                self.unstick();
+            }
+        }
+        Ok(())
+    }
+}

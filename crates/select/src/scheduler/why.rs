@@ -1,0 +1,123 @@
+//! Why a job waits, and until when.
+
+use super::Scheduler;
+use crate::selector::{Keep, Query};
+use crate::{Answer, Ask, Question, Refusal, Shortage};
+use muster_model::resources::{JobId, JobSpec, NEVER, Pause, RunId, Time};
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Why {
+    pub wait: Wait,
+    /// For the first job in line the latest start, and for others the earliest, if it can be foreseen.
+    pub expected: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    Held,
+    /// For these jobs.
+    Dependency(Vec<JobId>),
+    /// For its begin time, or for its reservation's.
+    BeginTime,
+    Throttle,
+    /// The cluster has changed since it was accepted.
+    Impossible(Refusal),
+    /// The nodes in service cannot hold it.
+    Nodes(Shortage),
+    Resources(Shortage),
+    /// For this job, which is first in line.
+    Behind(JobId),
+    Suspended(Pause),
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held => f.write_str("it is held"),
+            Self::Dependency(jobs) => {
+                write!(f, "it depends on job {}", muster_model::ranges::fold(jobs.iter().map(|job| job.0)))
+            }
+            Self::BeginTime => f.write_str("its time to begin has not come"),
+            Self::Throttle => f.write_str("as many elements of its array run as it allows"),
+            Self::Impossible(refusal) => write!(f, "the cluster has changed, and {refusal}"),
+            Self::Nodes(shortage) => write!(f, "the nodes in service cannot hold it: {shortage}"),
+            Self::Resources(shortage) => write!(f, "it is first in line; {shortage}"),
+            Self::Behind(job) => write!(f, "job {job} is ahead of it"),
+            Self::Suspended(Pause::Indefinite) => f.write_str("it is suspended until it is resumed"),
+            Self::Suspended(Pause::Displaced) => f.write_str("it is suspended until its CPUs are free"),
+            Self::Suspended(Pause::Slice) => f.write_str("it waits for its time slice"),
+        }
+    }
+}
+
+impl Scheduler {
+    /// Refuses a job that does not wait.
+    pub fn why(&self, run: RunId, now: Time) -> Result<Why, Refusal> {
+        let job = self.job(run.job)?;
+        let because = |wait| Ok(Why { wait, expected: None });
+        match self.selector.holding(run).map(|holding| holding.pause) {
+            Ok(Some(pause)) => return because(Wait::Suspended(pause)),
+            Err(_) if job.waiting.contains(run.element) || (run.element.is_none() && job.waiting.count() > 0) => {}
+            _ => return Err(Refusal::Invalid(format!("job {run} is not waiting"))),
+        }
+        if job.is_held {
+            return because(Wait::Held);
+        }
+        if job.is_dependent {
+            let open =
+                job.spec.queueing.dependencies.on.iter().filter(|&&(after, on)| self.verdict(after, on) == Ok(None));
+            return because(Wait::Dependency(open.map(|&(_, on)| on).collect()));
+        }
+        if job.is_deferred {
+            return Ok(Why { wait: Wait::BeginTime, expected: Some(job.not_before) });
+        }
+        if job.is_throttled() {
+            return because(Wait::Throttle);
+        }
+        let name = &job.spec.queueing.reservation;
+        let mut keep = self.other_promises(name);
+        let Some(query) = job.query(&[]) else {
+            let refusal = self.selector.select(&Ask::from(&*job.spec), Question::Ever, now);
+            return because(Wait::Impossible(refusal.expect_err("a job that the cluster could hold has a shape")));
+        };
+        if job.is_stuck {
+            return because(Wait::Nodes(self.selector.shortage(&query, now)));
+        }
+        let line = &self.lines[name];
+        let first = line.entries.first_key_value().map_or(run.job, |(_, entry)| entry.job);
+        let promised = line.promise.as_ref().filter(|promise| promise.job == first).and_then(|it| it.claim.as_ref());
+        if first == run.job {
+            let (query, latest) = (Query { keep: &keep, ..query }, promised.map(|claim| claim.start));
+            let earlier = self.selector.earliest(&query, now, latest.unwrap_or(NEVER)).map(|claim| claim.start);
+            // Only a promise is protected against backfill, but a stale one is renewed before any job passes it.
+            return Ok(Why {
+                wait: Wait::Resources(self.selector.shortage(&query, now)),
+                expected: earlier.or(latest),
+            });
+        }
+        keep.extend(promised.map(Keep::Claim));
+        let earliest = promised.and_then(|_| self.selector.earliest(&Query { keep: &keep, ..query }, now, NEVER));
+        Ok(Why { wait: Wait::Behind(first), expected: earliest.map(|claim| claim.start) })
+    }
+
+    /// When and where a job would start at the earliest if it were submitted now, beside the first one in line.
+    pub fn forecast(&self, spec: &JobSpec, now: Time) -> Result<Answer, Refusal> {
+        let ask = Ask::from(spec);
+        let alone = self.selector.select(&ask, Question::When, now)?;
+        let promise = self.lines.get(&spec.queueing.reservation).and_then(|line| line.promise.as_ref());
+        let Some(ahead) = promise.filter(|promise| self.jobs[&promise.job].spec.queueing.priority >= ask.priority)
+        else {
+            return Ok(alone);
+        };
+        let (shape, first) = (self.selector.shape(ask.components)?, self.jobs[&ahead.job].shape.as_deref());
+        let keep = Vec::from_iter(ahead.claim.as_ref().map(Keep::Claim).or(first.map(Keep::HeadroomFor)));
+        let Ask { time_limit, priority, reservation, .. } = ask;
+        let query = Query { shape: &shape, time_limit, priority, reservation, keep: &keep };
+        let (start, allocation) = self
+            .selector
+            .earliest(&query, now, NEVER)
+            .map_or((NEVER, alone.allocation), |it| (it.start, it.allocation));
+        Ok(Answer { start, allocation, victims: Vec::new() })
+    }
+}

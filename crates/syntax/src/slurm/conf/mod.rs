@@ -1,0 +1,39 @@
+//! A cluster's file, in the syntax of `slurm.conf`. It may hold the lines of `gres.conf` and `topology.conf` too.
+
+mod devices;
+mod nodes;
+mod policy;
+mod records;
+mod switches;
+
+use crate::{Surroundings, SyntaxError};
+use muster_model::resources::Cluster;
+use records::Record;
+use std::{ffi::OsStr, io, path::Path};
+
+pub fn read_cluster(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
+    let mut records = records::read(Path::new(path), outside)?;
+    let has = |records: &[Record], key| records.iter().any(|record| record.get(key).is_some());
+    let beside = |name: &str| Path::new(path).with_file_name(name);
+    let is_missing =
+        |path: &Path| outside.read(path.as_ref()).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    if has(&records, "Gres") && !records.iter().any(devices::is_description) && !is_missing(&beside("gres.conf")) {
+        records.extend(records::read(&beside("gres.conf"), outside)?);
+    }
+    let names_tree =
+        records.iter().filter_map(|record| record.get("TopologyPlugin")).any(|it| it.value.ends_with("tree"));
+    if names_tree && !has(&records, "SwitchName") {
+        records.extend(records::read(&beside("topology.conf"), outside)?);
+    }
+
+    let mut cluster = Cluster { policy: policy::read(&records)?, ..Cluster::default() };
+    cluster.name = records::last(&records, "ClusterName").map(|name| name.value.clone());
+    nodes::add(&mut cluster, &records)?;
+    if cluster.nodes.is_empty() {
+        let problem = format!("'{}' describes no node", path.display());
+        return Err(SyntaxError::new(problem).help("add a line such as: NodeName=n[1-4] CPUs=16 RealMemory=64000"));
+    }
+    devices::describe(&mut cluster, &records)?;
+    cluster.switches = switches::read(&cluster, &records)?;
+    Ok(cluster)
+}

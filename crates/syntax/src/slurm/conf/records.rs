@@ -1,0 +1,127 @@
+//! Lines of `Key=Value` pairs, with comments, continuations and `Include` resolved.
+
+use crate::{Source, Surroundings, SyntaxError};
+use std::{ops::Range, path::Path, rc::Rc};
+
+/// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
+const MOST_FILES: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Pair {
+    key: String,
+    pub value: String,
+    source: Rc<Source>,
+    span: Range<usize>,
+}
+
+impl Pair {
+    pub fn is(&self, key: &str) -> bool {
+        self.key.eq_ignore_ascii_case(key)
+    }
+
+    pub fn blame(&self, error: impl Into<SyntaxError>) -> SyntaxError {
+        self.source.blame(self.span.clone(), error.into())
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&str) -> Result<T, SyntaxError>) -> Result<T, SyntaxError> {
+        read(&self.value).map_err(|error| self.blame(error))
+    }
+}
+
+/// One line's pairs. There is at least one.
+#[derive(Clone)]
+pub(super) struct Record(pub Vec<Pair>);
+
+impl Record {
+    pub fn get(&self, key: &str) -> Option<&Pair> {
+        self.0.iter().rfind(|pair| pair.is(key))
+    }
+
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&str) -> Result<T, SyntaxError>,
+    ) -> Result<Option<T>, SyntaxError> {
+        self.get(key).map(|pair| pair.read(read)).transpose()
+    }
+}
+
+/// The last value of a key that concerns the whole cluster.
+pub(super) fn last<'a>(records: &'a [Record], key: &str) -> Option<&'a Pair> {
+    records.iter().rev().filter(|record| !record.0[0].is("PartitionName")).find_map(|record| record.get(key))
+}
+
+pub(super) fn read(path: &Path, outside: &dyn Surroundings) -> Result<Vec<Record>, SyntaxError> {
+    read_nested(path, outside, &mut 0)
+}
+
+fn read_nested(path: &Path, outside: &dyn Surroundings, files: &mut usize) -> Result<Vec<Record>, SyntaxError> {
+    *files += 1;
+    if *files > MOST_FILES {
+        return Err(
+            SyntaxError::new(format!("more than {MOST_FILES} files are included")).help("does a file include itself?")
+        );
+    }
+    let (source, mut records) = (Rc::new(Source::read(path.as_ref(), outside)?), Vec::new());
+    for words in lines(&source)? {
+        match &words[..] {
+            [(first, _), (name, span)] if first.eq_ignore_ascii_case("include") => {
+                let included = read_nested(&path.parent().unwrap_or(path).join(name), outside, files);
+                records.extend(included.map_err(|error| source.blame(span.clone(), error))?);
+            }
+            _ => records.push(Record(words.into_iter().map(|word| pair(word, &source)).collect::<Result<_, _>>()?)),
+        }
+    }
+    Ok(records)
+}
+
+type Word = (String, Range<usize>);
+
+fn pair((word, span): Word, source: &Rc<Source>) -> Result<Pair, SyntaxError> {
+    match word.split_once('=') {
+        Some((key, value)) => Ok(Pair { key: key.into(), value: value.into(), source: source.clone(), span }),
+        None => Err(source.error(span, "expected Key=Value").help("put a value with spaces in double quotes")),
+    }
+}
+
+/// The words of each line that has any. Space beside an `=` does not end a word.
+fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
+    let (mut lines, mut words, mut is_in_word) = (Vec::new(), Vec::<Word>::new(), false);
+    for line in source.lines() {
+        let start = source.span_of(line.text).start;
+        let is_comment = |&(at, _): &(usize, &str)| !line.text[..at].ends_with('\\');
+        let text =
+            line.text[..line.text.match_indices('#').find(is_comment).map_or(line.text.len(), |(at, _)| at)].trim_end();
+        let (text, is_continued) = text.strip_suffix('\\').map_or((text, false), |text| (text, true));
+        let mut open_quote = None;
+        for (offset, letter) in text.char_indices() {
+            let at = start + offset;
+            if letter.is_whitespace() && open_quote.is_none() {
+                is_in_word = false;
+                continue;
+            }
+            let lacks_value = |(word, span): &Word| word.ends_with('=') && source.text()[..span.end].ends_with('=');
+            let is_next_pair = || text[offset..].split_whitespace().next().is_some_and(|word| word.contains('='));
+            if !is_in_word && !words.last().is_some_and(|last| letter == '=' || (lacks_value(last) && !is_next_pair()))
+            {
+                words.push((String::new(), at..at));
+            }
+            is_in_word = true;
+            let Some((word, span)) = words.last_mut() else { continue };
+            span.end = at + letter.len_utf8();
+            match letter {
+                '"' => open_quote = open_quote.is_none().then_some(at),
+                _ => word.push(letter),
+            }
+        }
+        if let Some(at) = open_quote {
+            return Err(source.error(at..at + 1, "this quote is not closed"));
+        }
+        if !is_continued && !words.is_empty() {
+            lines.push(std::mem::take(&mut words));
+            is_in_word = false;
+        }
+    }
+    lines.extend((!words.is_empty()).then_some(words));
+    Ok(lines)
+}

@@ -1,0 +1,31 @@
+//! Files of node names: the value of `-w` or `-x` with a slash, and `SLURM_HOSTFILE`.
+
+use super::values::host_list;
+use crate::{Source, Surroundings, SyntaxError, values};
+use muster_model::hostlist::{self, MAX_HOSTS};
+use std::ffi::OsStr;
+
+pub(super) fn list_or_file(text: &str, outside: &dyn Surroundings) -> Result<Vec<String>, SyntaxError> {
+    if text.contains('/') { read(text.as_ref(), outside) } else { host_list(text) }
+}
+
+/// The names in the order written, with `name*count` spelled out.
+pub(super) fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Vec<String>, SyntaxError> {
+    let (source, mut names) = (Source::read(path, outside)?, Vec::new());
+    for line in source.lines() {
+        let text = line.text.split('#').next().unwrap_or_default();
+        for item in text.split_whitespace().flat_map(hostlist::items) {
+            let (list, times) = item.split_once('*').unwrap_or((item, "1"));
+            let times = values::count(times).map_err(|error| line.blame(times, error))? as usize;
+            for name in host_list(list).map_err(|error| line.blame(list, error))? {
+                if names.len() + times > MAX_HOSTS {
+                    return Err(
+                        line.blame(item, format!("the file has more than {MAX_HOSTS} entries, which is the limit"))
+                    );
+                }
+                names.extend(std::iter::repeat_n(name, times));
+            }
+        }
+    }
+    if names.is_empty() { Err(format!("'{}' names no node", source.name()).into()) } else { Ok(names) }
+}

@@ -1,0 +1,193 @@
+//! `muster srun`: Slurm's words and defaults.
+
+mod binding;
+mod streams;
+mod unused;
+mod variables;
+
+pub use variables::is_imitated;
+
+use super::values::on_node;
+use super::{CLUSTER, RUN_RESOURCES, multi_prog, settle};
+use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
+use crate::{SyntaxError, common, values};
+use muster_model::resources::Step;
+use muster_model::{EnvChange, Identity, Inherit, Offer};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+
+pub static SRUN: Dialect = Dialect {
+    command: "srun",
+    about: "Start a parallel job in the words of Slurm's srun, with its layout of tasks and its variables.",
+    sections: &[
+        &TASKS,
+        &RUN_RESOURCES,
+        &CLUSTER,
+        &binding::BINDING,
+        &streams::STREAMS,
+        &JOB,
+        &common::SUPERVISION,
+        &common::WIRE_UP,
+        &common::PLAN,
+        &unused::WITHOUT_EFFECT,
+        &unused::REFUSED,
+    ],
+    joins_letters: true,
+    begin,
+    finish,
+};
+
+fn begin(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let allocation = draft.outside.var("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
+    let own = draft.outside.process_id();
+    let (job, number) = allocation.map_or((own, 0), |job| (job, own));
+    draft.request.resources.step = Some(Step { job, number, is_in_slurm: allocation.is_some(), ..Step::default() });
+    draft.request.supervision.keep_going = true;
+    variables::read_options(draft)
+}
+
+fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let Some(first) = draft.request.apps.first().map(|app| app.program.clone()) else { return Ok(()) };
+    for app in &mut draft.request.apps[1..] {
+        app.program.chdir = app.program.chdir.take().or(first.chdir.clone());
+        if app.program.inherit == Inherit::All && app.program.env.is_empty() {
+            (app.program.inherit, app.program.env) = (first.inherit.clone(), first.env.clone());
+        }
+    }
+    if step(draft).name.is_empty() {
+        let program = first.argv[0].render(&Identity::default());
+        step(draft).name = Path::new(&program).file_name().unwrap_or(&program).to_string_lossy().into();
+    }
+    variables::read_counts(draft)?;
+    multi_prog::apply(draft)?;
+    variables::read_nodes(draft)?;
+    settle::all(draft)?;
+    variables::read_allocation(draft)?;
+    streams::finish(draft)?;
+    draft.request.env.extend(draft.request.overrides.mpi.map(|offer| match offer {
+        Offer::Only(protocol) => EnvChange::set("SLURM_MPI_TYPE", protocol.to_string()),
+        Offer::Auto | Offer::None => EnvChange::Unset("SLURM_MPI_TYPE".into()),
+    }));
+    Ok(())
+}
+
+fn step<'d>(draft: &'d mut Draft) -> &'d mut Step {
+    draft.request.resources.step.get_or_insert_default()
+}
+
+const TASKS: Section = Section {
+    title: "For the program that follows",
+    flags: &[
+        Flag::new(&["-n", "--ntasks"], Takes::One("N"), "Number of tasks (default: one on each node)", |d, v| {
+            d.app.count = Some(values::count(v.text()?)?);
+            Ok(())
+        }),
+        Flag::new(
+            &["-c", "--cpus-per-task"],
+            Takes::One("N"),
+            "CPUs for each task; each hardware thread is one",
+            |d, v| {
+                d.app.cpus_per_rank = Some(on_node(v.text()?)?);
+                Ok(())
+            },
+        ),
+        Flag::new(&["-D", "--chdir"], Takes::One("DIR"), "Working folder", |d, v| {
+            d.app.program.chdir = Some(v.raw(0).into());
+            Ok(())
+        }),
+        Flag::new(
+            &["--export"],
+            Takes::One("LIST"),
+            "Variables that the tasks get: ALL (the default), NONE, or a list of NAME and NAME=VALUE, after ALL or alone",
+            export,
+        ),
+    ],
+};
+
+const JOB: Section = Section {
+    title: "The job",
+    flags: &[
+        Flag::new(
+            &["-J", "--job-name"],
+            Takes::One("NAME"),
+            "For SLURM_JOB_NAME and %x (default: the program's)",
+            |d, v| {
+                step(d).name = v.text()?.into();
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["-t", "--time"],
+            Takes::One("LIMIT"),
+            "End the job after this long: minutes or [DAYS-]HH:MM:SS",
+            |d, v| {
+                d.request.supervision.time_limit = values::time_limit(v.text()?)?;
+                Ok(())
+            },
+        ),
+        Flag::new(&["-K", "--kill-on-bad-exit"], Takes::Optional("0|1"), "End all tasks when one fails", |d, v| {
+            d.request.supervision.keep_going = !v.is_empty() && !values::switch(v.text()?)?;
+            Ok(())
+        }),
+        Flag::new(
+            &["-W", "--wait"],
+            Takes::One("0"),
+            "Wait for all tasks after the first has ended, as without the flag",
+            |_, v| match values::seconds(v.text()?)?.is_zero() {
+                true => Ok(()),
+                false => Err(SyntaxError::new("only 0 is supported").help("use --kill-on-bad-exit or --time")),
+            },
+        ),
+        Flag::new(
+            &["-E", "--preserve-env"],
+            Takes::Nothing,
+            "Pass on SLURM_NNODES and SLURM_NTASKS as they are",
+            |d, _| {
+                step(d).preserve_counts = true;
+                Ok(())
+            },
+        ),
+        Flag::new(&["--test-only"], Takes::Nothing, "Say where the job would run, and start nothing", |d, _| {
+            d.request.resources.test_only = true;
+            Ok(())
+        }),
+        Flag::new(&["-v", "--verbose"], Takes::Nothing, "Show the plan on stderr before the launch", |d, _| {
+            d.request.preview.report = true;
+            Ok(())
+        }),
+        Flag::new(&["-Q", "--quiet"], Takes::Nothing, "Leave out warnings and the report of a failure", |d, _| {
+            d.request.supervision.quiet = true;
+            Ok(())
+        }),
+        Flag::new(&["-V", "--version"], Takes::Nothing, "Print the version", |d, _| {
+            d.answer = Some(format!("muster {} (srun)\n", env!("CARGO_PKG_VERSION")));
+            Ok(())
+        }),
+        Flag::new(&["--usage"], Takes::Nothing, "The same as --help", |d, _| {
+            d.answer = Some(crate::help::text(d.dialect));
+            Ok(())
+        }),
+    ],
+};
+
+/// A comma inside quotes belongs to the value, and the quotes stay.
+fn export(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
+    let mut quote = None;
+    let is_separator = |&byte: &u8| {
+        if quote == Some(byte) || (quote.is_none() && matches!(byte, b'\'' | b'"')) {
+            quote = quote.is_none().then_some(byte);
+        }
+        byte == b',' && quote.is_none()
+    };
+    let (mut keeps_all, mut names, mut changes) = (false, Vec::new(), Vec::new());
+    for item in value.raw(0).as_bytes().split(is_separator).map(OsStr::from_bytes).filter(|item| !item.is_empty()) {
+        match values::split_assignment(item) {
+            (_, Some(_)) => changes.push(values::assignment(item)?),
+            (name, None) if name.eq_ignore_ascii_case("all") => keeps_all = true,
+            (name, None) if name.eq_ignore_ascii_case("none") || name.eq_ignore_ascii_case("nil") => {}
+            (name, None) => names.push(name.into()),
+        }
+    }
+    draft.app.program.inherit = if keeps_all { Inherit::All } else { Inherit::Only(names) };
+    draft.app.program.env = changes;
+    Ok(())
+}

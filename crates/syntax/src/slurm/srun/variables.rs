@@ -1,0 +1,148 @@
+//! The variables that stand for flags. A flag wins over its variable.
+
+use crate::flags::{Draft, Takes};
+use crate::mpi::batch_job;
+use crate::slurm::values::node_count;
+use crate::slurm::{host_file, segment};
+use crate::{Surroundings, SyntaxError, values};
+use muster_model::GpuVendor;
+use muster_model::resources::{IMITATED_JOB, NodeCount};
+use std::ffi::{OsStr, OsString};
+use std::io;
+
+const OPTIONS: &[(&str, &str)] = &[
+    ("SLURM_CONSTRAINT", "constraint"),
+    ("SLURM_CPU_BIND", "cpu-bind"),
+    ("SLURM_CPUS_PER_GPU", "cpus-per-gpu"),
+    ("SRUN_CPUS_PER_TASK", "cpus-per-task"),
+    ("SLURM_DISTRIBUTION", "distribution"),
+    ("SLURM_EXCLUSIVE", "exclusive"),
+    ("SLURM_EXPORT_ENV", "export"),
+    ("SRUN_EXPORT_ENV", "export"),
+    ("SLURM_GPU_BIND", "gpu-bind"),
+    ("SLURM_GPUS", "gpus"),
+    ("SLURM_GPUS_PER_NODE", "gpus-per-node"),
+    ("SLURM_GPUS_PER_TASK", "gpus-per-task"),
+    ("SLURM_GRES", "gres"),
+    ("SLURM_GRES_FLAGS", "gres-flags"),
+    ("SLURM_HINT", "hint"),
+    ("SLURM_JOB_NAME", "job-name"),
+    ("SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"),
+    ("SLURM_LABELIO", "label"),
+    ("SLURM_MEM_BIND", "mem-bind"),
+    ("SLURM_MEM_PER_CPU", "mem-per-cpu"),
+    ("SLURM_MEM_PER_GPU", "mem-per-gpu"),
+    ("SLURM_MEM_PER_NODE", "mem"),
+    ("SLURM_MPI_TYPE", "mpi"),
+    ("SLURM_NTASKS_PER_CORE", "ntasks-per-core"),
+    ("SLURM_NTASKS_PER_GPU", "ntasks-per-gpu"),
+    ("SLURM_NTASKS_PER_SOCKET", "ntasks-per-socket"),
+    ("SLURM_OPEN_MODE", "open-mode"),
+    ("SLURM_OVERCOMMIT", "overcommit"),
+    ("SLURM_REMOTE_CWD", "chdir"),
+    ("SLURM_REQ_SWITCH", "switches"),
+    ("SLURM_SPREAD_JOB", "spread-job"),
+    ("SLURM_STDERRMODE", "error"),
+    ("SLURM_STDINMODE", "input"),
+    ("SLURM_STDOUTMODE", "output"),
+    ("SRUN_ERROR", "error"),
+    ("SRUN_INPUT", "input"),
+    ("SRUN_OUTPUT", "output"),
+    ("SLURM_THREADS_PER_CORE", "threads-per-core"),
+    ("SLURM_TIMELIMIT", "time"),
+    ("SLURM_USE_MIN_NODES", "use-min-nodes"),
+    ("SLURM_WAIT", "wait"),
+];
+
+/// Whether `muster srun` set the variable to describe its own step. A muster inside that step must not take it for
+/// an allocation, or for a wish of the user's.
+pub fn is_imitated(name: &str, var: impl Fn(&str) -> Option<OsString>) -> bool {
+    let is_wish =
+        || OPTIONS.iter().any(|(known, flag)| *known == name && !matches!(*flag, "distribution" | "job-name"));
+    let describes_job = name.starts_with("SLURM") && name != "SLURM_HOSTFILE" && !is_wish();
+    describes_job && var(IMITATED_JOB).is_some_and(|job| Some(job) == var("SLURM_JOB_ID"))
+}
+
+pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
+    for (name, flag) in OPTIONS {
+        let Some(value) = draft.outside.var(name).filter(|value| !value.is_empty()) else { continue };
+        let flag = draft.dialect.find(flag.as_bytes()).expect("each variable stands for one of srun's flags");
+        let takes_value = !matches!(flag.takes, Takes::Nothing | Takes::Optional(""));
+        if takes_value || values::switch(&value.to_string_lossy()) != Ok(false) {
+            draft.apply(flag, name, takes_value.then_some(&value), &mut &[][..])?;
+        }
+    }
+    // A flag that says otherwise replaces these, and does not clash with them.
+    segment(draft).memory_flags.clear();
+    Ok(())
+}
+
+fn read<T>(draft: &Draft, names: &[&str], read: fn(&str) -> Result<T, SyntaxError>) -> Result<Option<T>, SyntaxError> {
+    let set = names.iter().find_map(|name| Some((name, draft.outside.var(name).filter(|value| !value.is_empty())?)));
+    set.map(|(name, value)| read(&value.to_string_lossy()).map_err(|error| error.within(name))).transpose()
+}
+
+/// The counts describe a whole allocation, so they serve only a job with one component.
+pub(super) fn read_counts(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let tasks = read(draft, &["SLURM_NTASKS", "SLURM_NPROCS"], values::count)?;
+    let tasks_per_node = read(draft, &["SLURM_NTASKS_PER_NODE"], values::count)?;
+    let [app] = &mut draft.request.apps[..] else { return Ok(()) };
+    let demand = &mut app.resources.demand;
+    let names_distribution = draft.slurm.segments.get(&0).is_some_and(|segment| segment.names_distribution);
+    let wants_file = demand.required.is_empty() && (demand.arbitrary || !names_distribution);
+    if let Some(path) = draft.outside.var("SLURM_HOSTFILE").filter(|path| wants_file && !path.is_empty()) {
+        demand.required = host_file::read(&path, draft.outside).map_err(|error| error.within("SLURM_HOSTFILE"))?;
+        demand.arbitrary = true;
+    }
+    if app.count.is_none() && demand.tasks_per_node.is_none() && !demand.arbitrary {
+        // With a count for each node, the total follows from the nodes that this step takes.
+        let names_nodes = demand.nodes.is_some() || !demand.required.is_empty();
+        (app.count, demand.tasks_per_node) =
+            (tasks.filter(|_| !names_nodes || tasks_per_node.is_none()), tasks_per_node);
+    }
+    Ok(())
+}
+
+pub(super) fn read_nodes(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let nodes = read(draft, &["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], node_count)?;
+    let nodes =
+        nodes.filter(|_| draft.request.resources.cluster.is_none() || draft.outside.var("SLURM_JOB_ID").is_none());
+    let ([app], Some(nodes)) = (&mut draft.request.apps[..], nodes) else { return Ok(()) };
+    let demand = &mut app.resources.demand;
+    if demand.nodes.is_none() && demand.required.is_empty() {
+        let filled = app.count.map(|tasks| tasks.div_ceil(demand.tasks_per_node.unwrap_or(1)));
+        let most = nodes.max.min(filled.unwrap_or(u32::MAX));
+        demand.nodes = Some(NodeCount {
+            min: if demand.excluded.is_empty() { nodes.min.min(most) } else { 1 },
+            max: most,
+            preferred: most,
+        });
+    }
+    Ok(())
+}
+
+/// srun counts an allocation in CPUs, where mpirun counts it in tasks.
+struct InCpus<'a>(&'a dyn Surroundings);
+
+impl Surroundings for InCpus<'_> {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        self.0.read(path)
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        let in_cpus = (name == "SLURM_TASKS_PER_NODE").then(|| self.0.var("SLURM_JOB_CPUS_PER_NODE"));
+        in_cpus.flatten().or_else(|| self.0.var(name))
+    }
+}
+
+/// The hosts of the batch job around the command, and the GPUs that the caller's variables leave visible.
+pub(super) fn read_allocation(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let (placement, outside) = (&mut draft.request.placement, draft.outside);
+    if let Some(job) = batch_job(&InCpus(outside))? {
+        (placement.scheduler, placement.hosts) = (Some(job.scheduler), job.hosts);
+    }
+    let names = GpuVendor::ALL.iter().flat_map(|vendor| vendor.variables()).copied().flatten();
+    placement.gpus.visible =
+        names.filter_map(|&name| Some((name, outside.var(name)?.to_string_lossy().into()))).collect();
+    Ok(())
+}

@@ -1,0 +1,162 @@
+//! One JSON object on each line: a job, or with `event` something that happens.
+
+use super::{Happening, Job, SharedDemands, Workload, seconds};
+use crate::slurm::{SUBMISSION, read_cluster, values};
+use crate::{Line, Source, Surroundings, SyntaxError};
+use muster_model::resources::{Event, JobId, JobSpec, NEVER, Outcome, ReservationSpec, RunId};
+use serde::Deserialize;
+use std::ffi::{OsStr, OsString};
+use std::{io, path::Path};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a job such as {\"at\":0,\"runtime\":60,\"args\":[\"-n4\"]}")]
+struct Entry {
+    #[serde(default)]
+    at: f64,
+    runtime: Option<f64>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    startup: f64,
+    #[serde(default)]
+    fails: bool,
+    event: Option<Kind>,
+    job: Option<u32>,
+    element: Option<u32>,
+    from: Option<u32>,
+    node: Option<String>,
+    mem: Option<serde_json::Value>,
+    name: Option<String>,
+    start: Option<f64>,
+    end: Option<f64>,
+    cluster: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    Begin,
+    Ready,
+    Finish,
+    Requeue,
+    Cancel,
+    Hold,
+    Release,
+    Suspend,
+    Yield,
+    Resume,
+    TakeOver,
+    GiveUpNode,
+    LowerMemory,
+    Reserve,
+    Unreserve,
+    Reconfigure,
+    Join,
+    Drain,
+    Restore,
+    Lose,
+    Totals,
+}
+
+/// Files are found beside the workload, and the caller's variables do not reach its jobs.
+struct Beside<'a>(&'a Source, &'a dyn Surroundings);
+
+impl Surroundings for Beside<'_> {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        self.1.read(Path::new(self.0.name()).parent().unwrap_or("".as_ref()).join(path).as_ref())
+    }
+
+    fn var(&self, _: &str) -> Option<OsString> {
+        None
+    }
+}
+
+pub(super) fn read(source: &Source, outside: &dyn Surroundings) -> Result<Workload, SyntaxError> {
+    let (mut workload, mut shared, outside) = (Workload::default(), SharedDemands::default(), &Beside(source, outside));
+    for line in source.lines().filter(|line| !line.text.trim().is_empty() && !line.text.trim_start().starts_with('#')) {
+        let entry: Entry = serde_json::from_str(line.text).map_err(|error| malformed(&line, &error))?;
+        let (number, blame) = (line.number as u32, |error| line.blame(line.text, error));
+        let at = seconds(entry.at).map_err(blame)?;
+        if let Some(kind) = entry.event {
+            workload.happenings.push(Happening {
+                line: number,
+                at,
+                event: event(kind, entry, outside).map_err(blame)?,
+            });
+            continue;
+        }
+        let runtime =
+            entry.runtime.ok_or_else(|| "a job needs a \"runtime\" in seconds, and anything else an \"event\"".into());
+        let (startup, runtime) = (seconds(entry.startup).map_err(blame)?, runtime.and_then(seconds).map_err(blame)?);
+        let spec =
+            job_spec(entry.args, outside).map(|spec| shared.share(spec)).map_err(|error| error.to_string().into());
+        workload.jobs.push(Job { line: number, at, startup, runtime, fails: entry.fails, spec });
+    }
+    Ok(workload)
+}
+
+fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
+    let message = error.to_string();
+    let at = (0..error.column().min(line.text.len())).rfind(|&at| line.text.is_char_boundary(at)).unwrap_or(0);
+    let problem = SyntaxError::new(message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem));
+    line.blame(
+        &line.text[at..at],
+        problem.help("write one object on each line, as in {\"at\":0,\"runtime\":60,\"args\":[\"-n4\"]}"),
+    )
+}
+
+/// A workload may leave out the programs, which nothing runs.
+fn job_spec(args: Vec<String>, outside: &dyn Surroundings) -> Result<JobSpec, SyntaxError> {
+    let (mut draft, words) = (SUBMISSION.draft(outside)?, Vec::from_iter(args.into_iter().map(OsString::from)));
+    for segment in words.split(|word| word == ":") {
+        let command = draft.read_flags(segment)?;
+        draft.app.program.argv =
+            command.iter().map(Into::into).chain(command.is_empty().then(|| "true".into())).collect();
+        draft.request.apps.push(std::mem::take(&mut draft.app));
+    }
+    if draft.answer.is_some() {
+        return Err("it asks for a text, and not for a job".into());
+    }
+    (SUBMISSION.finish)(&mut draft)?;
+    Ok(JobSpec::of(&draft.request))
+}
+
+fn event(kind: Kind, entry: Entry, outside: &dyn Surroundings) -> Result<Option<Event>, SyntaxError> {
+    fn need<T: Clone>(field: &Option<T>, name: &str) -> Result<T, SyntaxError> {
+        field.clone().ok_or_else(|| format!("this event needs \"{name}\"").into())
+    }
+    let job = || need(&entry.job, "job").map(JobId);
+    let run = || job().map(|job| RunId { job, element: entry.element });
+    let node = || need(&entry.node, "node");
+    let cluster = || read_cluster(need(&entry.cluster, "cluster")?.as_ref(), outside).map(Box::new);
+    Ok(Some(match kind {
+        Kind::Begin => Event::Begin(job()?),
+        Kind::Ready => Event::Ready(run()?),
+        Kind::Finish => Event::Finish(run()?, if entry.fails { Outcome::Failed } else { Outcome::Completed }),
+        Kind::Requeue => Event::Requeue(run()?),
+        Kind::Cancel => Event::Cancel(run()?),
+        Kind::Hold => Event::Hold(job()?),
+        Kind::Release => Event::Release(job()?),
+        Kind::Suspend => Event::Suspend(run()?),
+        Kind::Yield => Event::Yield(run()?),
+        Kind::Resume => Event::Resume(run()?),
+        Kind::TakeOver => Event::TakeOver { run: run()?, from: JobId(need(&entry.from, "from")?).into() },
+        Kind::GiveUpNode => Event::GiveUpNode(run()?, node()?),
+        Kind::LowerMemory => {
+            Event::LowerMemory(run()?, values::memory(need(&entry.mem, "mem")?.to_string().trim_matches('"'))?)
+        }
+        Kind::Reserve => Event::Reserve(Box::new(ReservationSpec {
+            name: need(&entry.name, "name")?,
+            start: seconds(entry.start.unwrap_or(entry.at))?,
+            end: entry.end.map_or(Ok(NEVER), seconds)?,
+            components: job_spec(entry.args.clone(), outside)?.components,
+        })),
+        Kind::Unreserve => Event::Unreserve(need(&entry.name, "name")?),
+        Kind::Reconfigure => Event::Reconfigure(cluster()?),
+        Kind::Join => Event::Join(cluster()?),
+        Kind::Drain => Event::Drain(node()?),
+        Kind::Restore => Event::Restore(node()?),
+        Kind::Lose => Event::Lose(node()?),
+        Kind::Totals => return Ok(None),
+    }))
+}

@@ -1,0 +1,73 @@
+//! What `muster simulate` is given: jobs and events as JSON Lines, or a trace in the Standard Workload Format.
+
+mod json_lines;
+mod swf;
+
+use crate::{Source, Surroundings, SyntaxError};
+use muster_model::resources::{Demand, Event, JobId, JobSpec, Time};
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+/// In the order written. The first job has the id 1.
+#[derive(Debug, Default)]
+pub struct Workload {
+    pub jobs: Vec<Job>,
+    pub happenings: Vec<Happening>,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pub line: u32,
+    pub at: Time,
+    /// From its start until it is ready; its run time counts from there.
+    pub startup: Duration,
+    pub runtime: Duration,
+    pub fails: bool,
+    /// Or why `submit` would refuse its options.
+    pub spec: Result<Arc<JobSpec>, Box<str>>,
+}
+
+#[derive(Debug)]
+pub struct Happening {
+    pub line: u32,
+    pub at: Time,
+    /// `None` asks for each node's totals.
+    pub event: Option<Event>,
+}
+
+impl Workload {
+    /// A trace starts with a `;` comment or a number, and JSON with neither.
+    pub fn read(source: &Source, outside: &dyn Surroundings) -> Result<Self, SyntaxError> {
+        match source.text().trim_start().starts_with(|first: char| first == ';' || first.is_ascii_digit()) {
+            true => swf::read(source),
+            false => json_lines::read(source, outside),
+        }
+    }
+
+    pub fn job(&self, id: JobId) -> &Job {
+        &self.jobs[id.index() - 1]
+    }
+}
+
+/// Lets jobs that ask for the same share one copy of it.
+#[derive(Default)]
+struct SharedDemands(HashSet<Arc<[Demand]>>);
+
+impl SharedDemands {
+    fn share(&mut self, mut spec: JobSpec) -> Arc<JobSpec> {
+        match self.0.get(&spec.components) {
+            Some(known) => spec.components = known.clone(),
+            None => _ = self.0.insert(spec.components.clone()),
+        }
+        Arc::new(spec)
+    }
+}
+
+/// About 300 years, which keeps every sum of times far from overflowing.
+const LATEST_SECONDS: f64 = 1e10;
+
+fn seconds(number: f64) -> Result<Duration, SyntaxError> {
+    match (0.0..=LATEST_SECONDS).contains(&number) {
+        true => Ok(Duration::from_secs_f64(number)),
+        false => Err(format!("expected seconds from 0 to {LATEST_SECONDS}").into()),
+    }
+}
