@@ -5,7 +5,7 @@ use crate::hosts::Cluster;
 use crate::process::{Layout, Process, Sets};
 use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin};
 use muster_model::{
-    CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, Request, Seat, counted,
+    App, AppId, CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, Request, Seat, counted,
 };
 use std::collections::{HashMap, hash_map::Entry};
 
@@ -13,9 +13,10 @@ pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory:
     let copies = request.placement.merge.map(|merge| self::merge(&mut layout, merge)).unwrap_or_default();
     let Layout { processes, sets, mut warnings } = layout;
     let (mut builder, mut known, mut crowded) = (PlanBuilder::default(), HashMap::new(), None);
+    let like = first_alike(&request.apps);
     for (rank, process) in processes.into_iter().enumerate() {
         let (copies, listed_memory) = (copies.get(rank).copied(), listed_memory(request, rank));
-        let alike = Process { host: NodeId(0), object: 0, ..process };
+        let alike = Process { host: NodeId(0), app: like[process.app.index()], object: 0, ..process };
         let id = match known.entry((cluster.hosts[process.host.index()].shape, alike, copies, listed_memory)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
@@ -34,6 +35,13 @@ pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory:
         (planned.slots, planned.max_slots) = (host.slots, host.max_slots);
     }
     Ok(Plan { warnings, ..plan })
+}
+
+/// For each program, the first whose ranks get the same seats from the same CPUs.
+fn first_alike(apps: &[App]) -> Vec<AppId> {
+    let mut known = HashMap::new();
+    let needs = |app: &App| (app.cpus_per_rank, app.placement.threads.as_ref().map(|threads| threads.count));
+    (0..).map(AppId).zip(apps).map(|(id, app)| *known.entry(needs(app)).or_insert(id)).collect()
 }
 
 fn seat(process: &Process, sets: &Sets, request: &Request, cluster: &Cluster) -> Result<Seat, Refusal> {

@@ -44,9 +44,9 @@ impl Source {
         Self::new(&name, &bytes)
     }
 
-    /// Takes UTF-8, with or without a byte-order mark.
+    /// Takes UTF-8, with or without a byte-order mark, whose lines end in LF, CRLF or CR.
     pub fn new(name: &str, bytes: &[u8]) -> Result<Self, SyntaxError> {
-        let text = String::from_utf8_lossy(bytes);
+        let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
         let source = Self { name: name.into(), text: text.strip_prefix('\u{feff}').unwrap_or(&text).into() };
         match source.text.find(['\u{fffd}', '\0']) {
             Some(at) => Err(source.error(at..at, "this is not UTF-8 text").help("save the file as UTF-8")),
@@ -62,7 +62,7 @@ impl Source {
         &self.text
     }
 
-    /// The lines without their LF or CRLF.
+    /// The lines without their endings.
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         self.text.lines().zip(1..).map(|(text, number)| Line { file: &self.name, number, text })
     }

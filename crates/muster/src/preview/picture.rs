@@ -1,9 +1,10 @@
 //! The plan as a picture. Nodes that are alike in all but their ranks' numbers are drawn once.
 
 use super::{Screen, Tuning, cores};
-use muster_model::{AppId, Identity, NodeId, Plan, Rank, Seat, counted, hostlist, printable, ranges};
+use muster_model::{Identity, NodeId, Plan, Rank, Seat, counted, hostlist, printable, ranges};
 use muster_syntax::values::shell_word;
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::io::{self, Write};
 
 /// How many of the nodes that are not drawn have their ranks listed.
@@ -30,7 +31,7 @@ pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -
 
     let mut ranks_on = vec![Vec::new(); plan.nodes.len()];
     (0..).zip(plan.map.nodes()).for_each(|(rank, node)| ranks_on[node.index()].push(rank));
-    for alike in alike_nodes(plan, &ranks_on) {
+    for alike in grouped(0..plan.nodes.len(), |&at| (plan.nodes[at].topology, plan.nodes[at].seating)) {
         writeln!(page.out)?;
         page.nodes(plan, &alike, &ranks_on)?;
     }
@@ -42,13 +43,13 @@ pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -
     tuning.iter().try_for_each(|(name, value)| page.line(0, &format!("quick start: {name}={value}")))
 }
 
-fn alike_nodes(plan: &Plan, ranks_on: &[Vec<u32>]) -> Vec<Vec<usize>> {
-    let (mut groups, mut known) = (Vec::<Vec<usize>>::new(), HashMap::new());
-    for (at, node) in plan.nodes.iter().enumerate() {
-        let apps: Vec<AppId> = ranks_on[at].iter().map(|&rank| plan.map.app_of(Rank(rank))).collect();
-        let group = *known.entry((node.topology, node.seating, apps)).or_insert(groups.len());
-        groups.resize(groups.len().max(group + 1), Vec::new());
-        groups[group].push(at);
+/// The items with equal keys, in the order in which the keys first come.
+fn grouped<T, K: Eq + Hash>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let (mut groups, mut known) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for item in items {
+        let group = *known.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(group + 1), Vec::new);
+        groups[group].push(item);
     }
     groups
 }
@@ -69,7 +70,7 @@ impl Page<'_> {
         for line in cores::draw(plan.topology_of(NodeId(drawn as u32)), &seated, self.screen) {
             writeln!(self.out, "{line}")?;
         }
-        for same in by_seat(&seated) {
+        for same in grouped(seated.iter().copied(), |(_, seat)| (&seat.cpus, &seat.gpus, &seat.memory)) {
             self.line(2, &format!("{}: {}", rank_list(same.iter().map(|(rank, _)| *rank)), describe(same[0].1)))?;
         }
         if others.len() <= LISTED_NODES {
@@ -90,16 +91,6 @@ impl Page<'_> {
             textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
         )
     }
-}
-
-fn by_seat<'a>(seated: &[(u32, &'a Seat)]) -> Vec<Vec<(u32, &'a Seat)>> {
-    let (mut groups, mut known) = (Vec::<Vec<_>>::new(), HashMap::new());
-    for &(rank, seat) in seated {
-        let group = *known.entry((&seat.cpus, &seat.gpus, &seat.memory)).or_insert(groups.len());
-        groups.resize(groups.len().max(group + 1), Vec::new());
-        groups[group].push((rank, seat));
-    }
-    groups
 }
 
 fn describe(seat: &Seat) -> String {

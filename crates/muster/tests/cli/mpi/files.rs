@@ -22,6 +22,7 @@ const FORMATS: &[(&str, &str, &str)] = &[
 fn as_people_save_it(clean: &str) -> Vec<String> {
     vec![
         clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
         format!("\u{feff}{clean}"),
         clean.replace(' ', "\t").replace("'a\tb'", "'a b'"),
         clean.replace('\n', "  \t\n"),
