@@ -35,29 +35,20 @@ pub fn draw(topology: &Topology, seated: &[(u32, &Seat)], screen: Screen) -> Vec
 }
 
 fn rows(topology: &Topology, bound: &[(u32, &CpuSet)]) -> Vec<Row> {
-    let place = |core: &CpuSet| {
-        let holder = |level| topology.touched_by(level, core).next();
-        let numa = holder(Level::Numa).and_then(|numa| topology.objects(Level::Numa)[numa as usize].os_index);
-        (
-            holder(Level::Package).unwrap_or(0),
-            numa.unwrap_or(0),
-            topology.kinds().iter().position(|kind| kind.intersects(core)),
-        )
+    let title = |core: &CpuSet| {
+        let package = topology.touched_by(Level::Package, core).next().unwrap_or(0);
+        let numa = topology.objects(Level::Numa).iter().find(|numa| numa.cpus.intersects(core));
+        let kind = topology.kinds().first().map_or("", |fast| if fast.intersects(core) { "fast " } else { "slow " });
+        format!("  package {package}  numa {}  {kind}cores", numa.and_then(|numa| numa.os_index).unwrap_or(0))
     };
-    let cores: Vec<_> =
-        (0u32..).zip(topology.objects(Level::Core)).map(|(at, core)| (place(&core.cpus), at, &core.cpus)).collect();
-    let row = |cores: &[((u32, u32, Option<usize>), u32, &CpuSet)]| {
-        let (package, numa, kind) = cores[0].0;
-        let kind = kind.map_or("", |kind| if kind == 0 { "fast " } else { "slow " });
-        let numbers = ranges::fold(cores.iter().map(|&(_, at, _)| at));
-        let ranks_on =
-            |core: &CpuSet| bound.iter().filter(|(_, cpus)| cpus.intersects(core)).map(|(rank, _)| *rank).collect();
-        Row {
-            title: format!("  package {package}  numa {numa}  {kind}cores {numbers}"),
-            cores: cores.iter().map(|(.., core)| ranks_on(core)).collect(),
-        }
-    };
-    cores.chunk_by(|a, b| a.0 == b.0).map(row).collect()
+    let cores = (0u32..).zip(topology.objects(Level::Core));
+    let cores: Vec<_> = cores.map(|(number, core)| (title(&core.cpus), number, &core.cpus)).collect();
+    let ranks_on = |core| bound.iter().filter(|(_, cpus)| cpus.intersects(core)).map(|(rank, _)| *rank).collect();
+    let rows = cores.chunk_by(|a, b| a.0 == b.0).map(|row| Row {
+        title: format!("{} {}", row[0].0, ranges::fold(row.iter().map(|&(_, number, _)| number))),
+        cores: row.iter().map(|&(.., core)| ranks_on(core)).collect(),
+    });
+    rows.collect()
 }
 
 /// Ranks whose numbers do not fit are shown as `+`; the lines below the picture name them.

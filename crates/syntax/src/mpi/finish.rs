@@ -5,12 +5,35 @@ use super::{Family, ProgramFile, hosts, policy};
 use crate::flags::Draft;
 use crate::{Source, SyntaxError};
 use muster_model::placement::{DefaultBinding, DefaultCount, Mapping, Threads};
-use muster_model::{App, EnvChange, GpuVendor, Identity, Inherit};
+use muster_model::resources::{AppResources, DeviceDemand, GPU, Per};
+use muster_model::{App, EnvChange, GpuVendor, Identity, Inherit, Request};
 use std::ffi::OsString;
 
 /// Completes what the flags of [`RUN_PLACEMENT`](super::RUN_PLACEMENT) began.
 pub fn finish_run(draft: &mut Draft) -> Result<(), SyntaxError> {
-    if draft.request.apps.is_empty() { Ok(()) } else { place(draft, Family::OpenMpi) }
+    if draft.request.apps.is_empty() {
+        return Ok(());
+    }
+    // A queued job always goes through the selector.
+    if draft.dialect.command == crate::run::RUN.command {
+        leave_gpus_to_mapper(&mut draft.request);
+    }
+    place(draft, Family::OpenMpi)
+}
+
+/// `--gpus-per-task` is a resource flag too. With no other, the job needs no selector, and the mapper chooses each
+/// rank's GPUs and cores together.
+fn leave_gpus_to_mapper(request: &mut Request) {
+    let Some(count) = request.apps[0].resources.demand.devices.first().map(|device| device.count) else { return };
+    let mut alone = AppResources::default();
+    alone.demand.devices.push(DeviceDemand { name: GPU.into(), model: None, count, per: Per::Task });
+    if let Ok(count @ 1..) = u32::try_from(count)
+        && request.resources.cluster.is_none()
+        && request.apps.iter().all(|app| app.resources == alone)
+    {
+        request.apps.iter_mut().for_each(|app| app.resources = AppResources::default());
+        (request.placement.gpus.per_rank, request.placement.gpus.is_selected) = (Some(count), false);
+    }
 }
 
 /// `usual` is the command's own family, which holds unless the placement flags are the other's.
