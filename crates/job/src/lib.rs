@@ -1,1 +1,14 @@
-//! One running job.
+//! One running job as a state machine: its worlds, free slots, fences, published names and verdict.
+//!
+//! Reports and the time go into a [`Job`], and [`Action`]s come out. The front and a pool's controller both drive it.
+
+mod fences;
+mod job;
+mod launch;
+mod names;
+mod spawn;
+mod verdict;
+
+pub use job::{Action, Job};
+pub use launch::{Caller, Launch, Place};
+pub use verdict::{Cause, Verdict};

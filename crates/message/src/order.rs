@@ -29,7 +29,7 @@ pub enum Order {
         signal: i32,
         grace: Duration,
     },
-    /// All ranks have ended: clear up after them and answer with `Done`.
+    /// Once the node's ranks have ended, clear up after them and answer with `Done`.
     Finish,
     /// The caller's input. Empty at its end.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
@@ -39,9 +39,6 @@ pub enum Order {
     Credit(u32),
     Wire(WireOrder),
 }
-
-/// How much output a shepherd may send before it gets any credit.
-pub const OUTPUT_WINDOW: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
@@ -56,6 +53,8 @@ pub struct Setup {
     pub name: String,
     /// The job's hosts by `NodeId`, as a folded host list.
     pub hosts: String,
+    /// The node that gets this order. The shepherd's parent fills it in, so that one order serves many nodes.
+    pub node: NodeId,
     /// The node on which the job was typed, if it is one of the job's.
     pub home: Option<NodeId>,
     pub settings: Settings,
@@ -66,6 +65,8 @@ pub struct Setup {
     pub hands_over_input: bool,
     /// The size of the terminal that the caller's stdout is, if it is one.
     pub screen: Option<Window>,
+    /// How many bytes of output a shepherd may send before it gets any credit.
+    pub credit: u32,
     pub universe: u32,
     pub torch: bool,
     pub trace: bool,

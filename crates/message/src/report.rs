@@ -30,6 +30,8 @@ pub enum Report {
     /// A path that must not outlast the job. The shepherd's parent removes it if the shepherd is killed.
     Litter(OsString),
     Wire(WireReport),
+    /// The shepherd is gone or out of reach, for this reason. Whoever noticed says so in its name.
+    Lost(String),
     /// Nothing of the job is left on the node, and all its output has been sent.
     Done,
 }

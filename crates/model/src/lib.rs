@@ -14,6 +14,7 @@ mod remote;
 mod request;
 pub mod resources;
 mod settings;
+pub mod signal;
 pub mod status;
 mod stdio;
 mod template;

@@ -85,7 +85,7 @@ pub struct Request {
     pub supervision: Supervision,
     pub overrides: Overrides,
     pub preview: Preview,
-    /// The value of `MPI_UNIVERSE_SIZE`, if not the number of ranks.
+    /// The value of `MPI_UNIVERSE_SIZE`, if not the number of slots.
     pub universe: Option<u32>,
     /// Set PyTorch's rendezvous variables.
     pub torch: bool,

@@ -1,0 +1,93 @@
+//! The job's side of the fences: releasing those that span nodes, and watching those that are slow.
+
+use muster_message::{Arrival, FenceId, FenceKey, Procs, RangeSet, WireOrder};
+use muster_wireup::Gather;
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+/// The user hears who is missing from a world's first fence once it has been open this long.
+const START_UP_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+struct Stall {
+    since: Instant,
+    limit: Option<Duration>,
+    waiting: Procs,
+    mention: bool,
+}
+
+/// A fence that has waited for `missing` since `waited` ago.
+#[derive(Debug, PartialEq)]
+pub struct Overdue {
+    pub missing: Procs,
+    pub waited: Duration,
+    /// Its time limit has passed.
+    pub is_fatal: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Fences {
+    gather: Gather,
+    /// For each series, the first round that the job has not released.
+    next_round: HashMap<FenceKey, u64>,
+    released: u64,
+    stalls: BTreeMap<FenceId, Stall>,
+}
+
+impl Fences {
+    /// Gives the release, and the nodes that it is for, once the last node has arrived.
+    pub fn arrive(&mut self, arrival: Arrival) -> Option<(RangeSet, WireOrder)> {
+        let nodes = arrival.nodes.clone();
+        let Arrival { fence, mut puts, .. } = self.gather.add(arrival, &nodes)?;
+        self.stalls.remove(&fence);
+        self.next_round.insert(fence.key.clone(), fence.round + 1);
+        self.released += 1;
+        if nodes.len() == 1 {
+            puts.clear();
+        }
+        Some((nodes, WireOrder::Release { fence, context: self.released, puts }))
+    }
+
+    pub fn stall(&mut self, fence: FenceId, waiting: &Procs, limit: Option<Duration>, now: Instant) {
+        // The report may have crossed the release on its way.
+        if self.next_round.get(&fence.key).is_none_or(|&next| fence.round >= next) {
+            let mention = fence.round == 0 && fence.key.purpose.is_empty();
+            let new = Stall { since: now, limit, waiting: Procs::default(), mention };
+            self.stalls.entry(fence).or_insert(new).waiting.insert_all(waiting);
+        }
+    }
+
+    /// A fence that can never be released: the members that ended without entering, and those that still wait.
+    pub fn hopeless(&self, ended: &Procs) -> Option<(Procs, Procs)> {
+        self.stalls.iter().find_map(|(fence, stall)| {
+            let gone = fence.key.members.intersection(ended).difference(&stall.waiting);
+            let waiting = stall.waiting.difference(ended);
+            (!gone.is_empty() && !waiting.is_empty()).then_some((gone, waiting))
+        })
+    }
+
+    /// Time in which the job was suspended does not count.
+    pub fn postpone(&mut self, pause: Duration) {
+        self.stalls.values_mut().for_each(|stall| stall.since += pause);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let due = |stall: &Stall| {
+            let span = stall.limit.into_iter().chain(stall.mention.then_some(START_UP_PATIENCE)).min();
+            Some(stall.since + span?)
+        };
+        self.stalls.values().filter_map(due).min()
+    }
+
+    pub fn overdue(&mut self, now: Instant) -> Vec<Overdue> {
+        let check = |(fence, stall): (&FenceId, &mut Stall)| {
+            let limit = stall.limit.take_if(|limit| stall.since + *limit <= now);
+            let mention = stall.mention && stall.since + START_UP_PATIENCE <= now;
+            stall.mention &= !mention;
+            let missing = fence.key.members.difference(&stall.waiting);
+            let waited = limit.or(mention.then_some(START_UP_PATIENCE)).filter(|_| !missing.is_empty())?;
+            Some(Overdue { missing, waited, is_fatal: limit.is_some() })
+        };
+        self.stalls.iter_mut().filter_map(check).collect()
+    }
+}

@@ -1,0 +1,394 @@
+//! The life of a job: prepare, start, run, stop and finish, on all its nodes.
+
+use crate::fences::Fences;
+use crate::names::{Asker, Names};
+use crate::{Cause, Launch, Place, Verdict, spawn};
+use muster_message::{Answer, Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Refusal, Report};
+use muster_message::{Setup, Share, Spawn, WireOrder, WireReport, World, WorldId};
+use muster_model::{NodeId, Seat, Supervision, Topology, printable, signal};
+use std::time::{Duration, Instant};
+
+/// What the job's driver must do, in this order.
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Pass the order to the shepherds on these nodes. `Order::Setup` asks for a shepherd.
+    Send(RangeSet, Order),
+    /// A line for the user.
+    Say(String),
+}
+
+#[derive(Debug)]
+struct WorldState {
+    world: World,
+    nodes: RangeSet,
+    unprepared: u32,
+    port: Option<u16>,
+    /// Who waits to hear that the world has been spawned.
+    asker: Option<Asker>,
+    is_abandoned: bool,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    setup: Setup,
+    places: Vec<Place>,
+    topologies: Vec<Topology>,
+    supervision: Supervision,
+    worlds: Vec<WorldState>,
+    /// The nodes that have a shepherd which is not done.
+    open: RangeSet,
+    /// By node, the ranks that have been placed there and have not ended.
+    running: Vec<u32>,
+    running_in_all: u64,
+    ended: Procs,
+    fences: Fences,
+    names: Names,
+    time_is_up: Option<Instant>,
+    suspended_since: Option<Instant>,
+    is_stopping: bool,
+    has_warned: bool,
+    verdict: Verdict,
+    actions: Vec<Action>,
+}
+
+impl Job {
+    pub fn start(launch: Launch, now: Instant) -> Self {
+        let Launch { setup, world, shares, places, topologies, supervision } = launch;
+        let mut job = Self {
+            running: vec![0; places.len()],
+            time_is_up: supervision.time_limit.map(|limit| now + limit),
+            setup,
+            places,
+            topologies,
+            supervision,
+            worlds: Vec::new(),
+            open: RangeSet::default(),
+            running_in_all: 0,
+            ended: Procs::default(),
+            fences: Fences::default(),
+            names: Names::default(),
+            suspended_since: None,
+            is_stopping: false,
+            has_warned: false,
+            verdict: Verdict::default(),
+            actions: Vec::new(),
+        };
+        // A front can fork its shepherd only now, while it has one thread, even if no rank runs there yet.
+        job.open_nodes(&job.setup.home.iter().map(|node| node.0).chain(0..shares.len() as u32).collect());
+        job.add_world(world, (0..).map(NodeId).zip(shares).collect(), None);
+        job
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
+    pub fn world(&self, id: WorldId) -> &World {
+        &self.worlds[id.index()].world
+    }
+
+    pub fn node_of(&self, proc: Proc) -> NodeId {
+        self.world(proc.world).map.node_of(proc.rank)
+    }
+
+    pub fn host_of(&self, proc: Proc) -> &str {
+        &self.places[self.node_of(proc).index()].host
+    }
+
+    /// The nodes whose shepherds still take orders.
+    pub fn open(&self) -> &RangeSet {
+        &self.open
+    }
+
+    /// Every node has checked its programs, and the first world has been told to start.
+    pub fn has_started(&self) -> bool {
+        self.worlds[0].unprepared == 0
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
+    /// No process of the job is left, and all its output has come in.
+    pub fn is_over(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    /// All that has become due since the last call.
+    pub fn actions(&mut self) -> Vec<Action> {
+        for ((node, id), answer) in std::mem::take(&mut self.names.answers) {
+            self.send_to(node, Order::Wire(WireOrder::Answer { id, answer }));
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn send(&mut self, nodes: &RangeSet, order: Order) {
+        let nodes = nodes.intersection(&self.open);
+        if !nodes.is_empty() {
+            self.actions.push(Action::Send(nodes, order));
+        }
+    }
+
+    fn send_to(&mut self, node: NodeId, order: Order) {
+        self.send(&RangeSet::one(node.0), order);
+    }
+
+    /// Sends the order to every shepherd.
+    pub fn broadcast(&mut self, order: Order) {
+        self.send(&self.open.clone(), order);
+    }
+
+    fn warn(&mut self, line: String) {
+        if !self.supervision.quiet {
+            self.actions.push(Action::Say(line));
+        }
+    }
+
+    fn open_nodes(&mut self, nodes: &RangeSet) {
+        let new = nodes.difference(&self.open);
+        if !new.is_empty() {
+            self.open.insert_all(&new);
+            self.send(&new, Order::Setup(Box::new(self.setup.clone())));
+            for index in 0..self.worlds.len() {
+                self.send(&new, Order::World(Box::new(self.worlds[index].world.clone())));
+            }
+        }
+    }
+
+    fn add_world(&mut self, world: World, shares: Vec<(NodeId, Share)>, asker: Option<Asker>) {
+        let (id, nodes): (_, RangeSet) = (world.id, shares.iter().map(|(node, _)| node.0).collect());
+        self.open_nodes(&nodes);
+        self.broadcast(Order::World(Box::new(world.clone())));
+        for (node, share) in shares {
+            self.running[node.index()] += share.seats.len() as u32;
+            self.send_to(node, Order::Prepare(Box::new(share)));
+        }
+        self.running_in_all += u64::from(world.map.size());
+        // A lone node has nobody to wait for, and passes over the order if it cannot prepare.
+        if nodes.len() == 1 {
+            self.send(&nodes, Order::Start { world: id, port: None });
+        }
+        self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
+    }
+
+    /// Output and input are the driver's business, and are passed over here.
+    pub fn hear(&mut self, node: NodeId, report: Report, now: Instant) {
+        if !self.open.contains(node.0) {
+            return;
+        }
+        let host = |job: &Self| printable(&job.places[node.index()].host);
+        match report {
+            Report::Prepared { world, port } => self.prepared(world, port),
+            Report::Refused { world, refusal } => self.refused(world, refusal),
+            Report::Ended(ending) => self.rank_ended(node, ending),
+            Report::Wire(report) if !self.is_stopping => self.serve(node, report, now),
+            Report::Notice(line) => self.actions.push(Action::Say(line)),
+            Report::Failed(problem) => self.fail(Cause::internal(format!("on {}: {problem}", host(self)))),
+            Report::Lost(reason) => {
+                self.open = self.open.difference(&RangeSet::one(node.0));
+                self.fail(Cause::internal(format!("lost {}: {reason}", host(self))));
+            }
+            Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
+            Report::Wire(_) | Report::Output(_) | Report::InputTaken { .. } | Report::Litter(_) => {}
+        }
+    }
+
+    fn prepared(&mut self, id: WorldId, port: Option<u16>) {
+        let state = &mut self.worlds[id.index()];
+        state.unprepared -= 1;
+        state.port = state.port.or(port);
+        if state.unprepared == 0 && !self.is_stopping {
+            let (nodes, port) = (state.nodes.clone(), state.port);
+            self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
+            if nodes.len() > 1 {
+                self.send(&nodes, Order::Start { world: id, port });
+            }
+        }
+    }
+
+    fn refused(&mut self, id: WorldId, refusal: Refusal) {
+        let state = &mut self.worlds[id.index()];
+        let Some(asker) = state.asker.take() else {
+            if !state.is_abandoned && !self.is_stopping {
+                self.fail(Cause::Refused(refusal));
+            }
+            return;
+        };
+        state.is_abandoned = true;
+        state.world.map.nodes().for_each(|node| self.running[node.index()] -= 1);
+        self.running_in_all -= u64::from(state.world.map.size());
+        self.broadcast(Order::Abandon(id));
+        self.deny_spawn(asker, &refusal.message);
+        self.finish_if_idle();
+    }
+
+    fn deny_spawn(&mut self, asker: Asker, problem: &str) {
+        self.actions.push(Action::Say(format!("cannot spawn: {problem}")));
+        self.names.answers.push((asker, Answer::Failed));
+    }
+
+    fn rank_ended(&mut self, node: NodeId, ending: Ending) {
+        self.running[node.index()] -= 1;
+        self.running_in_all -= 1;
+        self.ended.insert(ending.proc);
+        self.verdict.endings.push(ending);
+        let host = self.places[node.index()].host.clone();
+        // Its peers would wait for it inside the library, where muster cannot see them.
+        let left_mpi = ending.phase == Phase::Connected && self.running_in_all > 0;
+        let has_aborted = |cause: &Cause| matches!(cause, Cause::Aborted { proc, .. } if *proc == ending.proc);
+        if ending.was_stopped || self.verdict.causes.first().is_some_and(has_aborted) {
+            return;
+        }
+        if ending.exit != Exit::Code(0) || (left_mpi && !self.is_stopping) {
+            let cause = Cause::Rank { ending, host };
+            if self.supervision.keep_going && !self.is_stopping && self.running_in_all > 0 {
+                self.warn(format!("{cause}; the others go on"));
+            } else {
+                self.end(signal::TERM);
+            }
+            self.verdict.causes.push(cause);
+        } else if ending.links_mpi && ending.phase == Phase::Unconnected && !self.has_warned {
+            self.has_warned = true;
+            self.warn(format!(
+                "warning: {} links an MPI library but ended without connecting to muster; if it called MPI_Init, it \
+                 ran alone as rank 0 of 1 ('muster doctor PROGRAM' may say why)",
+                ending.proc
+            ));
+        }
+        self.check_fences();
+        self.finish_if_idle();
+    }
+
+    fn finish_if_idle(&mut self) {
+        if self.running_in_all == 0 && !self.is_stopping {
+            self.time_is_up = None;
+            self.broadcast(Order::Finish);
+        }
+    }
+
+    fn check_fences(&mut self) {
+        let Some((gone, waiting)) = self.fences.hopeless(&self.ended).filter(|_| !self.is_stopping) else { return };
+        let ending = *self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).expect("it has ended");
+        if ending.exit == Exit::Code(0) {
+            let host = self.host_of(ending.proc).into();
+            self.verdict.causes.push(Cause::Deserted { ending, host, waiting });
+        }
+        self.end(signal::TERM);
+    }
+
+    fn serve(&mut self, node: NodeId, report: WireReport, now: Instant) {
+        match report {
+            WireReport::Arrived(arrival) => {
+                if let Some((nodes, release)) = self.fences.arrive(arrival) {
+                    self.send(&nodes, Order::Wire(release));
+                }
+            }
+            WireReport::Stalled { fence, protocol, waiting } => {
+                self.fences.stall(fence, &waiting, self.setup.settings.options(protocol).fence_timeout, now);
+                self.check_fences();
+            }
+            WireReport::Abort { proc, code, message } => {
+                self.fail(Cause::Aborted { proc, host: self.host_of(proc).into(), code, message });
+            }
+            WireReport::Ask { id, proc, question } => match question {
+                Question::Publish { names, once } => self.names.publish((node, id), names, once),
+                Question::Lookup { keys, patience } => {
+                    self.names.look_up((node, id), keys, (!patience.is_zero()).then(|| now + patience));
+                }
+                Question::Unpublish { keys } => self.names.unpublish((node, id), proc, keys),
+                Question::Spawn(request) => self.spawn((node, id), proc, request),
+            },
+            WireReport::Fetch(proc) => {
+                self.send_to(self.node_of(proc), Order::Wire(WireOrder::Fetch { proc, asker: node }));
+            }
+            WireReport::Fetched { proc, asker, data } => {
+                self.send_to(asker, Order::Wire(WireOrder::Fetched { proc, data }));
+            }
+        }
+    }
+
+    fn spawn(&mut self, asker: Asker, parent: Proc, request: Spawn) {
+        let map = match spawn::place(&request.apps, &self.places, &self.running, asker.0) {
+            Ok(map) => map,
+            Err(problem) => return self.deny_spawn(asker, &problem),
+        };
+        let id = WorldId(self.worlds.len() as u32);
+        let share = |node: NodeId| Share {
+            world: id,
+            seats: vec![Seat::default(); map.ranks_on(node).count()],
+            env: Vec::new(),
+            topology: self.topologies[self.places[node.index()].topology].clone(),
+        };
+        let nodes: RangeSet = map.nodes().map(|node| node.0).collect();
+        let shares = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
+        let world = spawn::world(id, request, map, (parent, self.world(parent.world)));
+        self.add_world(world, shares, Some(asker));
+    }
+
+    /// Ends the job: the ranks get SIGTERM, or the signal that is the cause, and SIGKILL after the grace.
+    pub fn fail(&mut self, cause: Cause) {
+        self.end(if let Cause::Signal(number) = cause { number } else { signal::TERM });
+        if !self.verdict.causes.contains(&cause) {
+            self.verdict.causes.push(cause);
+        }
+    }
+
+    fn end(&mut self, signal: i32) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.broadcast(Order::Stop { signal, grace: self.setup.settings.grace });
+            self.broadcast(Order::Finish);
+        }
+    }
+
+    /// Cuts the grace short.
+    pub fn kill(&mut self) {
+        self.broadcast(Order::Stop { signal: signal::KILL, grace: Duration::ZERO });
+    }
+
+    pub fn suspend(&mut self, now: Instant) {
+        self.suspended_since.get_or_insert(now);
+        self.broadcast(Order::Suspend);
+    }
+
+    /// The time in suspension counts against no limit.
+    pub fn resume(&mut self, now: Instant) {
+        if let Some(since) = self.suspended_since.take() {
+            self.time_is_up = self.time_is_up.map(|at| at + (now - since));
+            self.fences.postpone(now - since);
+            self.broadcast(Order::Resume);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let is_timed = self.suspended_since.is_none() && !self.is_stopping;
+        [self.time_is_up, self.fences.deadline(), self.names.deadline()].into_iter().flatten().min().filter(|_| is_timed)
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        self.names.tick(now);
+        for fence in self.fences.overdue(now) {
+            if fence.is_fatal {
+                return self.fail(Cause::FenceTimeout { missing: fence.missing, limit: fence.waited });
+            }
+            let waited = humantime::format_duration(fence.waited);
+            self.warn(format!("the start-up has been waiting {waited} for {} to call MPI_Init", fence.missing));
+        }
+        if let Some(limit) = self.supervision.time_limit.filter(|_| self.time_is_up.is_some_and(|at| at <= now)) {
+            self.fail(Cause::TimeLimit(limit));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

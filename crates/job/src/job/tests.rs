@@ -1,0 +1,155 @@
+use super::*;
+use muster_message::{FenceId, FenceKey, QuestionId, SpawnApp, Usage};
+use muster_model::{AppId, Program, Protocol};
+use proptest::prelude::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Four ranks on two of three hosts.
+fn launch(supervision: Supervision) -> Launch {
+    let share = Share { seats: vec![Seat::default(); 2], ..Share::default() };
+    let map = [0, 0, 1, 1].map(|node| (NodeId(node), AppId(0))).into_iter().collect();
+    Launch {
+        world: World { map, programs: vec![Program::default()], ..World::default() },
+        shares: vec![share; 2],
+        places: ["a", "b", "c"].map(|host| Place { host: host.into(), slots: 2, ..Place::default() }).into(),
+        topologies: vec![Topology::default()],
+        supervision,
+        ..Launch::default()
+    }
+}
+
+fn running(supervision: Supervision, now: Instant) -> Job {
+    let mut job = Job::start(launch(supervision), now);
+    (0..2).for_each(|node| job.hear(NodeId(node), Report::Prepared { world: WorldId(0), port: None }, now));
+    job.actions();
+    job
+}
+
+fn end(job: &mut Job, rank: u32, exit: Exit, phase: Phase, was_stopped: bool) {
+    let proc = Proc::new(0, rank);
+    let ending = Ending { proc, pid: 7, exit, phase, links_mpi: false, was_stopped, usage: Usage::default() };
+    job.hear(NodeId(rank / 2), Report::Ended(ending), Instant::now());
+}
+
+fn stall(job: &mut Job, rank: u32, now: Instant) {
+    let key = FenceKey { members: Procs::of(WorldId(0), (0..4).into()), purpose: String::new() };
+    let (fence, waiting) = (FenceId { key, round: 0 }, Procs::from_iter([Proc::new(0, rank)]));
+    job.hear(NodeId(rank / 2), Report::Wire(WireReport::Stalled { fence, protocol: Protocol::Pmix, waiting }), now);
+}
+
+fn sends(job: &mut Job, wanted: impl Fn(&Order) -> bool) -> Option<String> {
+    job.actions().into_iter().find_map(|action| match action {
+        Action::Send(nodes, order) if wanted(&order) => Some(nodes.to_string()),
+        _ => None,
+    })
+}
+
+#[test]
+fn nothing_starts_unless_every_node_has_prepared() {
+    let now = Instant::now();
+    let mut job = Job::start(launch(Supervision::default()), now);
+    job.hear(NodeId(0), Report::Prepared { world: WorldId(0), port: None }, now);
+    let refusal = Refusal { status: 127, message: "no such program".into() };
+    job.hear(NodeId(1), Report::Refused { world: WorldId(0), refusal }, now);
+    assert_eq!(sends(&mut job, |order| matches!(order, Order::Start { .. })), None);
+    assert_eq!((job.verdict().status(), job.verdict().lines()), (127, vec!["no such program".into()]));
+}
+
+#[test]
+fn the_report_keeps_the_culprit_apart_from_those_that_were_stopped() {
+    let mut job = running(Supervision::default(), Instant::now());
+    end(&mut job, 2, Exit::Signal(11), Phase::Connected, false);
+    end(&mut job, 3, Exit::Code(4), Phase::Connected, false);
+    (0..2).for_each(|rank| end(&mut job, rank, Exit::Signal(15), Phase::Connected, true));
+    let lines = [
+        "rank 2 (pid 7 on b) was killed by SIGSEGV",
+        "after that, rank 3 (pid 7 on b) exited with status 4",
+        "ranks 0-1 were then stopped",
+    ];
+    assert_eq!((job.verdict().status(), job.verdict().lines()), (139, lines.map(String::from).into()));
+}
+
+#[test]
+fn an_early_zero_ends_the_job_only_once_somebody_waits() {
+    let now = Instant::now();
+    let mut job = running(Supervision::default(), now);
+    end(&mut job, 0, Exit::Code(0), Phase::Unconnected, false);
+    assert!(!job.is_stopping());
+    stall(&mut job, 3, now);
+    assert_eq!((job.is_stopping(), job.verdict().status()), (true, 1));
+}
+
+#[test]
+fn keep_going_holds_until_the_failed_rank_is_waited_for() {
+    let now = Instant::now();
+    let mut job = running(Supervision { keep_going: true, ..Supervision::default() }, now);
+    end(&mut job, 0, Exit::Code(3), Phase::Unconnected, false);
+    assert!(!job.is_stopping());
+    stall(&mut job, 3, now);
+    assert_eq!((job.is_stopping(), job.verdict().status()), (true, 3));
+}
+
+#[test]
+fn a_slow_start_up_names_the_missing_ranks_once() {
+    let now = Instant::now();
+    let mut job = running(Supervision::default(), now);
+    [0, 3].into_iter().for_each(|rank| stall(&mut job, rank, now));
+    job.tick(job.deadline().unwrap());
+    assert_eq!(job.actions(), [Action::Say("the start-up has been waiting 10s for ranks 1-2 to call MPI_Init".into())]);
+    assert_eq!((job.deadline(), job.is_stopping()), (None, false));
+}
+
+#[test]
+fn suspension_does_not_count_against_the_time_limit() {
+    let now = Instant::now();
+    let mut job = running(Supervision { time_limit: Some(2 * SECOND), ..Supervision::default() }, now);
+    job.suspend(now + SECOND);
+    job.tick(now + 9 * SECOND);
+    job.resume(now + 10 * SECOND);
+    assert_eq!((job.is_stopping(), job.deadline()), (false, Some(now + 11 * SECOND)));
+    job.tick(now + 11 * SECOND);
+    assert_eq!(job.verdict().status(), 124);
+}
+
+#[test]
+fn a_spawn_opens_an_unused_host_and_a_refused_one_frees_it() {
+    let now = Instant::now();
+    let mut job = running(Supervision::default(), now);
+    let apps = vec![SpawnApp { count: 2, ..SpawnApp::default() }];
+    let question = Question::Spawn(Spawn { apps, stored: Vec::new() });
+    job.hear(NodeId(0), Report::Wire(WireReport::Ask { id: QuestionId(1), proc: Proc::default(), question }), now);
+    assert_eq!(sends(&mut job, |order| matches!(order, Order::Setup(_))).as_deref(), Some("2"));
+    let refusal = Refusal { status: 127, message: "no such program".into() };
+    job.hear(NodeId(2), Report::Refused { world: WorldId(1), refusal }, now);
+    let denial = Order::Wire(WireOrder::Answer { id: QuestionId(1), answer: Answer::Failed });
+    assert_eq!(sends(&mut job, |order| *order == denial).as_deref(), Some("0"));
+    (0..4).for_each(|rank| end(&mut job, rank, Exit::Code(0), Phase::Finalized, false));
+    assert_eq!(sends(&mut job, |order| *order == Order::Finish).as_deref(), Some("0-2"));
+    assert_eq!(job.verdict().status(), 0);
+}
+
+proptest! {
+    #[test]
+    fn the_status_is_the_first_failure_and_the_job_always_finishes(
+        order in Just(vec![0, 1, 2, 3]).prop_shuffle(),
+        codes in prop::collection::vec(prop_oneof![Just(0), any::<u8>()], 4),
+        keep_going: bool,
+    ) {
+        let mut job = running(Supervision { keep_going, ..Supervision::default() }, Instant::now());
+        for (&rank, &code) in order.iter().zip(&codes) {
+            end(&mut job, rank, Exit::Code(code), Phase::Finalized, false);
+        }
+        prop_assert_eq!(job.verdict().status(), codes.into_iter().find(|&code| code != 0).unwrap_or(0));
+        prop_assert_eq!(sends(&mut job, |order| *order == Order::Finish), Some("0-1".into()));
+    }
+
+    #[test]
+    fn an_abort_never_gives_zero(code in prop_oneof![Just(0), Just(256), any::<i32>()]) {
+        let now = Instant::now();
+        let mut job = running(Supervision::default(), now);
+        let abort = WireReport::Abort { proc: Proc::default(), code, message: String::new() };
+        job.hear(NodeId(0), Report::Wire(abort), now);
+        prop_assert_eq!(i32::from(job.verdict().status()), if code & 255 == 0 { 1 } else { code & 255 });
+    }
+}

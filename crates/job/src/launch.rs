@@ -1,0 +1,103 @@
+//! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
+
+use muster_message::{Setup, Share, Window, World, WorldId};
+use muster_model::{Environment, NodeId, Plan, Request, Settings, Supervision, Topology, hostlist};
+use std::ffi::OsString;
+
+/// The output that all of a job's shepherds together may have under way.
+const OUTPUT_IN_FLIGHT: u32 = 16 << 20;
+
+/// What the job takes over from the process that asked for it.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    /// Unique among all jobs.
+    pub job_name: String,
+    /// The caller's machine, under the name that the plan has for it, if it is one of the plan's hosts.
+    pub home: Option<String>,
+    pub settings: Settings,
+    pub environment: Environment,
+    pub folder: OsString,
+    /// The reading rank may inherit the caller's input, should it run on the caller's machine.
+    pub offers_input: bool,
+    pub screen: Option<Window>,
+}
+
+/// A host on which the job has ranks or may spawn some.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Place {
+    pub host: String,
+    pub slots: u32,
+    pub max_slots: Option<u32>,
+    /// An index into [`Launch::topologies`].
+    pub topology: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    pub setup: Setup,
+    pub world: World,
+    /// By `NodeId`, for the nodes that have ranks.
+    pub shares: Vec<Share>,
+    /// By `NodeId`: the nodes that have ranks, then the other hosts.
+    pub places: Vec<Place>,
+    pub topologies: Vec<Topology>,
+    pub supervision: Supervision,
+}
+
+impl Launch {
+    pub fn new(plan: &Plan, request: &Request, caller: Caller) -> Self {
+        let mut hosts: Vec<_> = plan.hosts.iter().collect();
+        hosts.sort_by_key(|host| host.node.unwrap_or(NodeId(u32::MAX)));
+        let places: Vec<_> = hosts
+            .iter()
+            .map(|host| Place {
+                host: host.name.clone(),
+                slots: host.slots,
+                max_slots: host.max_slots,
+                topology: host.topology,
+            })
+            .collect();
+        let home = places.iter().position(|place| Some(&place.host) == caller.home.as_ref());
+        let home = home.map(|index| NodeId(index as u32));
+        let reader_is_home = match request.stdio.input {
+            muster_model::Input::Rank(rank) => rank.0 < plan.map.size() && Some(plan.map.node_of(rank)) == home,
+            _ => false,
+        };
+        let slots = places.iter().fold(0, |sum: u32, place| sum.saturating_add(place.slots));
+        let setup = Setup {
+            name: caller.job_name,
+            hosts: hostlist::fold(places.iter().map(|place| place.host.as_str())),
+            node: NodeId(0),
+            home,
+            settings: caller.settings,
+            environment: caller.environment,
+            folder: caller.folder,
+            stdio: request.stdio.clone(),
+            hands_over_input: caller.offers_input && reader_is_home && !request.stdio.terminal,
+            screen: caller.screen,
+            credit: (OUTPUT_IN_FLIGHT / plan.nodes.len().max(1) as u32).clamp(16 << 10, 1 << 20),
+            universe: request.universe.unwrap_or(slots.max(plan.map.size())),
+            torch: request.torch,
+            trace: request.trace_wireup,
+        };
+        let share = |node: NodeId| Share {
+            world: WorldId(0),
+            seats: plan.seats_on(node).cloned().collect(),
+            env: plan.nodes[node.index()].env.clone(),
+            topology: plan.topology_of(node).clone(),
+        };
+        Self {
+            setup,
+            world: World {
+                map: plan.map.clone(),
+                programs: plan.programs.clone(),
+                env: [&plan.env[..], &request.env].concat(),
+                ..World::default()
+            },
+            shares: (0..plan.nodes.len() as u32).map(NodeId).map(share).collect(),
+            places,
+            topologies: plan.topologies.clone(),
+            supervision: request.supervision.clone(),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The shepherds of one machine, as their parent sees them: forked on demand, reused, and cleared up after.
+
+use crate::descendants::Census;
+use crate::sys::{process, signals};
+use crate::{Interest, Link, Poller, litter, shepherd};
+use muster_message::{Exit, JobKey, Order, Report};
+use muster_model::{NodeId, signal};
+use rustix::process::{Pid, PidfdFlags, Signal};
+use std::collections::HashMap;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+use std::{io, path::PathBuf};
+
+/// Which job a shepherd serves, and as which of its nodes.
+pub type Post = (JobKey, NodeId);
+
+/// How long the orphans of a killed shepherd get to die of SIGKILL.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+struct Shepherd {
+    pid: Pid,
+    pidfd: OwnedFd,
+    /// `None` once the shepherd has been told to go.
+    link: Option<Link>,
+    post: Option<Post>,
+    litter: Vec<PathBuf>,
+}
+
+/// Readable when [`Flock::poll`] has work.
+#[derive(Debug)]
+pub struct Flock {
+    poller: Poller,
+    /// By the token of the link; the pidfd's is one more.
+    shepherds: HashMap<u64, Shepherd>,
+    posts: HashMap<Post, u64>,
+    idle: Vec<u64>,
+    most_idle: usize,
+    next_token: u64,
+    unflushed: Vec<u64>,
+    reports: Vec<(Post, Report)>,
+    /// Children that this process has started itself, in sessions of their own.
+    spared: Vec<u32>,
+}
+
+impl Flock {
+    /// Makes this process a subreaper. Up to `most_idle` shepherds wait for another job when theirs is done.
+    pub fn new(most_idle: usize) -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        // A caller that ignores SIGCHLD would have the kernel throw the children's statuses away.
+        signals::restore_default(signals::SIGCHLD);
+        let (shepherds, posts, idle, unflushed, reports, spared) = Default::default();
+        Ok(Self { poller: Poller::new()?, shepherds, posts, idle, most_idle, next_token: 0, unflushed, reports, spared })
+    }
+
+    /// Tells a child of this process apart from the orphans of a killed shepherd.
+    pub fn spare(&mut self, pid: u32) {
+        self.spared.push(pid);
+    }
+
+    /// Queues the order. `Order::Setup` takes a shepherd for the post, so the process must have one thread then.
+    pub fn send(&mut self, post: Post, order: &Order) {
+        if let Order::Setup(setup) = order {
+            let token = match self.idle.pop().map_or_else(|| self.fork(setup.hands_over_input), Ok) {
+                Ok(token) => token,
+                Err(error) => return self.reports.push((post, Report::Lost(format!("cannot start a shepherd: {error}")))),
+            };
+            self.posts.insert(post, token);
+            self.shepherds.get_mut(&token).expect("an idle shepherd is known").post = Some(post);
+            let setup = muster_message::Setup { node: post.1, ..(**setup).clone() };
+            return self.queue(token, &Order::Setup(Box::new(setup)));
+        }
+        self.posts.get(&post).copied().into_iter().for_each(|token| self.queue(token, order));
+    }
+
+    fn queue(&mut self, token: u64, order: &Order) {
+        if let Some(link) = self.shepherds.get_mut(&token).and_then(|shepherd| shepherd.link.as_mut()) {
+            link.send(order);
+            self.unflushed.push(token);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.unflushed.dedup();
+        for token in self.unflushed.drain(..) {
+            self.shepherds.get_mut(&token).into_iter().flat_map(|one| &mut one.link).for_each(|link| link.flush(&self.poller));
+        }
+    }
+
+    fn fork(&mut self, keeps_input: bool) -> io::Result<u64> {
+        let (near, far) = UnixStream::pair()?;
+        // Out of the way of the numbers that the shepherd keeps for its ranks' descriptors.
+        let far = rustix::io::fcntl_dupfd_cloexec(OwnedFd::from(far), crate::sys::spawn::PMI_FD + 1)?;
+        let (token, serves_many) = (self.next_token, self.most_idle > 0);
+        self.next_token += 2;
+        let pid = process::fork(&[far.as_raw_fd()], || shepherd::run(far, keeps_input, serves_many))?;
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        self.poller.add(&pidfd, token + 1, Interest::IN)?;
+        let link = Some(Link::over(near, &self.poller, token)?);
+        self.shepherds.insert(token, Shepherd { pid, pidfd, link, post: None, litter: Vec::new() });
+        Ok(token)
+    }
+
+    /// Whether reports are waiting even though the descriptor may not be readable.
+    pub fn has_reports(&self) -> bool {
+        !self.reports.is_empty()
+    }
+
+    /// What the shepherds have said. A post's last report is `Done` or `Lost`.
+    pub fn poll(&mut self) -> Vec<(Post, Report)> {
+        for token in self.poller.ready() {
+            if token % 2 == 0 { _ = self.listen(token) } else { self.bury(token - 1) }
+        }
+        std::mem::take(&mut self.reports)
+    }
+
+    /// Says whether more may be there to read.
+    fn listen(&mut self, token: u64) -> bool {
+        let Some(shepherd) = self.shepherds.get_mut(&token) else { return false };
+        let Some(link) = &mut shepherd.link else { return false };
+        link.flush(&self.poller);
+        let filled = link.fill();
+        let mut stays = filled.is_ok();
+        while let Some(report) = link.receive().inspect_err(|_| stays = false).ok().flatten() {
+            match (report, shepherd.post) {
+                (Report::Litter(path), _) => shepherd.litter.push(path.into()),
+                (Report::Done, Some(post)) => {
+                    self.reports.push((post, Report::Done));
+                    self.posts.remove(&post);
+                    (shepherd.post, shepherd.litter) = (None, Vec::new());
+                    stays &= self.idle.len() < self.most_idle;
+                    self.idle.push(token);
+                }
+                (report, post) => self.reports.extend(post.map(|post| (post, report))),
+            }
+        }
+        if !stays {
+            self.dismiss(token);
+        }
+        filled.is_ok_and(|length| length > 0)
+    }
+
+    fn dismiss(&mut self, token: u64) {
+        self.idle.retain(|&idle| idle != token);
+        self.shepherds.get_mut(&token).and_then(|one| one.link.take()).into_iter().for_each(|link| link.close(&self.poller));
+    }
+
+    fn bury(&mut self, token: u64) {
+        while self.listen(token) {}
+        self.dismiss(token);
+        let Some(shepherd) = self.shepherds.remove(&token) else { return };
+        self.poller.remove(&shepherd.pidfd);
+        let exit = process::reap(shepherd.pid).map_or(Exit::Code(0), |(exit, _)| exit);
+        if exit != Exit::Code(0) {
+            self.kill_orphans();
+            shepherd.litter.iter().for_each(|path| litter::remove(path));
+        }
+        if let Some(post) = shepherd.post {
+            let how = match exit {
+                Exit::Signal(number) => format!("was killed by {}", signal::name(number)),
+                Exit::Code(_) => "has failed".into(),
+            };
+            self.posts.remove(&post);
+            self.reports.push((post, Report::Lost(format!("muster's shepherd (pid {}) {how}", shepherd.pid.as_raw_pid()))));
+        }
+    }
+
+    /// A shepherd has a session of its own, so none of its descendants is in this process's. Children that are, or
+    /// that are older than this process, came with it through exec and are not muster's to end.
+    fn kill_orphans(&self) {
+        let give_up = Instant::now() + ORPHAN_PATIENCE;
+        let known = self.shepherds.values().map(|shepherd| shepherd.pid.as_raw_pid() as u32);
+        let known: Vec<_> = known.chain(self.spared.iter().copied()).collect();
+        while Instant::now() < give_up {
+            let census = Census::take();
+            let Some(own) = census.own else { return };
+            let mut orphans = census.children();
+            orphans.retain(|child| child.session != own.session && child.started >= own.started && !known.contains(&(child.pid as u32)));
+            if orphans.is_empty() {
+                return;
+            }
+            census.families(orphans.clone()).iter().for_each(|process| process.signal(Signal::KILL));
+            std::thread::sleep(Duration::from_millis(2));
+            orphans.iter().filter_map(|orphan| Pid::from_raw(orphan.pid)).for_each(|pid| _ = process::reap(pid));
+        }
+    }
+
+    /// Makes the post's shepherd end its job, and hears no more of it.
+    pub fn abandon(&mut self, post: Post) {
+        if let Some(token) = self.posts.remove(&post) {
+            self.shepherds.get_mut(&token).expect("a post has a shepherd").post = None;
+            self.dismiss(token);
+        }
+    }
+
+    /// Makes every shepherd end its job, and waits until all have gone.
+    pub fn close(mut self) {
+        self.shepherds.keys().copied().collect::<Vec<_>>().into_iter().for_each(|token| self.dismiss(token));
+        while !self.shepherds.is_empty() {
+            self.poller.wait(None).into_iter().for_each(|token| self.bury(token & !1));
+        }
+    }
+}
+
+impl AsFd for Flock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

@@ -1,0 +1,134 @@
+//! Finds a program's file, and reads what it links.
+
+use muster_message::Refusal;
+use muster_model::{printable, status};
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRTAB, FileHeader64, PT_LOAD};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{Endianness, ReadCache, ReadRef};
+use rustix::fs::Access;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::{ffi::OsStrExt, fs::FileExt};
+use std::path::{Path, PathBuf};
+use std::{fs::File, io};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Executable {
+    pub path: PathBuf,
+    /// Text with no `#!` line, which a shell would run as a script.
+    pub needs_shell: bool,
+    /// The libraries that it names itself.
+    pub needed: Vec<String>,
+    /// Where it looks for them first.
+    pub run_path: Vec<PathBuf>,
+}
+
+/// Where a program is looked for.
+#[derive(Clone, Copy, Debug)]
+pub struct Search<'a> {
+    pub first: &'a [OsString],
+    pub path: Option<&'a OsStr>,
+    /// The rank's working folder, then the caller's.
+    pub folders: [&'a Path; 2],
+}
+
+impl Search<'_> {
+    /// A bare name is tried in the working folder last, as mpirun does.
+    fn candidates(&self, name: &OsStr) -> Vec<PathBuf> {
+        let mut folders = Vec::new();
+        if !name.as_bytes().contains(&b'/') {
+            let path = std::env::split_paths(self.path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
+            folders.extend(self.first.iter().map(PathBuf::from).chain(path).map(|folder| self.folders[0].join(folder)));
+        }
+        folders.iter().map(PathBuf::as_path).chain(self.folders).map(|folder| folder.join(name)).collect()
+    }
+}
+
+impl Executable {
+    pub fn find(name: &OsStr, search: Search) -> Result<Self, Refusal> {
+        let is_bare = !name.as_bytes().contains(&b'/');
+        let mut obstacle = None;
+        for path in search.candidates(name) {
+            let problem = match path.metadata() {
+                Ok(found) if found.is_dir() => (!is_bare).then_some("it is a folder"),
+                Ok(found) if found.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok() => {
+                    return Ok(Self::inspect(path));
+                }
+                Ok(_) => Some("it is not executable; 'chmod +x' makes it so, unless its disk is mounted noexec"),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_bare => {
+                    Some("a folder on its path is closed to this user")
+                }
+                Err(_) => None,
+            };
+            obstacle = obstacle.or(problem);
+        }
+        let missing = if is_bare { "it is neither on the PATH nor in the working folder" } else { "there is no such file" };
+        let (status, problem) = obstacle.map_or((status::NOT_FOUND, missing), |problem| (status::CANNOT_RUN, problem));
+        Err(Refusal { status, message: format!("cannot run '{}': {problem}", printable(name)) })
+    }
+
+    /// A file that cannot be read may still be run, so nothing here is an error.
+    pub fn inspect(path: PathBuf) -> Self {
+        let mut found = Self { path, ..Self::default() };
+        let Ok(file) = File::open(&found.path) else { return found };
+        let mut start = [0; 128];
+        let length = file.read_at(&mut start, 0).unwrap_or_default();
+        if start.starts_with(&object::elf::ELFMAG) {
+            found.read_dynamic_section(&ReadCache::new(file));
+        } else {
+            found.needs_shell = !start.starts_with(b"#!") && !start[..length].contains(&0);
+        }
+        found
+    }
+
+    fn read_dynamic_section(&mut self, data: &ReadCache<File>) -> Option<()> {
+        let header = FileHeader64::<Endianness>::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let segments = header.program_headers(endian, data).ok()?;
+        let entries = segments.iter().find_map(|segment| segment.dynamic(endian, data).ok()?)?;
+        let values = |tag| entries.iter().filter(move |entry| entry.tag32(endian) == Some(tag)).map(|entry| entry.d_val(endian));
+        let address = values(DT_STRTAB).next()?;
+        let strings = segments.iter().filter(|segment| segment.p_type(endian) == PT_LOAD).find_map(|segment| {
+            let within = address.checked_sub(segment.p_vaddr(endian)).filter(|&at| at < segment.p_filesz(endian))?;
+            segment.p_offset(endian).checked_add(within)
+        })?;
+        let end = data.len().ok()?;
+        let text = |at: u64| Some(String::from_utf8_lossy(data.read_bytes_at_until(strings.checked_add(at)?..end, 0).ok()?));
+        self.needed = values(DT_NEEDED).filter_map(text).map(Into::into).collect();
+        let origin = self.path.parent()?.to_string_lossy();
+        for list in values(DT_RUNPATH).chain(values(DT_RPATH)).filter_map(text) {
+            self.run_path.extend(list.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).split(':').map(Into::into));
+        }
+        Some(())
+    }
+
+    pub fn links_mpi(&self) -> bool {
+        self.needed.iter().any(|library| is_mpi_library(library))
+    }
+
+    /// Whether the program itself will talk to the launcher, as opposed to something that it starts or loads.
+    pub fn is_client(&self) -> bool {
+        self.links_mpi() || self.needed.iter().any(|library| library.starts_with("libpmi"))
+    }
+}
+
+pub fn is_mpi_library(file_name: &str) -> bool {
+    let rest = file_name.strip_prefix("libmpi");
+    rest.is_some_and(|rest| [".so", "_", "ch", "fort", "cxx"].iter().any(|start| rest.starts_with(start)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_test_program_links_libc_and_no_mpi() {
+        let own = Executable::inspect(std::env::current_exe().unwrap());
+        assert!(own.needed.iter().any(|library| library.starts_with("libc.so")) && !own.is_client(), "{own:?}");
+    }
+
+    #[test]
+    fn libraries_that_only_start_alike_are_not_mpi() {
+        let names = ["libmpi.so.40", "libmpich.so.12", "libmpi_mpifh.so.40", "libmpir.so.23", "libmpfr.so.6"];
+        assert_eq!(names.map(is_mpi_library), [true, true, true, false, false]);
+    }
+}

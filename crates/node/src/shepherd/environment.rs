@@ -1,0 +1,79 @@
+//! The variables that ranks start from, and those that muster adds to a job's own.
+
+use muster_message::{Setup, World};
+use muster_model::{EnvChange, Environment, Field, Inherit, Protocol, Rank};
+use muster_wireup::Site;
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::path::Path;
+
+/// Whether the variable describes the machine or the login that it was set on.
+fn belongs_to_host(name: &OsStr) -> bool {
+    const NAMES: [&str; 19] = [
+        "HOSTNAME",
+        "HOST",
+        "DISPLAY",
+        "WAYLAND_DISPLAY",
+        "XAUTHORITY",
+        "DBUS_SESSION_BUS_ADDRESS",
+        "XDG_RUNTIME_DIR",
+        "KRB5CCNAME",
+        "CUDA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "HIP_VISIBLE_DEVICES",
+        "ZE_AFFINITY_MASK",
+        "GPU_DEVICE_ORDINAL",
+        "SLURMD_NODENAME",
+        "SLURM_NODEID",
+        "SLURM_CPUS_ON_NODE",
+        "SLURM_TOPOLOGY_ADDR",
+        "PBS_NODENUM",
+        "PBS_VNODENUM",
+    ];
+    let name = name.to_str().unwrap_or_default();
+    NAMES.contains(&name) || name.starts_with("SSH_") || name.starts_with("XDG_SESSION_")
+}
+
+/// Fits the caller's environment to this node: it loses the marks of an enclosing job, and away from home it
+/// takes this host's values for what belongs to a host.
+pub fn localize(setup: &mut Setup) {
+    let env = &mut setup.environment;
+    env.retain(|name, _| !muster_wireup::is_stale_variable(name));
+    if setup.home != Some(setup.node) {
+        let lacks_tmpdir = env.get(OsStr::new("TMPDIR")).is_some_and(|folder| !Path::new(folder).is_dir());
+        let is_local = |name: &OsStr| belongs_to_host(name) || (lacks_tmpdir && name == "TMPDIR");
+        env.retain(|name, _| !is_local(name));
+        env.extend(std::env::vars_os().filter(|(name, _)| is_local(name)));
+    }
+}
+
+pub fn inherited<'a>(all: &'a Environment, inherit: &Inherit) -> Cow<'a, Environment> {
+    match inherit {
+        Inherit::All => Cow::Borrowed(all),
+        Inherit::Only(names) => {
+            Cow::Owned(names.iter().filter_map(|name| Some((name.clone(), all.get(name)?.clone()))).collect())
+        }
+    }
+}
+
+/// What the config file adds for the protocols on offer.
+pub fn configured(setup: &Setup) -> Vec<EnvChange> {
+    let offered = Protocol::ALL.into_iter().filter(|&protocol| setup.settings.mpi.includes(protocol));
+    let pairs = offered.flat_map(|protocol| &setup.settings.options(protocol).env);
+    pairs.map(|(name, value)| EnvChange::set(name, value)).collect()
+}
+
+/// What `torch.distributed` reads, as torchrun sets it.
+pub fn torch(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
+    let first = world.map.node_of(Rank(0));
+    let is_spread = world.map.nodes().any(|node| node != first);
+    vec![
+        EnvChange::set("RANK", Field::Rank),
+        EnvChange::set("WORLD_SIZE", Field::Size),
+        EnvChange::set("LOCAL_RANK", Field::LocalRank),
+        EnvChange::set("LOCAL_WORLD_SIZE", Field::LocalSize),
+        EnvChange::set("GROUP_RANK", Field::Node),
+        EnvChange::default("MASTER_ADDR", if is_spread { site.host(first) } else { "127.0.0.1" }),
+        EnvChange::default("MASTER_PORT", port.to_string()),
+    ]
+}

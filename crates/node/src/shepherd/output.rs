@@ -1,0 +1,182 @@
+//! Reads the ranks' output, and passes it on to files or to the front as far as the credit goes.
+
+use super::lines::{Lines, Piece};
+use super::token::Token;
+use crate::{Interest, Poller};
+use muster_message::{Chunk, Proc, Report};
+use muster_model::{Stream, printable};
+use rustix::io::Errno;
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, Write};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fs::File, os::fd::OwnedFd, path::PathBuf, rc::Rc};
+
+/// How long the start of a line, such as a prompt, waits for its end.
+const LINE_PATIENCE: Duration = Duration::from_millis(100);
+/// A longer line is passed on in pieces.
+const LONGEST_LINE: usize = 1 << 20;
+/// The most that all unfinished lines together may hold.
+const MOST_PENDING: usize = 16 << 20;
+const READ_SIZE: usize = 256 << 10;
+
+#[derive(Debug)]
+pub struct Sink {
+    pub file: File,
+    pub path: PathBuf,
+}
+
+/// One stream of one rank.
+#[derive(Debug)]
+pub struct Source {
+    pub fd: OwnedFd,
+    pub proc: Proc,
+    pub stream: Stream,
+    pub lines: Lines,
+    pub sink: Option<Rc<Sink>>,
+    pub to_front: bool,
+    pub pace: Pace,
+}
+
+/// When the start of a line is passed on without its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// No other rank's lines could come between.
+    AtOnce,
+    AfterPause,
+    /// Other ranks write to the same file, where nobody waits for a prompt.
+    Never,
+}
+
+#[derive(Debug, Default)]
+pub struct Outputs {
+    /// Each with the time at which its pending bytes are due.
+    sources: BTreeMap<u32, (Source, Option<Instant>)>,
+    next_index: u32,
+    credit: i64,
+    /// Sources that have bytes but wait for credit.
+    parked: Vec<u32>,
+    /// In the order of their times. An entry that its source no longer agrees with is stale.
+    timers: VecDeque<(Instant, u32)>,
+    pending: usize,
+    buffer: Vec<u8>,
+    pub reports: Vec<Report>,
+}
+
+impl Outputs {
+    pub fn add(&mut self, source: Source, poller: &Poller) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&source.fd, true)?;
+        poller.add(&source.fd, Token::Output(self.next_index).into(), Interest::IN)?;
+        self.sources.insert(self.next_index, (source, None));
+        self.next_index += 1;
+        Ok(())
+    }
+
+    pub fn grant(&mut self, credit: i64, poller: &Poller) -> io::Result<()> {
+        self.credit = self.credit.saturating_add(credit);
+        for index in std::mem::take(&mut self.parked) {
+            if let Some((source, _)) = self.sources.get(&index) {
+                poller.add(&source.fd, Token::Output(index).into(), Interest::IN)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads once if there is credit. False if the source had nothing to give.
+    pub fn read(&mut self, index: u32, poller: &Poller, now: Instant) -> bool {
+        let Some((source, due)) = self.sources.get_mut(&index) else { return true };
+        if source.to_front && self.credit <= 0 {
+            if !self.parked.contains(&index) {
+                poller.remove(&source.fd);
+                self.parked.push(index);
+            }
+            return true;
+        }
+        self.buffer.clear();
+        self.buffer.reserve(READ_SIZE);
+        match rustix::io::read(&source.fd, rustix::buffer::spare_capacity(&mut self.buffer)) {
+            Err(Errno::AGAIN) => return false,
+            // A terminal ends with an error.
+            Ok(0) | Err(_) => self.close(index),
+            Ok(_) => {
+                let time = SystemTime::now();
+                self.pending -= source.lines.pending();
+                let whole = source.lines.feed(&self.buffer, time);
+                let room = LONGEST_LINE.min(MOST_PENDING.saturating_sub(self.pending));
+                let cannot_wait = source.pace == Pace::AtOnce || source.lines.pending() > room;
+                let start = if cannot_wait { source.lines.flush(time) } else { None };
+                self.pending += source.lines.pending();
+                if whole.is_some() || start.is_some() {
+                    *due = None;
+                }
+                if source.lines.pending() > 0 && due.is_none() && source.pace == Pace::AfterPause {
+                    self.timers.push_back((*due.insert(now + LINE_PATIENCE), index));
+                }
+                whole.into_iter().chain(start).for_each(|piece| self.deliver(index, piece));
+            }
+        }
+        true
+    }
+
+    fn close(&mut self, index: u32) {
+        let Some((source, _)) = self.sources.get_mut(&index) else { return };
+        self.pending -= source.lines.pending();
+        source.lines.finish(SystemTime::now()).into_iter().for_each(|piece| self.deliver(index, piece));
+        self.sources.remove(&index);
+    }
+
+    fn deliver(&mut self, index: u32, Piece { bytes, unfinished, label }: Piece) {
+        let (source, _) = self.sources.get_mut(&index).expect("only an open source gives output");
+        if let Some(sink) = &source.sink
+            && let Err(error) = (&sink.file).write_all(&bytes)
+        {
+            self.reports.push(Report::Failed(format!("cannot write to '{}': {error}", printable(&sink.path))));
+            source.sink = None;
+        }
+        if source.to_front {
+            self.credit -= bytes.len() as i64;
+            self.reports.push(Report::Output(Chunk { proc: source.proc, stream: source.stream, bytes, unfinished, label }));
+        }
+    }
+
+    /// Shows text as if the rank had written it.
+    pub fn print(&mut self, proc: Proc, stream: Stream, bytes: &[u8]) {
+        let own = self.sources.iter().filter(|(_, (source, _))| source.proc == proc);
+        if let Some((&index, (source, _))) = own.min_by_key(|(_, (source, _))| source.stream != stream) {
+            let (mut lines, time) = (source.lines.fresh(), SystemTime::now());
+            lines.feed(bytes, time).into_iter().chain(lines.finish(time)).for_each(|piece| self.deliver(index, piece));
+        }
+    }
+
+    /// Without credit, the rest of a line may be waiting in the pipe, so no timer runs.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.front().map(|&(at, _)| at).filter(|_| self.credit > 0)
+    }
+
+    pub fn tick(&mut self, poller: &Poller, now: Instant) {
+        while self.deadline().is_some_and(|at| at <= now) {
+            let (at, index) = self.timers.pop_front().expect("there is a deadline");
+            let is_due = |outputs: &Self| outputs.sources.get(&index).is_some_and(|(_, due)| *due == Some(at));
+            if is_due(self) && self.read(index, poller, now) && !is_due(self) {
+                continue;
+            }
+            if let Some((source, due)) = self.sources.get_mut(&index).filter(|(_, due)| *due == Some(at)) {
+                *due = None;
+                self.pending -= source.lines.pending();
+                source.lines.flush(SystemTime::now()).into_iter().for_each(|piece| self.deliver(index, piece));
+            }
+        }
+    }
+
+    /// Once no process of the job is left, an empty pipe has ended, even if a stranger has got hold of it.
+    /// True when all output has been passed on.
+    pub fn drain(&mut self, poller: &Poller, now: Instant) -> bool {
+        while let Some((&index, _)) = self.sources.first_key_value() {
+            if !self.read(index, poller, now) {
+                self.close(index);
+            } else if self.credit <= 0 && self.parked.contains(&index) {
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,151 @@
+//! Checks a node's part of a world and opens its files, so that a mistake shows before any rank starts.
+
+use super::environment;
+use super::output::Sink;
+use crate::program::{Executable, Search};
+use muster_message::{Refusal, Setup, Share, World};
+use muster_model::{EnvOverlay, Environment, Identity, Input, LocalRank, Rank, Stream, counted, printable, status};
+use rustix::fs::{Access, OFlags};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, fs::File, io, rc::Rc};
+
+/// What a rank holds open in the shepherd at most: its pidfd, its wire-up socket and three streams.
+const FILES_PER_RANK: u64 = 5;
+
+/// One rank that is ready to start.
+#[derive(Debug)]
+pub struct Entrant {
+    pub rank: Rank,
+    pub local_rank: LocalRank,
+    pub executable: Rc<Executable>,
+    /// `None` leaves it in the shepherd's.
+    pub folder: Option<Rc<Path>>,
+    pub input: Option<File>,
+    /// For stdout and stderr.
+    pub sinks: [Option<Rc<Sink>>; 2],
+}
+
+/// A world as far as this node is concerned.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub setup: &'a Setup,
+    pub host: &'a str,
+    pub world: &'a World,
+    pub share: &'a Share,
+}
+
+fn refusal(message: String) -> Refusal {
+    Refusal { status: status::REFUSED, message }
+}
+
+impl<'a> Part<'a> {
+    pub fn identity(self, rank: Rank, local_rank: LocalRank) -> Identity<'a> {
+        let (app, size, local_size) = (self.world.map.app_of(rank), self.world.map.size(), self.share.seats.len() as u32);
+        let offset = self.world.programs[app.index()].offset_of(rank);
+        Identity { rank, size, local_rank, local_size, node: self.setup.node, host: self.host, app, offset }
+    }
+
+    /// Applies the job's own changes, from the widest to the narrowest.
+    pub fn overlay<'b>(self, base: &'b Environment, who: &Identity) -> EnvOverlay<'b> {
+        let (mut env, program) = (EnvOverlay::new(base), &self.world.programs[who.app.index()]);
+        let seat = &self.share.seats[who.local_rank.index()];
+        let changes = [&environment::configured(self.setup), &self.world.env, &program.env, &seat.env, &self.share.env];
+        env.apply(changes.into_iter().flatten(), who);
+        env
+    }
+
+    /// The caller's folder, if this host has it. The ranks otherwise stay where the shepherd is.
+    pub fn callers_folder(self) -> Option<&'a Path> {
+        Some(Path::new(&self.setup.folder)).filter(|folder| rustix::fs::access(*folder, Access::EXEC_OK).is_ok())
+    }
+
+    /// Checks every rank's folder and program, and touches nothing.
+    pub fn check(self) -> Result<Vec<Entrant>, Refusal> {
+        let callers = self.callers_folder();
+        let mut found: HashMap<_, (Rc<Executable>, Option<Rc<Path>>)> = HashMap::new();
+        let mut entrants = Vec::new();
+        for (rank, local_rank) in self.world.map.ranks_on(self.setup.node).zip((0..).map(LocalRank)) {
+            let who = self.identity(rank, local_rank);
+            let name = self.world.programs[who.app.index()].argv.first().map(|word| word.render(&who));
+            let key = (who.app, name.unwrap_or_default());
+            if !found.contains_key(&key) {
+                found.insert(key.clone(), self.find(&key.1, &who, callers)?);
+            }
+            let (executable, folder) = found[&key].clone();
+            entrants.push(Entrant { rank, local_rank, executable, folder, input: None, sinks: [None, None] });
+        }
+        Ok(entrants)
+    }
+
+    fn find(self, name: &OsString, who: &Identity, callers: Option<&Path>) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
+        let (program, start) = (&self.world.programs[who.app.index()], callers.unwrap_or(".".as_ref()));
+        let asked = program.chdir.as_ref().map(|folder| start.join(folder));
+        if let Some(folder) = &asked {
+            rustix::fs::access(folder.join("."), Access::EXEC_OK).map_err(|error| {
+                refusal(format!("cannot enter the working folder '{}': {}", printable(folder), io::Error::from(error)))
+            })?;
+        }
+        let folder = asked.as_deref().or(callers);
+        let env = self.overlay(&self.setup.environment, who);
+        let path = env.get("PATH".as_ref()).map(OsString::as_os_str);
+        let search = Search { first: &program.search_path, path, folders: [folder.unwrap_or(start), start] };
+        Ok((Rc::new(Executable::find(name, search)?), folder.map(Rc::from)))
+    }
+
+    pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
+        let ranks = (already_running + self.share.seats.len()) as u64;
+        let needed = ranks * FILES_PER_RANK + 32;
+        match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+            Some(limit) if limit < needed => Err(refusal(format!(
+                "{} on one host need up to {needed} open files, but the hard limit is {limit}; raise 'ulimit -Hn' or use more hosts",
+                counted(ranks, "rank")
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Inputs come first, so that a missing one does not cost the user an old output file.
+    pub fn open_files(self, entrants: &mut [Entrant]) -> Result<(), Refusal> {
+        let (stdio, start) = (&self.setup.stdio, self.callers_folder().unwrap_or(".".as_ref()));
+        let cannot = |verb, path: &Path, error| refusal(format!("cannot {verb} '{}': {error}", printable(path)));
+        if let (Input::File(pattern), None) = (&stdio.input, self.world.parent) {
+            for entrant in entrants.iter_mut() {
+                let path = start.join(pattern.render(&self.identity(entrant.rank, entrant.local_rank)));
+                entrant.input = Some(File::open(&path).map_err(|error| cannot("read", &path, error))?);
+            }
+        }
+        let mut opened: HashMap<PathBuf, Rc<Sink>> = HashMap::new();
+        for entrant in entrants {
+            let who = self.identity(entrant.rank, entrant.local_rank);
+            for (sink, stream) in entrant.sinks.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
+                let pattern = stdio.output(stream).file.as_ref().filter(|_| stream == Stream::Stdout || !stdio.merge);
+                let Some(path) = pattern.map(|pattern| start.join(pattern.render(&who))) else { continue };
+                if !opened.contains_key(&path) {
+                    let file = open_output(&path).map_err(|error| cannot("write to", &path, error))?;
+                    opened.insert(path.clone(), Rc::new(Sink { file, path: path.clone() }));
+                }
+                *sink = Some(opened[&path].clone());
+            }
+        }
+        if !stdio.append && self.world.parent.is_none() {
+            // This fails for a device or a pipe, which has nothing to empty.
+            opened.values().for_each(|sink| _ = sink.file.set_len(0));
+        }
+        Ok(())
+    }
+}
+
+/// Appending lets several nodes share one file.
+fn open_output(path: &Path) -> io::Result<File> {
+    // Opening a named pipe that nobody reads would otherwise hold up the shepherd.
+    let open = || File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path);
+    let file = match (open(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => fs::create_dir_all(folder).and_then(|()| open()),
+        (result, _) => result,
+    }?;
+    rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+    Ok(file)
+}

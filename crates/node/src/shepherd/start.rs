@@ -1,0 +1,221 @@
+//! Starts one rank: its streams, its wire-up socket, its environment and its process.
+
+use super::environment;
+use super::lines::Lines;
+use super::output::{Pace, Source};
+use super::prepare::{Entrant, Part};
+use crate::sys::spawn::{PMI_FD, Recipe, Spawner, Step, Strings};
+use muster_message::{Proc, Refusal, Window};
+use muster_model::{EnvChange, EnvOverlay, Identity, Input, Offer, Protocol, Stream, printable, status};
+use muster_wireup::{PmiChannel, Site};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::Pid;
+use rustix::pty::OpenptFlags;
+use rustix::termios::{OptionalActions, OutputModes};
+use std::ffi::{CString, OsString};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::{ffi::OsStrExt, net::UnixStream};
+use std::{io, path::Path};
+
+const SHELL: &str = "/bin/sh";
+
+/// What muster adds to the environment of a world's ranks.
+#[derive(Debug)]
+pub struct Additions {
+    with_descriptor: Vec<EnvChange>,
+    with_port: Vec<EnvChange>,
+}
+
+impl Additions {
+    pub fn new(site: &Site, part: Part, port: u16, further: &[EnvChange]) -> Self {
+        let all = |channel| [&muster_wireup::rank_variables(site, part.world, port, channel), further].concat();
+        Self { with_descriptor: all(PmiChannel::Descriptor(PMI_FD)), with_port: all(PmiChannel::Port) }
+    }
+}
+
+/// The shepherd's ends of a new rank's descriptors.
+#[derive(Debug, Default)]
+pub struct Ends {
+    pub sources: Vec<Source>,
+    /// With whether it is a terminal.
+    pub input: Option<(OwnedFd, bool)>,
+    pub pmi: Option<OwnedFd>,
+}
+
+pub struct Started {
+    pub pid: Pid,
+    pub pidfd: OwnedFd,
+    pub ends: Ends,
+    /// For `--debug wireup`.
+    pub trace: Option<String>,
+}
+
+/// `callers_input` is taken by the rank that reads it.
+pub fn start(
+    part: Part,
+    mut entrant: Entrant,
+    additions: &Additions,
+    spawner: &mut Spawner,
+    callers_input: &mut Option<OwnedFd>,
+) -> Result<Started, Refusal> {
+    let who = part.identity(entrant.rank, entrant.local_rank);
+    let (program, seat) = (&part.world.programs[who.app.index()], &part.share.seats[who.local_rank.index()]);
+    let mut words = program.argv_for(&who);
+    let name = words[0].clone();
+    let explain = |(step, error)| explain(step, &error, Proc { world: part.world.id, rank: who.rank }, &name);
+
+    let mut ends = Ends::default();
+    let stdio = connect_stdio(part, &who, &mut entrant, callers_input, &mut ends).map_err(|error| explain((Step::Create, error)))?;
+    // Wrappers may close a descriptor or run several programs in turn, which only the port survives.
+    let uses_descriptor = match part.setup.settings.mpi {
+        Offer::Auto => entrant.executable.is_client(),
+        offer => offer.includes(Protocol::Pmi1) || offer.includes(Protocol::Pmi2),
+    };
+    let pmi = uses_descriptor.then(UnixStream::pair).transpose().map_err(|error| explain((Step::Create, error)))?;
+
+    let base = environment::inherited(&part.setup.environment, &program.inherit);
+    let mut overlay = part.overlay(&base, &who);
+    overlay.apply(if uses_descriptor { &additions.with_descriptor } else { &additions.with_port }, &who);
+    if let Some(folder) = entrant.folder.as_ref().filter(|_| program.chdir.is_some()) {
+        overlay.apply([&EnvChange::set("PWD", folder.as_os_str())], &who);
+    }
+    let mut path = entrant.executable.path.as_path();
+    if entrant.executable.needs_shell {
+        words.splice(..1, [SHELL.into(), path.into()]);
+        path = SHELL.as_ref();
+    }
+    let (mut argv, mut env) = (Strings::default(), Strings::default());
+    words.iter().for_each(|word| argv.push(&[word]));
+    overlay.iter().for_each(|(name, value)| env.push(&[name, "=".as_ref(), value]));
+    let c_path = |path: &Path| CString::new(path.as_os_str().as_bytes()).expect("a path that exists has no zero byte");
+    let null = spawner.null.clone();
+    let recipe = Recipe {
+        path: &c_path(path),
+        argv: &argv,
+        env: &env,
+        folder: entrant.folder.as_deref().map(c_path),
+        cpus: seat.cpus.as_ref(),
+        memory: seat.memory.as_ref(),
+        stdio: stdio.each_ref().map(|fd| fd.as_ref().map_or(null.as_fd(), AsFd::as_fd)),
+        pmi: pmi.as_ref().map(|(_, theirs)| theirs.as_fd()),
+        owns_terminal: ends.input.as_ref().is_some_and(|&(_, is_terminal)| is_terminal),
+    };
+    let (pid, pidfd) = spawner.spawn(&recipe).map_err(explain)?;
+    ends.pmi = pmi.map(|(ours, _)| ours.into());
+    let trace = part.setup.trace.then(|| trace(&who, pid, seat.cpus.as_ref(), &overlay));
+    Ok(Started { pid, pidfd, ends, trace })
+}
+
+/// The rank's stdin, stdout and stderr; `None` stands for /dev/null.
+fn connect_stdio(
+    part: Part,
+    who: &Identity,
+    entrant: &mut Entrant,
+    callers_input: &mut Option<OwnedFd>,
+    ends: &mut Ends,
+) -> io::Result<[Option<OwnedFd>; 3]> {
+    let (stdio, is_first_world) = (&part.setup.stdio, part.world.parent.is_none());
+    let is_alone = is_first_world && who.size == 1;
+    let source = |fd, stream, pace| {
+        let (output, sink) = (stdio.output(stream), entrant.sinks[stream as usize].clone());
+        let label = output.label.as_ref().map(|label| label.render(who).into_encoded_bytes()).unwrap_or_default();
+        let (proc, lines) = (Proc { world: part.world.id, rank: who.rank }, Lines::new(label, stdio.timestamps));
+        Source { fd, proc, stream, lines, to_front: sink.is_none() || output.echo, sink, pace }
+    };
+    let reads = is_first_world && (stdio.input == Input::All || stdio.input == Input::Rank(who.rank));
+    if reads && stdio.terminal {
+        let (ours, theirs) = open_terminal(part.setup.screen)?;
+        ends.sources.push(source(ours.try_clone()?, Stream::Stdout, Pace::AtOnce));
+        ends.input = Some((ours, true));
+        return Ok([Some(theirs.try_clone()?), Some(theirs.try_clone()?), Some(theirs)]);
+    }
+
+    let mut connect = |stream| -> io::Result<OwnedFd> {
+        let output = stdio.output(stream);
+        let sink = entrant.sinks[stream as usize].as_ref().filter(|_| !output.echo);
+        let is_plain = output.label.is_none() && !stdio.timestamps;
+        if let Some(sink) = sink.filter(|sink| (is_alone && is_plain) || sink.path == Path::new("/dev/null")) {
+            return Ok(sink.file.try_clone()?.into());
+        }
+        // On a terminal, C's stdout passes on each line instead of each full buffer. Terminals may run out.
+        let screen = part.setup.screen.filter(|_| stream == Stream::Stdout && sink.is_none());
+        let (ours, theirs) = match screen.and_then(|size| open_plain_terminal(size).ok()) {
+            Some(pair) => pair,
+            None => pipe_with(PipeFlags::CLOEXEC)?,
+        };
+        let pace = match output.file.as_ref().filter(|_| !output.echo) {
+            _ if is_alone => Pace::AtOnce,
+            Some(pattern) if pattern.is_fixed() => Pace::Never,
+            _ => Pace::AfterPause,
+        };
+        ends.sources.push(source(ours, stream, pace));
+        Ok(theirs)
+    };
+    let stdout = connect(Stream::Stdout)?;
+    let stderr = if stdio.merge { stdout.try_clone()? } else { connect(Stream::Stderr)? };
+    let stdin = match reads {
+        false => entrant.input.take().map(OwnedFd::from),
+        true if part.setup.hands_over_input => callers_input.take(),
+        true => {
+            let (theirs, ours) = pipe_with(PipeFlags::CLOEXEC)?;
+            ends.input = Some((ours, false));
+            Some(theirs)
+        }
+    };
+    Ok([stdin, Some(stdout), Some(stderr)])
+}
+
+/// The controlling end, then the rank's.
+fn open_terminal(size: Option<Window>) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours = rustix::pty::openpt(flags)?;
+    rustix::pty::unlockpt(&ours)?;
+    size.into_iter().for_each(|size| super::input::resize(&ours, size));
+    let theirs = rustix::pty::ioctl_tiocgptpeer(&ours, flags)?;
+    Ok((ours, theirs))
+}
+
+/// One that leaves the bytes as they are.
+fn open_plain_terminal(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (ours, theirs) = open_terminal(Some(size))?;
+    let mut modes = rustix::termios::tcgetattr(&theirs)?;
+    modes.output_modes.remove(OutputModes::OPOST);
+    rustix::termios::tcsetattr(&theirs, OptionalActions::Now, &modes)?;
+    Ok((ours, theirs))
+}
+
+fn explain(step: Step, error: &io::Error, proc: Proc, name: &OsString) -> Refusal {
+    let cannot_run = |problem: &dyn std::fmt::Display| format!("cannot run '{}': {problem}", printable(name));
+    let (status, message) = match (step, error.raw_os_error().unwrap_or_default()) {
+        (Step::Exec, libc::ENOENT) => (
+            status::NOT_FOUND,
+            cannot_run(&"its interpreter or loader is missing; a script's '#!' line must name one, with no CR at its end"),
+        ),
+        (Step::Exec, libc::ENOEXEC) => (status::CANNOT_RUN, cannot_run(&"it is not a program for this kind of machine")),
+        (Step::Exec, _) => (status::CANNOT_RUN, cannot_run(error)),
+        (Step::Create, libc::EAGAIN) => (status::INTERNAL, format!("cannot start {proc}: too many processes; raise 'ulimit -u'")),
+        (Step::Create, _) => (status::INTERNAL, format!("cannot start {proc}: {error}")),
+        (Step::Bind, _) => (status::INTERNAL, format!("cannot bind {proc} to its CPUs: {error}; try --bind-to none")),
+        (Step::BindMemory, _) => (status::INTERNAL, format!("cannot bind the memory of {proc}: {error}")),
+        (Step::EnterFolder, _) => (status::INTERNAL, format!("{proc} cannot enter its working folder: {error}")),
+    };
+    Refusal { status, message }
+}
+
+fn trace(who: &Identity, pid: Pid, cpus: Option<&muster_model::CpuSet>, env: &EnvOverlay) -> String {
+    let change = |(name, value): (&OsString, &Option<OsString>)| match value {
+        Some(value) => format!(" {}={}", printable(name), printable(value)),
+        None => format!(" -{}", printable(name)),
+    };
+    let (changes, cpus) = (env.changed().iter().map(change).collect::<String>(), cpus.map(|cpus| format!("CPUs {cpus}")));
+    format!(
+        "wireup: rank {} is pid {} on {}, local rank {} of {}, program {}, {}; its environment changes:{changes}",
+        who.rank,
+        pid.as_raw_pid(),
+        printable(who.host),
+        who.local_rank,
+        who.local_size,
+        who.app,
+        cpus.as_deref().unwrap_or("unbound"),
+    )
+}

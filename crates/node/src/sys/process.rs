@@ -1,0 +1,75 @@
+//! Forking, and collecting children that have ended.
+
+use muster_message::{Exit, Usage};
+use rustix::process::Pid;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+/// Runs `child` in a copy of this process, which must have one thread. The copy holds only the descriptors 0 to 2
+/// and those in `keep`, and ends without unwinding into its parent's frames, so nothing is closed twice.
+pub fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
+    // SAFETY: with one thread, no lock is held in the copy.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => {
+            close_all_but(keep);
+            let has_panicked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).is_err();
+            // SAFETY: ending at once runs nothing that could touch the closed descriptors.
+            unsafe { libc::_exit(has_panicked.into()) }
+        }
+        pid => Ok(Pid::from_raw(pid).expect("fork gives a positive id")),
+    }
+}
+
+fn close_all_but(keep: &[RawFd]) {
+    let (mut keep, mut first) = (keep.to_vec(), 3);
+    keep.sort_unstable();
+    for kept in keep.into_iter().chain([RawFd::MAX]) {
+        // SAFETY: the owners of these descriptors lie in frames that the forked copy never returns to.
+        if first < kept && unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) } != 0 {
+            // Kernels before 5.9 lack the call.
+            let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+            let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+            // SAFETY: as above.
+            open.into_iter().filter(|fd| (first..kept).contains(fd)).for_each(|fd| _ = unsafe { libc::close(fd) });
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+}
+
+/// Collects the child if it has ended. The usage lacks the wall time.
+pub fn reap(pid: Pid) -> Option<(Exit, Usage)> {
+    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: both pointers are to live values of the right type, and zeros are a valid `rusage`.
+    let (reaped, usage) = unsafe {
+        (libc::wait4(pid.as_raw_pid(), &mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init())
+    };
+    let exit = match libc::WIFSIGNALED(status) {
+        true => Exit::Signal(libc::WTERMSIG(status)),
+        false => Exit::Code(libc::WEXITSTATUS(status) as u8),
+    };
+    let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let (cpu, peak_bytes) = (span(usage.ru_utime) + span(usage.ru_stime), usage.ru_maxrss as u64 * 1024);
+    (reaped > 0).then_some((exit, Usage { wall: Duration::ZERO, cpu, peak_bytes }))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Children {
+    None,
+    AllRunning,
+    /// This one has ended and waits to be collected.
+    Ended(Pid),
+}
+
+pub fn children() -> Children {
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: the pointer is to a live `siginfo_t`, whose pid stays zero if no child has ended.
+    unsafe {
+        match libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), libc::WEXITED | libc::WNOHANG | libc::WNOWAIT) {
+            0 => Pid::from_raw(info.assume_init().si_pid()).map_or(Children::AllRunning, Children::Ended),
+            _ => Children::None,
+        }
+    }
+}
