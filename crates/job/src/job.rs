@@ -53,7 +53,7 @@ pub struct Job {
 
 impl Job {
     pub fn start(launch: Launch, now: Instant) -> Self {
-        let Launch { setup, world, shares, places, topologies, supervision } = launch;
+        let Launch { setup, world, shares, places, own_nodes, topologies, supervision } = launch;
         let mut job = Self {
             running: vec![0; places.len()],
             time_is_up: supervision.time_limit.map(|limit| now + limit),
@@ -73,8 +73,8 @@ impl Job {
             verdict: Verdict::default(),
             actions: Vec::new(),
         };
-        // A front can fork its shepherd only now, while it has one thread, even if no rank runs there yet.
-        job.open_nodes(&job.setup.home.iter().map(|node| node.0).chain(0..shares.len() as u32).collect());
+        // A front can fork shepherds only now, while it has one thread, even where no rank runs yet.
+        job.open_nodes(&own_nodes.iter().chain(0..shares.len() as u32).collect());
         job.add_world(world, (0..).map(NodeId).zip(shares).collect(), None);
         job
     }
@@ -195,6 +195,9 @@ impl Job {
             Report::Lost(reason) => {
                 self.open = self.open.difference(&RangeSet::one(node.0));
                 self.fail(Cause::internal(format!("lost {}: {reason}", host(self))));
+                // Most of the promised time has gone into noticing the loss.
+                let grace = self.setup.settings.hosts.host_timeout / 5;
+                self.broadcast(Order::Stop { signal: signal::TERM, grace });
             }
             Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
             Report::Wire(_) | Report::Output(_) | Report::InputTaken { .. } | Report::Litter(_) => {}
@@ -205,7 +208,9 @@ impl Job {
         let state = &mut self.worlds[id.index()];
         state.unprepared -= 1;
         state.port = state.port.or(port);
-        if state.unprepared == 0 && !self.is_stopping {
+        if state.unprepared == 0 && self.setup.is_rehearsal {
+            self.end(signal::TERM);
+        } else if state.unprepared == 0 && !self.is_stopping {
             let (nodes, port) = (state.nodes.clone(), state.port);
             self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
             if nodes.len() > 1 {
@@ -369,7 +374,11 @@ impl Job {
 
     pub fn deadline(&self) -> Option<Instant> {
         let is_timed = self.suspended_since.is_none() && !self.is_stopping;
-        [self.time_is_up, self.fences.deadline(), self.names.deadline()].into_iter().flatten().min().filter(|_| is_timed)
+        [self.time_is_up, self.fences.deadline(), self.names.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| is_timed)
     }
 
     pub fn tick(&mut self, now: Instant) {

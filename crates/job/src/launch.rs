@@ -1,6 +1,6 @@
 //! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
 
-use muster_message::{Setup, Share, Window, World, WorldId};
+use muster_message::{RangeSet, Setup, Share, Staged, Window, World, WorldId};
 use muster_model::{Environment, NodeId, Plan, Request, Settings, Supervision, Topology, hostlist};
 use std::ffi::OsString;
 
@@ -12,8 +12,9 @@ const OUTPUT_IN_FLIGHT: u32 = 16 << 20;
 pub struct Caller {
     /// Unique among all jobs.
     pub job_name: String,
-    /// The caller's machine, under the name that the plan has for it, if it is one of the plan's hosts.
-    pub home: Option<String>,
+    /// The plan's hosts whose shepherds the caller forks itself.
+    pub own_hosts: Vec<String>,
+    pub staged: Staged,
     pub settings: Settings,
     pub environment: Environment,
     pub folder: OsString,
@@ -40,6 +41,8 @@ pub struct Launch {
     pub shares: Vec<Share>,
     /// By `NodeId`: the nodes that have ranks, then the other hosts.
     pub places: Vec<Place>,
+    /// The nodes whose shepherds the job's driver forks itself.
+    pub own_nodes: RangeSet,
     pub topologies: Vec<Topology>,
     pub supervision: Supervision,
 }
@@ -57,8 +60,9 @@ impl Launch {
                 topology: host.topology,
             })
             .collect();
-        let home = places.iter().position(|place| Some(&place.host) == caller.home.as_ref());
-        let home = home.map(|index| NodeId(index as u32));
+        let own = (0..).zip(&places).filter(|(_, place)| caller.own_hosts.contains(&place.host));
+        let own_nodes: RangeSet = own.map(|(node, _)| node).collect();
+        let home = own_nodes.iter().next().map(NodeId);
         let reader_is_home = match request.stdio.input {
             muster_model::Input::Rank(rank) => rank.0 < plan.map.size() && Some(plan.map.node_of(rank)) == home,
             _ => false,
@@ -79,6 +83,8 @@ impl Launch {
             universe: request.universe.unwrap_or(slots.max(plan.map.size())),
             torch: request.torch,
             trace: request.trace_wireup,
+            staged: caller.staged,
+            is_rehearsal: request.preview.dry_run,
         };
         let share = |node: NodeId| Share {
             world: WorldId(0),
@@ -96,6 +102,7 @@ impl Launch {
             },
             shares: (0..plan.nodes.len() as u32).map(NodeId).map(share).collect(),
             places,
+            own_nodes,
             topologies: plan.topologies.clone(),
             supervision: request.supervision.clone(),
         }

@@ -10,17 +10,35 @@ const MOST_NAMED: usize = 8;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     /// A rank ended with a code or a signal, or with 0 in the middle of MPI.
-    Rank { ending: Ending, host: String },
+    Rank {
+        ending: Ending,
+        host: String,
+    },
     /// A rank ended with 0 and never came to the fence in which `waiting` wait.
-    Deserted { ending: Ending, host: String, waiting: Procs },
-    Aborted { proc: Proc, host: String, code: i32, message: String },
-    FenceTimeout { missing: Procs, limit: Duration },
+    Deserted {
+        ending: Ending,
+        host: String,
+        waiting: Procs,
+    },
+    Aborted {
+        proc: Proc,
+        host: String,
+        code: i32,
+        message: String,
+    },
+    FenceTimeout {
+        missing: Procs,
+        limit: Duration,
+    },
     TimeLimit(Duration),
     /// The front got this signal.
     Signal(i32),
     Refused(Refusal),
     /// Whoever drives the job has a reason of its own; an empty message goes unsaid.
-    Other { status: u8, message: String },
+    Other {
+        status: u8,
+        message: String,
+    },
 }
 
 impl Cause {

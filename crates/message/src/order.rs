@@ -70,6 +70,19 @@ pub struct Setup {
     pub universe: u32,
     pub torch: bool,
     pub trace: bool,
+    pub staged: Staged,
+    /// Check the programs and folders, and touch nothing.
+    pub is_rehearsal: bool,
+}
+
+/// The files that have been sent to every node, as paths within its cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Staged {
+    /// Each with the name that the user wrote for it.
+    pub programs: Vec<(OsString, OsString)>,
+    pub libraries: Vec<OsString>,
+    /// To be copied into the ranks' working folder.
+    pub files: Vec<OsString>,
 }
 
 /// A set of ranks that start together.

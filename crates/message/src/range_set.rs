@@ -73,6 +73,12 @@ impl From<Range<u32>> for RangeSet {
     }
 }
 
+impl Extend<u32> for RangeSet {
+    fn extend<I: IntoIterator<Item = u32>>(&mut self, numbers: I) {
+        numbers.into_iter().for_each(|number| self.insert(number));
+    }
+}
+
 impl FromIterator<u32> for RangeSet {
     fn from_iter<I: IntoIterator<Item = u32>>(numbers: I) -> Self {
         let mut set = Self::default();

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 pub struct Remote {
     /// The way to start processes on other hosts, in lower case and unchecked: `ssh`, `rsh`, `slurm`, `fork`, ...
     pub launcher: Option<String>,
-    /// The launcher's program, which may be followed by arguments of its own. Empty for the usual one.
+    /// The launcher's program, which may be followed by arguments of its own. Empty for the usual one. With
+    /// `{host}` in it, it is a whole command.
     pub launcher_command: Vec<String>,
     /// Further arguments for the launcher, ahead of the host's name.
     pub launcher_args: Vec<String>,
@@ -18,6 +19,8 @@ pub struct Remote {
     pub forward_x11: Option<bool>,
     /// Copy the programs to the hosts first.
     pub preload_binary: bool,
+    /// Copy the programs' libraries with them, but for the system's own.
+    pub preload_libraries: bool,
     /// Files to copy into the ranks' working folder on each host first.
     pub preload_files: Vec<String>,
     /// What a hostfile says about single hosts, by their names as written.

@@ -83,6 +83,30 @@ pub struct Settings {
     pub tune: bool,
     /// In the order of [`Protocol::ALL`].
     pub protocols: [ProtocolOptions; 3],
+    pub hosts: HostSettings,
+}
+
+/// For launches that span hosts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostSettings {
+    /// As `--launcher` takes it, in words. Empty leaves the choice to muster.
+    pub launcher: Vec<String>,
+    pub iface: Option<String>,
+    /// A job ends within this time of a host's falling silent.
+    pub host_timeout: Duration,
+    /// All hosts must have been reached within this time.
+    pub start_timeout: Duration,
+    /// The most agents that one agent serves directly.
+    pub fanout: u32,
+    /// The node-local folder below which each host keeps the files that it has been sent.
+    pub cache: String,
+}
+
+impl Default for HostSettings {
+    fn default() -> Self {
+        let (host_timeout, start_timeout) = (Duration::from_secs(10), Duration::from_secs(60));
+        Self { launcher: Vec::new(), iface: None, host_timeout, start_timeout, fanout: 32, cache: "/var/tmp".into() }
+    }
 }
 
 impl Settings {
@@ -93,7 +117,8 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { mpi: Offer::Auto, grace: Duration::from_secs(2), tune: true, protocols: Default::default() }
+        let (protocols, hosts) = Default::default();
+        Self { mpi: Offer::Auto, grace: Duration::from_secs(2), tune: true, protocols, hosts }
     }
 }
 
@@ -103,4 +128,6 @@ pub struct Overrides {
     pub mpi: Option<Offer>,
     pub grace: Option<Duration>,
     pub tune: Option<bool>,
+    pub host_timeout: Option<Duration>,
+    pub start_timeout: Option<Duration>,
 }

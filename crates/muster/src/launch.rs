@@ -1,10 +1,17 @@
 //! The road that every launch command takes: words, request, plan, job.
 
 use crate::error::{Error, answer, say};
+use crate::front::{self, Outcome};
+use crate::hosts::Hosts;
 use crate::outside::Outside;
-use crate::{planning, preview, slurm};
+use crate::planning::{self, Planned};
+use crate::{preview, slurm, staging};
+use muster_fabric::protocol::Terms;
+use muster_job::{Caller, Launch};
+use muster_model::{EnvOverlay, Environment, NodeId, Plan, Request, Settings, status};
+use muster_node::sys::signals;
 use muster_syntax::flags::{Dialect, Parsed};
-use std::ffi::OsString;
+use std::{ffi::OsString, io};
 
 /// Lets clap list a launch command, whose words its own dialect reads.
 #[derive(clap::Args)]
@@ -18,19 +25,84 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
         Parsed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Parsed::Launch(request) => request,
     };
-    let probe: &mut planning::Probe = &mut |hosts| planning::like_this_machine(&request, hosts);
-    let planned = match slurm::plan(&request, probe)? {
+    let settings = muster_syntax::config::resolve(&request.overrides, &Outside)?.settings;
+    let terms =
+        Terms { settings: settings.hosts.clone(), wants_gpus: request.placement.needs_gpus(), reuses_shepherds: false };
+    let mut hosts = Hosts::new(&request.placement.remote, terms)?;
+    let outcome = plan_and_run(&request, settings, &mut hosts);
+    hosts.close();
+    outcome.map(Outcome::conclude)
+}
+
+fn plan_and_run(request: &Request, settings: Settings, hosts: &mut Hosts) -> Result<Outcome, Error> {
+    let mut probe = |names: &[String]| {
+        // Agents that are starting could not be told of the pause, so Ctrl-Z takes effect once the job runs.
+        signals::block(&[signals::SIGTSTP]);
+        hosts.reach(names)
+    };
+    let planned = match slurm::plan(request, &mut probe)? {
         Some(planned) => planned,
-        None => planning::plan(&request, probe)?,
+        None => planning::plan(request, &mut probe)?,
     };
-    let plan = match &planned {
-        planning::Planned::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
-        planning::Planned::Job { plan, .. } => plan,
+    let (plan, _claims) = match planned {
+        Planned::Answer(text) => return answer(|out| out.write_all(text.as_bytes())).map(Outcome::Status),
+        Planned::Job { plan, claims } => (plan, claims),
     };
-    request.warnings.iter().chain(&plan.warnings).for_each(|warning| say(format!("warning: {warning}")));
-    if request.preview.dry_run {
-        let show = if request.preview.json { preview::json } else { preview::picture };
-        return answer(|out| show(out, plan, &[], &std::io::stdout()));
+    if !request.supervision.quiet {
+        request.warnings.iter().chain(&plan.warnings).for_each(|warning| say(format!("warning: {warning}")));
     }
-    Err(Error::refused("only --dry-run is available"))
+    if let muster_model::Input::Rank(rank) = request.stdio.input
+        && rank.0 >= plan.map.size()
+    {
+        return Err(Error::refused(format!(
+            "the input cannot go to rank {rank}: the last rank is {}",
+            plan.map.size() - 1
+        )));
+    }
+    let preview = &request.preview;
+    if !preview.dry_run {
+        if preview.report {
+            let tuning = tuning(&plan, request, &settings);
+            let _ = preview::picture(&mut io::BufWriter::new(io::stderr()), &plan, &tuning, &io::stderr());
+        }
+        return run(&plan, request, settings, hosts);
+    } else if preview.probe {
+        match run(&plan, request, settings.clone(), hosts)? {
+            Outcome::Status(status::SUCCESS) => {}
+            failure => return Ok(failure),
+        }
+    }
+    let show = if preview.json { preview::json } else { preview::picture };
+    answer(|out| show(out, &plan, &tuning(&plan, request, &settings), &io::stdout())).map(Outcome::Status)
+}
+
+/// In a dry run, the hosts only check the programs.
+fn run(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts) -> Result<Outcome, Error> {
+    let (parcels, staged) = staging::gather(plan, &request.placement.remote)?;
+    hosts.reach(&plan.hosts.iter().map(|host| host.name.clone()).collect::<Vec<_>>())?;
+    if request.preview.dry_run && !staged.programs.is_empty() {
+        return Ok(Outcome::Status(status::SUCCESS));
+    } else if !request.preview.dry_run && !parcels.is_empty() {
+        let sent = hosts.send_files(&parcels)?;
+        if request.trace_wireup {
+            say(format!("wireup: the hosts' caches lacked {sent} bytes"));
+        }
+    }
+    let launch = Launch::new(plan, request, Caller { own_hosts: hosts.own(), staged, ..front::caller(settings) });
+    hosts.open(&launch.places);
+    front::run(launch, hosts)
+}
+
+/// What the shepherd will choose for the first rank.
+fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, String)> {
+    let Some((who, seat)) = plan.ranks().next().filter(|_| settings.tune && plan.hosts.len() == 1) else {
+        return Vec::new();
+    };
+    let base: Environment = std::env::vars_os().collect();
+    let mut env = EnvOverlay::new(&base);
+    env.apply([&plan.env, &request.env, &plan.programs[who.app.index()].env, &seat.env].into_iter().flatten(), &who);
+    let env = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+    let may_look = !request.preview.dry_run || request.preview.probe;
+    let programs = may_look.then(|| staging::find_programs(plan).ok()).flatten().unwrap_or_default();
+    muster_node::tuning::choose(plan.topology_of(NodeId(0)), &env, &programs.values().collect::<Vec<_>>())
 }

@@ -1,12 +1,18 @@
 //! The `muster` command, and everything that a person reads.
 
+mod agent;
+mod config;
 mod error;
+mod front;
+mod hosts;
 mod launch;
 mod mpi;
 mod outside;
 mod planning;
 mod preview;
+mod progress;
 mod slurm;
+mod staging;
 
 use clap::{Parser, Subcommand};
 use error::Error;
@@ -30,6 +36,10 @@ enum Command {
     Mpi(mpi::Command),
     #[command(flatten)]
     Slurm(slurm::Command),
+    /// Print every setting, with its value and where that comes from
+    Config,
+    #[command(hide = true)]
+    Agent(agent::Command),
 }
 
 fn dialects() -> impl Iterator<Item = &'static Dialect> {
@@ -48,6 +58,8 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
         Command::Mpi(command) => command.run(),
         Command::Slurm(command) => command.run(),
+        Command::Config => config::print(),
+        Command::Agent(command) => command.run(),
     }
 }
 

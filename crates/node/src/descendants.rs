@@ -44,7 +44,8 @@ impl Process {
         let open = OFlags::RDONLY | OFlags::CLOEXEC;
         let folder = rustix::fs::open(format!("/proc/{name}"), open | OFlags::DIRECTORY, Mode::empty()).ok()?;
         let mut stat = [0; 1024];
-        let length = rustix::io::read(rustix::fs::openat(&folder, "stat", open, Mode::empty()).ok()?, &mut stat).ok()?;
+        let length =
+            rustix::io::read(rustix::fs::openat(&folder, "stat", open, Mode::empty()).ok()?, &mut stat).ok()?;
         Some((Self::parse(&stat[..length])?, folder))
     }
 
@@ -69,7 +70,9 @@ impl Census {
         let names = names.filter_map(|entry| entry.file_name().into_string().ok());
         let mut by_parent: HashMap<_, Vec<_>> = HashMap::new();
         for name in names.filter(|name| name.starts_with(|first: char| first.is_ascii_digit())) {
-            Process::open(&name).into_iter().for_each(|(found, _)| by_parent.entry(found.parent).or_default().push(found));
+            Process::open(&name)
+                .into_iter()
+                .for_each(|(found, _)| by_parent.entry(found.parent).or_default().push(found));
         }
         Self { own: Process::open("self").map(|(own, _)| own), by_parent }
     }

@@ -45,13 +45,28 @@ pub struct Flock {
 }
 
 impl Flock {
-    /// Makes this process a subreaper. Up to `most_idle` shepherds wait for another job when theirs is done.
-    pub fn new(most_idle: usize) -> io::Result<Self> {
+    /// Makes this process a subreaper.
+    pub fn new() -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // A caller that ignores SIGCHLD would have the kernel throw the children's statuses away.
         signals::restore_default(signals::SIGCHLD);
         let (shepherds, posts, idle, unflushed, reports, spared) = Default::default();
-        Ok(Self { poller: Poller::new()?, shepherds, posts, idle, most_idle, next_token: 0, unflushed, reports, spared })
+        Ok(Self {
+            poller: Poller::new()?,
+            shepherds,
+            posts,
+            idle,
+            most_idle: 0,
+            next_token: 0,
+            unflushed,
+            reports,
+            spared,
+        })
+    }
+
+    /// Lets up to this many shepherds wait for another job when theirs is done. Call it before the first job.
+    pub fn keep_idle(&mut self, most: usize) {
+        self.most_idle = most;
     }
 
     /// Tells a child of this process apart from the orphans of a killed shepherd.
@@ -64,7 +79,9 @@ impl Flock {
         if let Order::Setup(setup) = order {
             let token = match self.idle.pop().map_or_else(|| self.fork(setup.hands_over_input), Ok) {
                 Ok(token) => token,
-                Err(error) => return self.reports.push((post, Report::Lost(format!("cannot start a shepherd: {error}")))),
+                Err(error) => {
+                    return self.reports.push((post, Report::Lost(format!("cannot start a shepherd: {error}"))));
+                }
             };
             self.posts.insert(post, token);
             self.shepherds.get_mut(&token).expect("an idle shepherd is known").post = Some(post);
@@ -84,7 +101,11 @@ impl Flock {
     pub fn flush(&mut self) {
         self.unflushed.dedup();
         for token in self.unflushed.drain(..) {
-            self.shepherds.get_mut(&token).into_iter().flat_map(|one| &mut one.link).for_each(|link| link.flush(&self.poller));
+            self.shepherds
+                .get_mut(&token)
+                .into_iter()
+                .flat_map(|one| &mut one.link)
+                .for_each(|link| link.flush(&self.poller));
         }
     }
 
@@ -143,7 +164,11 @@ impl Flock {
 
     fn dismiss(&mut self, token: u64) {
         self.idle.retain(|&idle| idle != token);
-        self.shepherds.get_mut(&token).and_then(|one| one.link.take()).into_iter().for_each(|link| link.close(&self.poller));
+        self.shepherds
+            .get_mut(&token)
+            .and_then(|one| one.link.take())
+            .into_iter()
+            .for_each(|link| link.close(&self.poller));
     }
 
     fn bury(&mut self, token: u64) {
@@ -162,7 +187,8 @@ impl Flock {
                 Exit::Code(_) => "has failed".into(),
             };
             self.posts.remove(&post);
-            self.reports.push((post, Report::Lost(format!("muster's shepherd (pid {}) {how}", shepherd.pid.as_raw_pid()))));
+            self.reports
+                .push((post, Report::Lost(format!("muster's shepherd (pid {}) {how}", shepherd.pid.as_raw_pid()))));
         }
     }
 
@@ -176,7 +202,9 @@ impl Flock {
             let census = Census::take();
             let Some(own) = census.own else { return };
             let mut orphans = census.children();
-            orphans.retain(|child| child.session != own.session && child.started >= own.started && !known.contains(&(child.pid as u32)));
+            orphans.retain(|child| {
+                child.session != own.session && child.started >= own.started && !known.contains(&(child.pid as u32))
+            });
             if orphans.is_empty() {
                 return;
             }
@@ -186,9 +214,9 @@ impl Flock {
         }
     }
 
-    /// Makes the post's shepherd end its job, and hears no more of it.
-    pub fn abandon(&mut self, post: Post) {
-        if let Some(token) = self.posts.remove(&post) {
+    /// Makes the job's shepherds end it, and hears no more of it.
+    pub fn abandon(&mut self, job: JobKey) {
+        for (_, token) in self.posts.extract_if(|post, _| post.0 == job).collect::<Vec<_>>() {
             self.shepherds.get_mut(&token).expect("a post has a shepherd").post = None;
             self.dismiss(token);
         }

@@ -1,5 +1,6 @@
 //! All that touches one machine: its topology, spawning, supervision, stdio and the shepherd's loop.
 
+pub mod cache;
 mod descendants;
 mod flock;
 pub mod limits;

@@ -15,7 +15,11 @@ pub fn remove(path: &Path) {
 /// The shared memory that MPICH 5 leaves behind unless all ranks finalize. It is named after the FNV-1a hash of
 /// the world's name, which later releases extend by a count, and after the node's place among the world's nodes.
 pub fn mpich_segments(world_name: &str, node: u32) -> impl Iterator<Item = PathBuf> {
-    let hash = |text: String| text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash = |text: String| {
+        text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+    };
     let hashes = [world_name.into(), format!("{world_name}-1")].map(hash);
-    hashes.into_iter().flat_map(move |hash| ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{hash:x}_{node}").into()))
+    hashes
+        .into_iter()
+        .flat_map(move |hash| ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{hash:x}_{node}").into()))
 }

@@ -61,7 +61,8 @@ impl Executable {
             };
             obstacle = obstacle.or(problem);
         }
-        let missing = if is_bare { "it is neither on the PATH nor in the working folder" } else { "there is no such file" };
+        let missing =
+            if is_bare { "it is neither on the PATH nor in the working folder" } else { "there is no such file" };
         let (status, problem) = obstacle.map_or((status::NOT_FOUND, missing), |problem| (status::CANNOT_RUN, problem));
         Err(Refusal { status, message: format!("cannot run '{}': {problem}", printable(name)) })
     }
@@ -85,18 +86,21 @@ impl Executable {
         let endian = header.endian().ok()?;
         let segments = header.program_headers(endian, data).ok()?;
         let entries = segments.iter().find_map(|segment| segment.dynamic(endian, data).ok()?)?;
-        let values = |tag| entries.iter().filter(move |entry| entry.tag32(endian) == Some(tag)).map(|entry| entry.d_val(endian));
+        let values =
+            |tag| entries.iter().filter(move |entry| entry.tag32(endian) == Some(tag)).map(|entry| entry.d_val(endian));
         let address = values(DT_STRTAB).next()?;
         let strings = segments.iter().filter(|segment| segment.p_type(endian) == PT_LOAD).find_map(|segment| {
             let within = address.checked_sub(segment.p_vaddr(endian)).filter(|&at| at < segment.p_filesz(endian))?;
             segment.p_offset(endian).checked_add(within)
         })?;
         let end = data.len().ok()?;
-        let text = |at: u64| Some(String::from_utf8_lossy(data.read_bytes_at_until(strings.checked_add(at)?..end, 0).ok()?));
+        let text =
+            |at: u64| Some(String::from_utf8_lossy(data.read_bytes_at_until(strings.checked_add(at)?..end, 0).ok()?));
         self.needed = values(DT_NEEDED).filter_map(text).map(Into::into).collect();
         let origin = self.path.parent()?.to_string_lossy();
         for list in values(DT_RUNPATH).chain(values(DT_RPATH)).filter_map(text) {
-            self.run_path.extend(list.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).split(':').map(Into::into));
+            self.run_path
+                .extend(list.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).split(':').map(Into::into));
         }
         Some(())
     }

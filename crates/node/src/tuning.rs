@@ -19,7 +19,8 @@ pub fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) 
 }
 
 fn has_device(topology: &Topology) -> bool {
-    let has_members = |class: &str| fs::read_dir(Path::new("/sys/class").join(class)).is_ok_and(|mut all| all.next().is_some());
+    let has_members =
+        |class: &str| fs::read_dir(Path::new("/sys/class").join(class)).is_ok_and(|mut all| all.next().is_some());
     !topology.gpus().is_empty()
         || ["infiniband", "cxi", "kfd"].into_iter().any(has_members)
         || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
@@ -30,15 +31,24 @@ fn has_device(topology: &Topology) -> bool {
 fn parameter_files(env: &Environment, programs: &[&Executable]) -> BTreeSet<PathBuf> {
     const NAME: &str = "openmpi-mca-params.conf";
     let listed = |name: &str| env.get(OsStr::new(name)).into_iter().flat_map(std::env::split_paths);
-    let own_folders = programs.iter().flat_map(|program| program.run_path.iter().cloned().chain(program.path.parent().map(Into::into)));
+    let own_folders = programs
+        .iter()
+        .flat_map(|program| program.run_path.iter().cloned().chain(program.path.parent().map(Into::into)));
     let below_prefixes = listed("PATH").chain(listed("LD_LIBRARY_PATH")).chain(own_folders);
     let prefixes = below_prefixes.filter_map(|folder| Some(folder.parent()?.to_owned()));
     let folders = prefixes.chain(listed("OPAL_PREFIX")).chain(listed("CONDA_PREFIX")).map(|prefix| prefix.join("etc"));
-    let folders = folders.chain(listed("OPAL_SYSCONFDIR")).chain([format!("/etc/openmpi-{}", std::env::consts::ARCH).into()]);
+    let folders =
+        folders.chain(listed("OPAL_SYSCONFDIR")).chain([format!("/etc/openmpi-{}", std::env::consts::ARCH).into()]);
     let named = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_envar_file_prefix"];
-    let named = named.iter().filter_map(|name| env.get(OsStr::new(name))?.to_str()).flat_map(|list| list.split([',', ':']));
+    let named =
+        named.iter().filter_map(|name| env.get(OsStr::new(name))?.to_str()).flat_map(|list| list.split([',', ':']));
     let own = listed("HOME").map(|home| home.join(".openmpi/mca-params.conf"));
-    folders.chain(["/etc/openmpi".into()]).map(|folder| folder.join(NAME)).chain(named.map(Into::into)).chain(own).collect()
+    folders
+        .chain(["/etc/openmpi".into()])
+        .map(|folder| folder.join(NAME))
+        .chain(named.map(Into::into))
+        .chain(own)
+        .collect()
 }
 
 /// `parameters` is the text of Open MPI's parameter files.

@@ -86,7 +86,7 @@ pub const PLAN: Section = Section {
             d.request.preview.json = true;
             Ok(())
         }),
-        Flag::new(&["--probe"], Takes::Nothing, "With --dry-run: check the programs too", |d, _| {
+        Flag::new(&["--probe"], Takes::Nothing, "With --dry-run: ask the hosts and check the programs", |d, _| {
             d.request.preview.probe = true;
             Ok(())
         }),

@@ -1,9 +1,11 @@
 //! Command lines and users' files into model values, with errors that point at the text.
 
 pub mod common;
+pub mod config;
 mod error;
 pub mod flags;
 pub mod help;
+pub mod hosts;
 pub mod mpi;
 pub mod run;
 pub mod slurm;

@@ -12,6 +12,7 @@ pub static RUN: Dialect = Dialect {
         &slurm::RUN_RESOURCES,
         &mpi::RUN_PLACEMENT,
         &slurm::CLUSTER,
+        &crate::hosts::HOSTS,
         &STDIO,
         &LIMITS,
         &common::SUPERVISION,

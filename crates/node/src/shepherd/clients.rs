@@ -70,11 +70,18 @@ impl Clients {
             Err(error) if error.kind() == io::ErrorKind::NotConnected => return Ok(None),
             Err(error) => format!("the kernel does not say who owns it (sock_diag: {error})"),
         };
-        Ok((!std::mem::replace(&mut self.has_refused, true)).then(|| format!("refused a wire-up connection: {problem}")))
+        Ok((!std::mem::replace(&mut self.has_refused, true))
+            .then(|| format!("refused a wire-up connection: {problem}")))
     }
 
     /// A socket that was made for one rank has its `Proc`.
-    pub fn add(&mut self, socket: OwnedFd, (world, proc): (WorldId, Option<Proc>), server: &mut Server, poller: &Poller) -> io::Result<()> {
+    pub fn add(
+        &mut self,
+        socket: OwnedFd,
+        (world, proc): (WorldId, Option<Proc>),
+        server: &mut Server,
+        poller: &Poller,
+    ) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&socket, true)?;
         poller.add(&socket, Token::Client(self.next_index).into(), Interest::IN)?;
         server.open(ConnectionId(self.next_index as usize), world, proc);

@@ -89,7 +89,8 @@ impl Inputs {
             self.readers.values_mut().for_each(|reader| reader.given -= slowest);
         }
         let has_room = behind == 0 || (self.is_shared && behind < MOST_AHEAD);
-        (has_room && std::mem::take(&mut self.owes_answer)).then_some(Report::InputTaken { more: !self.readers.is_empty() })
+        (has_room && std::mem::take(&mut self.owes_answer))
+            .then_some(Report::InputTaken { more: !self.readers.is_empty() })
     }
 }
 

@@ -134,7 +134,13 @@ impl Outputs {
         }
         if source.to_front {
             self.credit -= bytes.len() as i64;
-            self.reports.push(Report::Output(Chunk { proc: source.proc, stream: source.stream, bytes, unfinished, label }));
+            self.reports.push(Report::Output(Chunk {
+                proc: source.proc,
+                stream: source.stream,
+                bytes,
+                unfinished,
+                label,
+            }));
         }
     }
 

@@ -2,11 +2,14 @@
 
 use super::environment;
 use super::output::Sink;
+use crate::cache;
 use crate::program::{Executable, Search};
 use muster_message::{Refusal, Setup, Share, World};
-use muster_model::{EnvOverlay, Environment, Identity, Input, LocalRank, Rank, Stream, counted, printable, status};
+use muster_model::{
+    EnvChange, EnvOverlay, Environment, Identity, Input, LocalRank, Rank, Stream, counted, printable, status,
+};
 use rustix::fs::{Access, OFlags};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -43,7 +46,8 @@ fn refusal(message: String) -> Refusal {
 
 impl<'a> Part<'a> {
     pub fn identity(self, rank: Rank, local_rank: LocalRank) -> Identity<'a> {
-        let (app, size, local_size) = (self.world.map.app_of(rank), self.world.map.size(), self.share.seats.len() as u32);
+        let (app, size, local_size) =
+            (self.world.map.app_of(rank), self.world.map.size(), self.share.seats.len() as u32);
         let offset = self.world.programs[app.index()].offset_of(rank);
         Identity { rank, size, local_rank, local_size, node: self.setup.node, host: self.host, app, offset }
     }
@@ -54,6 +58,12 @@ impl<'a> Part<'a> {
         let seat = &self.share.seats[who.local_rank.index()];
         let changes = [&environment::configured(self.setup), &self.world.env, &program.env, &seat.env, &self.share.env];
         env.apply(changes.into_iter().flatten(), who);
+        if !self.setup.staged.libraries.is_empty() {
+            let cache = cache::path(&self.setup.settings.hosts.cache);
+            let folders = self.setup.staged.libraries.iter().map(|copy| cache.join(copy).with_file_name("").into());
+            let folders: Vec<OsString> = folders.chain(env.get("LD_LIBRARY_PATH".as_ref()).cloned()).collect();
+            env.apply([&EnvChange::set("LD_LIBRARY_PATH", folders.join(":".as_ref()))], who);
+        }
         env
     }
 
@@ -80,7 +90,12 @@ impl<'a> Part<'a> {
         Ok(entrants)
     }
 
-    fn find(self, name: &OsString, who: &Identity, callers: Option<&Path>) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
+    fn find(
+        self,
+        name: &OsString,
+        who: &Identity,
+        callers: Option<&Path>,
+    ) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
         let (program, start) = (&self.world.programs[who.app.index()], callers.unwrap_or(".".as_ref()));
         let asked = program.chdir.as_ref().map(|folder| start.join(folder));
         if let Some(folder) = &asked {
@@ -92,7 +107,10 @@ impl<'a> Part<'a> {
         let env = self.overlay(&self.setup.environment, who);
         let path = env.get("PATH".as_ref()).map(OsString::as_os_str);
         let search = Search { first: &program.search_path, path, folders: [folder.unwrap_or(start), start] };
-        Ok((Rc::new(Executable::find(name, search)?), folder.map(Rc::from)))
+        let staged = self.setup.staged.programs.iter().find(|(written, _)| written == name);
+        let name =
+            staged.map_or_else(|| name.into(), |(_, copy)| cache::path(&self.setup.settings.hosts.cache).join(copy));
+        Ok((Rc::new(Executable::find(name.as_os_str(), search)?), folder.map(Rc::from)))
     }
 
     pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
@@ -105,6 +123,21 @@ impl<'a> Part<'a> {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// Puts the files that were sent for the ranks into their working folders.
+    pub fn deliver_files(self, entrants: &[Entrant]) -> Result<(), Refusal> {
+        let folders: BTreeSet<_> =
+            entrants.iter().map(|entrant| entrant.folder.as_deref().unwrap_or(".".as_ref())).collect();
+        for file in self.setup.staged.files.iter().filter(|_| self.world.parent.is_none()) {
+            let copy = cache::path(&self.setup.settings.hosts.cache).join(file);
+            for target in folders.iter().map(|folder| folder.join(copy.file_name().unwrap_or_default())) {
+                cache::deliver(&copy, &target, &format!("{}.{}", self.setup.name, self.setup.node)).map_err(
+                    |error| refusal(format!("cannot write the preloaded '{}': {error}", printable(&target))),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     /// Inputs come first, so that a missing one does not cost the user an old output file.
@@ -143,7 +176,9 @@ fn open_output(path: &Path) -> io::Result<File> {
     // Opening a named pipe that nobody reads would otherwise hold up the shepherd.
     let open = || File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path);
     let file = match (open(), path.parent()) {
-        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => fs::create_dir_all(folder).and_then(|()| open()),
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(folder).and_then(|()| open())
+        }
         (result, _) => result,
     }?;
     rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;

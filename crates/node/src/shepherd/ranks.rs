@@ -31,9 +31,17 @@ pub struct Running {
 enum Teardown {
     #[default]
     NotBegun,
-    Linger { until: Instant, grace: Duration },
-    Grace { until: Instant },
-    Killing { next: Instant, until: Instant },
+    Linger {
+        until: Instant,
+        grace: Duration,
+    },
+    Grace {
+        until: Instant,
+    },
+    Killing {
+        next: Instant,
+        until: Instant,
+    },
     GivenUp,
 }
 
@@ -117,7 +125,9 @@ impl Ranks {
 
     pub fn deadline(&self) -> Option<Instant> {
         match self.teardown {
-            Teardown::Linger { until: at, .. } | Teardown::Grace { until: at } | Teardown::Killing { next: at, .. } => Some(at),
+            Teardown::Linger { until: at, .. } | Teardown::Grace { until: at } | Teardown::Killing { next: at, .. } => {
+                Some(at)
+            }
             Teardown::NotBegun | Teardown::GivenUp => None,
         }
     }

@@ -269,24 +269,35 @@ impl<'a> Service<'a> {
         let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
         let mut entrants = part.check()?;
         part.check_open_files(self.ranks.running().len())?;
-        let no_port = |error| Refusal { status: status::INTERNAL, message: format!("cannot open a port on the loopback interface: {error}") };
+        if self.setup.is_rehearsal {
+            return Ok(None);
+        }
+        let no_port = |error| Refusal {
+            status: status::INTERNAL,
+            message: format!("cannot open a port on the loopback interface: {error}"),
+        };
         let port = match self.setup.settings.mpi {
             Offer::None => 0,
             _ => self.clients.listen(share.world, &self.base.poller).map_err(no_port)?,
         };
         let chooses = self.setup.torch && part.world.map.node_of(Rank(0)) == self.setup.node;
-        let rendezvous = chooses.then(|| clients::bind_free_port(Ipv4Addr::UNSPECIFIED)).transpose().map_err(no_port)?;
+        let rendezvous =
+            chooses.then(|| clients::bind_free_port(Ipv4Addr::UNSPECIFIED)).transpose().map_err(no_port)?;
         // With this, a program may bind the port, as PyTorch does, while the kernel still gives it to no other.
         rendezvous.iter().for_each(|(socket, _)| _ = rustix::net::sockopt::set_socket_reuseaddr(socket, true));
+        part.deliver_files(&entrants)?;
         part.open_files(&mut entrants)?;
         if self.setup.home != Some(self.setup.node) && entrants.iter().any(|entrant| entrant.folder.is_none()) {
             let (host, folder) = (printable(&self.host), printable(&self.setup.folder));
-            self.report(Report::Notice(format!("warning: {host} has no folder '{folder}', so its ranks start in the login folder")));
+            self.report(Report::Notice(format!(
+                "warning: {host} has no folder '{folder}', so its ranks start in the login folder"
+            )));
         }
         let crowded = self.ranks.running().len() + entrants.len() > share.topology.cpus().len() as usize;
         self.server.seat(&share, crowded);
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);
-        self.prepared.insert(share.world, Prepared { share, entrants: entrants.into(), port, rendezvous, additions: None });
+        self.prepared
+            .insert(share.world, Prepared { share, entrants: entrants.into(), port, rendezvous, additions: None });
         Ok(chosen)
     }
 
@@ -296,7 +307,8 @@ impl<'a> Service<'a> {
         let part = Part { setup: &self.setup, host: &self.host, world, share: &prepared.share };
         let (socket, own_port) = prepared.rendezvous.take().unzip();
         self.held_ports.extend(socket);
-        let mut further = rendezvous_port.or(own_port).map(|port| environment::torch(site, world, port)).unwrap_or_default();
+        let mut further =
+            rendezvous_port.or(own_port).map(|port| environment::torch(site, world, port)).unwrap_or_default();
         if self.setup.settings.tune && site.hosts.len() == 1 {
             let first = &prepared.entrants[0];
             let env = part.overlay(&self.setup.environment, &part.identity(first.rank, first.local_rank));
@@ -341,7 +353,12 @@ impl<'a> Service<'a> {
         self.check("cannot close a rank's descriptors", released);
     }
 
-    fn watch(&mut self, proc: Proc, links_mpi: bool, Started { pid, pidfd, ends, trace }: Started) -> std::io::Result<()> {
+    fn watch(
+        &mut self,
+        proc: Proc,
+        links_mpi: bool,
+        Started { pid, pidfd, ends, trace }: Started,
+    ) -> std::io::Result<()> {
         let (index, poller) = (self.started, &self.base.poller);
         self.started += 1;
         self.outputs.reports.extend(trace.map(Report::Notice));
@@ -370,7 +387,10 @@ impl<'a> Service<'a> {
         if !self.litter.contains(&folder) {
             let made = fs::DirBuilder::new().mode(0o700).create(&folder);
             let parent = printable(folder.parent().unwrap_or(Path::new("/")));
-            if self.check(&format!("cannot make the job's folder in '{parent}' (TMPDIR chooses another place)"), made).is_some() {
+            if self
+                .check(&format!("cannot make the job's folder in '{parent}' (TMPDIR chooses another place)"), made)
+                .is_some()
+            {
                 self.remove_at_end(folder);
             }
         }
@@ -385,7 +405,9 @@ impl<'a> Service<'a> {
     fn expect_mpich_litter(&mut self, id: WorldId) {
         let blocks = self.worlds[&id].map.blocks().iter();
         let mut earlier = RangeSet::default();
-        blocks.for_each(|block| earlier.insert_range(block.first_node..(block.first_node + block.nodes).min(self.setup.node.0)));
+        blocks.for_each(|block| {
+            earlier.insert_range(block.first_node..(block.first_node + block.nodes).min(self.setup.node.0))
+        });
         let name = muster_wireup::world_name(&self.setup.name, id);
         self.litter.extend(litter::mpich_segments(&name, earlier.len()));
     }

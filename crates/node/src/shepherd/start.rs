@@ -15,7 +15,7 @@ use rustix::termios::{OptionalActions, OutputModes};
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::{ffi::OsStrExt, net::UnixStream};
-use std::{io, path::Path};
+use std::{io, net::Ipv4Addr, path::Path};
 
 const SHELL: &str = "/bin/sh";
 
@@ -24,12 +24,17 @@ const SHELL: &str = "/bin/sh";
 pub struct Additions {
     with_descriptor: Vec<EnvChange>,
     with_port: Vec<EnvChange>,
+    port_is_useless: bool,
 }
 
 impl Additions {
     pub fn new(site: &Site, part: Part, port: u16, further: &[EnvChange]) -> Self {
         let all = |channel| [&muster_wireup::rank_variables(site, part.world, port, channel), further].concat();
-        Self { with_descriptor: all(PmiChannel::Descriptor(PMI_FD)), with_port: all(PmiChannel::Port) }
+        // Intel MPI cannot resolve even the loopback address on a machine that has no other.
+        let is_outward = |found: &if_addrs::Interface| found.ip().is_ipv4() && found.ip() != Ipv4Addr::LOCALHOST;
+        let port_is_useless = part.setup.environment.contains_key(std::ffi::OsStr::new("I_MPI_ROOT"))
+            && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
+        Self { with_descriptor: all(PmiChannel::Descriptor(PMI_FD)), with_port: all(PmiChannel::Port), port_is_useless }
     }
 }
 
@@ -65,10 +70,11 @@ pub fn start(
     let explain = |(step, error)| explain(step, &error, Proc { world: part.world.id, rank: who.rank }, &name);
 
     let mut ends = Ends::default();
-    let stdio = connect_stdio(part, &who, &mut entrant, callers_input, &mut ends).map_err(|error| explain((Step::Create, error)))?;
+    let stdio = connect_stdio(part, &who, &mut entrant, callers_input, &mut ends)
+        .map_err(|error| explain((Step::Create, error)))?;
     // Wrappers may close a descriptor or run several programs in turn, which only the port survives.
     let uses_descriptor = match part.setup.settings.mpi {
-        Offer::Auto => entrant.executable.is_client(),
+        Offer::Auto => entrant.executable.is_client() || additions.port_is_useless,
         offer => offer.includes(Protocol::Pmi1) || offer.includes(Protocol::Pmi2),
     };
     let pmi = uses_descriptor.then(UnixStream::pair).transpose().map_err(|error| explain((Step::Create, error)))?;
@@ -189,11 +195,17 @@ fn explain(step: Step, error: &io::Error, proc: Proc, name: &OsString) -> Refusa
     let (status, message) = match (step, error.raw_os_error().unwrap_or_default()) {
         (Step::Exec, libc::ENOENT) => (
             status::NOT_FOUND,
-            cannot_run(&"its interpreter or loader is missing; a script's '#!' line must name one, with no CR at its end"),
+            cannot_run(
+                &"its interpreter or loader is missing; a script's '#!' line must name one, with no CR at its end",
+            ),
         ),
-        (Step::Exec, libc::ENOEXEC) => (status::CANNOT_RUN, cannot_run(&"it is not a program for this kind of machine")),
+        (Step::Exec, libc::ENOEXEC) => {
+            (status::CANNOT_RUN, cannot_run(&"it is not a program for this kind of machine"))
+        }
         (Step::Exec, _) => (status::CANNOT_RUN, cannot_run(error)),
-        (Step::Create, libc::EAGAIN) => (status::INTERNAL, format!("cannot start {proc}: too many processes; raise 'ulimit -u'")),
+        (Step::Create, libc::EAGAIN) => {
+            (status::INTERNAL, format!("cannot start {proc}: too many processes; raise 'ulimit -u'"))
+        }
         (Step::Create, _) => (status::INTERNAL, format!("cannot start {proc}: {error}")),
         (Step::Bind, _) => (status::INTERNAL, format!("cannot bind {proc} to its CPUs: {error}; try --bind-to none")),
         (Step::BindMemory, _) => (status::INTERNAL, format!("cannot bind the memory of {proc}: {error}")),
@@ -207,7 +219,8 @@ fn trace(who: &Identity, pid: Pid, cpus: Option<&muster_model::CpuSet>, env: &En
         Some(value) => format!(" {}={}", printable(name), printable(value)),
         None => format!(" -{}", printable(name)),
     };
-    let (changes, cpus) = (env.changed().iter().map(change).collect::<String>(), cpus.map(|cpus| format!("CPUs {cpus}")));
+    let (changes, cpus) =
+        (env.changed().iter().map(change).collect::<String>(), cpus.map(|cpus| format!("CPUs {cpus}")));
     format!(
         "wireup: rank {} is pid {} on {}, local rank {} of {}, program {}, {}; its environment changes:{changes}",
         who.rank,

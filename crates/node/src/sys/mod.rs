@@ -1,6 +1,6 @@
 //! The system calls that have no safe wrapper. All of muster's `unsafe` is here.
 #![allow(unsafe_code)]
 
-pub(crate) mod process;
+pub mod process;
 pub mod signals;
 pub(crate) mod spawn;

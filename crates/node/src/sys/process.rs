@@ -9,7 +9,7 @@ use std::time::Duration;
 
 /// Runs `child` in a copy of this process, which must have one thread. The copy holds only the descriptors 0 to 2
 /// and those in `keep`, and ends without unwinding into its parent's frames, so nothing is closed twice.
-pub fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
+pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
     // SAFETY: with one thread, no lock is held in the copy.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
@@ -21,6 +21,19 @@ pub fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
         }
         pid => Ok(Pid::from_raw(pid).expect("fork gives a positive id")),
     }
+}
+
+/// Makes the command start in a session of its own, where no terminal's keys or prompts reach it, with no signal
+/// blocked.
+pub fn detach(command: &mut std::process::Command, dies_with_parent: bool) {
+    let prepare = move || {
+        rustix::process::setsid()?;
+        rustix::process::set_parent_process_death_signal(dies_with_parent.then_some(rustix::process::Signal::KILL))?;
+        super::signals::mask(libc::SIG_SETMASK, &[]);
+        Ok(())
+    };
+    // SAFETY: the hook makes three system calls, and neither allocates nor locks.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
 }
 
 fn close_all_but(keep: &[RawFd]) {
@@ -40,12 +53,11 @@ fn close_all_but(keep: &[RawFd]) {
 }
 
 /// Collects the child if it has ended. The usage lacks the wall time.
-pub fn reap(pid: Pid) -> Option<(Exit, Usage)> {
+pub(crate) fn reap(pid: Pid) -> Option<(Exit, Usage)> {
     let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
     // SAFETY: both pointers are to live values of the right type, and zeros are a valid `rusage`.
-    let (reaped, usage) = unsafe {
-        (libc::wait4(pid.as_raw_pid(), &mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init())
-    };
+    let (reaped, usage) =
+        unsafe { (libc::wait4(pid.as_raw_pid(), &mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init()) };
     let exit = match libc::WIFSIGNALED(status) {
         true => Exit::Signal(libc::WTERMSIG(status)),
         false => Exit::Code(libc::WEXITSTATUS(status) as u8),
@@ -56,14 +68,14 @@ pub fn reap(pid: Pid) -> Option<(Exit, Usage)> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Children {
+pub(crate) enum Children {
     None,
     AllRunning,
     /// This one has ended and waits to be collected.
     Ended(Pid),
 }
 
-pub fn children() -> Children {
+pub(crate) fn children() -> Children {
     let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
     // SAFETY: the pointer is to a live `siginfo_t`, whose pid stays zero if no child has ended.
     unsafe {

@@ -27,7 +27,7 @@ pub(super) fn set_of(signals: &[i32]) -> libc::sigset_t {
     }
 }
 
-fn mask(how: i32, signals: &[i32]) {
+pub(super) fn mask(how: i32, signals: &[i32]) {
     // SAFETY: the set is initialised, and the old mask is not asked for.
     unsafe { libc::pthread_sigmask(how, &set_of(signals), std::ptr::null_mut()) };
 }
@@ -86,15 +86,4 @@ pub fn suffer(signal: i32) {
     unsafe { libc::raise(signal) };
     mask(libc::SIG_UNBLOCK, &[signal]);
     block(&[signal]);
-}
-
-/// Makes the command start with no signal blocked, whatever this process has caught.
-pub fn unblock_for(command: &mut std::process::Command) {
-    // SAFETY: the hook only changes the signal mask, which is safe between fork and exec.
-    unsafe {
-        std::os::unix::process::CommandExt::pre_exec(command, || {
-            mask(libc::SIG_SETMASK, &[]);
-            Ok(())
-        })
-    };
 }

@@ -81,7 +81,8 @@ impl Spawner {
         let pmi_slot = fcntl_dupfd_cloexec(&null, PMI_FD)?;
         assert_eq!(pmi_slot.as_raw_fd(), PMI_FD);
         let own_stderr = fcntl_dupfd_cloexec(rustix::stdio::stderr(), 3)?;
-        let mut spawner = Self { null: Rc::new(null), pmi_slot, own_stderr, open_files, stack: Vec::with_capacity(4096) };
+        let mut spawner =
+            Self { null: Rc::new(null), pmi_slot, own_stderr, open_files, stack: Vec::with_capacity(4096) };
         spawner.release()?;
         Ok(spawner)
     }
@@ -113,7 +114,10 @@ impl Spawner {
             argv: recipe.argv.pointers(),
             env: recipe.env.pointers(),
             parent: rustix::process::getpid().as_raw_pid(),
-            open_files: libc::rlimit { rlim_cur: limit(self.open_files.current), rlim_max: limit(self.open_files.maximum) },
+            open_files: libc::rlimit {
+                rlim_cur: limit(self.open_files.current),
+                rlim_max: limit(self.open_files.maximum),
+            },
             no_signals: signals::set_of(&[]),
             failure: None,
         };

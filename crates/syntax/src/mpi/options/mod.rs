@@ -27,6 +27,7 @@ macro_rules! sections {
             &environment::ENVIRONMENT,
             &output::OUTPUT,
             &remote::REMOTE,
+            &crate::hosts::HOSTS,
             &ENDINGS,
             &OSC,
             &common::SUPERVISION,

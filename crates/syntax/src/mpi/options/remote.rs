@@ -6,14 +6,9 @@ use crate::flags::{Draft, Flag, Section, Values};
 use crate::mpi::parameters::{self, set};
 
 pub const REMOTE: Section = Section {
-    title: "Other hosts",
+    title: "Other hosts, in Hydra's words",
     flags: &[
-        Flag::new(
-            &["-launcher", "-bootstrap"],
-            One("NAME"),
-            "How to start processes there, such as ssh or slurm",
-            |d, v| parameters::launcher(d, v.text()?),
-        ),
+        Flag::new(&["-bootstrap"], One("NAME"), "As --launcher", crate::hosts::launcher),
         Flag::new(&["-launcher-exec", "-bootstrap-exec"], One("PROGRAM"), "The program that does so", |d, v| {
             d.request.placement.remote.launcher_command = vec![v.text()?.into()];
             Ok(())
@@ -24,9 +19,6 @@ pub const REMOTE: Section = Section {
             "Further arguments for it",
             |d, v| parameters::launcher_args(d, v.text()?),
         ),
-        Flag::new(&["-iface"], One("NAME"), "The network interface between the hosts", |d, v| {
-            parameters::interface(d, v.text()?)
-        }),
         Flag::new(&["-localhost"], One("NAME"), "The name by which other hosts reach this one", |d, v| {
             set(&mut d.request.placement.remote.local_name, v.text().map(Into::into))
         }),
@@ -35,11 +27,6 @@ pub const REMOTE: Section = Section {
         }),
         Flag::new(&["-disable-x"], Nothing, "Do not forward X11", |d, _| {
             set(&mut d.request.placement.remote.forward_x11, Ok(false))
-        }),
-        Flag::new(&["--preload-binary"], Nothing, "Copy the programs to the hosts first", preload_binary),
-        Flag::new(&["--preload-files"], One("FILES"), "Copy these files to the ranks' working folder first", |d, v| {
-            d.request.placement.remote.preload_files.extend(v.text()?.split(',').map(Into::into));
-            Ok(())
         }),
     ],
 };

@@ -25,6 +25,7 @@ pub static SRUN: Dialect = Dialect {
         &binding::BINDING,
         &streams::STREAMS,
         &JOB,
+        &crate::hosts::HOSTS,
         &common::SUPERVISION,
         &common::WIRE_UP,
         &common::PLAN,

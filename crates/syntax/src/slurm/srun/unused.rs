@@ -72,8 +72,8 @@ pub(super) const REFUSED: Section = Section {
             "call the script before or after, or from a wrapper",
         ),
         Flag::refused(
-            &["--bcast", "--bcast-exclude", "--compress", "--send-libs"],
-            "put the program where every node finds it",
+            &["--bcast-exclude", "--compress"],
+            "--bcast sends files as they are, and --send-libs all libraries but the system's",
         ),
         Flag::refused(
             &["--container", "--container-image", "--container-mounts", "--container-name", "--container-workdir"],

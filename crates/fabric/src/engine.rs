@@ -1,0 +1,202 @@
+//! The programs that start an agent on another host, and the command line that each needs.
+
+use crate::login::READY;
+use muster_model::placement::Scheduler;
+use muster_model::{Remote, hostlist, printable};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+const PLACEHOLDER: &str = "{host}";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Every host is this machine.
+    Fork,
+    Ssh,
+    /// A command that holds `{host}`.
+    Template,
+    Srun,
+    Pbsdsh,
+    Blaunch,
+    Qrsh,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Engine {
+    pub(crate) kind: Kind,
+    /// The program, with the user's arguments for it.
+    words: Vec<OsString>,
+    pub(crate) remote: Remote,
+    /// For pbsdsh, the host of each line of the node file.
+    lines: Vec<(String, u32)>,
+}
+
+impl Engine {
+    /// The one that the user has named, or else the surrounding allocation's, or else ssh. `allocation` has each
+    /// stretch of the scheduler's host list with its length.
+    pub fn choose(remote: &Remote, allocation: Option<(Scheduler, Vec<(String, u32)>)>) -> Result<Self, String> {
+        let (scheduler, lines) = allocation.unzip();
+        let command = &remote.launcher_command;
+        let (kind, program) = match remote.launcher.as_deref().filter(|&name| name != "auto") {
+            _ if command.iter().any(|word| word.contains(PLACEHOLDER)) => (Kind::Template, ""),
+            Some("fork" | "local" | "isolated") => (Kind::Fork, "fork"),
+            Some("ssh" | "rsh") => (Kind::Ssh, "ssh"),
+            Some("slurm" | "srun") => (Kind::Srun, "srun"),
+            Some("pbs" | "pbsdsh" | "torque" | "tm") => (Kind::Pbsdsh, "pbsdsh"),
+            Some("lsf" | "blaunch") => (Kind::Blaunch, "blaunch"),
+            Some("sge" | "gridengine" | "qrsh") => (Kind::Qrsh, "qrsh"),
+            Some(other) => {
+                let known = "ssh, slurm, pbs, lsf, sge, fork, or a command with {host} in it";
+                return Err(format!("there is no launcher '{}'; choose {known}", printable(other)));
+            }
+            None => match scheduler.filter(|_| command.is_empty()) {
+                Some(Scheduler::Slurm) => (Kind::Srun, "srun"),
+                Some(Scheduler::Pbs) => (Kind::Pbsdsh, "pbsdsh"),
+                Some(Scheduler::Lsf) => (Kind::Blaunch, "blaunch"),
+                Some(Scheduler::GridEngine) => (Kind::Qrsh, "qrsh"),
+                None => (Kind::Ssh, "ssh"),
+            },
+        };
+        let program = command.is_empty().then(|| program.into());
+        let words = program.into_iter().chain(command.iter().chain(&remote.launcher_args).map(Into::into)).collect();
+        Ok(Self { kind, words, remote: remote.clone(), lines: lines.unwrap_or_default() })
+    }
+
+    /// As messages call it.
+    pub fn name(&self) -> String {
+        printable(Path::new(&self.words[0]).file_name().unwrap_or_default())
+    }
+
+    /// Whether the host is served without an agent. Under Slurm, a step that has other hosts takes this one in too,
+    /// since the front may itself be confined to a smaller step.
+    pub fn serves_here(&self, host: &str, all: &[String], own_name: &str) -> bool {
+        let is_here =
+            |host: &str| hostlist::is_local(host, own_name) || self.remote.local_name.as_deref() == Some(host);
+        let has_own_login =
+            self.remote.logins.get(host).is_some_and(|login| login.user.is_some() || login.port.is_some());
+        match self.kind {
+            Kind::Fork => true,
+            Kind::Srun => all.iter().all(|host| is_here(host)),
+            _ => is_here(host) && !has_own_login,
+        }
+    }
+
+    /// Replaces a bare program name with the first on the path that is not muster under another name.
+    pub fn locate(&mut self, path: &OsStr) -> Result<(), String> {
+        if self.words[0].as_encoded_bytes().contains(&b'/') {
+            return Ok(());
+        }
+        let is_program =
+            |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
+        let mut found = std::env::split_paths(path).map(|folder| folder.join(&self.words[0])).filter(is_program);
+        let real =
+            found.find(|file| self.kind != Kind::Srun || !std::fs::read(file).is_ok_and(|bytes| is_muster(&bytes)));
+        let real = real.ok_or_else(|| {
+            let but = if self.kind == Kind::Srun { ", other than muster itself," } else { "" };
+            format!(
+                "no '{}'{but} is on the PATH to reach other hosts with; --launcher chooses another way",
+                self.name()
+            )
+        })?;
+        // The hosts below in the tree may keep their ssh elsewhere.
+        if self.kind != Kind::Ssh {
+            self.words[0] = real.into();
+        }
+        Ok(())
+    }
+
+    /// The command that runs what follows it on the host.
+    pub(crate) fn command_for(&self, host: &str) -> Result<Vec<OsString>, String> {
+        let mut words = self.words.clone();
+        let mut add = |more: &[&str]| words.extend(more.iter().map(OsString::from));
+        match self.kind {
+            Kind::Template => {
+                return Ok(self
+                    .words
+                    .iter()
+                    .map(|word| word.to_string_lossy().replace(PLACEHOLDER, host).into())
+                    .collect());
+            }
+            Kind::Ssh if self.name() == "ssh" => {
+                // The first value of an option counts, so this one outranks the user's and the others yield.
+                words.splice(1..1, ["-o", "BatchMode=yes"].map(OsString::from));
+                let mut add = |more: &[&str]| words.extend(more.iter().map(OsString::from));
+                add(&["-T", "-o", "RemoteCommand=none", "-o", "ClearAllForwardings=yes"]);
+                add(&[if self.remote.forward_x11 == Some(true) { "-X" } else { "-x" }]);
+                let login = self.remote.logins.get(host).cloned().unwrap_or_default();
+                login.user.iter().for_each(|user| add(&["-l", user]));
+                login.port.iter().for_each(|port| add(&["-p", &port.to_string()]));
+                add(&["--", host]);
+            }
+            Kind::Pbsdsh => {
+                let before = self.lines.iter().take_while(|(name, _)| !hostlist::is_local(name, host));
+                if before.clone().count() == self.lines.len() {
+                    return Err(format!("{} is not in PBS_NODEFILE, so pbsdsh cannot reach it", printable(host)));
+                }
+                add(&["-n", &before.map(|(_, count)| count).sum::<u32>().to_string(), "--"]);
+            }
+            Kind::Blaunch => add(&["-no-shell", host]),
+            Kind::Qrsh => add(&["-inherit", "-noshell", host]),
+            Kind::Ssh | Kind::Srun | Kind::Fork => add(&[host]),
+        }
+        Ok(words)
+    }
+
+    /// One step with a task on each host. It shares the job's resources with other steps, and gets them all.
+    pub(crate) fn step_for(&self, hosts: &[&str]) -> Vec<OsString> {
+        let sizes = [format!("--nodes={}", hosts.len()), format!("--ntasks={}", hosts.len())];
+        let fixed = "--ntasks-per-node=1 --overlap --whole --mpi=none --cpu-bind=none --input=all --export=ALL \
+                     --kill-on-bad-exit=0 --wait=0 --no-kill --chdir=/ --job-name=muster";
+        let list = format!("--nodelist={}", hostlist::fold(hosts.iter().copied()));
+        let ours = fixed.split_whitespace().map(String::from).chain(sizes).chain([list]).map(OsString::from);
+        self.words[..1].iter().cloned().chain(ours).chain(self.words[1..].iter().cloned()).collect()
+    }
+}
+
+/// Whether srun would take the variable for an option, such as CPUs or GPUs per task, that shrinks the agents' step.
+pub(crate) fn shapes_a_step(name: &OsStr) -> bool {
+    const KEPT: [&str; 9] =
+        ["JOB_ID", "JOBID", "CONF", "CONF_SERVER", "CLUSTER_NAME", "WORKING_CLUSTER", "JWT", "NETWORK", "SACK_SOCKET"];
+    let name = name.to_str().unwrap_or_default();
+    name.starts_with("SRUN_") || name.strip_prefix("SLURM_").is_some_and(|rest| !KEPT.contains(&rest))
+}
+
+/// Whether a file is any build of muster, or a script that calls it.
+fn is_muster(content: &[u8]) -> bool {
+    match content.starts_with(b"#!") {
+        true => content.split(|byte| !byte.is_ascii_alphanumeric()).any(|word| word == b"muster"),
+        false => memchr::memmem::find(content, READY.as_bytes()).is_some(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(remote: &Remote, scheduler: Option<Scheduler>) -> String {
+        let lines = vec![("ash.example".into(), 4), ("birch.example".into(), 2)];
+        let engine = Engine::choose(remote, scheduler.map(|scheduler| (scheduler, lines))).unwrap();
+        engine.command_for("birch").unwrap().join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn the_allocation_chooses_the_engine_unless_the_user_does() {
+        let plain = Remote::default();
+        assert_eq!(command(&plain, Some(Scheduler::Pbs)), "pbsdsh -n 4 --");
+        assert_eq!(command(&plain, Some(Scheduler::Lsf)), "blaunch -no-shell birch");
+        assert_eq!(command(&plain, Some(Scheduler::GridEngine)), "qrsh -inherit -noshell birch");
+        let ssh = Remote { launcher: Some("ssh".into()), launcher_args: vec!["-p2222".into()], ..Remote::default() };
+        let words = command(&ssh, Some(Scheduler::Pbs));
+        assert!(words.starts_with("ssh -o BatchMode=yes -p2222 ") && words.ends_with(" -- birch"), "{words}");
+        let template = Remote { launcher_command: ["run", "pod/{host}", "--"].map(String::from).into(), ..plain };
+        assert_eq!(command(&template, Some(Scheduler::Slurm)), "run pod/birch --");
+    }
+
+    #[test]
+    fn muster_is_known_under_any_name() {
+        assert!(is_muster(&std::fs::read("/proc/self/exe").unwrap()));
+        assert!(is_muster(b"#!/bin/sh\nexec /opt/bin/muster srun \"$@\"\n"));
+        assert!(!is_muster(b"#!/bin/sh\nexec /home/mustermann/bin/srun \"$@\"\n"));
+        assert!(!is_muster(&std::fs::read("/bin/sh").unwrap()));
+    }
+}

@@ -1,0 +1,346 @@
+//! One branch of the tree: this machine's shepherds, and the links to the agents below.
+
+use crate::binary::Binary;
+use crate::gate::{Channel, Gate, Key, Passage};
+use crate::launcher::Launcher;
+use crate::login::{Login, Step};
+use crate::protocol::{Down, Greeting, HostId, Receipt, Target, Terms, Up, Way};
+use crate::pulse::{Metronome, Silence};
+use crate::router::{Hop, Router};
+use crate::store::Store;
+use muster_model::{Level, NodeId, printable};
+use muster_node::{Flock, Interest, Link, Poller, machine};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+use std::{io, rc::Rc};
+
+const FLOCK: u64 = u64::MAX;
+const GATE: u64 = u64::MAX - 1;
+/// Added to a child's number, for its launcher.
+const LAUNCHER: u64 = 1 << 32;
+
+/// More logins at once would only slow each other down.
+const MOST_LOGINS: usize = 64;
+/// How long launchers may take to end after their links have been closed.
+pub const FAREWELL: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+enum State {
+    Dialling,
+    /// With the time by which the shell must have spoken.
+    LoggingIn(Login, Option<Instant>),
+    Linked(Link, Silence),
+}
+
+#[derive(Debug)]
+struct Child {
+    name: String,
+    below: Vec<Target>,
+    launcher: Option<Launcher>,
+    state: State,
+}
+
+/// Readable when [`Hub::poll`] has work.
+#[derive(Debug)]
+pub struct Hub {
+    pub poller: Poller,
+    pub flock: Flock,
+    terms: Terms,
+    /// An agent gives up on a login sooner than the root, which then tries it itself.
+    is_root: bool,
+    router: Router,
+    children: BTreeMap<HostId, Child>,
+    /// Branches whose login has not begun.
+    waiting: VecDeque<Vec<Target>>,
+    unflushed: BTreeSet<HostId>,
+    metronome: Metronome,
+    binary: Option<Rc<Binary>>,
+    gate: Option<Gate>,
+    store: Option<Store>,
+}
+
+impl Hub {
+    pub fn new(terms: Terms, is_root: bool, now: Instant) -> io::Result<Self> {
+        muster_node::limits::raise_open_files();
+        let (poller, flock) = (Poller::new()?, Flock::new()?);
+        poller.add(&flock, FLOCK, Interest::IN)?;
+        let (router, children, waiting, unflushed, binary, gate, store) = Default::default();
+        let metronome = Metronome::new(terms.settings.host_timeout, now);
+        Ok(Self { poller, flock, terms, is_root, router, children, waiting, unflushed, metronome, binary, gate, store })
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    pub fn binary(&mut self) -> io::Result<Rc<Binary>> {
+        let binary = self.binary.take().map_or_else(|| Binary::own().map(Rc::new), Ok)?;
+        Ok(self.binary.insert(binary).clone())
+    }
+
+    /// Lets the hub dial agents that hold the key.
+    pub fn use_key(&mut self, key: Key) -> io::Result<()> {
+        self.poller.add(&*self.gate.insert(Gate::new(key)?), GATE, Interest::IN)
+    }
+
+    /// Makes this machine stand for the hosts.
+    pub fn serve(&mut self, hosts: &[HostId]) {
+        let surveyed = machine::survey(self.terms.wants_gpus);
+        if let (Ok(topology), true) = (&surveyed, self.terms.reuses_shepherds) {
+            self.flock.keep_idle(topology.count(Level::Core) as usize + 1);
+        }
+        for &host in hosts {
+            let message = match &surveyed {
+                Ok(topology) => Up::Ready { host, topology: topology.clone() },
+                Err(error) => Up::Lost { host, below: Vec::new(), reason: error.to_string() },
+            };
+            self.router.up(Hop::Here, message);
+        }
+    }
+
+    /// Links the first host of each branch, which then reaches the rest.
+    pub fn reach(&mut self, branches: Vec<Vec<Target>>, now: Instant) {
+        self.waiting.extend(branches);
+        let under_way = self.children.values().filter(|child| !matches!(child.state, State::Linked(..))).count();
+        for _ in under_way..MOST_LOGINS {
+            let Some(mut below) = self.waiting.pop_front() else { break };
+            let Target { host, name, way } = below.remove(0);
+            match self.approach(host, way, now) {
+                Ok((state, launcher)) => _ = self.children.insert(host, Child { name, below, launcher, state }),
+                Err(reason) => self.router.up(Hop::Here, Up::Unreachable { host, below: hosts_of(&below), reason }),
+            }
+        }
+    }
+
+    fn approach(&mut self, host: HostId, way: Way, now: Instant) -> Result<(State, Option<Launcher>), String> {
+        match way {
+            Way::Dial(address) => {
+                let gate = self.gate.as_mut().ok_or("there is no key to dial it with")?;
+                gate.dial(address, host.0.into(), now)
+                    .map(|()| (State::Dialling, None))
+                    .map_err(|error| error.to_string())
+            }
+            Way::Login(mut words) => {
+                let binary = self.binary().map_err(|error| format!("cannot read muster's own binary: {error}"))?;
+                words.push("sh".into());
+                let mut launcher =
+                    Launcher::start(Launcher::command(&words), true, &self.poller, LAUNCHER + u64::from(host.0))?;
+                self.flock.spare(launcher.child.id());
+                let login =
+                    Login::begin(&mut launcher.child, binary, &self.terms.settings.cache, &self.poller, host.0.into());
+                let deadline = (!self.is_root).then(|| now + self.terms.settings.start_timeout / 6);
+                Ok((State::LoggingIn(login.map_err(|error| error.to_string())?, deadline), Some(launcher)))
+            }
+        }
+    }
+
+    /// Takes an agent that has dialled in as the first host of a branch.
+    pub fn adopt(&mut self, mut below: Vec<Target>, channel: Channel) {
+        let Target { host, name, .. } = below.remove(0);
+        self.children.insert(host, Child { name, below, launcher: None, state: State::Dialling });
+        self.link(host, channel.into_link(&self.poller, host.0.into()));
+    }
+
+    fn link(&mut self, host: HostId, link: io::Result<Link>) {
+        let (mut link, child) = match (link, self.children.get_mut(&host)) {
+            (Ok(link), Some(child)) => (link, child),
+            (link, _) => return link.err().into_iter().for_each(|error| self.fail(host, &error.to_string())),
+        };
+        child.launcher.iter_mut().for_each(|launcher| launcher.forget_words(&self.poller));
+        link.send(&Down::Assign { host, below: child.below.clone(), terms: self.terms.clone() });
+        child.state = State::Linked(link, Silence::default());
+        self.unflushed.insert(host);
+    }
+
+    /// Queues the message for all whom it concerns.
+    pub fn send(&mut self, message: Down) {
+        for (hop, part) in self.router.down(message) {
+            match hop {
+                Hop::Here => self.obey(part),
+                Hop::Child(host) => self.tell(host, &part),
+            }
+        }
+    }
+
+    fn tell(&mut self, host: HostId, message: &Down) {
+        if let Some(Child { state: State::Linked(link, _), .. }) = self.children.get_mut(&host) {
+            link.send(message);
+            self.unflushed.insert(host);
+        }
+    }
+
+    /// For a message that concerns each link by itself.
+    pub fn tell_children(&mut self, message: &Down) {
+        self.children.keys().copied().collect::<Vec<_>>().into_iter().for_each(|host| self.tell(host, message));
+    }
+
+    fn obey(&mut self, message: Down) {
+        let (hosts, answer): (Vec<_>, _) = match message {
+            Down::Order { job, to, order } => {
+                return to.iter().for_each(|node| self.flock.send((job, NodeId(node)), &order));
+            }
+            Down::Abandon(job) => return self.flock.abandon(job),
+            Down::Offer(files) => {
+                let opened = Store::open(&self.terms.settings.cache, files);
+                let answer = opened.map(|(store, lacking)| (self.store = Some(store), Receipt::Lacks(lacking)).1);
+                (self.router.own_hosts().collect(), answer)
+            }
+            Down::Piece { to, file, bytes } => {
+                let Some(store) = &mut self.store else { return };
+                let answer = store.take(file, &bytes).map(|()| Receipt::Stored).inspect_err(|_| self.store = None);
+                (to.iter().map(HostId).collect(), answer)
+            }
+            Down::Assign { .. } | Down::Open { .. } | Down::Beat | Down::Pause => return,
+        };
+        hosts.into_iter().for_each(|host| self.router.up(Hop::Here, Up::Files { host, answer: answer.clone() }));
+    }
+
+    /// Writes what has been queued, and says whether all of it has gone to the children.
+    pub fn flush(&mut self) -> bool {
+        self.flock.flush();
+        self.unflushed.retain(|host| match self.children.get_mut(host) {
+            Some(Child { state: State::Linked(link, _), .. }) => {
+                link.flush(&self.poller);
+                link.backlog() > 0
+            }
+            _ => false,
+        });
+        self.unflushed.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let has_work = !self.router.ups.is_empty() || self.flock.has_reports();
+        let beat = (!self.children.is_empty()).then(|| self.metronome.deadline());
+        [has_work.then(Instant::now), beat, self.gate.as_ref().and_then(Gate::deadline)].into_iter().flatten().min()
+    }
+
+    /// What must go up the tree.
+    pub fn poll(&mut self, now: Instant) -> Vec<Up> {
+        let ready = self.poller.ready();
+        if ready.contains(&FLOCK) || self.flock.has_reports() {
+            for ((job, node), report) in self.flock.poll() {
+                self.router.up(Hop::Here, Up::Report { job, node, report });
+            }
+        }
+        if let Some(gate) = self.gate.as_mut().filter(|gate| ready.contains(&GATE) || gate.deadline().is_some()) {
+            for passage in gate.poll::<()>(now) {
+                let Passage::Dialled(tag, channel) = passage else { continue };
+                let greeted = channel.and_then(|mut channel| channel.greet(&Greeting::default()).map(|()| channel));
+                self.link(HostId(tag as u32), greeted.and_then(|channel| channel.into_link(&self.poller, tag)));
+            }
+        }
+        for token in ready.into_iter().filter(|&token| token < 2 * LAUNCHER) {
+            let host = HostId(token as u32);
+            if let Err(problem) = if token < LAUNCHER { self.hear(host) } else { self.watch_launcher(host) } {
+                self.fail(host, &problem);
+            }
+        }
+        if !self.children.is_empty() && self.metronome.beats(now) {
+            self.beat(now);
+        }
+        if !self.waiting.is_empty() {
+            self.reach(Vec::new(), now);
+        }
+        std::mem::take(&mut self.router.ups)
+    }
+
+    fn hear(&mut self, host: HostId) -> Result<(), String> {
+        let Some(child) = self.children.get_mut(&host) else { return Ok(()) };
+        let describe = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => "its agent has ended, or the link was closed".into(),
+            _ => format!("the link has failed: {error}"),
+        };
+        match &mut child.state {
+            State::Dialling => {}
+            State::LoggingIn(login, deadline) => match login.advance(&self.poller).map_err(describe)? {
+                Step::Waiting => {}
+                Step::Sending => {
+                    *deadline = None;
+                    child.launcher.iter_mut().for_each(|launcher| launcher.forget_words(&self.poller));
+                }
+                Step::Ready => {
+                    if let State::LoggingIn(login, _) = std::mem::replace(&mut child.state, State::Dialling) {
+                        self.link(host, login.into_link(&self.poller));
+                    }
+                }
+            },
+            State::Linked(link, silence) => {
+                if link.fill().map_err(describe)? > 0 {
+                    *silence = Silence::default();
+                }
+                while let Some(message) = link.receive().map_err(describe)? {
+                    self.router.up(Hop::Child(host), message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn watch_launcher(&mut self, host: HostId) -> Result<(), String> {
+        let Some(Child { launcher: Some(launcher), state, .. }) = self.children.get_mut(&host) else { return Ok(()) };
+        launcher.listen(&self.poller);
+        match state {
+            _ if !launcher.has_ended() => Ok(()),
+            // The link may still hold the agent's last words, and its end follows them.
+            State::Linked(link, _) if muster_node::wait_for([link.as_fd()], Some(Instant::now())) == [true] => Ok(()),
+            State::Linked(..) => Err("its launcher has ended".into()),
+            _ => Err("the login has failed".into()),
+        }
+    }
+
+    fn beat(&mut self, now: Instant) {
+        let complaint = self.metronome.complaint();
+        let problem = |(&host, child): (&HostId, &mut Child)| match &mut child.state {
+            State::Linked(_, silence) => silence.is_fatal_after_beat().then(|| (host, complaint.clone())),
+            State::LoggingIn(_, Some(deadline)) if *deadline <= now => Some((host, "the login takes too long".into())),
+            _ => None,
+        };
+        let failed: Vec<_> = self.children.iter_mut().filter_map(problem).collect();
+        failed.into_iter().for_each(|(host, problem)| self.fail(host, &problem));
+        self.tell_children(&Down::Beat);
+    }
+
+    /// Gives up on a child, and on all below it.
+    pub fn fail(&mut self, host: HostId, problem: &str) {
+        let Some(Child { name, below, mut launcher, state }) = self.children.remove(&host) else { return };
+        let reason = launcher.as_mut().map_or(problem.into(), |launcher| launcher.explain(problem, &self.poller));
+        if let State::Linked(link, _) = state {
+            link.close(&self.poller);
+            self.router.lose(host, &printable(name), &hosts_of(&below), &reason);
+        } else {
+            self.router.up(Hop::Here, Up::Unreachable { host, below: hosts_of(&below), reason });
+        }
+        launcher.into_iter().for_each(|launcher| launcher.end(Instant::now(), &self.poller));
+    }
+
+    /// `problem`, with what the launcher of a host that is slow to come has said so far.
+    pub fn explain_delay(&mut self, host: HostId, problem: &str) -> String {
+        let launcher = self.children.get_mut(&host).and_then(|child| child.launcher.as_mut());
+        launcher.map_or(problem.into(), |launcher| launcher.explain(problem, &self.poller))
+    }
+
+    /// Ends every job and agent at and below this branch, and waits until they have gone.
+    pub fn close(self) {
+        let mut launchers = Vec::new();
+        for child in self.children.into_values() {
+            let patience = if matches!(child.state, State::Linked(..)) { FAREWELL } else { Duration::ZERO };
+            launchers.extend(child.launcher.map(|launcher| (launcher, Instant::now() + patience)));
+            if let State::Linked(link, _) = child.state {
+                link.close(&self.poller);
+            }
+        }
+        self.flock.close();
+        launchers.into_iter().for_each(|(launcher, deadline)| launcher.end(deadline, &self.poller));
+    }
+}
+
+fn hosts_of(targets: &[Target]) -> Vec<HostId> {
+    targets.iter().map(|target| target.host).collect()
+}
+
+impl AsFd for Hub {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

@@ -1,0 +1,27 @@
+//! Agents on many machines: starting them, the links between them, the tree that those form, and file broadcast.
+//!
+//! A [`Fabric`] is the tree's root, and [`agent`] is every other branch. Both are built around a `Hub`, which serves
+//! the machine's own shepherds and relays for its children. On one machine the root is all there is.
+
+pub mod addresses;
+pub mod agent;
+mod binary;
+mod broadcast;
+mod engine;
+pub mod gate;
+mod hub;
+mod launcher;
+mod lobby;
+mod login;
+mod noise;
+pub mod protocol;
+mod pulse;
+mod root;
+pub mod router;
+mod store;
+pub mod tree;
+
+pub use broadcast::Parcel;
+pub use engine::Engine;
+pub use protocol::HostId;
+pub use root::{Event, Fabric, Progress};

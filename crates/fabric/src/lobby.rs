@@ -1,0 +1,197 @@
+//! Starts agents through a batch system's own launcher, and holds them as they dial in.
+
+use crate::binary::Binary;
+use crate::engine::{Engine, Kind, shapes_a_step};
+use crate::gate::{Channel, Gate, Key, Passage};
+use crate::hub::FAREWELL;
+use crate::launcher::Launcher;
+use crate::protocol::{Greeting, HostId, Target, Way};
+use muster_model::hostlist;
+use muster_node::{Interest, Poller};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Stdio;
+use std::{fs, path::PathBuf, time::Instant};
+
+const GATE: u64 = u64::MAX;
+
+/// A file that holds the key, for pbsdsh, which passes on neither input nor variables.
+#[derive(Debug)]
+struct KeyFile(PathBuf);
+
+impl KeyFile {
+    fn write(key: Key) -> Result<Self, String> {
+        let home = std::env::home_dir().unwrap_or_default();
+        let path = home.join(format!(".muster-key-{}-{}", muster_node::machine::host_name(), std::process::id()));
+        let file = fs::File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let written = file.and_then(|mut file| writeln!(file, "{key}").map(|()| Self(path.clone())));
+        written
+            .map_err(|error| format!("cannot write the agents' key to '{}': {error}", muster_model::printable(&path)))
+    }
+}
+
+impl Drop for KeyFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Readable when [`Lobby::poll`] has work.
+#[derive(Debug)]
+pub struct Lobby {
+    poller: Poller,
+    gate: Gate,
+    key_file: Option<KeyFile>,
+    /// Each with the hosts that it serves.
+    launchers: BTreeMap<u64, (Launcher, Vec<HostId>)>,
+    /// The names of the hosts that have not dialled in.
+    expected: BTreeMap<HostId, String>,
+    arrived: Vec<Target>,
+    /// Kept until an agent has a parent, since the root takes on those that no other can dial.
+    channels: BTreeMap<HostId, Channel>,
+}
+
+pub struct Invitation<'a> {
+    pub engine: &'a Engine,
+    pub binary: &'a Binary,
+    pub key: Key,
+    pub addresses: &'a [IpAddr],
+    /// The agents are too many to be the root's children, so they must listen for a parent.
+    pub forms_tree: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Arrivals {
+    /// All that have dialled in, once no other is expected.
+    pub complete: Vec<Target>,
+    pub failed: Vec<(HostId, String)>,
+}
+
+impl Lobby {
+    pub fn open(invitation: Invitation, hosts: BTreeMap<HostId, String>) -> Result<Self, String> {
+        let Invitation { engine, binary, key, .. } = invitation;
+        let no_port = |error| format!("cannot open a port for the agents: {error}");
+        let (poller, mut gate) = (Poller::new().map_err(no_port)?, Gate::new(key).map_err(no_port)?);
+        poller.add(&gate, GATE, Interest::IN).map_err(no_port)?;
+        // An address that is listed may not be usable, as IPv6's are not at first.
+        let (ports, errors): (Vec<_>, Vec<_>) =
+            invitation.addresses.iter().map(|&ip| gate.listen(ip)).partition(Result::is_ok);
+        let ports: Vec<_> = ports.into_iter().flatten().map(|port| port.to_string()).collect();
+        if ports.is_empty() {
+            return Err(no_port(
+                errors.into_iter().find_map(Result::err).unwrap_or(std::io::ErrorKind::NetworkDown.into()),
+            ));
+        }
+        let key_file = (engine.kind == Kind::Pbsdsh).then(|| KeyFile::write(key)).transpose()?;
+        let mut agent: Vec<OsString> = vec![binary.path.clone().into(), "agent".into(), binary.build.clone().into()];
+        agent.extend(["--dial".into(), ports.join(",").into()]);
+        agent.extend(invitation.forms_tree.then(|| "--listen".into()));
+        agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
+
+        let commands = if engine.kind == Kind::Srun {
+            let names: Vec<_> = hosts.values().map(String::as_str).collect();
+            vec![([engine.step_for(&names), agent].concat(), hosts.keys().copied().collect())]
+        } else {
+            let own = |host: &HostId| vec!["--host".into(), host.to_string().into()];
+            let command = |(host, name): (&HostId, &String)| {
+                Ok(([engine.command_for(name)?, agent.clone(), own(host)].concat(), vec![*host]))
+            };
+            hosts.iter().map(command).collect::<Result<_, String>>()?
+        };
+        let mut launchers = BTreeMap::new();
+        for ((words, served), token) in commands.into_iter().zip(0..) {
+            let mut command = Launcher::command(&words);
+            std::env::vars_os()
+                .filter(|(name, _)| shapes_a_step(name))
+                .for_each(|(name, _)| _ = command.env_remove(name));
+            command.stdout(Stdio::null());
+            // Its agents end when their links do. Killing it would kill them before they have cleared up.
+            let mut launcher = Launcher::start(command, false, &poller, token)?;
+            let _ = launcher.child.stdin.take().map(|mut input| writeln!(input, "{key}"));
+            launchers.insert(token, (launcher, served));
+        }
+        Ok(Self { poller, gate, key_file, launchers, expected: hosts, arrived: Vec::new(), channels: BTreeMap::new() })
+    }
+
+    pub fn launcher_ids(&self) -> impl Iterator<Item = u32> {
+        self.launchers.values().map(|(launcher, _)| launcher.child.id())
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.gate.deadline()
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Arrivals {
+        let (mut arrivals, was_waiting) = (Arrivals::default(), !self.expected.is_empty());
+        for passage in self.gate.poll(now) {
+            if let Passage::Admitted(channel, greeting) = passage {
+                self.admit(channel, greeting);
+            }
+        }
+        for token in self.poller.ready() {
+            let Some((launcher, hosts)) = self.launchers.get_mut(&token) else { continue };
+            launcher.listen(&self.poller);
+            // srun goes on when one of its tasks has failed, and only says so.
+            let has_ended = launcher.has_ended();
+            if has_ended || launcher.has_said("Exited with exit code") {
+                let reason = launcher.explain_end(&self.poller);
+                let missing = hosts.iter().filter(|host| self.expected.remove(host).is_some());
+                arrivals.failed.extend(missing.map(|&host| (host, reason.clone())));
+            }
+            if has_ended {
+                self.launchers.remove(&token).into_iter().for_each(|(launcher, _)| launcher.end(now, &self.poller));
+            }
+        }
+        if was_waiting && self.expected.is_empty() {
+            self.gate.shut();
+            self.key_file = None;
+            self.arrived.sort_by_key(|target| target.host);
+            arrivals.complete = std::mem::take(&mut self.arrived);
+        }
+        arrivals
+    }
+
+    fn admit(&mut self, channel: Channel, Greeting { who, address }: Greeting) {
+        let by_name = |fits: fn(&str, &str) -> bool| {
+            self.expected.iter().find(|(_, name)| fits(name, &who)).map(|(&host, _)| host)
+        };
+        let host = by_name(str::eq).or_else(|| by_name(hostlist::is_local)).or(who.parse().ok().map(HostId));
+        if let Some((host, name)) = host.and_then(|host| self.expected.remove_entry(&host)) {
+            let address = address.unwrap_or(SocketAddr::from(([0; 4], 0)));
+            self.arrived.push(Target { host, name, way: Way::Dial(address) });
+            self.channels.insert(host, channel);
+        }
+    }
+
+    /// The connection on which the host's agent has dialled in, unless it has been taken before.
+    pub fn take_channel(&mut self, host: HostId) -> Option<Channel> {
+        self.channels.remove(&host)
+    }
+
+    pub fn explain_delay(&mut self, host: HostId, problem: &str) -> Option<String> {
+        let (launcher, _) = self.launchers.values_mut().find(|(_, hosts)| hosts.contains(&host))?;
+        Some(launcher.explain(problem, &self.poller))
+    }
+
+    pub fn expects(&self, host: HostId) -> bool {
+        self.expected.contains_key(&host)
+    }
+
+    /// Call it after the links have been closed. A launcher with a host that is lost or missing may never end.
+    pub fn close(mut self, all_is_well: bool) {
+        self.gate.shut();
+        self.channels.clear();
+        let deadline = Instant::now() + if all_is_well && self.expected.is_empty() { FAREWELL } else { FAREWELL / 10 };
+        self.launchers.into_values().for_each(|(launcher, _)| launcher.end(deadline, &self.poller));
+    }
+}
+
+impl AsFd for Lobby {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

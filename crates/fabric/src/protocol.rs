@@ -1,0 +1,132 @@
+//! What agents say to each other. All of them run the same binary, so the encoding needs no version of its own.
+
+use muster_message::{Bytes, JobKey, Order, RangeSet, Report};
+use muster_model::{HostSettings, NodeId, Topology};
+use serde::{Deserialize, Serialize};
+use std::{ffi::OsString, net::SocketAddr, rc::Rc};
+
+muster_model::id! {
+    /// A host's place among all that a fabric has been asked to reach.
+    HostId
+}
+
+/// What holds for every agent of a fabric.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub settings: HostSettings,
+    /// Looking for GPUs takes time, so topologies hold them only on request.
+    pub wants_gpus: bool,
+    /// Keep shepherds for later jobs.
+    pub reuses_shepherds: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Way {
+    /// A command that runs what follows it on the host, with its stdin and stdout connected.
+    Login(Vec<OsString>),
+    /// The host's agent runs already, and listens here.
+    Dial(SocketAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub host: HostId,
+    pub name: String,
+    pub way: Way,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub hash: [u8; 32],
+    pub name: OsString,
+    pub size: u64,
+    pub is_executable: bool,
+}
+
+impl FileInfo {
+    /// Within a host's cache.
+    pub fn path(&self) -> OsString {
+        let folder =
+            format!("{}{}", &blake3::Hash::from(self.hash).to_hex()[..32], if self.is_executable { "x" } else { "" });
+        std::path::Path::new(&folder).join(&self.name).into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    /// The first message on a link: who the agent is, and whom it must reach.
+    Assign {
+        host: HostId,
+        below: Vec<Target>,
+        terms: Terms,
+    },
+    /// Says where some of a job's nodes are, ahead of the first order for them.
+    Open {
+        job: JobKey,
+        nodes: Vec<(NodeId, HostId)>,
+    },
+    Order {
+        job: JobKey,
+        to: RangeSet,
+        order: Rc<Order>,
+    },
+    /// End the job, and say no more of it.
+    Abandon(JobKey),
+    /// Every host answers with the files that it lacks.
+    Offer(Rc<Vec<FileInfo>>),
+    /// The next piece of one of the offered files, for these hosts.
+    Piece {
+        to: RangeSet,
+        file: u32,
+        bytes: Rc<Bytes>,
+    },
+    Beat,
+    /// No beat will come until the next message.
+    Pause,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    Ready {
+        host: HostId,
+        topology: Topology,
+    },
+    /// No link to `host` came about, so the hosts that were to lie below it have not been tried.
+    Unreachable {
+        host: HostId,
+        below: Vec<HostId>,
+        reason: String,
+    },
+    /// The link to `host` has failed, and with it those below. The jobs there have been told.
+    Lost {
+        host: HostId,
+        below: Vec<HostId>,
+        reason: String,
+    },
+    Report {
+        job: JobKey,
+        node: NodeId,
+        report: Report,
+    },
+    Files {
+        host: HostId,
+        answer: Result<Receipt, String>,
+    },
+    Beat,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Receipt {
+    Lacks(Vec<u32>),
+    /// One more piece is stored, and if it was a file's last, the file has the right hash.
+    Stored,
+}
+
+/// What an agent that an engine has started says when it dials the root.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Greeting {
+    /// Its `HostId` in digits, or the name that the engine has for its host.
+    pub who: String,
+    /// Where a parent other than the root can dial it.
+    pub address: Option<SocketAddr>,
+}

@@ -1,0 +1,321 @@
+//! The root of the tree: reaches the hosts, and carries jobs' orders and reports to and from them.
+
+use crate::broadcast::{Broadcast, Parcel};
+use crate::engine::{Engine, Kind};
+use crate::gate::Key;
+use crate::hub::Hub;
+use crate::lobby::{Invitation, Lobby};
+use crate::protocol::{Down, HostId, Target, Terms, Up, Way};
+use crate::{addresses, tree};
+use muster_message::{JobKey, Order, RangeSet, Report};
+use muster_model::{NodeId, Topology, hostlist, printable};
+use muster_node::{Interest, machine, wait_for};
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+use std::{io, rc::Rc};
+
+/// Only wakes the hub's poller; the hub passes over it.
+const LOBBY: u64 = u64::MAX - 2;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Is told now and then how much of a total is done.
+pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+#[derive(Debug)]
+pub enum Event {
+    Ready(HostId, Topology),
+    /// The host could not be reached, or no longer can. Its jobs get `Report::Lost`.
+    Lost(HostId, String),
+    Report(JobKey, NodeId, Report),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    /// Left to another agent to reach.
+    Delegated,
+    /// The root is trying it itself, so there is no other way left.
+    Approached,
+    Ready,
+    Lost,
+}
+
+#[derive(Debug)]
+struct Host {
+    name: String,
+    is_here: bool,
+    way: Option<Way>,
+    standing: Standing,
+}
+
+/// Readable when [`Fabric::poll`] has work. The process must have one thread whenever a job takes a node on this
+/// machine.
+#[derive(Debug)]
+pub struct Fabric {
+    hub: Hub,
+    hosts: Vec<Host>,
+    lobbies: Vec<Lobby>,
+    /// By `NodeId`, each job's hosts.
+    jobs: HashMap<JobKey, Vec<HostId>>,
+    broadcast_answers: Vec<Up>,
+}
+
+impl Fabric {
+    pub fn new(terms: Terms) -> io::Result<Self> {
+        let (hosts, lobbies, jobs, broadcast_answers) = Default::default();
+        Ok(Self { hub: Hub::new(terms, true, Instant::now())?, hosts, lobbies, jobs, broadcast_answers })
+    }
+
+    pub fn settings(&self) -> &muster_model::HostSettings {
+        &self.hub.terms().settings
+    }
+
+    pub fn name(&self, host: HostId) -> &str {
+        &self.hosts[host.index()].name
+    }
+
+    /// Whether the host's shepherds are this process's own children.
+    pub fn is_here(&self, host: HostId) -> bool {
+        self.hosts[host.index()].is_here
+    }
+
+    /// Begins to reach the hosts, which get the next ids. Each ends in `Event::Ready` or `Event::Lost`.
+    pub fn reach(&mut self, names: &[String], mut engine: Engine) -> Result<Vec<HostId>, String> {
+        let (own_name, now) = (machine::host_name(), Instant::now());
+        let ids: Vec<_> = (self.hosts.len() as u32..).take(names.len()).map(HostId).collect();
+        let (here, away): (Vec<_>, Vec<_>) =
+            ids.iter().zip(names).partition(|(_, name)| engine.serves_here(name, names, &own_name));
+        let here: Vec<_> = here.into_iter().map(|(&host, _)| host).collect();
+        let away: BTreeMap<_, _> = away.into_iter().map(|(&host, name)| (host, name.clone())).collect();
+        if let Some(name) = away.values().find(|name| name.starts_with('-')) {
+            return Err(format!("'{}' cannot be a host's name", printable(name)));
+        } else if !away.is_empty() {
+            engine.locate(&std::env::var_os("PATH").unwrap_or_default())?;
+        }
+        let mut targets = Vec::new();
+        if matches!(engine.kind, Kind::Ssh | Kind::Template) {
+            for (&host, name) in &away {
+                targets.push(Target { host, name: name.clone(), way: Way::Login(engine.command_for(name)?) });
+            }
+        } else if !away.is_empty() {
+            self.invite(&engine, away.clone())?;
+        }
+        let host = |(id, name): (&HostId, &String)| Host {
+            name: name.clone(),
+            is_here: !away.contains_key(id),
+            way: None,
+            standing: Standing::Delegated,
+        };
+        self.hosts.extend(ids.iter().zip(names).map(host));
+        // A template's command, such as kubectl, is seldom there on the hosts that it reaches.
+        self.branch_out(
+            targets,
+            if engine.kind == Kind::Template { u32::MAX } else { self.hub.terms().settings.fanout },
+            now,
+        );
+        if !here.is_empty() {
+            self.hub.serve(&here);
+        }
+        Ok(ids)
+    }
+
+    fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>) -> Result<(), String> {
+        let settings = &self.hub.terms().settings;
+        let addresses = addresses::own(engine.remote.interface.as_deref().or(settings.iface.as_deref()))?;
+        let forms_tree = hosts.len() > settings.fanout as usize;
+        let cannot = |error| format!("cannot prepare for the agents: {error}");
+        let (binary, key) = (self.hub.binary().map_err(cannot)?, Key::fresh().map_err(cannot)?);
+        let lobby = Lobby::open(Invitation { engine, binary: &binary, key, addresses: &addresses, forms_tree }, hosts)?;
+        lobby.launcher_ids().for_each(|pid| self.hub.flock.spare(pid));
+        self.hub.poller.add(&lobby, LOBBY, Interest::IN).map_err(cannot)?;
+        self.lobbies.push(lobby);
+        Ok(())
+    }
+
+    fn branch_out(&mut self, targets: Vec<Target>, fanout: u32, now: Instant) {
+        targets.iter().for_each(|target| self.hosts[target.host.index()].way = Some(target.way.clone()));
+        for branch in tree::branches(targets, fanout) {
+            let first = branch[0].host;
+            self.hosts[first.index()].standing = Standing::Approached;
+            match self.take_channel(first) {
+                Some(channel) => self.hub.adopt(branch, channel),
+                None => self.hub.reach(vec![branch], now),
+            }
+        }
+    }
+
+    fn take_channel(&mut self, host: HostId) -> Option<crate::gate::Channel> {
+        self.lobbies.iter_mut().find_map(|lobby| lobby.take_channel(host))
+    }
+
+    /// Says on which host each of a job's nodes lies.
+    pub fn open(&mut self, job: JobKey, hosts: Vec<HostId>) {
+        self.jobs.insert(job, hosts);
+    }
+
+    /// Queues the order for the next [`Fabric::flush`].
+    pub fn send(&mut self, job: JobKey, to: RangeSet, order: Order) {
+        if let (Order::Setup(_), Some(hosts)) = (&order, self.jobs.get(&job)) {
+            self.hub
+                .send(Down::Open { job, nodes: to.iter().map(|node| (NodeId(node), hosts[node as usize])).collect() });
+        }
+        self.hub.send(Down::Order { job, to, order: Rc::new(order) });
+    }
+
+    /// Ends what is left of the job, if anything, and reports no more of it.
+    pub fn forget(&mut self, job: JobKey) {
+        self.jobs.remove(&job);
+        self.hub.send(Down::Abandon(job));
+    }
+
+    pub fn flush(&mut self) {
+        self.hub.flush();
+    }
+
+    /// Tells the agents that this process will be silent for a while, and waits a little for all to be sent.
+    pub fn pause(&mut self) {
+        self.hub.tell_children(&Down::Pause);
+        let give_up = Instant::now() + Duration::from_secs(1);
+        while !self.hub.flush() && Instant::now() < give_up {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.lobbies.iter().filter_map(Lobby::deadline).chain(self.hub.deadline()).min()
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Vec<Event> {
+        let mut events = Vec::new();
+        for arrivals in self.lobbies.iter_mut().map(|lobby| lobby.poll(now)).collect::<Vec<_>>() {
+            arrivals.failed.into_iter().for_each(|(host, reason)| events.extend(self.lose(host, reason)));
+            self.branch_out(arrivals.complete, self.hub.terms().settings.fanout, now);
+        }
+        for message in self.hub.poll(now) {
+            match message {
+                Up::Report { job, node, report } => events.push(Event::Report(job, node, report)),
+                Up::Ready { host, topology } => {
+                    self.hosts[host.index()].standing = Standing::Ready;
+                    self.take_channel(host);
+                    events.push(Event::Ready(host, topology));
+                }
+                Up::Unreachable { host, below, reason } => {
+                    if self.hosts[host.index()].standing == Standing::Approached {
+                        events.extend(self.lose(host, reason));
+                    }
+                    self.go_direct([host].into_iter().chain(below), now);
+                }
+                Up::Lost { host, below, reason } => {
+                    let through = format!("it was reached through {}, and {reason}", printable(self.name(host)));
+                    events.extend(self.lose(host, reason));
+                    for &host in &below {
+                        if self.hosts[host.index()].standing == Standing::Ready {
+                            events.extend(self.lose(host, through.clone()));
+                        }
+                    }
+                    self.go_direct(below.into_iter(), now);
+                }
+                Up::Files { .. } => self.broadcast_answers.push(message),
+                Up::Beat => {}
+            }
+        }
+        events
+    }
+
+    fn lose(&mut self, host: HostId, reason: String) -> Option<Event> {
+        let was = std::mem::replace(&mut self.hosts[host.index()].standing, Standing::Lost);
+        (was != Standing::Lost).then_some(Event::Lost(host, reason))
+    }
+
+    /// Where one host cannot log in to another, the rest are unlikely to, so each becomes a child of the root.
+    fn go_direct(&mut self, hosts: impl Iterator<Item = HostId>, now: Instant) {
+        let target = |host: HostId| {
+            let known = Some(&self.hosts[host.index()]).filter(|known| known.standing == Standing::Delegated)?;
+            Some(Target { host, name: known.name.clone(), way: known.way.clone()? })
+        };
+        self.branch_out(hosts.filter_map(target).collect(), u32::MAX, now);
+    }
+
+    fn wait(&mut self, limit: Instant) -> Vec<Event> {
+        self.flush();
+        wait_for([self.as_fd()], self.deadline().into_iter().chain([limit]).min());
+        self.poll(Instant::now())
+    }
+
+    /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
+    pub fn await_hosts(&mut self, hosts: &[HostId], progress: Progress) -> Result<Vec<Topology>, String> {
+        let limit = self.hub.terms().settings.start_timeout;
+        let (give_up, mut found) = (Instant::now() + limit, BTreeMap::new());
+        while found.len() < hosts.len() {
+            for event in self.wait(give_up.min(Instant::now() + PROGRESS_INTERVAL)) {
+                match event {
+                    Event::Ready(host, topology) => _ = found.insert(host, topology),
+                    Event::Lost(host, reason) => {
+                        return Err(format!("cannot reach {}: {reason}", printable(self.name(host))));
+                    }
+                    Event::Report(..) => {}
+                }
+            }
+            progress(found.len() as u64, hosts.len() as u64);
+            if found.len() < hosts.len() && Instant::now() >= give_up {
+                return Err(
+                    self.explain_delay(hosts.iter().copied().filter(|host| !found.contains_key(host)).collect(), limit)
+                );
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    fn explain_delay(&mut self, mut missing: Vec<HostId>, limit: Duration) -> String {
+        // The others only wait for these.
+        let is_to_blame = |host: &HostId| {
+            self.hosts[host.index()].standing == Standing::Approached
+                || self.lobbies.iter().any(|lobby| lobby.expects(*host))
+        };
+        if missing.iter().any(is_to_blame) {
+            missing.retain(is_to_blame);
+        }
+        let names = printable(hostlist::fold(missing.iter().map(|&host| self.name(host))));
+        let limit = humantime::format_duration(limit);
+        let problem = format!("cannot reach {names}: no answer within {limit} (--start-timeout allows more)");
+        let from_lobby = self.lobbies.iter_mut().find_map(|lobby| lobby.explain_delay(missing[0], &problem));
+        from_lobby.unwrap_or_else(|| self.hub.explain_delay(missing[0], &problem))
+    }
+
+    /// Puts the files into every host's cache, and gives the number of bytes that had to be sent. No job may run.
+    pub fn broadcast(&mut self, parcels: &[Parcel], progress: Progress) -> Result<u64, String> {
+        let ready = (0..).zip(&self.hosts).filter(|(_, host)| host.standing == Standing::Ready).map(|(id, _)| id);
+        let (mut broadcast, offer) = Broadcast::new(parcels, ready.collect());
+        self.hub.send(offer);
+        while !broadcast.is_done() {
+            for event in self.wait(Instant::now() + PROGRESS_INTERVAL) {
+                if let Event::Lost(host, reason) = event {
+                    return Err(format!("lost {}: {reason}", printable(self.name(host))));
+                }
+            }
+            for message in std::mem::take(&mut self.broadcast_answers) {
+                let Up::Files { host, answer } = message else { continue };
+                broadcast
+                    .hear(host, answer.map_err(|problem| format!("on {}: {problem}", printable(self.name(host))))?);
+            }
+            while let Some(piece) = broadcast.next_piece()? {
+                self.hub.send(piece);
+            }
+            progress(broadcast.sent, broadcast.total());
+        }
+        Ok(broadcast.sent)
+    }
+
+    /// Ends every job and agent, and waits until they have gone.
+    pub fn close(self) {
+        let all_is_well = self.hosts.iter().all(|host| host.standing == Standing::Ready);
+        self.hub.close();
+        self.lobbies.into_iter().for_each(|lobby| lobby.close(all_is_well));
+    }
+}
+
+impl AsFd for Fabric {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.hub.as_fd()
+    }
+}

@@ -1,0 +1,174 @@
+//! Where each message goes at one branch of the tree. On the way up it merges the arrivals at a fence.
+
+use crate::protocol::{Down, HostId, Up};
+use muster_message::{JobKey, RangeSet, Report, WireReport};
+use muster_model::NodeId;
+use muster_wireup::Gather;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// The next step towards a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hop {
+    Here,
+    /// Over the link to this child.
+    Child(HostId),
+}
+
+#[derive(Debug, Default)]
+struct Route {
+    /// The job's nodes at and below this branch that are not done.
+    live: BTreeMap<NodeId, (Hop, HostId)>,
+    /// With those that are done.
+    opened: RangeSet,
+    gather: Gather,
+}
+
+#[derive(Debug, Default)]
+pub struct Router {
+    hops: HashMap<HostId, Hop>,
+    routes: HashMap<JobKey, Route>,
+    /// What must go up.
+    pub ups: Vec<Up>,
+}
+
+fn grouped<T, Group: Default + Extend<T>>(items: impl Iterator<Item = (Hop, T)>) -> BTreeMap<Hop, Group> {
+    let mut groups = BTreeMap::<Hop, Group>::new();
+    items.for_each(|(hop, item)| groups.entry(hop).or_default().extend([item]));
+    groups
+}
+
+impl Router {
+    /// The hosts that this branch serves itself.
+    pub fn own_hosts(&self) -> impl Iterator<Item = HostId> {
+        self.hops.iter().filter(|(_, hop)| **hop == Hop::Here).map(|(&host, _)| host)
+    }
+
+    /// Splits a message into the part for each hop. Those that concern one link only are not for the router.
+    pub fn down(&mut self, message: Down) -> Vec<(Hop, Down)> {
+        match message {
+            Down::Open { job, nodes } => {
+                let (known, gone): (Vec<_>, Vec<_>) =
+                    nodes.into_iter().partition(|(_, host)| self.hops.contains_key(host));
+                let lost = |(node, _)| Up::Report { job, node, report: Report::Lost("it is out of reach".into()) };
+                self.ups.extend(gone.into_iter().map(lost));
+                for &(node, host) in &known {
+                    let route = self.routes.entry(job).or_default();
+                    route.live.insert(node, (self.hops[&host], host));
+                    route.opened.insert(node.0);
+                }
+                let parts = grouped(known.into_iter().map(|(node, host)| (self.hops[&host], (node, host))));
+                parts.into_iter().map(|(hop, nodes)| (hop, Down::Open { job, nodes })).collect()
+            }
+            Down::Order { job, to, order } => {
+                let Some(route) = self.routes.get(&job) else { return Vec::new() };
+                let parts = grouped(to.iter().filter_map(|node| Some((route.live.get(&NodeId(node))?.0, node))));
+                parts.into_iter().map(|(hop, to)| (hop, Down::Order { job, to, order: order.clone() })).collect()
+            }
+            Down::Abandon(job) => {
+                let live = self.routes.remove(&job).into_iter().flat_map(|route| route.live.into_values());
+                BTreeSet::from_iter(live.map(|(hop, _)| hop)).into_iter().map(|hop| (hop, Down::Abandon(job))).collect()
+            }
+            Down::Offer(_) => {
+                BTreeSet::from_iter(self.hops.values()).into_iter().map(|&hop| (hop, message.clone())).collect()
+            }
+            Down::Piece { to, file, bytes } => {
+                let parts = grouped(to.iter().filter_map(|host| Some((*self.hops.get(&HostId(host))?, host))));
+                parts.into_iter().map(|(hop, to)| (hop, Down::Piece { to, file, bytes: bytes.clone() })).collect()
+            }
+            Down::Assign { .. } | Down::Beat | Down::Pause => Vec::new(),
+        }
+    }
+
+    pub fn up(&mut self, from: Hop, message: Up) {
+        match message {
+            Up::Beat => return,
+            Up::Report { job, node, report } => return self.report(job, node, report),
+            Up::Ready { host, .. } => _ = self.hops.insert(host, from),
+            Up::Lost { host, ref below, .. } => below.iter().chain([&host]).for_each(|host| _ = self.hops.remove(host)),
+            Up::Unreachable { .. } | Up::Files { .. } => {}
+        }
+        self.ups.push(message);
+    }
+
+    fn report(&mut self, job: JobKey, node: NodeId, mut report: Report) {
+        let Some(route) = self.routes.get_mut(&job) else { return };
+        if let Report::Wire(WireReport::Arrived(arrival)) = report {
+            let Some(merged) = route.gather.add(arrival, &route.opened) else { return };
+            report = Report::Wire(WireReport::Arrived(merged));
+        } else if matches!(report, Report::Done | Report::Lost(_)) {
+            route.live.remove(&node);
+            if route.live.is_empty() {
+                self.routes.remove(&job);
+            }
+        }
+        self.ups.push(Up::Report { job, node, report });
+    }
+
+    /// The link to `child` has failed. `assigned` are the hosts that it was told to reach.
+    pub fn lose(&mut self, child: HostId, name: &str, assigned: &[HostId], reason: &str) {
+        let hop = Hop::Child(child);
+        let on_route = |(&job, route): (&JobKey, &Route)| {
+            let cut_off = route.live.iter().filter(|(_, (via, _))| *via == hop);
+            cut_off.map(|(&node, &(_, host))| (host != child, job, node)).collect::<Vec<_>>()
+        };
+        let mut cut_off: Vec<_> = self.routes.iter().flat_map(on_route).collect();
+        cut_off.sort_unstable();
+        // A host that the child could not reach has been reached another way.
+        let below = assigned.iter().copied().filter(|host| self.hops.get(host).is_none_or(|&via| via == hop)).collect();
+        self.up(hop, Up::Lost { host: child, below, reason: reason.into() });
+        for (is_below, job, node) in cut_off {
+            let reason = if is_below { format!("it was reached through {name}, and {reason}") } else { reason.into() };
+            self.report(job, node, Report::Lost(reason));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use muster_message::{Arrival, FenceId, FenceKey, Order, Procs};
+
+    const JOB: JobKey = JobKey(1);
+
+    /// Host 0 is here, and hosts 1 and 2 lie behind the link to 1. Node n is on host n, and node 3 elsewhere.
+    fn router() -> Router {
+        let mut router = Router::default();
+        for (host, hop) in [(0, Hop::Here), (1, Hop::Child(HostId(1))), (2, Hop::Child(HostId(1)))] {
+            router.up(hop, Up::Ready { host: HostId(host), topology: Default::default() });
+        }
+        router.down(Down::Open { job: JOB, nodes: (0..3).map(|n| (NodeId(n), HostId(n))).collect() });
+        router.ups.clear();
+        router
+    }
+
+    #[test]
+    fn an_order_crosses_each_link_once() {
+        let part = |to: std::ops::Range<u32>| Down::Order { job: JOB, to: to.into(), order: Order::Finish.into() };
+        assert_eq!(router().down(part(0..4)), [(Hop::Here, part(0..1)), (Hop::Child(HostId(1)), part(1..3))]);
+    }
+
+    #[test]
+    fn arrivals_go_up_as_one_when_all_below_are_in() {
+        let arrival = |node, arrived: std::ops::Range<u32>| {
+            let fence = FenceId { key: FenceKey { members: Procs::default(), purpose: String::new() }, round: 0 };
+            let arrival = Arrival { fence, nodes: (0..4).into(), arrived: arrived.into(), puts: Vec::new() };
+            Up::Report { job: JOB, node: NodeId(node), report: Report::Wire(WireReport::Arrived(arrival)) }
+        };
+        let mut router = router();
+        router.up(Hop::Child(HostId(1)), arrival(2, 1..3));
+        assert_eq!(router.ups, []);
+        router.up(Hop::Here, arrival(0, 0..1));
+        assert_eq!(router.ups, [arrival(0, 0..3)]);
+    }
+
+    #[test]
+    fn a_lost_child_is_named_before_those_behind_it() {
+        let mut router = router();
+        router.lose(HostId(1), "ash", &[HostId(2)], "it is silent");
+        let lost =
+            |node, reason: &str| Up::Report { job: JOB, node: NodeId(node), report: Report::Lost(reason.into()) };
+        assert_eq!(router.ups[1..], [lost(1, "it is silent"), lost(2, "it was reached through ash, and it is silent")]);
+        router.down(Down::Open { job: JOB, nodes: vec![(NodeId(5), HostId(2))] });
+        assert_eq!(router.ups[3], lost(5, "it is out of reach"));
+    }
+}

@@ -1,0 +1,39 @@
+//! `muster agent`: what muster starts on other hosts. It is no command for users.
+
+use crate::error::Error;
+use muster_fabric::agent::{self, Dial, WRONG_BUILD};
+use muster_model::status;
+use std::{net::SocketAddr, path::PathBuf};
+
+#[derive(clap::Args)]
+pub struct Command {
+    /// The build that the parent is
+    build: String,
+    /// Where the front listens; without this, stdin and stdout are the link
+    #[arg(long, value_delimiter = ',')]
+    dial: Vec<SocketAddr>,
+    /// The host's number; without this, the name that Slurm has for it
+    #[arg(long)]
+    host: Option<String>,
+    /// Where the key is; without this, on stdin
+    #[arg(long)]
+    key_file: Option<PathBuf>,
+    /// Let another agent become the parent
+    #[arg(long)]
+    listen: bool,
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8, Error> {
+        if !agent::is_build(&self.build) {
+            return Err(Error::new(
+                WRONG_BUILD,
+                "this host's muster is another build than the one that has started it",
+            ));
+        }
+        let who = self.host.or_else(|| std::env::var("SLURMD_NODENAME").ok()).unwrap_or_default();
+        let dial = Dial { addresses: self.dial, key_file: self.key_file, who, listens: self.listen };
+        agent::run(Some(dial).filter(|dial| !dial.addresses.is_empty())).map_err(Error::internal)?;
+        Ok(status::SUCCESS)
+    }
+}

@@ -1,0 +1,240 @@
+//! The front: drives one job for the person who typed it, with their signals, input and output.
+
+mod bell;
+mod input;
+mod merger;
+mod screen;
+mod terminal;
+
+use crate::error::Error;
+use bell::Bell;
+use input::Relay;
+use muster_job::{Action, Caller, Cause, Job, Launch};
+use muster_message::{Exit, Order, RangeSet, Report};
+use muster_model::{NodeId, Settings, Supervision, printable, signal};
+use muster_node::sys::signals::{self, Caught, Signals};
+use screen::Screen;
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use terminal::RawMode;
+
+/// Beyond the grace, the time in which a reader may still take the last output after a signal.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+/// Tools such as `timeout` send one signal twice, which is no second Ctrl-C.
+const DOUBLE_DELIVERY: Duration = Duration::from_millis(50);
+
+/// What takes a job's orders to its shepherds and brings their reports. It is readable when `poll` has work.
+pub trait Carrier: AsFd {
+    fn send(&mut self, to: RangeSet, order: Order);
+    fn flush(&mut self);
+    /// Flushes, and makes it known that this process is about to be stopped.
+    fn pause(&mut self);
+    fn deadline(&self) -> Option<Instant>;
+    fn poll(&mut self, now: Instant) -> Vec<(NodeId, Report)>;
+}
+
+pub enum Outcome {
+    Status(u8),
+    /// A shell script stops at Ctrl-C only if the command that it waits for dies of the signal.
+    Interrupted,
+}
+
+impl Outcome {
+    /// Call it when nothing is left to clear up.
+    pub fn conclude(self) -> u8 {
+        match self {
+            Self::Status(status) => status,
+            Self::Interrupted => {
+                signals::suffer(signals::SIGINT);
+                Exit::Signal(signals::SIGINT).status()
+            }
+        }
+    }
+}
+
+/// A name that no other job has, on any machine.
+pub fn job_name() -> String {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).expect("the kernel has randomness");
+    format!("muster-{:016x}", u64::from_ne_bytes(random))
+}
+
+/// What a job takes over from this process.
+pub fn caller(settings: Settings) -> Caller {
+    Caller {
+        job_name: job_name(),
+        settings,
+        environment: std::env::vars_os().collect(),
+        // A folder that has been removed has no path, but ranks on this machine can still inherit it.
+        folder: std::env::current_dir().unwrap_or_default().into(),
+        // A rank has no controlling terminal, so it would read the keys even while the job is in the background.
+        offers_input: !io::stdin().is_terminal(),
+        screen: terminal::size(),
+        ..Caller::default()
+    }
+}
+
+struct Front<'a> {
+    job: Job,
+    carrier: &'a mut dyn Carrier,
+    signals: Signals,
+    bell: Bell,
+    screen: Screen,
+    input: Relay,
+    raw_mode: RawMode,
+    /// By node, the output that has come in and has not been made up for with credit.
+    owed: BTreeMap<NodeId, u32>,
+    /// The first signal that ends the job, and when it came.
+    ended_by: Option<(Caught, Instant)>,
+}
+
+/// Runs the job to its end, and reports on it. The process must have one thread.
+pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> {
+    use signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
+    let mut caught = vec![SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH];
+    caught.extend((!signals::is_ignored(SIGHUP)).then_some(SIGHUP));
+    // With these blocked, reading in the background and writing past the file size limit fail instead.
+    signals::block(&[signals::SIGTTIN, signals::SIGXFSZ]);
+    let (signals, bell) = (Signals::catch(&caught).map_err(Error::internal)?, Bell::new().map_err(Error::internal)?);
+    let supervision = launch.supervision.clone();
+    let mut front = Front {
+        screen: Screen::new(&launch.setup.stdio, &bell),
+        input: Relay::new(&launch, &bell),
+        raw_mode: RawMode::new(launch.setup.stdio.terminal && !launch.setup.is_rehearsal),
+        job: Job::start(launch, Instant::now()),
+        carrier,
+        signals,
+        bell,
+        owed: BTreeMap::new(),
+        ended_by: None,
+    };
+    front.raw_mode.enter();
+    while !front.job.is_over() {
+        front.turn(None);
+    }
+    front.drain();
+    front.raw_mode.leave();
+    front.report(&supervision);
+    front.drain();
+    Ok(match front.ended_by {
+        Some((Caught { signal: SIGINT, from_terminal: true }, _)) => Outcome::Interrupted,
+        _ => Outcome::Status(front.job.verdict().status()),
+    })
+}
+
+impl Front<'_> {
+    /// Does what is due, waits for something to happen, and takes that in.
+    fn turn(&mut self, limit: Option<Instant>) {
+        self.act();
+        self.carrier.flush();
+        let deadlines =
+            [self.job.deadline(), self.carrier.deadline(), self.screen.deadline(), self.patience_ends(), limit];
+        let fds = [self.signals.as_fd(), self.bell.as_fd(), self.carrier.as_fd()];
+        let [signalled, rung, _] = muster_node::wait_for(fds, deadlines.into_iter().flatten().min());
+        let now = Instant::now();
+        if rung {
+            self.bell.silence();
+        }
+        while let Some(caught) = signalled.then(|| self.signals.take()).flatten() {
+            self.take_signal(caught, now);
+        }
+        for (node, report) in self.carrier.poll(now) {
+            match report {
+                Report::Output(chunk) => {
+                    *self.owed.entry(node).or_default() += chunk.bytes.len() as u32;
+                    self.screen.show(chunk, now);
+                }
+                Report::InputTaken { more } => self.input.taken(node, more),
+                report => self.job.hear(node, report, now),
+            }
+        }
+        self.job.tick(now);
+        self.screen.tick(now);
+        if self.patience_ends().is_some_and(|at| at <= now) {
+            self.screen.give_up_waiting();
+        }
+    }
+
+    fn act(&mut self) {
+        self.screen.failure().into_iter().for_each(|cause| self.job.fail(cause));
+        for action in self.job.actions() {
+            match action {
+                Action::Send(to, order) => self.carrier.send(to, order),
+                Action::Say(line) => self.screen.say(&line),
+            }
+        }
+        if self.job.has_started() && !self.job.is_stopping() {
+            self.input.next().into_iter().for_each(|(to, bytes)| self.carrier.send(to, Order::Input(bytes)));
+        }
+        if self.screen.has_room() {
+            // A shepherd that is owed less than this still has credit, so small sums can wait.
+            let worth_sending = self.job.setup().credit / 4;
+            for (node, credit) in self.owed.extract_if(.., |_, owed| *owed >= worth_sending) {
+                self.carrier.send(RangeSet::one(node.0), Order::Credit(credit));
+            }
+        }
+    }
+
+    /// After a signal, a reader that has stalled does not keep the job alive.
+    fn patience_ends(&self) -> Option<Instant> {
+        let (_, since) = self.ended_by.filter(|_| self.screen.is_patient())?;
+        Some(since + self.job.setup().settings.grace + LAST_WORDS)
+    }
+
+    fn take_signal(&mut self, caught: Caught, now: Instant) {
+        match (caught.signal, self.ended_by) {
+            (signals::SIGUSR1 | signals::SIGUSR2, _) => self.job.broadcast(Order::Signal(caught.signal)),
+            (signals::SIGWINCH, _) => {
+                terminal::size().into_iter().for_each(|size| self.job.broadcast(Order::Window(size)))
+            }
+            (signals::SIGTSTP, _) => {
+                self.job.suspend(now);
+                self.act();
+                self.carrier.pause();
+                self.raw_mode.leave();
+                signals::suffer(signals::SIGTSTP);
+                self.raw_mode.enter();
+                self.job.resume(Instant::now());
+            }
+            (number, None) => {
+                self.ended_by = Some((caught, now));
+                self.job.fail(Cause::Signal(number));
+            }
+            (signals::SIGINT, Some((_, since))) if now > since + DOUBLE_DELIVERY => {
+                self.job.kill();
+                self.screen.give_up_waiting();
+            }
+            _ => {}
+        }
+    }
+
+    /// Waits until the output has been written, or has been given up.
+    fn drain(&mut self) {
+        self.screen.release();
+        self.act();
+        while !self.screen.is_drained() {
+            self.turn(self.screen.last_chance);
+        }
+        self.screen.failure().into_iter().for_each(|cause| self.job.fail(cause));
+    }
+
+    fn report(&mut self, supervision: &Supervision) {
+        let verdict = self.job.verdict();
+        let is_about_ranks = |cause: &Cause| !matches!(cause, Cause::Refused(_) | Cause::Other { .. });
+        if !(supervision.quiet && verdict.causes.first().is_some_and(is_about_ranks)) {
+            verdict.lines().iter().for_each(|line| self.screen.say(line));
+        }
+        if supervision.list_statuses {
+            let by_rank: BTreeMap<_, _> = verdict.endings.iter().map(|ending| (ending.proc, ending.exit)).collect();
+            for (proc, exit) in by_rank {
+                let how = match exit {
+                    Exit::Code(code) => format!("status {code}"),
+                    Exit::Signal(number) => signal::name(number),
+                };
+                self.screen.say(&format!("{proc} on {}: {how}", printable(self.job.host_of(proc))));
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The hosts of one launch: reaching them, sending them files, and carrying the job to them.
+
+use crate::error::Error;
+use crate::front::Carrier;
+use crate::outside::Outside;
+use crate::progress::Bar;
+use muster_fabric::{Engine, Event, Fabric, HostId, Parcel, protocol::Terms};
+use muster_job::Place;
+use muster_message::{JobKey, Order, RangeSet, Report};
+use muster_model::{HostSettings, Inventory, Node, NodeId, Remote, hostlist};
+use muster_node::machine;
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+/// A launch has one job.
+const JOB: JobKey = JobKey(0);
+
+pub struct Hosts {
+    fabric: Fabric,
+    remote: Remote,
+    /// By name as written, with an index into `topologies`.
+    reached: HashMap<String, (HostId, usize)>,
+    topologies: Vec<muster_model::Topology>,
+}
+
+/// The way to reach the hosts: what the request says, or else the settings, or else the surrounding allocation.
+pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Result<Engine, Error> {
+    let (mut remote, own_name) = (remote.clone(), machine::host_name());
+    if remote.launcher.is_none() && remote.launcher_command.is_empty() {
+        muster_syntax::hosts::choose_launcher(&mut remote, &settings.launcher);
+    }
+    let leaves_machine = !names.iter().all(|name| hostlist::is_local(name, &own_name));
+    let batch = if leaves_machine { muster_syntax::mpi::batch_job(&Outside)? } else { None };
+    let lines = |hosts: Vec<muster_model::placement::HostSlots>| {
+        hosts.into_iter().map(|host| (host.name, host.slots.unwrap_or(1))).collect()
+    };
+    Engine::choose(&remote, batch.map(|batch| (batch.scheduler, lines(batch.hosts)))).map_err(Error::refused)
+}
+
+impl Hosts {
+    pub fn new(remote: &Remote, terms: Terms) -> Result<Self, Error> {
+        let fabric = Fabric::new(terms).map_err(Error::internal)?;
+        Ok(Self { fabric, remote: remote.clone(), reached: HashMap::new(), topologies: Vec::new() })
+    }
+
+    /// Starts an agent on each host that has none yet, and gives all the hosts' topologies.
+    pub fn reach(&mut self, names: &[String]) -> Result<Inventory, Error> {
+        let new: Vec<_> = names.iter().filter(|name| !self.reached.contains_key(*name)).cloned().collect();
+        if !new.is_empty() {
+            let engine = engine(&self.remote, self.fabric.settings(), &new)?;
+            let (ids, mut bar) = (self.fabric.reach(&new, engine).map_err(Error::refused)?, Bar::new("starting"));
+            let found = self
+                .fabric
+                .await_hosts(&ids, &mut |done, all| bar.show(done, all, || format!("{done} of {all} hosts")));
+            for ((name, id), topology) in new.into_iter().zip(ids).zip(found.map_err(Error::internal)?) {
+                let index =
+                    self.topologies.iter().position(|known| *known == topology).unwrap_or(self.topologies.len());
+                if index == self.topologies.len() {
+                    self.topologies.push(topology);
+                }
+                self.reached.insert(name, (id, index));
+            }
+            // Planning and hashing files may take longer than an agent waits for a sign of life.
+            self.fabric.pause();
+        }
+        let node = |name: &String| Node { name: name.clone(), topology: self.reached[name].1 };
+        Ok(Inventory { topologies: self.topologies.clone(), nodes: names.iter().map(node).collect() })
+    }
+
+    /// Those of the hosts that are served without an agent.
+    pub fn own(&self) -> Vec<String> {
+        self.reached.iter().filter(|(_, (id, _))| self.fabric.is_here(*id)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Gives the number of bytes that some host lacked.
+    pub fn send_files(&mut self, parcels: &[Parcel]) -> Result<u64, Error> {
+        let mut bar = Bar::new("sending");
+        let mut show = |done: u64, all: u64| bar.show(done, all, || format!("{} of {} MiB", done >> 20, all >> 20));
+        self.fabric.broadcast(parcels, &mut show).map_err(Error::internal)
+    }
+
+    /// Makes the job's nodes stand for these hosts, which have been reached.
+    pub fn open(&mut self, places: &[Place]) {
+        self.fabric.open(JOB, places.iter().map(|place| self.reached[&place.host].0).collect());
+    }
+
+    pub fn close(self) {
+        self.fabric.close();
+    }
+}
+
+impl Carrier for Hosts {
+    fn send(&mut self, to: RangeSet, order: Order) {
+        self.fabric.send(JOB, to, order);
+    }
+
+    fn flush(&mut self) {
+        self.fabric.flush();
+    }
+
+    fn pause(&mut self) {
+        self.fabric.pause();
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.fabric.deadline()
+    }
+
+    /// The loss of a host on which the job has nothing does not concern it.
+    fn poll(&mut self, now: Instant) -> Vec<(NodeId, Report)> {
+        let report = |event| if let Event::Report(_, node, report) = event { Some((node, report)) } else { None };
+        self.fabric.poll(now).into_iter().filter_map(report).collect()
+    }
+}
+
+impl AsFd for Hosts {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fabric.as_fd()
+    }
+}

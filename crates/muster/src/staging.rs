@@ -1,0 +1,82 @@
+//! Which files `--bcast`, `--send-libs` and `--preload-files` send.
+
+use crate::error::Error;
+use muster_fabric::Parcel;
+use muster_message::Staged;
+use muster_model::{Plan, Remote, printable};
+use muster_node::program::{Executable, Search};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// Every host has its own copy of what lies here, which fits the rest of its system.
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+
+/// The plan's programs as this machine finds them, by the names written for them.
+pub fn find_programs(plan: &Plan) -> Result<BTreeMap<OsString, Executable>, Error> {
+    let (path, mut found) = (std::env::var_os("PATH"), BTreeMap::new());
+    for (who, _) in plan.ranks() {
+        let program = &plan.programs[who.app.index()];
+        if let std::collections::btree_map::Entry::Vacant(entry) = found.entry(program.argv[0].render(&who)) {
+            let folder = program.chdir.as_deref().map_or(Path::new("."), Path::new);
+            let search = Search { first: &program.search_path, path: path.as_deref(), folders: [folder, ".".as_ref()] };
+            let executable = Executable::find(entry.key(), search);
+            entry.insert(executable.map_err(|refusal| Error::new(refusal.status, refusal.message))?);
+        }
+    }
+    Ok(found)
+}
+
+/// The files to send, each once, and what each is for.
+pub fn gather(plan: &Plan, remote: &Remote) -> Result<(Vec<Parcel>, Staged), Error> {
+    let (mut parcels, mut staged) = (Vec::<Parcel>::new(), Staged::default());
+    let mut add = |path: &Path, is_code| {
+        let parcel = Parcel::open(path, is_code);
+        let parcel = parcel.map_err(|error| Error::refused(format!("cannot send '{}': {error}", printable(path))))?;
+        let copy = parcel.info.path();
+        if !parcels.iter().any(|earlier| earlier.info == parcel.info) {
+            parcels.push(parcel);
+        }
+        Ok::<_, Error>(copy)
+    };
+    if remote.preload_binary {
+        let mut libraries = Vec::new();
+        for (name, executable) in find_programs(plan)? {
+            staged.programs.push((name, add(&executable.path, true)?));
+            if remote.preload_libraries && !executable.needed.is_empty() {
+                libraries.extend(libraries_of(&executable.path)?);
+            }
+        }
+        libraries.retain(|library| !SYSTEM_FOLDERS.iter().any(|folder| library.starts_with(folder)));
+        libraries.sort();
+        libraries.dedup();
+        staged.libraries = libraries.iter().map(|library| add(library, true)).collect::<Result<_, _>>()?;
+    }
+    let mut names = BTreeMap::new();
+    for file in &remote.preload_files {
+        if let Some(other) = names.insert(Path::new(file).file_name(), file).filter(|&other| other != file) {
+            let (other, file) = (printable(other), printable(file));
+            return Err(Error::refused(format!(
+                "--preload-files: '{other}' and '{file}' would get one name; rename one"
+            )));
+        }
+        staged.files.push(add(file.as_ref(), false)?);
+    }
+    Ok((parcels, staged))
+}
+
+/// All that the loader would load for the program.
+pub fn libraries_of(program: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listing = Command::new("ldd").arg(program).stdin(Stdio::null()).output();
+    let listing =
+        listing.map_err(|error| Error::refused(format!("cannot run ldd to list a program's libraries: {error}")))?;
+    let library = |line: &str| match line.trim().split_once(" => ")? {
+        (name, "not found") => Some(Err(Error::new(
+            muster_model::status::CANNOT_RUN,
+            format!("'{}' needs {name}, which is not found; add its folder to LD_LIBRARY_PATH", printable(program)),
+        ))),
+        (_, place) => Some(Ok(place.rsplit_once(" (")?.0.into())),
+    };
+    String::from_utf8_lossy(&listing.stdout).lines().filter_map(library).collect()
+}
