@@ -1,7 +1,7 @@
 //! The flags and variables that tools use.
 
 use super::{dry_run, hosts, seats};
-use crate::support::{Scratch, assert_documented};
+use crate::support::{Library, Scratch, assert_documented};
 use muster_syntax::mpi::{MPIEXEC, MPIRUN};
 
 #[test]
@@ -18,8 +18,19 @@ fn listed_options(help: &str) -> Vec<&str> {
 }
 
 #[test]
-fn every_flag_in_the_real_launchers_help_is_known() {
-    for command in ["mpirun.openmpi --allow-run-as-root --help all", "mpiexec.hydra -h"] {
+fn every_flag_in_the_help_of_debians_launchers_is_known() {
+    knows_the_flags_of(&["mpirun.openmpi --allow-run-as-root --help all", "mpiexec.hydra -h"]);
+}
+
+#[test]
+#[ignore = "needs scripts/install-conda-mpis"]
+fn every_flag_in_the_help_of_the_newer_hydras_is_known() {
+    let help = |library: Library| format!("I_MPI_ROOT={0:?} {0:?}/bin/mpiexec.hydra -help", library.prefix());
+    knows_the_flags_of(&[&help(Library::Mpich5), &help(Library::Intel)]);
+}
+
+fn knows_the_flags_of(commands: &[&str]) {
+    for command in commands {
         let help = Scratch::new().shell(command).stdout;
         let options = listed_options(&help);
         assert!(options.len() > 30, "{help}");

@@ -21,14 +21,17 @@ pub const ENVIRONMENT: Section = Section {
             name(v.raw(0)).map(|name| change_env(d, EnvChange::Unset(name.into())))
         }),
         Flag::new(
-            &["--prepend-env"],
+            &["--prepend-env", "--prepend-envar"],
             Two("NAME", "VALUE"),
             "Put VALUE and a colon ahead of a variable's value",
             |d, v| extend(d, v.text()?, v.raw(1), true),
         ),
-        Flag::new(&["--append-env"], Two("NAME", "VALUE"), "Put a colon and VALUE after a variable's value", |d, v| {
-            extend(d, v.text()?, v.raw(1), false)
-        }),
+        Flag::new(
+            &["--append-env", "--append-envar"],
+            Two("NAME", "VALUE"),
+            "Put a colon and VALUE after a variable's value",
+            |d, v| extend(d, v.text()?, v.raw(1), false),
+        ),
         Flag::new(&["-genv"], Pair, "Set a variable for all programs; NAME=VALUE works too", |d, v| {
             pair(v).map(|change| d.request.env.push(change))
         }),
@@ -67,7 +70,7 @@ pub const ENVIRONMENT: Section = Section {
             "Set OMPI_MCA_NAME for all programs; muster obeys the launcher's own parameters",
             |d, v| parameters::parameter(d, "OMPI_MCA_", v.raw(0), v.raw(1)),
         ),
-        Flag::new(&["--prtemca"], Two("NAME", "VALUE"), "Likewise, with PRTE_MCA_NAME", |d, v| {
+        Flag::new(&["--prtemca", "--gprtemca"], Two("NAME", "VALUE"), "Likewise, with PRTE_MCA_NAME", |d, v| {
             parameters::parameter(d, "PRTE_MCA_", v.raw(0), v.raw(1))
         }),
         Flag::new(&["--pmixmca", "--gpmixmca"], Two("NAME", "VALUE"), "Likewise, with PMIX_MCA_NAME", |d, v| {

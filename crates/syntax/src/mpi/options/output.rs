@@ -4,7 +4,7 @@ use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Draft, Flag, Section, Values};
 use crate::mpi::parameters::set;
 use crate::{SyntaxError, values};
-use muster_model::{Field, Input, Stdio, Template};
+use muster_model::{EnvChange, Field, Input, Stdio, Template};
 
 const FIELDS: &[(char, Field)] = &[('r', Field::Rank), ('h', Field::Host), ('p', Field::Node)];
 
@@ -43,6 +43,16 @@ pub const OUTPUT: Section = Section {
             One("LIST"),
             "Open MPI 5's list: tag, rank, timestamp, merge, dir=DIR and file=NAME, the last two perhaps with :nocopy",
             |d, v| v.text()?.split(',').try_for_each(|item| output(d, item)),
+        ),
+        Flag::new(
+            &["--stream-buffering"],
+            One("MODE"),
+            "Open MPI's ranks buffer nothing (0), lines (1) or blocks (2)",
+            |d, v| {
+                let mode = values::number(v.text()?, 0, 2)?;
+                d.request.env.push(EnvChange::set("OMPI_MCA_ompi_stream_buffering", mode.to_string()));
+                Ok(())
+            },
         ),
         Flag::new(&["--stdin"], One("WHO"), "Who reads the input: a rank (default 0), all or none", stdin),
         Flag::new(&["-nostdin"], Nothing, "The same as --stdin none", |d, _| {

@@ -22,17 +22,17 @@ pub const RUN_PLACEMENT: Section = Section {
         ),
         Flag::new(&["--hostfile", "--machinefile"], One("FILE"), "Take the hosts from this file", hosts::note_file),
         Flag::new(
-            &["--map-by"],
+            &["--map-by", "--mapby"],
             One("POLICY"),
             "slot, node, an object, ppr:N:OBJECT, seq, rankfile:file=FILE or pe-list=CPUS; then :PE=N, :SPAN, :HWTCPUS, :NOLOCAL, :OVERSUBSCRIBE, :NOOVERSUBSCRIBE or :ORDERED. Objects: package, numa, l3cache, l2cache, l1cache, core, hwthread, gpu",
             |d, v| policy::note_map_by(d, v.text()?),
         ),
-        Flag::new(&["--rank-by"], One("ORDER"), "slot, node, fill or span", |d, v| {
+        Flag::new(&["--rank-by", "--rankby"], One("ORDER"), "slot, node, fill or span", |d, v| {
             uses(d, Family::OpenMpi);
             choose(&mut d.request.placement.ranking, open_mpi::rank_by(v.text()?)?, "the ranking")
         }),
         Flag::new(
-            &["--bind-to"],
+            &["--bind-to", "--bindto"],
             One("OBJECT"),
             "none or an object, perhaps with :overload-allowed; or Hydra's OBJECT:N, rr and user:0+1,2+3",
             |d, v| policy::note_bind_to(d, v.text()?),
