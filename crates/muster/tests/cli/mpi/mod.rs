@@ -4,6 +4,8 @@ mod conformance;
 mod files;
 mod flags;
 mod gpus;
+mod launch;
+mod links;
 mod picture;
 mod placement;
 
