@@ -6,7 +6,7 @@ use std::ops::Range;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("the programs add up to {0} ranks, and the limit is {MAX_RANKS}; lower -n")]
+    #[error("the job would have {0} ranks, and the limit is {MAX_RANKS}; lower -n")]
     TooManyRanks(u64),
     #[error("no host is left to run on; name another with --host")]
     NoHosts,
@@ -14,7 +14,7 @@ pub enum Refusal {
     CountMissing(usize),
     #[error("{} asked for, but the hosts have {} free", ranks(.asked), counted(*.available, "slot"))]
     TooFewSlots { asked: u32, available: u32 },
-    #[error("{} asked for, but the hosts' max_slots allow only {available}", ranks(.asked))]
+    #[error("{} asked for, but the limits on each host, such as max_slots, allow only {available}", ranks(.asked))]
     OverCeiling { asked: u32, available: u32 },
     #[error("{} asked for, but {each} per {unit} places only {available} in the free slots and CPUs", ranks(.asked))]
     PatternTooSmall { asked: u32, available: u32, each: u32, unit: Unit },

@@ -230,7 +230,16 @@ impl Draft<'_> {
         if let Some(flag) = self.dialect.find(long_name.unwrap_or(&written.as_bytes()[1..])) {
             return self.apply(flag, &written.to_string_lossy(), attached, rest);
         }
-        if long_name.is_some() || !self.dialect.joins_letters {
+        if long_name.is_some() {
+            return Err(self.dialect.unknown(word));
+        }
+        // A count may touch its flag in every dialect, as in `-np4`.
+        let digits = word.as_bytes().iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        let (name, count) = word.as_bytes().split_at(word.len() - digits);
+        if let Some(flag) = self.dialect.find(&name[1..]).filter(|flag| flag.takes == Takes::One("N")) {
+            return self.apply(flag, &String::from_utf8_lossy(name), Some(OsStr::from_bytes(count)), rest);
+        }
+        if !self.dialect.joins_letters {
             return Err(self.dialect.unknown(word));
         }
         let mut letters = &word.as_bytes()[1..];

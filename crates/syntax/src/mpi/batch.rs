@@ -26,9 +26,12 @@ pub fn batch_job(outside: &dyn Surroundings) -> Result<Option<BatchJob>, SyntaxE
     };
     let (scheduler, hosts) = if let Some((name, list)) = first_of(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]) {
         let names = hostlist::expand(&list).map_err(|error| SyntaxError::new(error).within(name))?;
-        let slots = match first_of(&["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"]) {
-            Some((name, counts)) => repeated_counts(&counts, names.len()).map_err(|error| error.within(name))?,
-            None => vec![None; names.len()],
+        let counts = |name| Some(repeated_counts(&variable(outside, name)?, names.len()).map_err(|e| e.within(name)));
+        // Inside a step the tasks are the step's, which may have fewer nodes than the job.
+        let slots = match (counts("SLURM_TASKS_PER_NODE"), counts("SLURM_JOB_CPUS_PER_NODE")) {
+            (Some(Ok(tasks)), _) => tasks,
+            (_, Some(counts)) | (Some(counts), None) => counts?,
+            (None, None) => vec![None; names.len()],
         };
         (Scheduler::Slurm, names.into_iter().zip(slots).map(|(name, slots)| HostSlots::new(name, slots)).collect())
     } else if let Some(file) = first_of(&["PBS_NODEFILE"]) {

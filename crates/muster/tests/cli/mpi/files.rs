@@ -107,7 +107,7 @@ fn a_batch_jobs_allocation_gives_the_hosts_and_holds() {
     scratch.write("nodes", "a1\na1\na2\na2\nb\n");
     for variables in [
         "SLURM_JOB_NODELIST='a[1-2],b' SLURM_TASKS_PER_NODE='2(x2),1'",
-        "SLURM_NODELIST=a1,a2,b SLURM_JOB_CPUS_PER_NODE=2,2,1",
+        "SLURM_NODELIST=a1,a2,b SLURM_TASKS_PER_NODE=1 SLURM_JOB_CPUS_PER_NODE=2,2,1",
         "LSB_MCPU_HOSTS='a1 2 a2 2 b 1 '",
         "LSB_HOSTS='a1 a1 a2 a2 b'",
         "LSB_DJOB_HOSTFILE=nodes",

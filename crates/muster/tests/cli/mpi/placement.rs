@@ -89,6 +89,7 @@ fn programs_may_have_their_own_hostfiles_and_a_list_picks_from_the_hostfile() {
 #[test]
 fn policies_take_one_dash_or_two_and_an_equals_sign() {
     placed("twosocket", "mpirun -H a:2 -map-by socket -bind-to core x", "a:0 a:1");
+    hosted("mpiexec -hosts a,b -ppn2 -np3 x", "a a b");
     placed("twosocket", "mpirun --host=a:2 --map-by=SOCKET --bind-to=Core x", "a:0 a:1");
 }
 
