@@ -24,6 +24,8 @@ pub(crate) struct Need {
     pub counts_memory: bool,
     pub tenure: Tenure,
     pub whole_sockets: bool,
+    /// A memory size per CPU is charged for the CPUs that were asked for, and not for the rest of their cores.
+    pub charges_by_thread: bool,
     pub core_order: CoreOrder,
     /// With the number of tasks that each must hold.
     pub required: BTreeMap<NodeId, u32>,
@@ -57,6 +59,7 @@ impl Need {
         let overcommit = demand.overcommit && demand.devices.iter().all(|device| device.per != Per::Task);
         let (tasks_per_node, tasks) = match overcommit {
             true => (1, nodes.min.into()),
+            false if demand.tasks == Some(1) => (1, 1),
             false => (demand.tasks_per_node.unwrap_or(1), demand.tasks_on(nodes.min)),
         };
         if tasks > MAX_RANKS.into() {
@@ -83,6 +86,7 @@ impl Need {
                 Some(_) => Tenure::Cpus,
                 None => Tenure::Shared,
             },
+            charges_by_thread: parameters.unit == Some(Unit::Cpu) && !demand.exclusive,
             whole_sockets: parameters.unit == Some(Unit::Socket),
             core_order: demand.core_order_under(policy),
             required,
@@ -97,6 +101,13 @@ impl Need {
     /// How many of a core's threads count as CPUs.
     pub fn threads(&self, kind: &NodeKind) -> u32 {
         kind.threads_per_core.min(self.most_threads)
+    }
+
+    /// The most tasks that one node gets, if the counts alone tell.
+    pub fn most_tasks_on_node(&self) -> Option<u32> {
+        let is_open = self.demand.nodes.is_none() && self.job_devices().is_some();
+        let tasks = self.demand.tasks.filter(|&tasks| !is_open && (self.nodes.max == 1 || tasks == self.nodes.min));
+        self.demand.tasks_per_node.filter(|_| tasks != Some(1)).or(tasks.map(|tasks| tasks / self.nodes.min))
     }
 
     /// The devices that are counted over the whole job.

@@ -70,7 +70,7 @@ impl Demand {
 
     pub fn core_order_under(&self, policy: &Policy) -> CoreOrder {
         let blocks = policy.parameters.unit == Some(Unit::Cpu) || policy.parameters.has(Tweak::BlockCoresByDefault);
-        self.core_order.unwrap_or(if blocks { CoreOrder::Block } else { CoreOrder::Cyclic })
+        self.core_order.unwrap_or(if blocks || self.plane.is_some() { CoreOrder::Block } else { CoreOrder::Cyclic })
     }
 
     pub fn gpus_per_task(&self) -> Option<u64> {

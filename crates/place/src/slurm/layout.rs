@@ -60,7 +60,7 @@ fn counts(parts: &[Part], tasks: u64, demand: &Demand, layout: &Layout, cluster:
     let packs = layout.pack.unwrap_or(cluster.policy.parameters.has(Tweak::PackNodes)) && !layout.cyclic;
     let room = |part: &Part| (part.share.cpus.len() / demand.cpus_per_task.unwrap_or(1)).min(part.share.slots);
     match demand.plane {
-        Some(size) => go_on(hands(&|part| part.share.slots.min(size), size)),
+        Some(size) => go_on(hands(&|part| room(part).min(size), size)),
         // Overcommitted tasks go round evenly, once the CPUs are full.
         None if packs => go_on(hands(&room, u32::MAX)),
         None => {}

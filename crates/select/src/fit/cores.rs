@@ -50,7 +50,7 @@ impl Free {
             self.0.iter().map(|free| Hand { held: 0, most: free.len() as u32, step: 1 }).collect();
         match need.core_order {
             CoreOrder::Block => fill_sockets(&mut hands, cores),
-            CoreOrder::Cyclic if per_task > 1 => {
+            CoreOrder::Cyclic if need.demand.cpus_per_task > Some(1) => {
                 let (mut tasks_left, mut cores_left) = (cpus / per_task, cores);
                 for hand in &mut hands {
                     let tasks = tasks_left.min(hand.most * threads / per_task);

@@ -87,8 +87,11 @@ fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<
         if free.count() < cores && !need.enforce_binding {
             free = Free::of(node, None);
         }
-        if has_task_devices {
-            free.cut_to(offered.div_ceil(threads));
+        if !need.demand.devices.is_empty() {
+            // Slurm first sets aside the cores that no task could use, which decides what is left to pick from.
+            let for_tasks = need.most_tasks_on_node().map(|tasks| tasks.saturating_mul(need.cpus_per_task));
+            let usable = for_tasks.into_iter().chain(has_task_devices.then_some(offered)).min();
+            usable.into_iter().for_each(|usable| free.cut_to(usable.max(cpus).div_ceil(threads)));
         }
         (free.count() >= cores).then(|| free.pick(node, cpus))?
     };
@@ -98,12 +101,14 @@ fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<
         _ if !need.counts_memory => 0,
         Memory::All => kind.memory,
         Memory::PerNode(size) => size,
+        Memory::PerCpu(each) if need.charges_by_thread => each.saturating_mul(cpus.into()),
         Memory::PerCpu(each) => each.saturating_mul((held_cores * node.charged_threads()).into()),
         Memory::PerGpu(each) => each.saturating_mul(picked.gpus),
     };
     let slots = match () {
         () if need.overcommit => u32::MAX,
         () if has_task_devices => tasks,
+        () if need.charges_by_thread && matches!(need.memory, Memory::PerCpu(_)) => tasks,
         () => held_cores * threads / need.cpus_per_task,
     };
     let slots = slots.min(need.demand.tasks_per_node.unwrap_or(u32::MAX));

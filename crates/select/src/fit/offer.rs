@@ -13,6 +13,8 @@ pub(super) struct Offer {
     pub position: u32,
     /// A multiple of the CPUs of one task.
     pub cpus: u32,
+    /// What a tight fit is judged by: the CPUs before they are cut to whole tasks, and to the tasks for one node.
+    pub room: u32,
     /// How many of a core's threads count as CPUs.
     pub threads: u32,
     /// Whether the job could use them or not.
@@ -96,13 +98,14 @@ pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until
         return Err(Lack::InUse);
     }
     let node_state = Candidate { need, kind, used, parameters: cluster.policy.parameters };
-    let (cpus, gpus, job_devices) = node_state.capacity(need.cpus_on(node))?;
+    let (cpus, room, gpus, job_devices) = node_state.capacity(need.cpus_on(node))?;
     let (threads, free_cpus) = (need.threads(kind), kind.cpus() - used.busy);
     let granule = threads * if need.whole_sockets { kind.cores_per_socket } else { 1 };
     Ok(Offer {
         node,
         position: node.0,
         cpus,
+        room,
         threads,
         free_cpus,
         granule,
@@ -134,25 +137,32 @@ impl Candidate<'_> {
 
     /// The most cores that the free memory pays for.
     pub fn affordable_cores(&self) -> u32 {
-        let Memory::PerCpu(each @ 1..) = self.need.memory else { return u32::MAX };
-        let cores = self.free_memory() / each / u64::from(self.charged_threads());
-        cores.min(u32::MAX.into()) as u32
+        match self.need.charges_by_thread {
+            true => self.affordable_cpus().div_ceil(self.need.threads(self.kind)),
+            false => self.affordable_cpus() / self.charged_threads(),
+        }
     }
 
-    /// The CPUs, the usable GPUs and the job-wide devices on offer.
-    fn capacity(&self, least_cpus: u32) -> Result<(u32, u32, u64), Lack> {
+    fn affordable_cpus(&self) -> u32 {
+        let Memory::PerCpu(each @ 1..) = self.need.memory else { return u32::MAX };
+        (self.free_memory() / each).min(u32::MAX.into()) as u32
+    }
+
+    /// The CPUs, the room, the usable GPUs and the job-wide devices on offer.
+    fn capacity(&self, least_cpus: u32) -> Result<(u32, u32, u32, u64), Lack> {
         let Self { need, kind, used, .. } = *self;
         let (threads, per_task) = (need.threads(kind), need.cpus_per_task);
         let supply = devices::supply(self)?;
 
         let least_cores = match need.tenure {
-            Tenure::Node => kind.cores(),
+            Tenure::Node if need.counts_memory => kind.cores(),
             _ if need.whole_sockets => least_cpus.div_ceil(threads).next_multiple_of(kind.cores_per_socket),
             _ => least_cpus.div_ceil(threads),
         };
         let least_memory = match need.memory {
             Memory::All => kind.memory,
             Memory::PerNode(size) => size,
+            Memory::PerCpu(each) if need.charges_by_thread => each.saturating_mul(least_cpus.into()),
             Memory::PerCpu(each) => each.saturating_mul(u64::from(least_cores) * u64::from(self.charged_threads())),
             Memory::PerGpu(each) => each.saturating_mul(supply.least_gpus),
         };
@@ -167,7 +177,11 @@ impl Candidate<'_> {
             cores::Free::of(self, supply.near.as_ref()).count().min(self.affordable_cores())
         };
         let most_tasks = need.demand.tasks_per_node.unwrap_or(u32::MAX).min(supply.tasks);
-        let cpus = (cores * threads).min(most_tasks.saturating_mul(per_task).max(need.cpus_per_node));
+        let room = (cores * threads).min(self.affordable_cpus());
+        let for_gpus =
+            need.demand.cpus_per_gpu.map_or(0, |each| each.saturating_mul(supply.job_devices.min(room.into()) as u32));
+        let cpus = room.min(most_tasks.saturating_mul(per_task).max(need.cpus_per_node).max(for_gpus));
+        let room = if supply.tasks == u32::MAX { room } else { cpus };
         if cpus < least_cpus {
             return Err(Lack::Cpus { has: cpus, asked: least_cpus });
         }
@@ -182,7 +196,7 @@ impl Candidate<'_> {
                 return Err(Lack::Cpus { has: cpus, asked: each });
             }
         }
-        Ok((cpus, self.usable_gpus(supply.tasks, job_devices), job_devices))
+        Ok((cpus, room, self.usable_gpus(supply.tasks, job_devices), job_devices))
     }
 
     fn usable_gpus(&self, tasks: u32, job_devices: u64) -> u32 {
@@ -190,7 +204,12 @@ impl Candidate<'_> {
         let usable = match wanted.per {
             _ if self.need.demand.exclusive => devices::free_gpus(self),
             Per::Node => wanted.count,
-            Per::Task => wanted.count * u64::from(tasks.min(self.need.demand.tasks.unwrap_or(u32::MAX))),
+            Per::Task => {
+                wanted.count
+                    * u64::from(
+                        tasks.min(self.need.most_tasks_on_node().or(self.need.demand.tasks).unwrap_or(u32::MAX)),
+                    )
+            }
             Per::Job => job_devices.min(wanted.count),
         };
         usable.min(u32::MAX.into()) as u32

@@ -47,6 +47,9 @@ fn settle_nodes(app: &mut App, segment: &Segment, warnings: &mut Vec<String>) ->
     if tasks < least.max(demand.required.len() as u32) {
         let asked = least.max(demand.required.len() as u32);
         warnings.push(format!("{} cannot use {asked} nodes, so the job takes {tasks}", counted(tasks, "rank")));
+        demand
+            .required
+            .sort_by_cached_key(|name| (name.trim_end_matches(char::is_numeric).to_owned(), name.len(), name.clone()));
         demand.required.truncate(tasks as usize);
         demand.nodes = Some(NodeCount::exactly(tasks));
     }

@@ -35,7 +35,7 @@ fn take_from(picking: &mut Picking, run: &Run) {
         return take_around(picking, run, required_at);
     }
     let complete = run.offers.iter().filter(|offer| picking.nodes_wanted() <= 1 && picking.is_completed_by(offer));
-    match complete.min_by_key(|offer| offer.cpus) {
+    match complete.min_by_key(|offer| offer.room) {
         Some(tightest) => picking.take(tightest),
         None => picking.take_in_turn(run.offers.iter()),
     }

@@ -34,6 +34,9 @@ fn by_tiers(selector: &impl NodeSelector, site: &Site, need: &Need, offers: &[Of
     if offers.iter().filter(|offer| offer.is_required).count() < need.required.len() {
         return None;
     }
+    if need.demand.contiguous && site.cluster.policy.selector == SelectorKind::ConsTres {
+        return with_retries(selector, site, need, offers).map(in_order);
+    }
     let mut tiers: Vec<_> = offers.chunk_by(|a, b| selector.tier(site, a) == selector.tier(site, b)).collect();
     tiers.sort_by_key(|alike| selector.tier(site, &alike[0]));
     let (mut nodes, mut cpus) = (0, 0);
@@ -52,12 +55,16 @@ fn by_tiers(selector: &impl NodeSelector, site: &Site, need: &Need, offers: &[Of
             true => with_retries(selector, site, need, &admitted),
             false => tree::choose(site, need, &admitted, |offers| with_retries(selector, site, need, offers)),
         };
-        if let Some(mut picks) = found {
-            picks.sort_unstable_by_key(|pick| pick.offer.node);
-            return Some(picks);
+        if found.is_some() {
+            return found.map(in_order);
         }
     }
     None
+}
+
+fn in_order(mut picks: Vec<Pick>) -> Vec<Pick> {
+    picks.sort_unstable_by_key(|pick| pick.offer.node);
+    picks
 }
 
 /// A limit on the number of nodes can be used up on small offers, so these are left out, size by size.

@@ -11,6 +11,7 @@ pub(super) struct Run<'a> {
     weight: Weight,
     nodes: u32,
     cpus: u64,
+    room: u64,
     devices: u64,
 }
 
@@ -30,7 +31,7 @@ fn split<'a>(offers: &'a [Offer], ignores_weight: bool) -> Vec<Run<'a>> {
         });
         if !continues {
             start = at;
-            runs.push(Run { offers, required_at: None, weight: weight(offer), nodes: 0, cpus: 0, devices: 0 });
+            runs.push(Run { offers, required_at: None, weight: weight(offer), nodes: 0, cpus: 0, room: 0, devices: 0 });
         }
         let Some(run) = runs.last_mut() else { continue };
         run.offers = &offers[start..=at];
@@ -38,6 +39,7 @@ fn split<'a>(offers: &'a [Offer], ignores_weight: bool) -> Vec<Run<'a>> {
             run.required_at.get_or_insert(at - start);
         } else {
             run.weight = weight(offer);
+            run.room += u64::from(offer.room);
             (run.nodes, run.cpus, run.devices) =
                 (run.nodes + 1, run.cpus + u64::from(offer.cpus), run.devices + offer.job_devices);
         }
@@ -57,11 +59,19 @@ pub(super) fn take_runs(picking: &mut Picking, offers: &[Offer], take: impl Fn(&
     while !picking.is_over() {
         let nodes_needed = picking.nodes_needed();
         let covers = |run: &Run| run.nodes >= nodes_needed && picking.is_covered_by(run.cpus, run.devices);
-        let rank = |run: &Run| {
-            let size = if covers(run) { run.cpus } else { u64::MAX - run.cpus };
-            (contiguous && !covers(run), run.required_at.is_none(), run.weight, size)
+        // This is no total order. As in Slurm, each run in turn is held against the best so far.
+        let beats = |run: &Run, best: &Run| {
+            let is_better_fit = if covers(run) { !covers(best) || run.room < best.room } else { run.room > best.room };
+            match contiguous {
+                true => covers(run) && is_better_fit,
+                false => {
+                    let gains_required = run.required_at.is_some() && best.required_at.is_none();
+                    gains_required || run.weight < best.weight || (run.weight == best.weight && is_better_fit)
+                }
+            }
         };
-        let Some(best) = (0..runs.len()).min_by_key(|&number| rank(&runs[number])) else { return };
+        let best = (0..runs.len()).reduce(|best, next| if beats(&runs[next], &runs[best]) { next } else { best });
+        let Some(best) = best else { return };
         take(picking, &runs.remove(best));
         if contiguous {
             return;
