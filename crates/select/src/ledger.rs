@@ -19,6 +19,7 @@ pub(crate) struct NodeUse {
     pub busy: u32,
     /// How many shares have their CPUs here, shared ones included.
     pub tenants: u32,
+    pub is_taken_whole: bool,
     pub memory: Megabytes,
     /// Units for each of the node's devices, without the zeros at the end.
     pub devices: Vec<u64>,
@@ -57,7 +58,7 @@ impl NodeUse {
 
     pub fn admits(&self, kind: &NodeKind, share: &Share, part: Part) -> bool {
         let has_cpus = match share.tenure {
-            Tenure::Shared => self.busy < kind.cpus(),
+            Tenure::Shared => !self.is_taken_whole,
             Tenure::Cpus => !self.cpus.intersects(&share.cpus),
             Tenure::Node => self.tenants == 0,
         };
@@ -76,6 +77,7 @@ impl NodeUse {
             self.cpus.clone()
         });
         after.tenants += u32::from(takes_cpus);
+        after.is_taken_whole |= takes_cpus && share.tenure == Tenure::Node;
         if part != Part::Cpus {
             after.memory = after.memory.saturating_add(share.memory);
             share.devices.iter().for_each(|&(device, units)| after.add_units(device, units));
@@ -92,6 +94,7 @@ impl NodeUse {
             false => self.cpus.clone(),
         });
         after.tenants -= u32::from(frees_cpus);
+        after.is_taken_whole &= !frees_cpus;
         if part != Part::Cpus {
             after.memory -= share.memory;
             share.devices.iter().for_each(|&(device, units)| after.devices[device] -= units);
@@ -241,7 +244,7 @@ impl<'a> View<'a> {
     }
 
     pub fn admits(&self, allocation: &Allocation) -> bool {
-        allocation.shares().all(|(node, share)| {
+        allocation.by_node().iter().all(|(&node, share)| {
             self.is_open(node) && self.used(node).admits(self.site.cluster.kind_of(node), share, Part::All)
         })
     }

@@ -6,6 +6,8 @@ use crate::need::{Need, Shape};
 use muster_model::NodeId;
 use muster_model::resources::{Features, GPU, Memory, NodeKind, Parameters, Per, Tenure, Time};
 
+const REMEMBERED_OFFERS: usize = 64;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Offer {
     pub node: NodeId,
@@ -47,18 +49,21 @@ pub(super) enum Lack {
 pub(super) fn offers(view: &View, need: &Need, choice: usize, until: Time) -> Vec<Offer> {
     let mut offers = Vec::with_capacity(view.spare().nodes as usize);
     let names_nodes = !need.required.is_empty() || !need.excluded.is_empty();
-    // Untouched nodes of one kind all make the same offer.
-    let mut untouched: Option<(usize, Option<Offer>)> = None;
+    let counts_only = need.demand.devices.is_empty() && !need.whole_sockets && need.demand.tasks_per_socket.is_none();
+    // Nodes of one kind that are equally full make the same offer, unless it matters which cores and devices are free.
+    let mut known = [None; REMEMBERED_OFFERS];
     for node in view.open_nodes() {
-        let described = view.site.cluster.node(node);
-        let is_plain = !names_nodes && described.ends.is_none() && view.used(node).is_untouched();
-        let made = match untouched {
-            Some((kind, known)) if is_plain && kind == described.kind => known,
-            _ => offer(view, need, node, choice, until).ok(),
+        let (described, used) = (view.site.cluster.node(node), view.used(node));
+        let fresh = || offer(view, need, node, choice, until).ok();
+        let made = if !names_nodes && described.ends.is_none() && (counts_only || used.is_untouched()) {
+            let likeness = (described.kind, used.busy, used.tenants > 0, used.memory);
+            match &mut known[used.busy as usize % REMEMBERED_OFFERS] {
+                Some((other, made)) if *other == likeness => *made,
+                stale => stale.insert((likeness, fresh())).1,
+            }
+        } else {
+            fresh()
         };
-        if is_plain {
-            untouched = Some((described.kind, made));
-        }
         if let Some(made) = made {
             offers.push(Offer { node, position: node.0, ..made });
         }
