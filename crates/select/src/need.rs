@@ -105,9 +105,13 @@ impl Need {
 
     /// The most tasks that one node gets, if the counts alone tell.
     pub fn most_tasks_on_node(&self) -> Option<u32> {
-        let is_open = self.demand.nodes.is_none() && self.job_devices().is_some();
-        let tasks = self.demand.tasks.filter(|&tasks| !is_open && (self.nodes.max == 1 || tasks == self.nodes.min));
-        self.demand.tasks_per_node.filter(|_| tasks != Some(1)).or(tasks.map(|tasks| tasks / self.nodes.min))
+        match (self.demand.tasks, self.demand.tasks_per_node, self.demand.nodes) {
+            (Some(1), ..) => Some(1),
+            (_, Some(each), _) => Some(each),
+            (Some(tasks), _, Some(NodeCount { max: 1, .. })) => Some(tasks),
+            (Some(tasks), _, Some(nodes)) if tasks == nodes.min => Some(1),
+            _ => None,
+        }
     }
 
     /// The devices that are counted over the whole job.

@@ -186,7 +186,11 @@ impl Candidate<'_> {
         let for_gpus =
             need.demand.cpus_per_gpu.map_or(0, |each| each.saturating_mul(supply.job_devices.min(room.into()) as u32));
         let cpus = room.min(most_tasks.saturating_mul(per_task).max(need.cpus_per_node).max(for_gpus));
-        let room = if supply.tasks == u32::MAX { room } else { cpus };
+        let room = match need.most_tasks_on_node() {
+            _ if need.demand.devices.is_empty() => room,
+            Some(tasks) => cpus.min(tasks.saturating_mul(per_task)),
+            None => cpus,
+        };
         if cpus < least_cpus {
             return Err(Lack::Cpus { has: cpus, asked: least_cpus });
         }
