@@ -11,7 +11,7 @@ from harness import MUSTER, Contender, figure, interleave
 
 NODES, CORES, WAITING = 10_000, 64, 10_000
 # Work arrives as fast as this part of the cluster gets it done, which keeps the queue near its first length.
-LOAD = 0.985
+LOAD = 0.991
 CLUSTER = f"""SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SchedulerParameters=bf_max_job_test=100

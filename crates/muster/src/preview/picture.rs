@@ -17,15 +17,18 @@ const LISTED_RUNS: usize = 8;
 pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -> io::Result<()> {
     let mut page = Page { out, screen };
     page.line(0, &format!("{} on {}", counted(plan.map.size(), "rank"), counted(plan.nodes.len() as u64, "host")))?;
-    for (app, ranks) in plan.map.app_runs().take(LISTED_PROGRAMS) {
-        let (program, rank) = (&plan.programs[app.index()], Rank(ranks.start));
+    let programs = grouped(plan.map.app_runs(), |(app, _)| *app);
+    for runs in programs.iter().take(LISTED_PROGRAMS) {
+        let (app, ranks) = (runs[0].0, || runs.iter().flat_map(|(_, ranks)| ranks.clone()));
+        let (program, rank) = (&plan.programs[app.index()], Rank(runs[0].1.start));
         let (node, size) = (plan.map.node_of(rank), plan.map.size());
         let host = &plan.nodes[node.index()].host;
         let who = Identity { rank, size, node, host, app, offset: program.offset_of(rank), ..Identity::default() };
         let command: Vec<String> = program.argv_for(&who).iter().map(shell_word).collect();
-        page.line(2, &format!("{}: {}", rank_list(ranks), command.join(" ")))?;
+        let hosts = if programs.len() > 1 { format!(" on {}", hosts_of(plan, ranks())) } else { String::new() };
+        page.line(2, &format!("{}{hosts}: {}", rank_list(ranks()), command.join(" ")))?;
     }
-    if plan.map.app_runs().nth(LISTED_PROGRAMS).is_some() {
+    if programs.len() > LISTED_PROGRAMS {
         page.line(2, "... (--json lists every rank)")?;
     }
 
@@ -52,6 +55,11 @@ fn grouped<T, K: Eq + Hash>(items: impl IntoIterator<Item = T>, key: impl Fn(&T)
         groups[group].push(item);
     }
     groups
+}
+
+fn hosts_of(plan: &Plan, ranks: impl Iterator<Item = u32>) -> String {
+    let nodes: std::collections::BTreeSet<NodeId> = ranks.map(|rank| plan.map.node_of(Rank(rank))).collect();
+    hostlist::fold(nodes.iter().map(|node| &*plan.nodes[node.index()].host))
 }
 
 struct Page<'a> {

@@ -2,7 +2,7 @@
 
 use super::{Given, Part, gpus};
 use muster_model::resources::{IMITATED_JOB, Step};
-use muster_model::{EnvChange, Field, Plan, Request, hostlist};
+use muster_model::{EnvChange, Field, Plan, Protocol, Request, hostlist};
 use std::collections::BTreeSet;
 
 pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &Given, parts: &[Part]) {
@@ -64,8 +64,10 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
         ("SLURMD_NODENAME", Field::Host),
     ];
     plan.env.extend(own.map(|(name, field)| EnvChange::set(name, field)));
-    // Open MPI 4 would take the variables above for a real step, and look for Slurm's own PMI library.
-    plan.env.push(EnvChange::default("OMPI_MCA_schizo", "^slurm"));
+    if request.overrides.mpi.is_some_and(|offer| !offer.includes(Protocol::Pmix)) {
+        // Open MPI 4, finding no PMIx server, would take this for a real step and insist on Slurm's own PMI library.
+        plan.env.push(EnvChange::Unset("SLURM_STEP_ID".into()));
+    }
 }
 
 fn listed<'a>(numbers: impl IntoIterator<Item = &'a u32>) -> String {

@@ -8,8 +8,8 @@ fn nodes_that_are_alike_are_drawn_once() {
     let line = "mpirun --host 'n[01-09]:3' --map-by package:pe=2 -n 22 ./sea 'a b' : -n 1 ./sky";
     let expected = "\
 23 ranks on 8 hosts
-  ranks 0-21: ./sea 'a b'
-  rank 22: ./sky
+  ranks 0-21 on n[01-08]: ./sea 'a b'
+  rank 22 on n08: ./sky
 
 n01: ranks 0-2
   package 0  numa 0  cores 0-5   [ 0  ][ 1  ] .  .
