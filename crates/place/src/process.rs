@@ -2,8 +2,8 @@
 
 use crate::Claimed;
 use crate::hosts::Cluster;
+use foldhash::HashMap;
 use muster_model::{AppId, CpuSet, NodeId};
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 
 /// Names a set in [`Sets`].

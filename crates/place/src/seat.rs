@@ -3,11 +3,12 @@
 use crate::Refusal;
 use crate::hosts::Cluster;
 use crate::process::{Layout, Process, Sets};
+use foldhash::{HashMap, HashMapExt};
 use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin};
 use muster_model::{
     App, AppId, CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, Request, Seat, counted,
 };
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::hash_map::Entry;
 
 pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory: &Inventory) -> Result<Plan, Refusal> {
     let copies = request.placement.merge.map(|merge| self::merge(&mut layout, merge)).unwrap_or_default();
