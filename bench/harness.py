@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 MUSTER = os.environ["MUSTER"]
-TOOLS = Path(os.environ.get("MUSTER_TEST_TOOLS", "/var/tmp/muster-test-tools"))
+TOOLS = Path(os.environ.get("MUSTER_TEST_TOOLS", "/opt/muster-test-tools"))
 ROOT = Path(__file__).resolve().parent.parent
 BASE_ENV = {
     "PATH": "/usr/bin:/bin",

@@ -1,3 +1,12 @@
 //! `muster run` on one machine.
 
+mod environment;
+mod faults;
+mod libraries;
 mod options;
+mod settings;
+mod stdio;
+mod supervision;
+mod terminal;
+mod wireup;
+mod workloads;

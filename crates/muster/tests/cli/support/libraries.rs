@@ -16,7 +16,7 @@ pub enum Library {
 
 /// A folder below the one that holds the tools which Debian does not package.
 pub fn tools(name: &str) -> PathBuf {
-    Path::new(&std::env::var_os("MUSTER_TEST_TOOLS").unwrap_or("/var/tmp/muster-test-tools".into())).join(name)
+    Path::new(&std::env::var_os("MUSTER_TEST_TOOLS").unwrap_or("/opt/muster-test-tools".into())).join(name)
 }
 
 impl Library {

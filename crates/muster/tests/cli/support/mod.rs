@@ -2,9 +2,12 @@
 
 mod libraries;
 mod scratch;
+mod terminal;
+pub mod workloads;
 
 pub use libraries::*;
 pub use scratch::*;
+pub use terminal::*;
 
 use muster_syntax::{flags::Dialect, help};
 use std::path::{Path, PathBuf};

@@ -1,0 +1,91 @@
+//! Real applications, with the quick start and without it.
+
+use crate::support::workloads::{FUTURES, MELT, SPAWN_TESTS, assert_melted, assert_unittests_passed, mpi4py_tests};
+use crate::support::{Ran, Scratch, tools};
+
+fn both_ways(scratch: &Scratch, words: &str) -> [Ran; 2] {
+    ["", "--no-tune"].map(|flag| scratch.shell(&format!("$MUSTER run {flag} {words}")).succeeded())
+}
+
+#[test]
+fn hpcc() {
+    let scratch = Scratch::new();
+    // One problem of order 300 on a grid of 1 by 2. Each value has a line of its own, in the order that HPL fixes.
+    let values = "title title HPL.out 8 1 300 1 80 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 1200 0 40";
+    scratch.write("hpccinf.txt", values.replace(' ', "\n") + "\n");
+    both_ways(&scratch, "-n 2 hpcc");
+    let results = scratch.read("hpccoutf.txt");
+    assert_eq!(["\nSuccess=1", "\nCommWorldProcs=2"].map(|line| results.matches(line).count()), [2, 2]);
+}
+
+#[test]
+fn netpipe() {
+    for program in ["NPmpich2", "NPopenmpi"] {
+        for ran in both_ways(&Scratch::new(), &format!("-n 2 {program} -i -n 5 -u 65536 -o np.out 2>&1")) {
+            assert_eq!(ran.stdout.matches("Integrity check passed").count(), 28, "{ran:?}");
+        }
+    }
+}
+
+#[test]
+fn lammps() {
+    let scratch = Scratch::new();
+    scratch.write("in.melt", MELT);
+    both_ways(&scratch, "-n 2 lmp -in in.melt -log none").iter().for_each(|ran| assert_melted(ran, 2));
+}
+
+#[test]
+fn scalapack() {
+    for (family, ranks, tests) in [("openmpi", 4, 240), ("mpich", 2, 120)] {
+        let (scratch, folder) =
+            (Scratch::new(), format!("/usr/lib/{}-linux-gnu/scalapack/{family}-tests", std::env::consts::ARCH));
+        // MPICH spins while it waits, so its grids must fit two cores.
+        let on_two = |line: &str| match line {
+            _ if line.contains("number of process grids") => "2".into(),
+            _ if line.contains("values of P") => "1 2".into(),
+            _ if line.contains("values of Q") => "2 1".into(),
+            _ => line.to_owned(),
+        };
+        let input = std::fs::read_to_string(format!("{folder}/LU.dat")).unwrap();
+        scratch
+            .write("LU.dat", if ranks == 2 { input.lines().map(|line| on_two(line) + "\n").collect() } else { input });
+        for ran in both_ways(&scratch, &format!("-n {ranks} {folder}/xdlu")) {
+            let lines = [
+                format!("{tests} tests completed and passed"),
+                " 0 tests completed and failed".into(),
+                " 0 tests skipped".into(),
+            ];
+            assert!(lines.iter().all(|line| ran.stdout.contains(line)), "{ran:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/install-conda-mpis"]
+fn mpi4py() {
+    for prefix in ["mpich5", "openmpi5"] {
+        let tests = mpi4py_tests(prefix, "test_comm test_cco_obj test_p2p_obj test_environ");
+        both_ways(&Scratch::new(), &format!("-n 2 {tests}"))
+            .iter()
+            .for_each(|ran| assert_unittests_passed(ran, 247, 2));
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/install-conda-mpis"]
+fn mpi4py_spawns() {
+    let scratch = Scratch::new();
+    scratch.write("futures.py", FUTURES);
+    for prefix in ["mpich5", "openmpi5"] {
+        let run = |words| {
+            scratch
+                .shell(&format!("OMPI_MCA_btl_tcp_if_include=lo $MUSTER run --host localhost:3 -n 1 {words}"))
+                .succeeded()
+        };
+        assert_unittests_passed(&run(mpi4py_tests(prefix, SPAWN_TESTS)), 11, 1);
+        assert_eq!(
+            run(format!("{} futures.py", tools(prefix).join("bin/python").display())).stdout,
+            "285 2 localhost\n"
+        );
+    }
+}

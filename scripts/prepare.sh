@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it: installs what a fresh Debian or Ubuntu machine lacks.
+
+die() {
+  printf '%s\n' "$@" >&2
+  exit 1
+}
+
+as_root() {
+  if [ "$EUID" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+can_install() {
+  command -v apt-get >/dev/null && { [ "$EUID" = 0 ] || command -v sudo >/dev/null; }
+}
+
+update_package_lists() {
+  [ -n "${has_package_lists:-}" ] || as_root apt-get update -qq
+  has_package_lists=yes
+}
+
+need_packages() {
+  local package missing=()
+  command -v dpkg-query >/dev/null || { echo "This is not Debian or Ubuntu; make sure that it has: $*" >&2; return; }
+  for package; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  can_install || die "As root, run: apt-get install ${missing[*]}"
+  echo "Installing ${missing[*]}"
+  update_package_lists
+  # The tests start their own sshd and Slurm, so the packages' services stay off.
+  local policy=/usr/sbin/policy-rc.d status=0
+  if [ -e $policy ]; then policy=; else printf '#!/bin/sh\nexit 101\n' | as_root install /dev/stdin $policy; fi
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+    status=$?
+  [ -z "$policy" ] || as_root rm "$policy"
+  [ $status = 0 ] || die "Could not install: ${missing[*]}"
+}
+
+oldest_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+
+is_new_enough() {
+  [[ $1 =~ ^[0-9] ]] && printf '%s\n' "$oldest_rust" "$1" | sort --check=quiet --version-sort
+}
+
+has_rust() {
+  is_new_enough "$(cargo --version 2>/dev/null | cut -d' ' -f2)"
+}
+
+offered_version() {
+  apt-cache policy "$1" | sed -n 's/^ *Candidate: \([0-9].*\)/\1/p'
+}
+
+need_rust() {
+  PATH=$PATH:$HOME/.cargo/bin
+  has_rust && return
+  if ! command -v rustup >/dev/null && can_install; then
+    update_package_lists
+    if is_new_enough "$(offered_version cargo)"; then
+      need_packages cargo rustfmt rust-clippy
+    elif is_new_enough "$(offered_version cargo-web)"; then
+      need_packages cargo-web rustfmt-web rust-web-clippy
+    elif [ -n "$(offered_version rustup)" ]; then
+      need_packages rustup
+    fi
+  fi
+  if command -v rustup >/dev/null && rustup toolchain install stable; then export RUSTUP_TOOLCHAIN=stable; fi
+  hash -r
+  has_rust || die "muster needs Rust $oldest_rust or newer. Install it from https://rustup.rs, then run this again."
+}
