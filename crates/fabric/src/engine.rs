@@ -25,7 +25,7 @@ pub enum Kind {
 pub struct Engine {
     pub(crate) kind: Kind,
     /// The program, with the user's arguments for it.
-    words: Vec<OsString>,
+    pub(crate) words: Vec<OsString>,
     pub(crate) remote: Remote,
     /// For pbsdsh, the host of each line of the node file.
     lines: Vec<(String, u32)>,
@@ -141,24 +141,6 @@ impl Engine {
         }
         Ok(words)
     }
-
-    /// One step with a task on each host. It shares the job's resources with other steps, and gets them all.
-    pub(crate) fn step_for(&self, hosts: &[&str]) -> Vec<OsString> {
-        let sizes = [format!("--nodes={}", hosts.len()), format!("--ntasks={}", hosts.len())];
-        let fixed = "--ntasks-per-node=1 --overlap --whole --mpi=none --cpu-bind=none --input=all --export=ALL \
-                     --kill-on-bad-exit=0 --wait=0 --no-kill --chdir=/ --job-name=muster";
-        let list = format!("--nodelist={}", hostlist::fold(hosts.iter().copied()));
-        let ours = fixed.split_whitespace().map(String::from).chain(sizes).chain([list]).map(OsString::from);
-        self.words[..1].iter().cloned().chain(ours).chain(self.words[1..].iter().cloned()).collect()
-    }
-}
-
-/// Whether srun would take the variable for an option, such as CPUs or GPUs per task, that shrinks the agents' step.
-pub(crate) fn shapes_a_step(name: &OsStr) -> bool {
-    const KEPT: [&str; 9] =
-        ["JOB_ID", "JOBID", "CONF", "CONF_SERVER", "CLUSTER_NAME", "WORKING_CLUSTER", "JWT", "NETWORK", "SACK_SOCKET"];
-    let name = name.to_str().unwrap_or_default();
-    name.starts_with("SRUN_") || name.strip_prefix("SLURM_").is_some_and(|rest| !KEPT.contains(&rest))
 }
 
 /// Whether a file is any build of muster, or a script that calls it.

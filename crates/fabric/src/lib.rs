@@ -18,6 +18,7 @@ pub mod protocol;
 mod pulse;
 mod root;
 pub mod router;
+mod step;
 mod store;
 pub mod tree;
 

@@ -1,11 +1,12 @@
 //! Starts agents through a batch system's own launcher, and holds them as they dial in.
 
 use crate::binary::Binary;
-use crate::engine::{Engine, Kind, shapes_a_step};
+use crate::engine::{Engine, Kind};
 use crate::gate::{Channel, Gate, Key, Passage};
 use crate::hub::FAREWELL;
 use crate::launcher::Launcher;
 use crate::protocol::{Greeting, HostId, Target, Way};
+use crate::step;
 use muster_model::hostlist;
 use muster_node::{Interest, Poller};
 use std::collections::BTreeMap;
@@ -93,8 +94,13 @@ impl Lobby {
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
         let commands = if engine.kind == Kind::Srun {
-            let names: Vec<_> = hosts.values().map(String::as_str).collect();
-            vec![([engine.step_for(&names), agent].concat(), hosts.keys().copied().collect())]
+            // One step, unless the hosts must ask for different numbers of GPUs.
+            let (gpus, mut groups) = (step::gpus_to_ask_for(), BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
+            for (&host, name) in &hosts {
+                groups.entry(gpus.get(name).copied()).or_default().extend([(host, name.as_str())]);
+            }
+            let command = |gpus, names: &[&str]| [step::command(&engine.words, names, gpus), agent.clone()].concat();
+            groups.into_iter().map(|(gpus, (served, names))| (command(gpus, &names), served)).collect()
         } else {
             let own = |host: &HostId| vec!["--host".into(), host.to_string().into()];
             let command = |(host, name): (&HostId, &String)| {
@@ -106,7 +112,7 @@ impl Lobby {
         for ((words, served), token) in commands.into_iter().zip(0..) {
             let mut command = Launcher::command(&words);
             std::env::vars_os()
-                .filter(|(name, _)| shapes_a_step(name))
+                .filter(|(name, _)| step::is_shaped_by(name))
                 .for_each(|(name, _)| _ = command.env_remove(name));
             command.stdout(Stdio::null());
             // Its agents end when their links do. Killing it would kill them before they have cleared up.

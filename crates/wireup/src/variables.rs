@@ -91,6 +91,8 @@ fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
         EnvChange::set("PMIX_NAMESPACE", world_name(&site.job, world.id)),
         EnvChange::set("PMIX_RANK", Field::Rank),
         EnvChange::set("PMIX_HOSTNAME", Field::Host),
+        // Without this, PMIx 3 takes the server for one too old to hold the data of other worlds' ranks.
+        EnvChange::set("PMIX_VERSION", "4.1.0"),
         EnvChange::set("PMIX_SECURITY_MODE", "native"),
         EnvChange::set("PMIX_GDS_MODULE", "hash"),
         EnvChange::set("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC"),

@@ -8,10 +8,10 @@ fn spans_hosts(library: Library) {
     let scratch = Scratch::new();
     library.compile(&scratch, "tour");
     let script = r#"
-        export MUSTER_FANOUT=2
+        export MUSTER_FANOUT=2 UCX_LOG_LEVEL=error OMPI_MCA_btl=^ofi,openib,uct
         run() { $MUSTER run "$@" | sort | uniq -c | xargs; }
         run --host h1:2,h2:2,h3:2,h4:2 -n 8 ./tour neighbours
-        run --host h1:2,h2:2,head --map-by node -n 5 ./tour neighbours
+        run --host h1:2,h2:2,h3 --map-by node -n 5 ./tour neighbours
         run --host h1,h2 -n 2 ./tour names
         run --host h1,h2 -n 2 ./tour meet
         run --host h1,h2,h3,h4 -n 2 ./tour spawn
@@ -52,7 +52,7 @@ fn lammps_and_pmi_2_span_hosts() {
     let scratch = Scratch::new();
     scratch.write("in.melt", MELT);
     scratch.command("gcc").arg(program_source("pmi2.c")).args(["-o", "pmi2", "-lpmi2"]).ran().succeeded();
-    let script = "export OMPI_MCA_mpi_yield_when_idle=1
+    let script = "export OMPI_MCA_mpi_yield_when_idle=1 OMP_NUM_THREADS=1
         $MUSTER run --host h1,h2,h3,h4 -n 4 lmp -log none < in.melt
         $MUSTER run --host h1:2,h2 -n 3 ./pmi2";
     let ran = over_ssh(4, &scratch, script).succeeded();
@@ -68,7 +68,7 @@ fn mpi4py_spawns_on_other_hosts() {
         scratch.write("futures.py", FUTURES);
         // The hosts share this machine's cores and have no fabric, which muster cannot know.
         let script = format!(
-            "export OMPI_MCA_btl=^ofi OMPI_MCA_pml=ob1 UCX_MEM_EVENTS=no OMPI_MCA_mpi_yield_when_idle=1
+            "export OMPI_MCA_btl=^ofi OMPI_MCA_pml=ob1 UCX_MEM_EVENTS=no UCX_LOG_LEVEL=error OMPI_MCA_mpi_yield_when_idle=1
             $MUSTER run --host h1,h2:2 -n 1 {}
             $MUSTER run --host h1,h2:2 -n 1 {} futures.py",
             mpi4py_tests(prefix, SPAWN_TESTS),

@@ -6,7 +6,7 @@ use crate::support::{Library, Scratch};
 
 /// The nodes have only loopback, and share /dev/shm and this machine's cores.
 const SURROUNDINGS: &str =
-    "export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1\n";
+    "export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1 OMP_NUM_THREADS=1\n";
 
 #[test]
 fn salloc_and_sbatch_get_one_step_even_with_muster_linked_as_srun() {
@@ -42,10 +42,15 @@ fn the_newer_libraries_span_an_allocation() {
 }
 
 #[test]
-fn the_agents_step_gets_all_that_the_job_has() {
-    let rank = "scontrol show step \\$SLURM_JOB_ID | grep -o 'CPUs=[0-9]*\\|gres/gpu=[0-9]*' | sort -u; echo \\$CUDA_VISIBLE_DEVICES";
-    let script = format!("salloc -Q -N2 -n4 -c2 --gpus-per-task=1 $MUSTER mpirun -n 1 sh -c \"{rank}\" | xargs");
-    assert_eq!(under_slurm(2, &Scratch::new(), &script).succeeded().stdout, "CPUs=8 gres/gpu=4 0,1\n");
+fn the_agents_get_all_the_cpus_and_gpus_that_the_job_has() {
+    let scratch = Scratch::new();
+    scratch.write("rank.sh", "echo $(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES");
+    let script = r#"
+        for asked in '-n4 -c2 --gpus-per-task=1' '-n2 -c4 --gres=gpu:2' '-n2 --gpus=3'; do
+            salloc -Q -N2 $asked $MUSTER mpirun --pernode sh rank.sh | sort | xargs
+        done"#;
+    let expected = "n1 4 0,1 n2 4 0,1\nn1 4 0,1 n2 4 0,1\nn1 1 0,1 n2 1 0\n";
+    assert_eq!(under_slurm(2, &scratch, script).succeeded().stdout, expected);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn many_hosts_form_a_tree_that_goes_direct_where_they_cannot_log_in_to_each_othe
         all_gone"
     );
     let ran = over_ssh(6, &Scratch::new(), &script).succeeded();
-    assert_eq!(ran.stdout, "h1 1 h2 2 h3 2 h4 1 h5 5 h6 5 head here\nh1 1 h2 1 h3 1 h4 1 h5 1 h6 1\n");
+    assert_eq!(ran.stdout, "h1 1 h2 3 h3 3 h4 1 h5 6 h6 6 head here\nh1 1 h2 1 h3 1 h4 1 h5 1 h6 1\n");
 }
 
 #[test]

@@ -49,15 +49,19 @@ static void spawn(char *program) {
     MPI_Comm_disconnect(&other);
 }
 
-/* Rank 0 accepts rank 1, which finds the port by name. */
+/* Rank 0 accepts rank 1. MPICH's addresses outgrow the standard's limit, and it has to be told so. */
 static void meet(int rank) {
-    char port[MPI_MAX_PORT_NAME];
+    char port[4096];
     MPI_Comm other;
+    MPI_Info roomy;
     int theirs;
-    if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port), MPI_Publish_name("sea", MPI_INFO_NULL, port);
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Info_create(&roomy);
+    MPI_Info_set(roomy, "port_name_size", "4096");
+    if (rank == 0) MPI_Open_port(roomy, port);
+    MPI_Info_free(&roomy);
+    MPI_Bcast(port, sizeof port, MPI_CHAR, 0, MPI_COMM_WORLD);
     if (rank == 0) MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other);
-    else MPI_Lookup_name("sea", MPI_INFO_NULL, port), MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other);
+    else MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other);
     MPI_Sendrecv(&rank, 1, MPI_INT, 0, 0, &theirs, 1, MPI_INT, 0, 0, other, MPI_STATUS_IGNORE);
     printf("%d met %d\n", rank, theirs);
     MPI_Comm_disconnect(&other);

@@ -31,7 +31,9 @@ fn netpipe() {
 fn lammps() {
     let scratch = Scratch::new();
     scratch.write("in.melt", MELT);
-    both_ways(&scratch, "-n 2 lmp -in in.melt -log none").iter().for_each(|ran| assert_melted(ran, 2));
+    both_ways(&scratch, "-n 2 --env OMP_NUM_THREADS=1 lmp -in in.melt -log none")
+        .iter()
+        .for_each(|ran| assert_melted(ran, 2));
 }
 
 #[test]
