@@ -1,9 +1,11 @@
 """Times commands in turn, so that a change in the machine's speed hits all of them alike."""
 
+import json
 import os
 import select
 import signal
 import statistics
+import subprocess
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,3 +73,20 @@ def figure(what: str, value: float, goal: float | None = None) -> None:
     """Prints a ratio or an amount, with the most that it should be."""
     verdict = "" if goal is None else f"  (goal {goal:g}: {'met' if value <= goal else 'MISSED'})"
     print(f"  => {what}: {value:.3f}{verdict}", flush=True)
+
+
+def build_with_mpi(library: str, source: Path) -> str:
+    """Compiles the program into the working folder, and gives its path."""
+    prefix = TOOLS / library.lower().replace(" ", "")
+    compiler = {"MPICH 4": "mpicc.mpich", "Open MPI 4": "mpicc.openmpi"}.get(library, str(prefix / "bin/mpicc"))
+    run_path = [f"-Wl,-rpath,{prefix}/lib"] if library.endswith("5") else []
+    program = Path(f"{source.stem}-{prefix.name}").resolve()
+    env = BASE_ENV | {"MPICH_CC": "gcc", "OMPI_CC": "gcc"}
+    subprocess.run([compiler, str(source), "-o", str(program), *run_path], env=env, check=True)
+    return str(program)
+
+
+def quick_start(program: str) -> dict[str, str]:
+    """The variables that muster would set to speed up the program's MPI library."""
+    plan = subprocess.check_output([MUSTER, "run", "--dry-run", "--probe", "--json", program], env=BASE_ENV)
+    return dict(json.loads(plan)["tuning"])

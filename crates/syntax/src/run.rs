@@ -25,8 +25,9 @@ pub static RUN: Dialect = Dialect {
 };
 
 fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let mut folder = None;
+    let (mut folder, is_one_of_several) = (None, draft.request.apps.len() > 1);
     for app in &mut draft.request.apps {
+        app.count = app.count.or(is_one_of_several.then_some(1));
         folder = app.program.chdir.take().or(folder);
         app.program.chdir.clone_from(&folder);
     }
@@ -39,7 +40,7 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
 const PROGRAMS: Section = Section {
     title: "For the program that follows",
     flags: &[
-        Flag::new(&["-n", "-np", "--ntasks"], Takes::One("N"), "Number of ranks (default 1)", |d, v| {
+        Flag::new(&["-n", "-np", "--ntasks"], Takes::One("N"), "Number of ranks (default 1; a lone program fills the hosts, if any are named)", |d, v| {
             d.app.count = Some(values::count(v.text()?)?);
             Ok(())
         }),
