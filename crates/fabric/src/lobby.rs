@@ -93,7 +93,7 @@ impl Lobby {
         agent.extend(invitation.forms_tree.then(|| "--listen".into()));
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
-        let commands = if engine.kind == Kind::Srun {
+        let commands: Vec<(Vec<OsString>, Vec<HostId>)> = if engine.kind == Kind::Srun {
             // One step, unless the hosts must ask for different numbers of GPUs.
             let (gpus, mut groups) = (step::gpus_to_ask_for(), BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
             for (&host, name) in &hosts {
