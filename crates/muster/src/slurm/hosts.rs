@@ -4,7 +4,7 @@ use super::plan::{select, survey};
 use crate::error::Error;
 use crate::planning::Probe;
 use muster_model::hostlist::{self, HostIndex};
-use muster_model::resources::{Cluster, ClusterNode, Demand, GPU, Megabytes, Memory, NodeKind};
+use muster_model::resources::{Cluster, ClusterNode, Demand, GPU, Megabytes, Memory, NodeKind, Tweak};
 use muster_model::{Inventory, MAX_CPUS, Request};
 use muster_node::machine;
 use muster_place::slurm;
@@ -74,12 +74,20 @@ fn shortlist(request: &Request, hosts: &[Host]) -> Option<Vec<Host>> {
     if !counts_only || demand.nodes.is_none() && demand.required.is_empty() {
         return None;
     }
-    let mut cluster = Cluster::default();
+    let mut cluster = in_order();
     for (name, slots) in hosts {
         cluster.add([name.clone()], NodeKind::new(1, cpus_of((*slots)?, request), 1, UNKNOWN_MEMORY));
     }
     let allocation = select(&cluster, &[Demand { features: None, ..demand }], &Default::default()).ok()?;
     Some(allocation.shares().map(|(node, _)| hosts[node.index()].clone()).collect())
+}
+
+/// A cluster without nodes whose policy takes idle nodes in the order given, and not by best fit.
+fn in_order() -> Cluster {
+    let mut cluster = Cluster::default();
+    cluster.policy.parameters = cluster.policy.parameters.with(Tweak::LeastLoadedNode);
+    cluster.policy.default_memory = Memory::NONE;
+    cluster
 }
 
 /// For srun a slot is a CPU, and for the others a rank.
@@ -108,8 +116,7 @@ fn drop_unknowable(request: &mut Request, has_gpus: bool) -> Vec<String> {
 }
 
 fn cluster(request: &Request, inventory: &Inventory, hosts: &[Host]) -> Cluster {
-    let (mut cluster, mut known, own_name) = (Cluster::default(), HashMap::new(), machine::host_name());
-    cluster.policy.default_memory = Memory::NONE;
+    let (mut cluster, mut known, own_name) = (in_order(), HashMap::new(), machine::host_name());
     let is_guessed = request.preview.topology.is_some() || request.placement.scheduler.is_some();
     let wants_gpus = request.placement.gpus.is_selected || request.placement.gpus.per_rank.is_some();
     for (node, &(_, slots)) in inventory.nodes.iter().zip(hosts) {

@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::planning::{self, Planned, Probe};
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::resources::{Allocation, Cluster, Demand, JobId, Time};
-use muster_model::{Inventory, Node, Plan, Request, counted, printable};
+use muster_model::{EnvChange, Inventory, Node, Plan, Request, counted, printable};
 use muster_node::machine;
 use muster_place::slurm::{self, Given};
 use muster_place::{Claimed, Placed};
@@ -14,7 +14,7 @@ use muster_select::{Ask, Question, Refusal, Selector};
 /// Passes on a request that has no use for the selector.
 pub fn plan(request: &Request, probe: &mut Probe) -> Result<Option<Planned>, Error> {
     let resources = &request.resources;
-    let (plan, claims) = if let Some(cluster) = &resources.cluster {
+    let (mut plan, claims) = if let Some(cluster) = &resources.cluster {
         (on_cluster(request, cluster, probe)?, Vec::new())
     } else if resources.step.is_some() || request.apps.iter().any(|app| app.resources != Default::default()) {
         let (hosts, preview) = (Hosts::find(request, probe)?, &request.preview);
@@ -29,6 +29,10 @@ pub fn plan(request: &Request, probe: &mut Probe) -> Result<Option<Planned>, Err
         let Planned::Job { plan, claims } = planning::plan(request, probe)? else { return Ok(None) };
         (slurm::assign_programs(*plan, request).map_err(Error::refused)?, claims)
     };
+    if resources.step.as_ref().is_some_and(|step| !step.is_in_slurm) {
+        plan.env.push(EnvChange::set("SLURM_SUBMIT_HOST", machine::host_name()));
+        plan.env.extend(std::env::current_dir().map(|folder| EnvChange::set("SLURM_SUBMIT_DIR", folder)));
+    }
     Ok(Some(match resources.test_only {
         true => {
             let (tasks, nodes) =

@@ -28,7 +28,12 @@ impl Hosts {
             |it: &Demand| !it.overcommit && (it.exclusive || it.cpus_per_task.or(it.cpus_per_gpu).is_some());
         let is_exact = is_step && demands.iter().any(takes_own_cpus);
         let is_lone = demands.len() == 1;
-        demands.iter_mut().for_each(|demand| demand.exclusive &= !is_step && is_lone);
+        for demand in &mut demands {
+            demand.exclusive &= !is_step && is_lone;
+            if demand.tasks.is_none() && demand.required.is_empty() {
+                demand.nodes.get_or_insert(self.any_number_of_nodes());
+            }
+        }
 
         let beside_others = || self.select(&cluster, &demands, &self.taken(claimed)).ok();
         let (allocation, hold) = match is_exact.then(beside_others).flatten() {
@@ -45,6 +50,10 @@ impl Hosts {
         let mut placed = slurm::plan(request, &given, claimed).map_err(Error::refused)?;
         placed.plan.warnings.extend_from_slice(&self.warnings);
         Ok(placed)
+    }
+
+    fn any_number_of_nodes(&self) -> NodeCount {
+        NodeCount { min: 1, ..NodeCount::exactly(self.cluster.nodes.len() as u32) }
     }
 
     /// The claimed cores, in logical ids.
@@ -76,9 +85,9 @@ impl Hosts {
     /// Lets tasks, and the job's components, share CPUs.
     fn overcommit(&self, cluster: &mut Cluster, demands: &[Demand]) -> Result<Allocation, Error> {
         (cluster.policy.parameters.unit, cluster.policy.parameters.memory) = (None, true);
-        let all = NodeCount { min: 1, max: cluster.nodes.len() as u32, preferred: cluster.nodes.len() as u32 };
+
         let crowded = |demand: &Demand| {
-            let nodes = demand.nodes.or(demand.tasks_per_node.is_none().then_some(all));
+            let nodes = demand.nodes.or(demand.tasks_per_node.is_none().then(|| self.any_number_of_nodes()));
             Demand { overcommit: true, cpus_per_task: None, nodes, ..demand.clone() }
         };
         let demands: Vec<Demand> = demands.iter().map(crowded).collect();

@@ -61,10 +61,9 @@ fn counts(parts: &[Part], tasks: u64, demand: &Demand, layout: &Layout, cluster:
     let room = |part: &Part| (part.share.cpus.len() / demand.cpus_per_task.unwrap_or(1)).min(part.share.slots);
     match demand.plane {
         Some(size) => go_on(hands(&|part| room(part).min(size), size)),
-        // Overcommitted tasks go round evenly, once the CPUs are full.
-        None if packs => go_on(hands(&room, u32::MAX)),
-        None => {}
+        None => go_on(hands(&room, if packs { u32::MAX } else { 1 })),
     }
+    // Overcommitted tasks go round evenly, once the CPUs are full.
     go_on(hands(&|part| part.share.slots, demand.plane.unwrap_or(1)));
     dealt.iter().map(|hand| hand.held).collect()
 }

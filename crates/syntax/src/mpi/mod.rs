@@ -14,6 +14,7 @@ mod policy;
 mod tests;
 
 pub use batch::{BatchJob, batch_job};
+pub(crate) use files::hostfile::check_name;
 pub use files::words::split as split_words;
 pub use finish::finish_run;
 pub use options::{MPIEXEC, MPIRUN, RUN_PLACEMENT};

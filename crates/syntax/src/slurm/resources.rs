@@ -69,12 +69,12 @@ pub const RUN_RESOURCES: Section = Section {
             },
         ),
         Flag::new(&["-x", "--exclude"], Takes::One("NODES"), "Nodes that must not be used", |d, v| {
-            demand(d).excluded = host_file::list_or_file(v.text()?, d.outside)?;
-            match demand(d).excluded.iter().any(|name| name.contains('=')) {
-                true => Err(SyntaxError::new("-x excludes nodes here")
-                    .help("set a variable with --env, or with --export under srun")),
-                false => Ok(()),
+            if v.text()?.contains('=') {
+                return Err(SyntaxError::new("-x excludes nodes here")
+                    .help("set a variable with --env, or with --export under srun"));
             }
+            demand(d).excluded = host_file::list_or_file(v.text()?, d.outside)?;
+            Ok(())
         }),
         demand_flag!(
             &["-C", "--constraint"],

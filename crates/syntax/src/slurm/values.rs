@@ -54,7 +54,9 @@ pub(super) fn node_count(text: &str) -> Result<NodeCount, SyntaxError> {
 }
 
 pub(super) fn host_list(text: &str) -> Result<Vec<String>, SyntaxError> {
-    hostlist::expand(&text.split_whitespace().collect::<Vec<_>>().join(",")).map_err(SyntaxError::new)
+    let names = hostlist::expand(&text.split_whitespace().collect::<Vec<_>>().join(",")).map_err(SyntaxError::new)?;
+    names.iter().try_for_each(|name| crate::mpi::check_name(name))?;
+    Ok(names)
 }
 
 /// `NAME[:TYPE][:COUNT]`, or with `=` before the count as `--tres-per-task` writes it.

@@ -33,6 +33,7 @@ fn a_mistake_is_shown_in_its_place() {
         ("NodeName=n1\nSwitchName=a Nodes=n2", "slurm.conf:2:14", "no line describes the node n2"),
         ("NodeName=n1\nSwitchName=a Switches=a", "slurm.conf:2:1", "form a cycle"),
         ("Include slurm.conf", "slurm.conf:1:9", "does a file include itself?"),
+        ("NodeName=\"n1 CPUs=4\"", "slurm.conf:1:1", "CPUs=4"),
         ("n1 slots=4", "slurm.conf:1:1", "expected Key=Value"),
         ("ClusterName=x", "slurm.conf", "describes no node"),
     ];

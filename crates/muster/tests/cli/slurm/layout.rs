@@ -138,6 +138,9 @@ fn inside_an_allocation_its_variables_are_the_defaults() {
     assert_eq!(hosts("srun -n9"), "n1 n1 n1 n1 n2 n2 n2 n3 n3");
     assert_eq!(hosts("srun --ntasks-per-node=1"), "n1 n2 n3");
     assert_eq!(hosts("srun -w n3 -n2"), "n3 n3");
+    assert_eq!(hosts("srun -n1 -c2"), "n1");
+    assert_eq!(hosts("srun -O -n13"), "n1 n1 n1 n1 n1 n2 n2 n2 n2 n2 n3 n3 n3");
+    assert_eq!(hosts("run --ntasks-per-node=1"), "n1 n2 n3");
     with_variables(&allocation, "srun -n11").ended_with(2).said("it needs 11 CPUs");
     assert_eq!(
         column(with_variables(&[&allocation[..], &[("SLURM_DISTRIBUTION", "cyclic")]].concat(), "srun"), "host"),

@@ -63,7 +63,7 @@ fn the_timeline_is_well_formed_and_has_a_box_for_each_stretch_of_cpus() {
     let scratch = Scratch::new();
     simulate_in(
         &scratch,
-        "NodeName=a<b&c Sockets=2 CoresPerSocket=2\n",
+        "NodeName=n1 Sockets=2 CoresPerSocket=2\n",
         &[job(0, 10, "-n2"), job(0, 30, "-n4")],
         &["--svg", "out.svg"],
     )

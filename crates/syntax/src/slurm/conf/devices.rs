@@ -3,8 +3,8 @@
 use super::records::Record;
 use crate::SyntaxError;
 use crate::slurm::values::{amount, device, host_list};
-use muster_model::CpuSet;
 use muster_model::resources::{Cluster, Device, GPU, NodeKind, Per};
+use muster_model::{CpuSet, hostlist};
 use std::collections::HashMap;
 
 const MOST_DEVICES: usize = 1024;
@@ -86,7 +86,8 @@ fn tied<'a>(plain: &NodeKind, lines: impl Iterator<Item = &'a Record>) -> Result
     for line in lines {
         let lowered = |key| line.get(key).map(|pair| pair.value.to_ascii_lowercase());
         let (name, model) = (lowered("Name").unwrap_or_default(), lowered("Type"));
-        let files = line.read("File", host_list)?.map(|files| files.len());
+        let files =
+            line.read("File", |list| hostlist::expand(list).map_err(SyntaxError::new))?.map(|files| files.len());
         let count = line.read("Count", |text| amount(text).ok_or_else(|| "expected a number".into()))?;
         let cpus = line.read("Cores", |text| cpus_of_cores(text, plain))?;
         let suits = |device: &Device| {

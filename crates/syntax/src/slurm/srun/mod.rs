@@ -170,6 +170,18 @@ const JOB: Section = Section {
     ],
 };
 
+/// These describe the surrounding allocation, and reach the tasks whatever `--export` says.
+const ALWAYS_EXPORTED: [&str; 8] = [
+    "SLURM_CLUSTER_NAME",
+    "SLURM_JOB_CPUS_PER_NODE",
+    "SLURM_JOB_NODELIST",
+    "SLURM_JOB_NUM_NODES",
+    "SLURM_JOB_PARTITION",
+    "SLURM_NODELIST",
+    "SLURM_SUBMIT_DIR",
+    "SLURM_SUBMIT_HOST",
+];
+
 /// A comma inside quotes belongs to the value, and the quotes stay.
 fn export(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
     let mut quote = None;
@@ -179,7 +191,7 @@ fn export(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
         }
         byte == b',' && quote.is_none()
     };
-    let (mut keeps_all, mut names, mut changes) = (false, Vec::new(), Vec::new());
+    let (mut keeps_all, mut names, mut changes) = (false, ALWAYS_EXPORTED.map(Into::into).to_vec(), Vec::new());
     for item in value.raw(0).as_bytes().split(is_separator).map(OsStr::from_bytes).filter(|item| !item.is_empty()) {
         match values::split_assignment(item) {
             (_, Some(_)) => changes.push(values::assignment(item)?),

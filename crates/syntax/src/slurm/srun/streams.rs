@@ -58,6 +58,9 @@ pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     }
     let is_lone_task = |demand: Demand| match demand.tasks {
         Some(tasks) => tasks == 1,
+        None if demand.nodes.is_none() && demand.required.is_empty() && draft.request.placement.hosts.len() > 1 => {
+            false
+        }
         None => demand.tasks_on(demand.nodes.map_or(1, |nodes| nodes.max).max(demand.required.len() as u32)) == 1,
     };
     draft.request.stdio.input = match &input {
