@@ -6,6 +6,8 @@ mod hardware;
 mod layout;
 mod mapped;
 mod programs;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 pub use hardware::{kind_of, topology_of};

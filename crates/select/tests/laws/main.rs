@@ -35,8 +35,7 @@ proptest! {
     fn all_that_is_given_comes_back(cluster in cluster(), steps in vec((step(), 0..4), 0..60)) {
         let mut world = World::new(&cluster);
         for (step, lag) in steps {
-            world.take(step);
-            world.decide();
+            world.take(step); world.check_reasons(); world.decide(); world.check_reasons();
             if lag > 0 {
                 world.catch_up();
             }

@@ -110,6 +110,19 @@ impl World {
         }
     }
 
+    /// Whatever waits has a reason, and a new job is not told a start in the past.
+    pub fn check_reasons(&self) {
+        let jobs = (0..self.jobs.len() as u32).map(|job| RunId::from(JobId(job)));
+        let reasons: Vec<_> = jobs
+            .filter(|&run| self.scheduler.selector().holding(run).is_err())
+            .filter_map(|run| self.scheduler.why(run, self.now).ok())
+            .collect();
+        assert_eq!(reasons.is_empty(), self.scheduler.waiting() == 0);
+        assert!(reasons.len() as u64 <= self.scheduler.waiting());
+        let forecasts = self.jobs.last().and_then(|spec| self.scheduler.forecast(spec, self.now).ok());
+        assert!(forecasts.iter().all(|answer| answer.start >= self.now));
+    }
+
     pub fn take(&mut self, step: Step) {
         let (runs, after) =
             (Vec::from_iter(self.holdings().into_keys()), |now: Time, seconds| now + Duration::from_secs(seconds));

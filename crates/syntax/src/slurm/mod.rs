@@ -8,6 +8,8 @@ mod queueing;
 mod resources;
 mod settle;
 mod srun;
+#[cfg(test)]
+mod tests;
 pub mod values;
 pub mod workload;
 
