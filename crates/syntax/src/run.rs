@@ -40,10 +40,15 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
 const PROGRAMS: Section = Section {
     title: "For the program that follows",
     flags: &[
-        Flag::new(&["-n", "-np", "--ntasks"], Takes::One("N"), "Number of ranks (default 1; a lone program fills the hosts, if any are named)", |d, v| {
-            d.app.count = Some(values::count(v.text()?)?);
-            Ok(())
-        }),
+        Flag::new(
+            &["-n", "-np", "--ntasks"],
+            Takes::One("N"),
+            "Number of ranks (default 1; a lone program fills the hosts, if any are named)",
+            |d, v| {
+                d.app.count = Some(values::count(v.text()?)?);
+                Ok(())
+            },
+        ),
         Flag::new(
             &["-c", "--cpus-per-task"],
             Takes::One("N"),

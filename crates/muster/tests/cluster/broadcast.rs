@@ -26,7 +26,7 @@ fn programs_libraries_and_files_go_down_the_tree_once() {
     let ran = over_ssh(
         4,
         &Scratch::new(),
-        &format!("export MUSTER_CACHE=/dev/shm/cache.$$; {BUILD} trap 'rm -r $own $MUSTER_CACHE' EXIT\n{script}"),
+        &format!("{BUILD} export MUSTER_CACHE=$own.cache; trap 'rm -r $own $own.cache' EXIT\n{script}"),
     );
     assert_eq!(ran.succeeded().stdout, "127\n42 42 42 42 empty\nlacked something\n42 42 42 42 empty\nlacked 0\n");
 }

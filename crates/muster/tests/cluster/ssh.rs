@@ -43,12 +43,12 @@ fn a_failure_names_the_host_and_repeats_what_ssh_said() {
 fn a_chatty_host_without_muster_is_sent_it_once() {
     let script = r#"
         ssh h1 'printf "%s\n" "echo Welcome; printf no-newline; echo Mind the quota >&2" > .bashrc'
-        cp $MUSTER "/var/tmp/mus ter.$$"; trap 'rm "/var/tmp/mus ter.$$"' EXIT
+        cp $MUSTER "/var/tmp/mus ter${PWD##*/}"; trap 'rm "/var/tmp/mus ter${PWD##*/}"' EXIT
         where='sh -c "stat -Lc %i:%a /proc/\$PPID/exe /var/tmp/muster-0"'
-        for round in 1 2; do eval "'/var/tmp/mus ter.$$' run --host h1 $where" > round$round; done
+        for round in 1 2; do eval "'/var/tmp/mus ter${PWD##*/}' run --host h1 $where" > round$round; done
         cmp round1 round2; cut -d: -f2 round1
         ssh h2 'mount -o remount,noexec /var/tmp' >/dev/null 2>&1
-        "/var/tmp/mus ter.$$" run --host h2 true 2>&1 || echo $?"#;
+        "/var/tmp/mus ter${PWD##*/}" run --host h2 true 2>&1 || echo $?"#;
     let ran = over_ssh(2, &Scratch::new(), script).succeeded();
     assert!(ran.stdout.starts_with("700\n700\nmuster: cannot reach h2") && ran.stderr.is_empty(), "{ran:?}");
     assert!(ran.stdout.ends_with("mounted noexec; the setting 'cache' chooses another place\n125\n"), "{ran:?}");
