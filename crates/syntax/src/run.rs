@@ -43,7 +43,7 @@ const PROGRAMS: Section = Section {
         Flag::new(
             &["-n", "-np", "--ntasks"],
             Takes::One("N"),
-            "Number of ranks (default 1; a lone program fills the hosts, if any are named)",
+            "Number of ranks (default 1; for a lone program, one on each host)",
             |d, v| {
                 d.app.count = Some(values::count(v.text()?)?);
                 Ok(())
