@@ -9,7 +9,9 @@ from pathlib import Path
 
 from harness import MUSTER, Contender, figure, interleave
 
-NODES, CORES, WAITING = 10_000, 64, 10_000
+NODES, CORES = 10_000, 64
+# So many jobs come at the start: enough to fill the cluster and leave about 10,000 waiting.
+FIRST_JOBS = 14_000
 # Work arrives as fast as this part of the cluster gets it done, which keeps the queue near its first length.
 LOAD = 0.991
 CLUSTER = f"""SelectType=select/cons_tres
@@ -33,7 +35,7 @@ def write_workload(path: Path, jobs: int) -> None:
         runtime = round(minutes * 60 * chance.uniform(0.3, 1))
         work += cores * runtime
         lines.append((work / (NODES * CORES * LOAD), runtime, [*args, f"-t{minutes}"]))
-    head_start = lines[WAITING][0]
+    head_start = lines[FIRST_JOBS][0]
     with path.open("w") as file:
         for due, runtime, args in lines:
             print(json.dumps({"at": round(max(due - head_start, 0), 2), "runtime": runtime, "args": args}), file=file)
