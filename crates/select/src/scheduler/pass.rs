@@ -8,7 +8,7 @@ use crate::need::Shape;
 use crate::selector::{Keep, Query};
 use muster_model::resources::{Allocation, Decision, JobId, NEVER, Outcome, Pause, Preemption, RunId, Time};
 use std::ops::Bound::{Excluded, Unbounded};
-use std::time::Duration;
+use std::{borrow::Cow, cmp::Reverse, time::Duration};
 
 type LineName = Option<String>;
 
@@ -156,31 +156,31 @@ impl Scheduler {
         let time_to_spare = promise.claim.as_ref().map_or(Duration::ZERO, |claim| claim.start.saturating_sub(now));
 
         let view = self.selector.view();
-        // What is left for every job that is still running when the promise falls due.
-        let mut beside_promise: Option<View> = None;
+        // For jobs that end before the promise falls due, and for the others: what is left at one priority.
+        let mut left: [Option<(i32, Cow<View>)>; 2] = [None, None];
+        let (own, others) = keep.split_last()?;
         let (mut failed, mut before) = (Vec::new(), after);
         for (passed, (&turn, entry)) in line.entries.range((Excluded(after), Unbounded)).take(depth).enumerate() {
             let before = std::mem::replace(&mut before, turn);
             if !spare.covers(entry.floor) {
                 continue;
             }
-            let (view, keep) = match keep.split_last() {
-                Some((own, others)) if entry.time_limit > time_to_spare => {
-                    let beside = beside_promise.get_or_insert_with(|| {
-                        let mut beside = view.clone();
-                        self.selector.block(&mut beside, own);
-                        beside
-                    });
-                    (&*beside, others)
+            let (Reverse(priority), is_long) = (turn.0, entry.time_limit > time_to_spare);
+            let known = &mut left[usize::from(is_long)];
+            known.take_if(|(other, _)| *other != priority);
+            let (_, view) = known.get_or_insert_with(|| {
+                let mut view = Cow::Borrowed(&view);
+                if is_long {
+                    self.selector.block(view.to_mut(), own);
                 }
-                _ => (&view, &keep[..]),
-            };
+                (priority, self.selector.clear_of_suspended(view, priority, now))
+            });
             if !view.spare().covers(entry.floor) {
                 continue;
             }
-            let query = self.query(entry.job, keep);
+            let query = self.query(entry.job, others);
             if !failed.contains(&likeness(&query)) {
-                match fit(&self.selector.fenced(view, &query, now), query.shape, query.until(now)) {
+                match fit(&self.selector.clear_of_claims(view, &query, now), query.shape, query.until(now)) {
                     Some(allocation) => return Some((passed, before, entry.job, allocation)),
                     None => failed.push(likeness(&query)),
                 }
@@ -193,7 +193,7 @@ impl Scheduler {
     pub(super) fn resume_displaced(&mut self, now: Time) {
         let waiting = self.selector.suspended().filter(|(_, holding)| holding.wants_cpus(now));
         let mut waiting: Vec<_> =
-            waiting.map(|(run, holding)| (std::cmp::Reverse(holding.priority), holding.since, run)).collect();
+            waiting.map(|(run, holding)| (Reverse(holding.priority), holding.since, run)).collect();
         waiting.sort_unstable();
         for (_, _, run) in waiting {
             if self

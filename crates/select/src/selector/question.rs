@@ -144,15 +144,26 @@ impl Selector {
 
     /// The view without what a job that starts at `start` must keep clear of.
     pub(crate) fn fenced<'v, 'a>(&self, view: &'v View<'a>, query: &Query, start: Time) -> Cow<'v, View<'a>> {
-        let mut view = self.clear_of_claims(view, query, start);
-        for (_, holding) in self.suspended().filter(|(_, it)| it.wants_cpus(start) && it.priority >= query.priority) {
-            view.to_mut().block(&holding.allocation, Part::Cpus);
+        self.clear_of_suspended(self.clear_of_claims(view, query, start), query.priority, start)
+    }
+
+    /// A suspended run gets its CPUs back before any job that does not outrank it.
+    pub(crate) fn clear_of_suspended<'v, 'a>(
+        &self,
+        mut view: Cow<'v, View<'a>>,
+        priority: i32,
+        now: Time,
+    ) -> Cow<'v, View<'a>> {
+        for (_, holding) in self.suspended().filter(|(_, it)| it.wants_cpus(now) && it.priority >= priority) {
+            if holding.allocation.shares().any(|(node, _)| view.is_open(node)) {
+                view.to_mut().block(&holding.allocation, Part::Cpus);
+            }
         }
         view
     }
 
     /// As [`Self::fenced`], but without regard for suspended runs.
-    pub(super) fn clear_of_claims<'v, 'a>(&self, view: &'v View<'a>, query: &Query, start: Time) -> Cow<'v, View<'a>> {
+    pub(crate) fn clear_of_claims<'v, 'a>(&self, view: &'v View<'a>, query: &Query, start: Time) -> Cow<'v, View<'a>> {
         let (mut view, mut end) = (Cow::Borrowed(view), query.end(start));
         if let Some(name) = query.reservation {
             let own = self.reservations.get(name).filter(|own| own.start <= start && query.until(start) <= own.end);
