@@ -69,7 +69,8 @@ impl Simulation {
     fn grow(&mut self, parent: usize, hosts: Vec<usize>) {
         for branch in tree::branches(hosts, HostSettings::default().fanout) {
             self.branches[branch[0]].parent = parent;
-            let ready = Up::Ready { host: HostId(branch[0] as u32), topology: Topology::default() };
+            let ready =
+                Up::Ready { host: HostId(branch[0] as u32), topology: Topology::default(), limits: Default::default() };
             self.queue.push_back((branch[0], Message::Up(Hop::Here, ready), 0));
             self.grow(branch[0], branch[1..].into());
         }

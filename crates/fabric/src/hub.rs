@@ -92,7 +92,9 @@ impl Hub {
         }
         for &host in hosts {
             let message = match &surveyed {
-                Ok(topology) => Up::Ready { host, topology: topology.clone() },
+                Ok(topology) => {
+                    Up::Ready { host, topology: topology.clone(), limits: muster_node::limits::Limits::own() }
+                }
                 Err(error) => Up::Lost { host, below: Vec::new(), reason: error.to_string() },
             };
             self.router.up(Hop::Here, message);

@@ -94,13 +94,9 @@ impl Lobby {
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
         let commands: Vec<(Vec<OsString>, Vec<HostId>)> = if engine.kind == Kind::Srun {
-            // One step, unless the hosts must ask for different numbers of GPUs.
-            let (gpus, mut groups) = (step::gpus_to_ask_for(), BTreeMap::<_, (Vec<_>, Vec<_>)>::new());
-            for (&host, name) in &hosts {
-                groups.entry(gpus.get(name).copied()).or_default().extend([(host, name.as_str())]);
-            }
-            let command = |gpus, names: &[&str]| [step::command(&engine.words, names, gpus), agent.clone()].concat();
-            groups.into_iter().map(|(gpus, (served, names))| (command(gpus, &names), served)).collect()
+            let (ids, names): (Vec<_>, Vec<_>) = hosts.iter().map(|(&host, name)| (host, name.as_str())).unzip();
+            let steps = step::commands(&engine.words, &names).into_iter();
+            steps.map(|(srun, served)| ([srun, agent.clone()].concat(), ids[served].into())).collect()
         } else {
             let own = |host: &HostId| vec!["--host".into(), host.to_string().into()];
             let command = |(host, name): (&HostId, &String)| {

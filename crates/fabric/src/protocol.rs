@@ -2,6 +2,7 @@
 
 use muster_message::{Bytes, JobKey, Order, RangeSet, Report};
 use muster_model::{HostSettings, NodeId, Topology};
+use muster_node::limits::Limits;
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, net::SocketAddr, rc::Rc};
 
@@ -90,6 +91,7 @@ pub enum Up {
     Ready {
         host: HostId,
         topology: Topology,
+        limits: Limits,
     },
     /// No link to `host` came about, so the hosts that were to lie below it have not been tried.
     Unreachable {

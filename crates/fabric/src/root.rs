@@ -9,7 +9,7 @@ use crate::protocol::{Down, HostId, Target, Terms, Up, Way};
 use crate::{addresses, tree};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{NodeId, Topology, hostlist, printable};
-use muster_node::{Interest, machine, wait_for};
+use muster_node::{Interest, limits::Limits, machine, wait_for};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -46,6 +46,7 @@ struct Host {
     is_here: bool,
     way: Option<Way>,
     standing: Standing,
+    limits: Limits,
 }
 
 /// Readable when [`Fabric::poll`] has work. The process must have one thread whenever a job takes a node on this
@@ -72,6 +73,11 @@ impl Fabric {
 
     pub fn name(&self, host: HostId) -> &str {
         &self.hosts[host.index()].name
+    }
+
+    /// Known once the host is ready.
+    pub fn limits(&self, host: HostId) -> Limits {
+        self.hosts[host.index()].limits
     }
 
     /// Whether the host's shepherds are this process's own children.
@@ -105,6 +111,7 @@ impl Fabric {
             is_here: !away.contains_key(id),
             way: None,
             standing: Standing::Delegated,
+            limits: Limits::default(),
         };
         self.hosts.extend(ids.iter().zip(names).map(host));
         // A template's command, such as kubectl, is seldom there on the hosts that it reaches.
@@ -194,7 +201,8 @@ impl Fabric {
         for message in self.hub.poll(now) {
             match message {
                 Up::Report { job, node, report } => events.push(Event::Report(job, node, report)),
-                Up::Ready { host, topology } => {
+                Up::Ready { host, topology, limits } => {
+                    self.hosts[host.index()].limits = limits;
                     self.hosts[host.index()].standing = Standing::Ready;
                     self.take_channel(host);
                     events.push(Event::Ready(host, topology));
@@ -266,6 +274,29 @@ impl Fabric {
         Ok(found.into_values().collect())
     }
 
+    /// Waits until each of the hosts is there or is known not to come.
+    pub fn await_each(&mut self, hosts: &[HostId]) -> Vec<Result<Topology, String>> {
+        let limit = self.hub.terms().settings.start_timeout;
+        let (give_up, mut found) = (Instant::now() + limit, HashMap::new());
+        while found.len() < hosts.len() && Instant::now() < give_up {
+            found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
+                Event::Ready(host, topology) => Some((host, Ok(topology))),
+                Event::Lost(host, reason) => Some((host, Err(reason))),
+                Event::Report(..) => None,
+            }));
+        }
+        let problem = no_answer(limit);
+        hosts
+            .iter()
+            .map(|&host| found.remove(&host).unwrap_or_else(|| Err(self.add_launchers_words(host, &problem))))
+            .collect()
+    }
+
+    fn add_launchers_words(&mut self, host: HostId, problem: &str) -> String {
+        let from_lobby = self.lobbies.iter_mut().find_map(|lobby| lobby.explain_delay(host, problem));
+        from_lobby.unwrap_or_else(|| self.hub.explain_delay(host, problem))
+    }
+
     fn explain_delay(&mut self, mut missing: Vec<HostId>, limit: Duration) -> String {
         // The others only wait for these.
         let is_to_blame = |host: &HostId| {
@@ -276,10 +307,7 @@ impl Fabric {
             missing.retain(is_to_blame);
         }
         let names = printable(hostlist::fold(missing.iter().map(|&host| self.name(host))));
-        let limit = humantime::format_duration(limit);
-        let problem = format!("cannot reach {names}: no answer within {limit} (--start-timeout allows more)");
-        let from_lobby = self.lobbies.iter_mut().find_map(|lobby| lobby.explain_delay(missing[0], &problem));
-        from_lobby.unwrap_or_else(|| self.hub.explain_delay(missing[0], &problem))
+        self.add_launchers_words(missing[0], &format!("cannot reach {names}: {}", no_answer(limit)))
     }
 
     /// Puts the files into every host's cache, and gives the number of bytes that had to be sent. No job may run.
@@ -312,6 +340,10 @@ impl Fabric {
         self.hub.close();
         self.lobbies.into_iter().for_each(|lobby| lobby.close(all_is_well));
     }
+}
+
+fn no_answer(limit: Duration) -> String {
+    format!("no answer within {} (--start-timeout allows more)", humantime::format_duration(limit))
 }
 
 impl AsFd for Fabric {

@@ -134,7 +134,7 @@ mod tests {
     fn router() -> Router {
         let mut router = Router::default();
         for (host, hop) in [(0, Hop::Here), (1, Hop::Child(HostId(1))), (2, Hop::Child(HostId(1)))] {
-            router.up(hop, Up::Ready { host: HostId(host), topology: Default::default() });
+            router.up(hop, Up::Ready { host: HostId(host), topology: Default::default(), limits: Default::default() });
         }
         router.down(Down::Open { job: JOB, nodes: (0..3).map(|n| (NodeId(n), HostId(n))).collect() });
         router.ups.clear();

@@ -3,16 +3,31 @@
 use muster_model::hostlist;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 use std::process::{Command, Stdio};
 
-/// `srun` is the program with the user's arguments for it.
-pub fn command(srun: &[OsString], hosts: &[&str], gpus_each: Option<u32>) -> Vec<OsString> {
+/// The srun commands, each with the indexes of its hosts. It is one step, unless the hosts must ask for unlike numbers
+/// of GPUs, which no single step can. `srun` is the program with the user's arguments for it.
+pub fn commands(srun: &[OsString], hosts: &[&str]) -> Vec<(Vec<OsString>, Range<usize>)> {
+    let gpus = gpus_to_ask_for();
+    let counts: Vec<_> = hosts.iter().map(|&host| gpus.get(host).copied().unwrap_or(0)).collect();
+    if counts.iter().all(|&count| count == counts[0]) {
+        let gpus = (counts[0] > 0).then(|| format!("--gres=gpu:{}", counts[0]));
+        return vec![(command(srun, hosts, gpus.as_slice()), 0..hosts.len())];
+    }
+    let alone = |index: usize| match counts[index] {
+        0 => command(srun, &[hosts[index]], &["--gres=none".into()]),
+        count => command(srun, &[hosts[index]], &[format!("--gpus={count}"), "--gpus-per-task=0".into()]),
+    };
+    (0..hosts.len()).map(|index| (alone(index), index..index + 1)).collect()
+}
+
+fn command(srun: &[OsString], hosts: &[&str], gpus: &[String]) -> Vec<OsString> {
     let fixed = "--ntasks-per-node=1 --overlap --whole --mpi=none --cpu-bind=none --input=all --export=ALL \
                  --kill-on-bad-exit=0 --wait=0 --no-kill --chdir=/ --job-name=muster";
     let (count, list) = (hosts.len(), hostlist::fold(hosts.iter().copied()));
     let sizes = [format!("--nodes={count}"), format!("--ntasks={count}"), format!("--nodelist={list}")];
-    let gpus = gpus_each.map(|count| if count == 0 { "--gres=none".into() } else { format!("--gres=gpu:{count}") });
-    let ours = fixed.split_whitespace().map(String::from).chain(sizes).chain(gpus).map(OsString::from);
+    let ours = fixed.split_whitespace().map(String::from).chain(sizes).chain(gpus.iter().cloned()).map(OsString::from);
     srun[..1].iter().cloned().chain(ours).chain(srun[1..].iter().cloned()).collect()
 }
 
@@ -26,7 +41,7 @@ pub fn is_shaped_by(name: &OsStr) -> bool {
 
 /// By host, the GPUs that the step must ask for by number. A step inherits the job's GPUs per node, but of those
 /// that were asked for per job, task or socket it gets as few as its own tasks need.
-pub fn gpus_to_ask_for() -> BTreeMap<String, u32> {
+fn gpus_to_ask_for() -> BTreeMap<String, u32> {
     let is_needed =
         ["", "_PER_TASK", "_PER_SOCKET"].iter().any(|per| std::env::var_os(format!("SLURM_GPUS{per}")).is_some());
     let Some(job) = std::env::var_os("SLURM_JOB_ID").filter(|_| is_needed) else { return BTreeMap::new() };

@@ -1,12 +1,16 @@
 //! The life of a job: prepare, start, run, stop and finish, on all its nodes.
 
 use crate::fences::Fences;
+use crate::inspection::{Inspection, Inspections, Purpose};
 use crate::names::{Asker, Names};
-use crate::{Cause, Launch, Place, Verdict, spawn};
+use crate::{Cause, Launch, Place, Verdict, spawn, stacks};
 use muster_message::{Answer, Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Refusal, Report};
 use muster_message::{Setup, Share, Spawn, WireOrder, WireReport, World, WorldId};
 use muster_model::{NodeId, Seat, Supervision, Topology, printable, signal};
 use std::time::{Duration, Instant};
+
+/// How long past its time limit a job may run while its stacks are collected.
+const STACKS_PATIENCE: Duration = Duration::from_secs(120);
 
 /// What the job's driver must do, in this order.
 #[derive(Debug, PartialEq)]
@@ -43,6 +47,7 @@ pub struct Job {
     ended: Procs,
     fences: Fences,
     names: Names,
+    inspections: Inspections,
     time_is_up: Option<Instant>,
     suspended_since: Option<Instant>,
     is_stopping: bool,
@@ -67,6 +72,7 @@ impl Job {
             ended: Procs::default(),
             fences: Fences::default(),
             names: Names::default(),
+            inspections: Inspections::default(),
             suspended_since: None,
             is_stopping: false,
             has_warned: false,
@@ -200,8 +206,10 @@ impl Job {
                 self.broadcast(Order::Stop { signal: signal::TERM, grace });
             }
             Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
+            Report::Inspected(view) => self.inspections.hear(node, view),
             Report::Wire(_) | Report::Output(_) | Report::InputTaken { .. } | Report::Litter(_) => {}
         }
+        self.advance_inspections();
     }
 
     fn prepared(&mut self, id: WorldId, port: Option<u16>) {
@@ -353,6 +361,28 @@ impl Job {
         }
     }
 
+    /// Asks every node what its ranks are doing. The answer comes under `ticket` from [`Job::inspected`].
+    pub fn inspect(&mut self, ticket: u64, stacks: bool) {
+        self.inspections.ask(Purpose::Asked(ticket), stacks);
+        self.advance_inspections();
+    }
+
+    pub fn inspected(&mut self) -> Vec<(u64, Inspection)> {
+        std::mem::take(&mut self.inspections.answered)
+    }
+
+    fn advance_inspections(&mut self) {
+        if let Some(views) = self.inspections.conclude(&self.open).filter(|_| !self.is_stopping) {
+            let lines =
+                stacks::describe(views.iter().map(|(node, view)| (self.places[node.index()].host.as_str(), view)));
+            self.actions.push(Action::Say(format!("at the time limit: {}", lines.join("\n"))));
+            self.fail(Cause::TimeLimit(self.supervision.time_limit.unwrap_or_default()));
+        }
+        if let Some(stacks) = self.inspections.begin_next(&self.open) {
+            self.broadcast(Order::Inspect { stacks });
+        }
+    }
+
     /// Cuts the grace short.
     pub fn kill(&mut self) {
         self.broadcast(Order::Stop { signal: signal::KILL, grace: Duration::ZERO });
@@ -394,7 +424,12 @@ impl Job {
             self.warn(format!("the start-up has been waiting {waited} for {} to call MPI_Init", fence.missing));
         }
         if let Some(limit) = self.supervision.time_limit.filter(|_| self.time_is_up.is_some_and(|at| at <= now)) {
-            self.fail(Cause::TimeLimit(limit));
+            if !std::mem::take(&mut self.supervision.stacks) {
+                return self.fail(Cause::TimeLimit(limit));
+            }
+            self.time_is_up = Some(now + STACKS_PATIENCE);
+            self.inspections.ask(Purpose::TimeLimit, true);
+            self.advance_inspections();
         }
     }
 }

@@ -3,12 +3,15 @@
 //! Reports and the time go into a [`Job`], and [`Action`]s come out. The front and a pool's controller both drive it.
 
 mod fences;
+mod inspection;
 mod job;
 mod launch;
 mod names;
 mod spawn;
+pub mod stacks;
 mod verdict;
 
+pub use inspection::Inspection;
 pub use job::{Action, Job};
 pub use launch::{Caller, Launch, Place};
 pub use verdict::{Cause, Verdict};

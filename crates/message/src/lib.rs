@@ -1,11 +1,13 @@
 //! What a job and its shepherds say to each other. The same messages serve one machine and many.
 
+mod inspection;
 mod order;
 mod process;
 mod range_set;
 mod report;
 mod wire;
 
+pub use inspection::*;
 pub use order::*;
 pub use process::*;
 pub use range_set::*;

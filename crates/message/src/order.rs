@@ -38,6 +38,10 @@ pub enum Order {
     /// This many more bytes of output may be sent.
     Credit(u32),
     Wire(WireOrder),
+    /// Answer with `Report::Inspected`.
+    Inspect {
+        stacks: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

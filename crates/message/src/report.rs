@@ -1,6 +1,6 @@
 //! What a shepherd tells its job.
 
-use crate::{Proc, WireReport, WorldId};
+use crate::{NodeView, Proc, WireReport, WorldId};
 use muster_model::Stream;
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, time::Duration};
@@ -30,6 +30,7 @@ pub enum Report {
     /// A path that must not outlast the job. The shepherd's parent removes it if the shepherd is killed.
     Litter(OsString),
     Wire(WireReport),
+    Inspected(NodeView),
     /// The shepherd is gone or out of reach, for this reason. Whoever noticed says so in its name.
     Lost(String),
     /// Nothing of the job is left on the node, and all its output has been sent.

@@ -59,6 +59,12 @@ pub struct Supervision {
     pub list_statuses: bool,
     /// Leave out the report of a failure, and warnings.
     pub quiet: bool,
+    /// At the time limit, show the ranks' stacks before they are ended.
+    pub stacks: bool,
+    /// Sum up the ranks' time and memory at the end.
+    pub stats: bool,
+    /// Write those sums and each rank's ending there, as JSON.
+    pub report: Option<PathBuf>,
 }
 
 /// How the plan is made and shown, as opposed to what is in it.

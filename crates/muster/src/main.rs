@@ -2,6 +2,7 @@
 
 mod agent;
 mod config;
+mod doctor;
 mod error;
 mod front;
 mod hosts;
@@ -13,6 +14,8 @@ mod preview;
 mod progress;
 mod slurm;
 mod staging;
+mod table;
+mod watch;
 
 use clap::{Parser, Subcommand};
 use error::Error;
@@ -36,6 +39,10 @@ enum Command {
     Mpi(mpi::Command),
     #[command(flatten)]
     Slurm(slurm::Command),
+    #[command(flatten)]
+    Watch(watch::Command),
+    /// Check a program's MPI library, the hosts and their limits, and say what to fix
+    Doctor(doctor::Command),
     /// Print every setting, with its value and where that comes from
     Config,
     #[command(hide = true)]
@@ -58,6 +65,8 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
         Command::Mpi(command) => command.run(),
         Command::Slurm(command) => command.run(),
+        Command::Watch(command) => command.run(),
+        Command::Doctor(command) => command.run(),
         Command::Config => config::print(),
         Command::Agent(command) => command.run(),
     }

@@ -3,7 +3,7 @@
 use crate::error::Error;
 use muster_fabric::Parcel;
 use muster_message::Staged;
-use muster_model::{Plan, Remote, printable};
+use muster_model::{Plan, Remote, printable, status};
 use muster_node::program::{Executable, Search};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -45,7 +45,8 @@ pub fn gather(plan: &Plan, remote: &Remote) -> Result<(Vec<Parcel>, Staged), Err
         for (name, executable) in find_programs(plan)? {
             staged.programs.push((name, add(&executable.path, true)?));
             if remote.preload_libraries && !executable.needed.is_empty() {
-                libraries.extend(libraries_of(&executable.path)?);
+                libraries
+                    .extend(libraries_of(&executable.path).map_err(|problem| Error::new(status::CANNOT_RUN, problem))?);
             }
         }
         libraries.retain(|library| !SYSTEM_FOLDERS.iter().any(|folder| library.starts_with(folder)));
@@ -67,14 +68,13 @@ pub fn gather(plan: &Plan, remote: &Remote) -> Result<(Vec<Parcel>, Staged), Err
 }
 
 /// All that the loader would load for the program.
-pub fn libraries_of(program: &Path) -> Result<Vec<PathBuf>, Error> {
+pub fn libraries_of(program: &Path) -> Result<Vec<PathBuf>, String> {
     let listing = Command::new("ldd").arg(program).stdin(Stdio::null()).output();
-    let listing =
-        listing.map_err(|error| Error::refused(format!("cannot run ldd to list a program's libraries: {error}")))?;
+    let listing = listing.map_err(|error| format!("cannot run ldd to list a program's libraries: {error}"))?;
     let library = |line: &str| match line.trim().split_once(" => ")? {
-        (name, "not found") => Some(Err(Error::new(
-            muster_model::status::CANNOT_RUN,
-            format!("'{}' needs {name}, which is not found; add its folder to LD_LIBRARY_PATH", printable(program)),
+        (name, "not found") => Some(Err(format!(
+            "'{}' needs {name}, which is not found; add its folder to LD_LIBRARY_PATH",
+            printable(program)
         ))),
         (_, place) => Some(Ok(place.rsplit_once(" (")?.0.into())),
     };

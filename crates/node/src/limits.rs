@@ -1,4 +1,4 @@
-//! The limit on open files, which muster raises for itself and not for the ranks.
+//! The limits that a job may run into. muster raises the one on open files for itself, and not for the ranks.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::OnceLock;
@@ -12,4 +12,34 @@ pub fn raise_open_files() -> Rlimit {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
         original
     })
+}
+
+/// `None` stands for no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Limits {
+    /// The hard limit.
+    pub open_files: Option<u64>,
+    pub processes: Option<u64>,
+    pub locked_bytes: Option<u64>,
+    /// Zero if /dev/shm is missing.
+    pub free_shared_bytes: u64,
+    pub has_rdma: bool,
+}
+
+impl Limits {
+    /// Those that ranks started from this process would meet.
+    pub fn own() -> Self {
+        Self {
+            open_files: getrlimit(Resource::Nofile).maximum,
+            processes: getrlimit(Resource::Nproc).current,
+            locked_bytes: getrlimit(Resource::Memlock).current,
+            free_shared_bytes: rustix::fs::statvfs("/dev/shm").map_or(0, |disk| disk.f_bavail * disk.f_frsize),
+            has_rdma: std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some()),
+        }
+    }
+
+    /// What a shepherd holds open at most: for each rank a pidfd, a wire-up socket and three streams.
+    pub fn open_files_for(ranks: u64) -> u64 {
+        ranks * 5 + 32
+    }
 }

@@ -72,6 +72,33 @@ pub const SUPERVISION: Section = Section {
                 Ok(())
             },
         ),
+        Flag::new(
+            &["--stacks", "--get-stack-traces"],
+            Takes::Nothing,
+            "At the time limit, show where each rank is",
+            |d, _| {
+                d.request.supervision.stacks = true;
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--stats"],
+            Takes::Nothing,
+            "End with the time, CPU, peak memory and imbalance of the ranks",
+            |d, _| {
+                d.request.supervision.stats = true;
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--report"],
+            Takes::One("FILE"),
+            "Write those figures and each rank's ending to a file, as JSON",
+            |d, v| {
+                d.request.supervision.report = Some(v.raw(0).into());
+                Ok(())
+            },
+        ),
     ],
 };
 

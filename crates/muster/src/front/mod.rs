@@ -1,13 +1,16 @@
 //! The front: drives one job for the person who typed it, with their signals, input and output.
 
 mod bell;
+mod desk;
 mod input;
 mod merger;
 mod screen;
-mod terminal;
+mod statistics;
+pub mod terminal;
 
 use crate::error::Error;
 use bell::Bell;
+use desk::Desk;
 use input::Relay;
 use muster_job::{Action, Caller, Cause, Job, Launch};
 use muster_message::{Exit, Order, RangeSet, Report};
@@ -83,6 +86,8 @@ struct Front<'a> {
     bell: Bell,
     screen: Screen,
     input: Relay,
+    desk: Desk,
+    started: Instant,
     raw_mode: RawMode,
     /// By node, the output that has come in and has not been made up for with credit.
     owed: BTreeMap<NodeId, u32>,
@@ -99,8 +104,16 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     signals::block(&[signals::SIGTTIN, signals::SIGXFSZ]);
     let (signals, bell) = (Signals::catch(&caught).map_err(Error::internal)?, Bell::new().map_err(Error::internal)?);
     let supervision = launch.supervision.clone();
+    let report_file = supervision
+        .report
+        .as_deref()
+        .filter(|_| !launch.setup.is_rehearsal)
+        .map(statistics::ReportFile::open)
+        .transpose()?;
     let mut front = Front {
         screen: Screen::new(&launch.setup.stdio, &bell),
+        desk: Desk::open(&launch.setup.name).map_err(Error::internal)?,
+        started: Instant::now(),
         input: Relay::new(&launch, &bell),
         raw_mode: RawMode::new(launch.setup.stdio.terminal && !launch.setup.is_rehearsal),
         job: Job::start(launch, Instant::now()),
@@ -114,9 +127,16 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     while !front.job.is_over() {
         front.turn(None);
     }
+    let wall = front.started.elapsed();
     front.drain();
     front.raw_mode.leave();
+    if let Some(Err(problem)) = report_file.map(|file| file.write(&front.job, wall)) {
+        front.job.fail(Cause::internal(problem));
+    }
     front.report(&supervision);
+    if supervision.stats {
+        statistics::lines(&front.job, wall).iter().for_each(|line| front.screen.say(line));
+    }
     front.drain();
     Ok(match front.ended_by {
         Some((Caught { signal: SIGINT, from_terminal: true }, _)) => Outcome::Interrupted,
@@ -131,13 +151,13 @@ impl Front<'_> {
         self.carrier.flush();
         let deadlines =
             [self.job.deadline(), self.carrier.deadline(), self.screen.deadline(), self.patience_ends(), limit];
-        let fds = [self.signals.as_fd(), self.bell.as_fd(), self.carrier.as_fd()];
-        let [signalled, rung, _] = muster_node::wait_for(fds, deadlines.into_iter().flatten().min());
+        let fds = [self.signals.as_fd(), self.bell.as_fd(), self.desk.as_fd(), self.carrier.as_fd()];
+        let [signalled, rung, asked, _] = muster_node::wait_for(fds, deadlines.into_iter().flatten().min());
         let now = Instant::now();
         if rung {
             self.bell.silence();
         }
-        while let Some(caught) = signalled.then(|| self.signals.take()).flatten() {
+        while signalled && let Some(caught) = self.signals.take() {
             self.take_signal(caught, now);
         }
         for (node, report) in self.carrier.poll(now) {
@@ -150,6 +170,10 @@ impl Front<'_> {
                 report => self.job.hear(node, report, now),
             }
         }
+        if asked {
+            self.desk.listen(&mut self.job, now - self.started);
+        }
+        self.desk.answer(&mut self.job, now - self.started);
         self.job.tick(now);
         self.screen.tick(now);
         if self.patience_ends().is_some_and(|at| at <= now) {

@@ -4,3 +4,4 @@ mod mpi;
 mod run;
 mod slurm;
 mod support;
+mod watch;

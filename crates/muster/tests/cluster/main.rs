@@ -4,6 +4,7 @@ mod beds;
 mod broadcast;
 mod engines;
 mod faults;
+mod hangs;
 mod mpi;
 mod slurm;
 mod ssh;

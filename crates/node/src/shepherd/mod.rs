@@ -4,6 +4,7 @@
 mod clients;
 mod environment;
 mod input;
+mod inspect;
 mod lines;
 mod output;
 mod prepare;
@@ -11,6 +12,7 @@ mod ranks;
 mod serve;
 mod start;
 mod token;
+mod tracer;
 
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;

@@ -15,9 +15,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, fs::File, io, rc::Rc};
 
-/// What a rank holds open in the shepherd at most: its pidfd, its wire-up socket and three streams.
-const FILES_PER_RANK: u64 = 5;
-
 /// One rank that is ready to start.
 #[derive(Debug)]
 pub struct Entrant {
@@ -115,7 +112,7 @@ impl<'a> Part<'a> {
 
     pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
         let ranks = (already_running + self.share.seats.len()) as u64;
-        let needed = ranks * FILES_PER_RANK + 32;
+        let needed = crate::limits::Limits::open_files_for(ranks);
         match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
             Some(limit) if limit < needed => Err(refusal(format!(
                 "{} on one host need up to {needed} open files, but the hard limit is {limit}; raise 'ulimit -Hn' or use more hosts",

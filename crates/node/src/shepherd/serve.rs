@@ -5,7 +5,8 @@ use super::prepare::{Entrant, Part};
 use super::ranks::{Ranks, Running};
 use super::start::{self, Additions, Started};
 use super::token::Token;
-use super::{Base, environment, input::Inputs, output::Outputs};
+use super::tracer::Tracing;
+use super::{Base, environment, input::Inputs, inspect, output::Outputs};
 use crate::sys::signals;
 use crate::{litter, tuning};
 use muster_message::{Order, Phase, Proc, RangeSet, Refusal, Report, Setup, Share, World, WorldId};
@@ -48,6 +49,7 @@ pub struct Service<'a> {
     clients: Clients,
     outputs: Outputs,
     inputs: Inputs,
+    tracing: Tracing,
     litter: BTreeSet<PathBuf>,
     is_suspended: bool,
     is_finishing: bool,
@@ -89,6 +91,7 @@ impl<'a> Service<'a> {
             clients: Clients::default(),
             outputs: Outputs::default(),
             inputs,
+            tracing: Tracing::default(),
             litter: BTreeSet::new(),
             is_suspended: false,
             is_finishing: false,
@@ -100,7 +103,8 @@ impl<'a> Service<'a> {
         self.take_orders(Instant::now());
         while !self.advance(Instant::now()) {
             self.flush();
-            let timers = [self.ranks.deadline(), self.outputs.deadline(), self.server.deadline()];
+            let timers =
+                [self.ranks.deadline(), self.outputs.deadline(), self.server.deadline(), self.tracing.deadline()];
             let deadline = timers.into_iter().chain([self.next_to_start().map(|_| Instant::now())]).flatten().min();
             for token in Token::sort(self.base.poller.wait(deadline)) {
                 self.handle(token, Instant::now());
@@ -148,6 +152,8 @@ impl<'a> Service<'a> {
         self.server.tick(now);
         self.apply_effects();
         self.outputs.tick(&self.base.poller, now);
+        let traced = self.tracing.advance(&self.setup.environment, &mut self.base.spawner, &self.base.poller, now);
+        self.outputs.reports.extend(traced.map(Report::Inspected));
         let ticked = self.ranks.tick(now);
         self.check("cannot clear up", ticked);
         if !self.prepared.contains_key(&WorldId(0)) {
@@ -185,6 +191,7 @@ impl<'a> Service<'a> {
                 }
                 self.report(Report::Ended(ending));
             }
+            Token::Tracer => {}
             Token::Signals => {
                 while let Some(caught) = self.base.signals.take() {
                     if caught.signal == signals::SIGTERM && !self.ranks.is_stopping() {
@@ -253,6 +260,10 @@ impl<'a> Service<'a> {
             Order::Window(window) => self.inputs.resize(window),
             Order::Credit(credit) => self.grant(credit.into()),
             Order::Wire(order) => self.server.obey(order),
+            Order::Inspect { stacks } => {
+                let view = inspect::view(self.ranks.running(), &self.server, stacks);
+                if stacks { self.tracing.begin(view) } else { self.report(Report::Inspected(view)) }
+            }
         }
     }
 

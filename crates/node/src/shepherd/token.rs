@@ -9,6 +9,7 @@ pub enum Token {
     Output(u32),
     Input(u32),
     Rank(u32),
+    Tracer,
     Signals,
     Link,
 }
@@ -23,7 +24,8 @@ impl Token {
             (2, index) => Self::Output(index),
             (3, index) => Self::Input(index),
             (4, index) => Self::Rank(index),
-            (5, _) => Self::Signals,
+            (5, _) => Self::Tracer,
+            (6, _) => Self::Signals,
             _ => Self::Link,
         })
     }
@@ -37,8 +39,9 @@ impl From<Token> for u64 {
             Token::Output(index) => (2, index),
             Token::Input(index) => (3, index),
             Token::Rank(index) => (4, index),
-            Token::Signals => (5, 0),
-            Token::Link => (6, 0),
+            Token::Tracer => (5, 0),
+            Token::Signals => (6, 0),
+            Token::Link => (7, 0),
         };
         kind << 32 | Self::from(index)
     }

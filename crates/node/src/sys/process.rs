@@ -85,3 +85,15 @@ pub(crate) fn children() -> Children {
         }
     }
 }
+
+/// The process id and the user at the other end. The id is 0 for a process in another PID namespace, which the safe
+/// wrapper cannot hold.
+pub fn peer(socket: &std::os::unix::net::UnixStream) -> io::Result<(u32, u32)> {
+    let (mut peer, mut length) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let fd = std::os::fd::AsRawFd::as_raw_fd(socket);
+    // SAFETY: the pointers are to a live `ucred` and to its length.
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length) } {
+        0 => Ok((peer.pid as u32, peer.uid)),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

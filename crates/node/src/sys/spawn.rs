@@ -158,6 +158,8 @@ fn become_rank(child: &Child) -> Step {
             false => libc::setpgid(0, 0) == 0,
         };
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+        // Under Yama, this lets the debugger that the shepherd starts look at the rank. Without Yama it fails.
+        libc::prctl(libc::PR_SET_PTRACER, child.parent as libc::c_ulong);
         if !leads || libc::getppid() != child.parent {
             return Step::Create;
         }

@@ -49,7 +49,7 @@ impl Library {
             _ => self.prefix().join("bin/mpicc"),
         });
         compiler.env("MPICH_CC", "gcc").env("OMPI_CC", "gcc").arg(program_source(&format!("{name}.c")));
-        compiler.args(["-o", name]).arg(format!("-Wl,-rpath,{}", lib.display()));
+        compiler.args(["-g", "-o", name]).arg(format!("-Wl,-rpath,{}", lib.display()));
         if self == Self::Intel {
             // Its runtime package has no headers, but shares MPICH 4's binary interface.
             compiler

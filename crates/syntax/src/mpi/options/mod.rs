@@ -161,7 +161,8 @@ fn runtime_option(draft: &mut Draft, option: &str) -> Result<(), SyntaxError> {
         "donotlaunch" => draft.request.preview.dry_run |= values::switch(value)?,
         "recoverable" | "continuous" => draft.request.supervision.keep_going = values::switch(value)?,
         "error-nonzero-status" => draft.request.supervision.keep_going = !values::switch(value)?,
-        "fwd-environment" | "show-progress" | "aggregate-help" | "report-state-on-timeout" | "get-stack-traces" => {}
+        "fwd-environment" | "show-progress" | "aggregate-help" | "report-state-on-timeout" => {}
+        "get-stack-traces" => draft.request.supervision.stacks = true,
         _ => return Err(format!("'{name}' is not supported").into()),
     }
     Ok(())

@@ -55,11 +55,7 @@ pub const WITHOUT_EFFECT: Section = Section {
             "each host is asked for its own topology and programs",
         ),
         Flag::no_effect(&["--do-not-resolve", "-disable-hostname-propagation"], Nothing, "host names stay as written"),
-        Flag::no_effect(
-            &["--report-state-on-timeout", "--get-stack-traces"],
-            Nothing,
-            "at the time limit the job ends without stacks",
-        ),
+        Flag::no_effect(&["--report-state-on-timeout"], Nothing, "--stacks shows where each rank is"),
         Flag::no_effect(&["--report-child-jobs-separately"], Nothing, "the job has one status"),
         Flag::no_effect(&["-demux", "-topolib", "-branch-count"], One("VALUE"), "they choose among Hydra's own parts"),
         Flag::no_effect(&["-genvuser", "-envuser"], Nothing, "the user's variables reach the ranks anyway"),

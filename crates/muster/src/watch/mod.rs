@@ -1,0 +1,115 @@
+//! The commands that look at running launches: `ps`, `top` and `stacks`.
+
+pub mod contact;
+mod launch_view;
+mod screen;
+
+use crate::error::{Error, answer};
+use crate::table;
+use contact::{Launch, Query};
+use launch_view::LaunchView;
+use std::time::Duration;
+
+/// How long `ps` waits for a launch on a very busy machine.
+const SUMMARY_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List your running launches on this machine
+    Ps {
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Watch a launch's ranks, or a pool's jobs, and their nodes' cores
+    Top {
+        /// The launch, as `muster ps` lists it (default: the only one)
+        id: Option<u32>,
+        /// Print one picture and end, as happens anyway when stdout is no terminal
+        #[arg(long)]
+        once: bool,
+    },
+    /// Show where each rank of a launch is, with equal stacks merged
+    Stacks {
+        /// The launch, as `muster ps` lists it (default: the only one)
+        id: Option<u32>,
+    },
+}
+
+impl Command {
+    pub fn run(self) -> Result<u8, Error> {
+        match self {
+            Self::Ps { json } => ps(json),
+            Self::Top { id, once } => screen::show(&mut LaunchView::new(choose(id)?), once),
+            Self::Stacks { id } => stacks(choose(id)?),
+        }
+    }
+}
+
+fn launches() -> Result<Vec<Launch>, Error> {
+    contact::launches().map_err(|error| Error::internal(format!("cannot list the launches: {error}")))
+}
+
+fn choose(id: Option<u32>) -> Result<Launch, Error> {
+    let mut launches = launches()?;
+    launches.retain(|launch| id.is_none_or(|id| launch.pid == id));
+    match (launches.len(), id) {
+        (1, _) => Ok(launches.remove(0)),
+        (0, None) => {
+            Err(Error::refused("you have no launch running on this machine; ask on the one where it was typed"))
+        }
+        (0, Some(id)) => {
+            Err(Error::refused(format!("you have no launch {id} on this machine; 'muster ps' lists them")))
+        }
+        (count, _) => Err(Error::refused(format!("{count} launches are running; name one by its ID from 'muster ps'"))),
+    }
+}
+
+fn ps(json: bool) -> Result<u8, Error> {
+    let mut launches = launches()?;
+    launches.iter_mut().for_each(|launch| launch.ask(Query::Summary));
+    let row = |mut launch: Launch| {
+        let is_suspended = launch.is_suspended();
+        let snapshot = launch.answer(if is_suspended { Duration::ZERO } else { SUMMARY_PATIENCE }).ok()?;
+        let state = match &snapshot {
+            _ if is_suspended => "suspended",
+            Some(snapshot) if snapshot.is_stopping => "ending",
+            _ => "running",
+        };
+        Some((launch.pid, state, snapshot, launch.command()))
+    };
+    let rows = launches.into_iter().filter_map(row);
+    if json {
+        let launches = rows.map(|(id, state, known, command)| {
+            let (ranks, seconds) = known.as_ref().map(|known| (known.size, known.elapsed.as_secs_f64())).unzip();
+            let hosts = known.map(|known| known.hosts);
+            serde_json::json!({"id": id, "state": state, "ranks": ranks, "hosts": hosts, "seconds": seconds, "command": command})
+        });
+        return answer(|out| writeln!(out, "{}", serde_json::json!({"launches": launches.collect::<Vec<_>>()})));
+    }
+    let rows = rows.map(|(id, state, known, command)| {
+        let known = known.map(|known| [table::clock(known.elapsed), known.size.to_string(), known.hosts]);
+        let [time, ranks, hosts] = known.unwrap_or(["-"; 3].map(String::from));
+        [id.to_string(), state.into(), time, ranks, hosts, command]
+    });
+    let heading = ["ID", "STATE", "TIME", "RANKS", "HOSTS", "COMMAND"].map(String::from);
+    answer(|out| {
+        table::lines([heading].into_iter().chain(rows), &[0, 2, 3]).iter().try_for_each(|line| writeln!(out, "{line}"))
+    })
+}
+
+fn stacks(mut launch: Launch) -> Result<u8, Error> {
+    launch.ask(Query::Stacks);
+    let snapshot = loop {
+        match launch.answer(Duration::from_millis(200)) {
+            Ok(Some(snapshot)) => break snapshot,
+            Ok(None) if !launch.is_suspended() => {}
+            Ok(None) => {
+                return Err(Error::refused(format!("launch {} is suspended; 'bg' or 'fg' lets it answer", launch.pid)));
+            }
+            Err(_) => return Err(Error::refused(format!("launch {} has ended", launch.pid))),
+        }
+    };
+    let lines = muster_job::stacks::describe(snapshot.nodes.iter().map(|(host, view)| (host.as_str(), view)));
+    answer(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}")))
+}

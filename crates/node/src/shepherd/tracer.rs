@@ -1,0 +1,157 @@
+//! Collects the ranks' stacks with eu-stack or gdb, a few at a time, while the shepherd goes on with its work.
+
+use super::token::Token;
+use crate::program::{Executable, Search};
+use crate::sys::spawn::{Recipe, Spawner, Strings};
+use crate::{Interest, Poller, wait_for};
+use muster_message::{Frame, NodeView};
+use muster_model::Environment;
+use rustix::process::{Signal, pidfd_send_signal};
+use std::ffi::{CString, OsStr};
+use std::io::{Read, Seek};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+use std::{fs::File, path::Path};
+
+const AT_ONCE: usize = 8;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each with the words that go before the process id. eu-stack is many times quicker.
+const TOOLS: [(&str, &[&str]); 2] = [
+    ("eu-stack", &["-1", "-s", "-n", "200", "-p"]),
+    ("gdb", &["-nx", "-batch", "-ex", "set width 0", "-ex", "set print frame-arguments none", "-ex", "bt 200", "-p"]),
+];
+
+#[derive(Debug)]
+struct Tracer {
+    /// Into the view's ranks.
+    index: usize,
+    pidfd: OwnedFd,
+    output: File,
+    deadline: Instant,
+}
+
+#[derive(Debug, Default)]
+pub struct Tracing {
+    view: Option<NodeView>,
+    begun: usize,
+    tracers: Vec<Tracer>,
+}
+
+impl Tracing {
+    pub fn begin(&mut self, view: NodeView) {
+        (self.view, self.begun) = (Some(view), 0);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.tracers.iter().map(|tracer| tracer.deadline).min()
+    }
+
+    /// Gives the view once all its stacks are in. The tools are collected with the shepherd's orphans.
+    pub fn advance(
+        &mut self,
+        env: &Environment,
+        spawner: &mut Spawner,
+        poller: &Poller,
+        now: Instant,
+    ) -> Option<NodeView> {
+        let view = self.view.as_mut()?;
+        let is_over =
+            |tracer: &mut Tracer| tracer.deadline <= now || wait_for([tracer.pidfd.as_fd()], Some(now)) == [true];
+        for mut tracer in self.tracers.extract_if(.., is_over) {
+            let mut output = Vec::new();
+            let _ = pidfd_send_signal(&tracer.pidfd, Signal::KILL);
+            let _ = tracer.output.rewind().and_then(|()| tracer.output.read_to_end(&mut output));
+            view.ranks[tracer.index].stack = Some(read_stack(&String::from_utf8_lossy(&output)));
+        }
+        while let Some(rank) = view.ranks.get_mut(self.begun).filter(|_| self.tracers.len() < AT_ONCE) {
+            match start(rank.pid, env, spawner, poller) {
+                Ok((pidfd, output)) => {
+                    self.tracers.push(Tracer { index: self.begun, pidfd, output, deadline: now + PATIENCE })
+                }
+                Err(problem) => rank.stack = Some(Err(problem)),
+            }
+            self.begun += 1;
+        }
+        self.view.take_if(|_| self.tracers.is_empty())
+    }
+}
+
+fn start(pid: u32, env: &Environment, spawner: &mut Spawner, poller: &Poller) -> Result<(OwnedFd, File), String> {
+    let path = env.get(OsStr::new("PATH")).map(|path| path.as_os_str());
+    let search = Search { first: &[], path, folders: [Path::new("/usr/bin"); 2] };
+    let tool = TOOLS.iter().find_map(|(name, words)| Some((Executable::find(name.as_ref(), search).ok()?.path, words)));
+    let (tool, words) = tool.ok_or("neither eu-stack (from elfutils) nor gdb is installed there")?;
+    let (mut argv, mut variables) = (Strings::default(), Strings::default());
+    argv.push(&[tool.as_os_str()]);
+    words.iter().copied().chain([pid.to_string().as_str()]).for_each(|word| argv.push(&[word.as_ref()]));
+    // With DEBUGINFOD_URLS both tools would download symbols, and with a locale they would answer in its language.
+    let kept = env.iter().filter(|(name, _)| ["PATH", "LD_LIBRARY_PATH", "HOME"].iter().any(|kept| name == kept));
+    kept.for_each(|(name, value)| variables.push(&[name, "=".as_ref(), value]));
+    let mut spawn = || -> std::io::Result<_> {
+        let output = File::from(rustix::fs::memfd_create("stack", rustix::fs::MemfdFlags::CLOEXEC)?);
+        let (path, null) = (CString::new(tool.as_os_str().as_encoded_bytes())?, spawner.null.clone());
+        let stdio = [null.as_fd(), output.as_fd(), output.as_fd()];
+        let (folder, cpus, memory, pmi) = Default::default();
+        let spawned = spawner.spawn(&Recipe {
+            path: &path,
+            argv: &argv,
+            env: &variables,
+            folder,
+            cpus,
+            memory,
+            stdio,
+            pmi,
+            owns_terminal: false,
+        });
+        spawner.release()?;
+        let (_, pidfd) = spawned.map_err(|(_, error)| error)?;
+        poller.add(&pidfd, Token::Tracer.into(), Interest::IN)?;
+        Ok((pidfd, output))
+    };
+    spawn().map_err(|error| format!("cannot start {}: {error}", tool.display()))
+}
+
+/// Both tools write `#N ADDRESS NAME`. gdb adds `in`, arguments and `at PLACE`; eu-stack indents the place below.
+fn read_stack(output: &str) -> Result<Vec<Frame>, String> {
+    let place =
+        |place: &str| place.rsplit('/').next().unwrap_or(place).split(':').take(2).collect::<Vec<_>>().join(":");
+    let mut frames: Vec<Frame> = Vec::new();
+    for line in output.lines() {
+        if let Some((_, rest)) = line.strip_prefix('#').and_then(|line| line.split_once(' ')) {
+            let rest = rest.trim_start();
+            let rest = if rest.starts_with("0x") { rest.split_once(' ').map_or("", |(_, rest)| rest) } else { rest };
+            let rest = rest.strip_prefix("in ").unwrap_or(rest);
+            let function =
+                rest.split(" (").next().and_then(|name| name.split('@').next()).unwrap_or_default().trim().into();
+            frames.push(Frame { function, place: rest.rsplit_once(") at ").map(|(_, at)| place(at)) });
+        } else if let (Some(at), Some(frame)) = (line.strip_prefix("    "), frames.last_mut()) {
+            frame.place = Some(place(at));
+        }
+    }
+    frames.retain(|frame| !["", "??"].contains(&frame.function.as_str()));
+    if output.contains("not permitted") || output.contains("Permission denied") {
+        Err("the debugger may not attach; a wrapper script should exec the program, or see 'muster doctor'".into())
+    } else if frames.is_empty() {
+        Err(output.lines().last().map_or("the debugger gave no answer".into(), muster_model::printable))
+    } else {
+        Ok(frames)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_tools_give_the_same_frames() {
+        let eu_stack =
+            "TID 7:\n#0  0x00007f01 read@@GLIBC_2.2.5\n#1  0x00007f02\n#2  0x00005501 main\n    /src/app.c:12:5\n";
+        let gdb = "0x00007f01 in read () from /lib/libc.so.6\n#0  0x00007f01 in read () from /lib/libc.so.6\n\
+                   #1  0x00007f02 in ?? ()\n#2  main (argc=..., argv=...) at /src/app.c:12\n[Inferior 1 detached]\n";
+        let frames = [("read", None), ("main", Some("app.c:12"))];
+        let frames = frames.map(|(function, place)| Frame { function: function.into(), place: place.map(Into::into) });
+        assert_eq!([eu_stack, gdb].map(read_stack), [Ok(frames.to_vec()), Ok(frames.to_vec())]);
+        assert!(read_stack("ptrace: Operation not permitted.\nNo stack.").unwrap_err().contains("may not attach"));
+    }
+}
