@@ -1,0 +1,3 @@
+//! The pool: many jobs inside one allocation.
+
+pub mod journal;
