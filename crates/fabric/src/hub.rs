@@ -86,8 +86,9 @@ impl Hub {
 
     /// Makes this machine stand for the hosts.
     pub fn serve(&mut self, hosts: &[HostId]) {
-        let surveyed = machine::survey(self.terms.wants_gpus);
-        if let (Ok(topology), true) = (&surveyed, self.terms.reuses_shepherds) {
+        let mut surveyed = machine::survey(self.terms.wants_gpus);
+        if let (Ok(topology), true) = (&mut surveyed, self.terms.reuses_shepherds) {
+            topology.set_memory(machine::memory::usable());
             self.flock.keep_idle(topology.count(Level::Core) as usize + 1);
         }
         for &host in hosts {

@@ -197,7 +197,9 @@ impl Job {
             Report::Ended(ending) => self.rank_ended(node, ending),
             Report::Wire(report) if !self.is_stopping => self.serve(node, report, now),
             Report::Notice(line) => self.actions.push(Action::Say(line)),
-            Report::Failed(problem) => self.fail(Cause::internal(format!("on {}: {problem}", host(self)))),
+            Report::Failed(problem) | Report::OutOfMemory(problem) => {
+                self.fail(Cause::internal(format!("on {}: {problem}", host(self))))
+            }
             Report::Lost(reason) => {
                 self.open = self.open.difference(&RangeSet::one(node.0));
                 self.fail(Cause::internal(format!("lost {}: {reason}", host(self))));

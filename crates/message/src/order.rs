@@ -37,6 +37,8 @@ pub enum Order {
     Window(Window),
     /// This many more bytes of output may be sent.
     Credit(u32),
+    /// The most bytes of memory that the job may use on the node. It comes ahead of the ranks, or lowers the limit.
+    LimitMemory(u64),
     Wire(WireOrder),
     /// Answer with `Report::Inspected`.
     Inspect {

@@ -27,6 +27,8 @@ pub enum Report {
     Notice(String),
     /// The shepherd cannot do its work, so the job must end.
     Failed(String),
+    /// The job has passed its `Order::LimitMemory`, by these figures, and its processes have been killed.
+    OutOfMemory(String),
     /// A path that must not outlast the job. The shepherd's parent removes it if the shepherd is killed.
     Litter(OsString),
     Wire(WireReport),

@@ -42,6 +42,8 @@ pub struct Topology {
     memory_nodes: CpuSet,
     kinds: Vec<CpuSet>,
     gpus: Vec<Gpu>,
+    /// In megabytes. It is zero unless a pool has asked, so that machines that differ only in it compare equal.
+    memory: u64,
 }
 
 impl Topology {
@@ -80,6 +82,14 @@ impl Topology {
 
     pub fn count(&self, level: Level) -> u32 {
         self.objects(level).len() as u32
+    }
+
+    pub fn set_memory(&mut self, megabytes: u64) {
+        self.memory = megabytes;
+    }
+
+    pub fn take_memory(&mut self) -> u64 {
+        std::mem::take(&mut self.memory)
     }
 
     pub fn cpus(&self) -> CpuSet {

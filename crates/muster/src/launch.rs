@@ -5,7 +5,7 @@ use crate::front::{self, Outcome};
 use crate::hosts::Hosts;
 use crate::outside::Outside;
 use crate::planning::{self, Planned};
-use crate::{preview, slurm, staging};
+use crate::{pool, preview, slurm, staging};
 use muster_fabric::protocol::Terms;
 use muster_job::{Caller, Launch};
 use muster_model::{EnvOverlay, Environment, NodeId, Plan, Request, Settings, status};
@@ -21,11 +21,18 @@ pub struct Words {
 }
 
 pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error> {
-    let request = match dialect.parse(words, &Outside)? {
+    let dialect = match pool::choose_way(dialect, words)? {
+        pool::Way::Pool(status) => return Ok(status),
+        pool::Way::Direct(dialect) => dialect,
+    };
+    let mut request = match dialect.parse(words, &Outside)? {
         Parsed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Parsed::Launch(request) => request,
     };
     let settings = muster_syntax::config::resolve(&request.overrides, &Outside)?.settings;
+    if let Some(share) = pool::confine(&mut request)? {
+        return share.run(&request, settings);
+    }
     let terms =
         Terms { settings: settings.hosts.clone(), wants_gpus: request.placement.needs_gpus(), reuses_shepherds: false };
     let mut hosts = Hosts::new(&request.placement.remote, terms)?;
@@ -34,31 +41,33 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
     outcome.map(Outcome::conclude)
 }
 
+pub fn plan(request: &Request, probe: &mut planning::Probe) -> Result<Planned, Error> {
+    slurm::plan(request, probe)?.map_or_else(|| planning::plan(request, probe), Ok)
+}
+
+pub fn check_input(plan: &Plan, request: &Request) -> Result<(), Error> {
+    match request.stdio.input {
+        muster_model::Input::Rank(rank) if rank.0 >= plan.map.size() => {
+            Err(Error::refused(format!("the input cannot go to rank {rank}: the last rank is {}", plan.map.size() - 1)))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn plan_and_run(request: &Request, settings: Settings, hosts: &mut Hosts) -> Result<Outcome, Error> {
     let mut probe = |names: &[String]| {
         // Agents that are starting could not be told of the pause, so Ctrl-Z takes effect once the job runs.
         signals::block(&[signals::SIGTSTP]);
         hosts.reach(names)
     };
-    let planned = match slurm::plan(request, &mut probe)? {
-        Some(planned) => planned,
-        None => planning::plan(request, &mut probe)?,
-    };
-    let (plan, _claims) = match planned {
+    let (plan, _claims) = match plan(request, &mut probe)? {
         Planned::Answer(text) => return answer(|out| out.write_all(text.as_bytes())).map(Outcome::Status),
         Planned::Job { plan, claims } => (plan, claims),
     };
     if !request.supervision.quiet {
         request.warnings.iter().chain(&plan.warnings).for_each(|warning| say(format!("warning: {warning}")));
     }
-    if let muster_model::Input::Rank(rank) = request.stdio.input
-        && rank.0 >= plan.map.size()
-    {
-        return Err(Error::refused(format!(
-            "the input cannot go to rank {rank}: the last rank is {}",
-            plan.map.size() - 1
-        )));
-    }
+    check_input(&plan, request)?;
     let preview = &request.preview;
     if !preview.dry_run {
         if preview.report {

@@ -10,6 +10,7 @@ mod launch;
 mod mpi;
 mod outside;
 mod planning;
+mod pool;
 mod preview;
 mod progress;
 mod slurm;
@@ -43,6 +44,8 @@ enum Command {
     Watch(watch::Command),
     /// Check a program's MPI library, the hosts and their limits, and say what to fix
     Doctor(doctor::Command),
+    #[command(flatten)]
+    Pool(pool::Command),
     /// Print every setting, with its value and where that comes from
     Config,
     #[command(hide = true)]
@@ -61,12 +64,16 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
             return launch::launch(dialect, &words[taken..]);
         }
     }
+    if words.get(1).is_some_and(|word| word == muster_syntax::pool::SUBMIT.command) {
+        return pool::submit(&words[2..]);
+    }
     match Cli::parse_from(words).command {
         Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
         Command::Mpi(command) => command.run(),
         Command::Slurm(command) => command.run(),
         Command::Watch(command) => command.run(),
         Command::Doctor(command) => command.run(),
+        Command::Pool(command) => command.run(),
         Command::Config => config::print(),
         Command::Agent(command) => command.run(),
     }

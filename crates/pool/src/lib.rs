@@ -1,3 +1,42 @@
 //! The pool: many jobs inside one allocation.
+//!
+//! Two processes serve it. The [`controller`] takes requests, decides through its `queue`, and writes the
+//! [`journal`]. The [`keeper`] holds the agents and drives the running jobs. It outlives a controller that is killed,
+//! and keeps each verdict until one has journalled it.
 
+pub mod book;
+pub mod controller;
+pub mod door;
+pub mod folder;
+pub mod grant;
 pub mod journal;
+pub mod keeper;
+pub mod nodes;
+pub mod protocol;
+mod queue;
+pub mod submission;
+pub mod wing;
+
+use journal::format::Micros;
+use std::time::{Duration, SystemTime};
+
+pub fn micros(span: Duration) -> Micros {
+    span.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+/// The time since 1970.
+pub fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn random() -> u64 {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("the kernel has randomness");
+    u64::from_ne_bytes(bytes)
+}
+
+/// Writes a line to the pool's own log, which is the stderr of its processes.
+fn note(message: impl std::fmt::Display) {
+    let line = format!("{} {message}\n", humantime::format_rfc3339_seconds(SystemTime::now()));
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+}

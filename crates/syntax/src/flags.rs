@@ -1,6 +1,6 @@
 //! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
 
-use crate::{Surroundings, SyntaxError, mpi, slurm, values};
+use crate::{Surroundings, SyntaxError, mpi, pool, slurm, values};
 use muster_model::{App, Request, placement::CommandLine};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -100,6 +100,7 @@ pub struct Draft<'a> {
     pub outside: &'a dyn Surroundings,
     pub mpi: mpi::Notes,
     pub slurm: slurm::Notes,
+    pub pool: pool::Notes,
 }
 
 #[derive(Debug, PartialEq)]
@@ -111,25 +112,33 @@ pub enum Parsed {
 
 impl Dialect {
     pub fn parse(&'static self, words: &[OsString], outside: &dyn Surroundings) -> Result<Parsed, SyntaxError> {
+        self.parse_with_notes(words, outside).map(|(parsed, _)| parsed)
+    }
+
+    pub(crate) fn parse_with_notes(
+        &'static self,
+        words: &[OsString],
+        outside: &dyn Surroundings,
+    ) -> Result<(Parsed, pool::Notes), SyntaxError> {
         let mut draft = self.draft(outside)?;
         draft.read_segments(words)?;
         if draft.answer.is_none() {
             (self.finish)(&mut draft)?;
         }
         match draft.answer {
-            Some(text) => Ok(Parsed::Answer(text)),
+            Some(text) => Ok((Parsed::Answer(text), draft.pool)),
             None if draft.request.apps.is_empty() => Err(self.no_program()),
             None => {
                 draft.request.placement.typed = Some(CommandLine { command: self.command, words: words.into() });
-                Ok(Parsed::Launch(Box::new(draft.request)))
+                Ok((Parsed::Launch(Box::new(draft.request)), draft.pool))
             }
         }
     }
 
     /// An empty request with the dialect's defaults.
     pub fn draft<'a>(&'static self, outside: &'a dyn Surroundings) -> Result<Draft<'a>, SyntaxError> {
-        let (request, app, mpi, slurm) = Default::default();
-        let mut draft = Draft { request, app, answer: None, dialect: self, outside, mpi, slurm };
+        let (request, app, mpi, slurm, pool) = Default::default();
+        let mut draft = Draft { request, app, answer: None, dialect: self, outside, mpi, slurm, pool };
         (self.begin)(&mut draft)?;
         Ok(draft)
     }

@@ -7,6 +7,7 @@ pub mod flags;
 pub mod help;
 pub mod hosts;
 pub mod mpi;
+pub mod pool;
 pub mod run;
 pub mod slurm;
 mod source;

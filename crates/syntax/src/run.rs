@@ -13,6 +13,7 @@ pub static RUN: Dialect = Dialect {
         &mpi::RUN_PLACEMENT,
         &slurm::CLUSTER,
         &crate::hosts::HOSTS,
+        &crate::pool::POOL,
         &STDIO,
         &LIMITS,
         &common::SUPERVISION,
@@ -120,7 +121,7 @@ const STDIO: Section = Section {
     ],
 };
 
-fn file_pattern(text: &std::ffi::OsStr) -> Result<Template, SyntaxError> {
+pub(crate) fn file_pattern(text: &std::ffi::OsStr) -> Result<Template, SyntaxError> {
     if text == "none" { Ok("/dev/null".into()) } else { values::pattern(text, FILE_FIELDS) }
 }
 

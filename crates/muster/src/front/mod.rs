@@ -12,7 +12,7 @@ use crate::error::Error;
 use bell::Bell;
 use desk::Desk;
 use input::Relay;
-use muster_job::{Action, Caller, Cause, Job, Launch};
+use muster_job::{Action, Caller, Cause, Job, Launch, Verdict};
 use muster_message::{Exit, Order, RangeSet, Report};
 use muster_model::{NodeId, Settings, Supervision, printable, signal};
 use muster_node::sys::signals::{self, Caught, Signals};
@@ -36,6 +36,14 @@ pub trait Carrier: AsFd {
     fn pause(&mut self);
     fn deadline(&self) -> Option<Instant>;
     fn poll(&mut self, now: Instant) -> Vec<(NodeId, Report)>;
+
+    /// Why the job must end, if the last poll has brought a reason from outside it.
+    fn interruption(&mut self) -> Option<Cause> {
+        None
+    }
+
+    /// No process of the job is left.
+    fn conclude(&mut self, _verdict: &Verdict) {}
 }
 
 pub enum Outcome {
@@ -128,6 +136,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
         front.turn(None);
     }
     let wall = front.started.elapsed();
+    front.carrier.conclude(front.job.verdict());
     front.drain();
     front.raw_mode.leave();
     if let Some(Err(problem)) = report_file.map(|file| file.write(&front.job, wall)) {
@@ -160,7 +169,9 @@ impl Front<'_> {
         while signalled && let Some(caught) = self.signals.take() {
             self.take_signal(caught, now);
         }
-        for (node, report) in self.carrier.poll(now) {
+        let reports = self.carrier.poll(now);
+        self.carrier.interruption().into_iter().for_each(|cause| self.job.fail(cause));
+        for (node, report) in reports {
             match report {
                 Report::Output(chunk) => {
                     *self.owed.entry(node).or_default() += chunk.bytes.len() as u32;

@@ -3,6 +3,7 @@
 pub mod claims;
 mod gpus;
 mod hwloc;
+pub mod memory;
 mod sysfs;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ mod environment;
 mod input;
 mod inspect;
 mod lines;
+mod memory;
 mod output;
 mod prepare;
 mod ranks;

@@ -6,11 +6,11 @@ use super::ranks::{Ranks, Running};
 use super::start::{self, Additions, Started};
 use super::token::Token;
 use super::tracer::Tracing;
-use super::{Base, environment, input::Inputs, inspect, output::Outputs};
+use super::{Base, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
 use crate::sys::signals;
 use crate::{litter, tuning};
 use muster_message::{Order, Phase, Proc, RangeSet, Refusal, Report, Setup, Share, World, WorldId};
-use muster_model::{EnvChange, Input, Offer, Protocol, Rank, hostlist, printable, status};
+use muster_model::{EnvChange, Input, Offer, Protocol, Rank, hostlist, printable, signal, status};
 use muster_wireup::{Effect, Server, Site};
 use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -50,6 +50,7 @@ pub struct Service<'a> {
     outputs: Outputs,
     inputs: Inputs,
     tracing: Tracing,
+    memory: Guard,
     litter: BTreeSet<PathBuf>,
     is_suspended: bool,
     is_finishing: bool,
@@ -92,6 +93,7 @@ impl<'a> Service<'a> {
             outputs: Outputs::default(),
             inputs,
             tracing: Tracing::default(),
+            memory: Guard::default(),
             litter: BTreeSet::new(),
             is_suspended: false,
             is_finishing: false,
@@ -103,8 +105,13 @@ impl<'a> Service<'a> {
         self.take_orders(Instant::now());
         while !self.advance(Instant::now()) {
             self.flush();
-            let timers =
-                [self.ranks.deadline(), self.outputs.deadline(), self.server.deadline(), self.tracing.deadline()];
+            let timers = [
+                self.ranks.deadline(),
+                self.outputs.deadline(),
+                self.server.deadline(),
+                self.tracing.deadline(),
+                self.memory.deadline(),
+            ];
             let deadline = timers.into_iter().chain([self.next_to_start().map(|_| Instant::now())]).flatten().min();
             for token in Token::sort(self.base.poller.wait(deadline)) {
                 self.handle(token, Instant::now());
@@ -148,7 +155,15 @@ impl<'a> Service<'a> {
 
     /// Does what has become due. True once nothing of the job is left.
     fn advance(&mut self, now: Instant) -> bool {
-        self.start_batch();
+        if self.next_to_start().is_some() {
+            self.memory.enter();
+            self.start_batch();
+            self.memory.leave();
+        }
+        if let Some(problem) = self.memory.tick(now) {
+            self.report(Report::OutOfMemory(problem));
+            self.obey(Order::Stop { signal: signal::KILL, grace: Duration::ZERO }, now);
+        }
         self.server.tick(now);
         self.apply_effects();
         self.outputs.tick(&self.base.poller, now);
@@ -189,6 +204,7 @@ impl<'a> Service<'a> {
                 if ending.phase == Phase::Connected {
                     self.expect_mpich_litter(ending.proc.world);
                 }
+                self.outputs.reports.extend(self.memory.explain_death().map(Report::OutOfMemory));
                 self.report(Report::Ended(ending));
             }
             Token::Tracer => {}
@@ -259,6 +275,10 @@ impl<'a> Service<'a> {
             Order::Input(bytes) => self.inputs.receive(&bytes),
             Order::Window(window) => self.inputs.resize(window),
             Order::Credit(credit) => self.grant(credit.into()),
+            Order::LimitMemory(bytes) => {
+                let name = (self.started == 0).then(|| format!("{}.{}", self.setup.name, self.setup.node));
+                self.memory.limit(bytes, name.as_deref(), now);
+            }
             Order::Wire(order) => self.server.obey(order),
             Order::Inspect { stacks } => {
                 let view = inspect::view(self.ranks.running(), &self.server, stacks);
@@ -338,9 +358,6 @@ impl<'a> Service<'a> {
     }
 
     fn start_batch(&mut self) {
-        if self.next_to_start().is_none() {
-            return;
-        }
         for _ in 0..START_BATCH {
             let Some(id) = self.next_to_start() else { break };
             let prepared = self.prepared.get_mut(&id).expect("it was just found");

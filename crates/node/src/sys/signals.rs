@@ -37,6 +37,10 @@ pub fn block(signals: &[i32]) {
     mask(libc::SIG_BLOCK, signals);
 }
 
+pub fn unblock(signals: &[i32]) {
+    mask(libc::SIG_UNBLOCK, signals);
+}
+
 impl Signals {
     /// From now on the signals come through this descriptor. Call it before starting any thread.
     pub fn catch(signals: &[i32]) -> io::Result<Self> {

@@ -69,9 +69,14 @@ impl Part<'_> {
     /// The OS indexes that the job must stay within. There are none if it does not hold its CPUs for itself, or if the
     /// machine lacks them.
     fn fence(&self) -> Option<CpuSet> {
-        let map = CpuMap::new(self.kind, self.topology).filter(|_| self.share.tenure != Tenure::Shared)?;
-        Some(map.of(self.share.cpus.iter()))
+        fence(self.kind, self.topology, self.share)
     }
+}
+
+/// The OS indexes that a job with this share of a node is kept within, if it is.
+pub fn fence(kind: &NodeKind, topology: &Topology, share: &Share) -> Option<CpuSet> {
+    let map = CpuMap::new(kind, topology).filter(|_| share.tenure != Tenure::Shared)?;
+    Some(map.of(share.cpus.iter()))
 }
 
 /// Places a request's ranks on its allocation, whose components are the request's apps. `claimed` matters only where

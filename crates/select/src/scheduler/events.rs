@@ -157,7 +157,7 @@ impl Scheduler {
     }
 
     /// Books the end of a run that no longer holds anything.
-    fn close(&mut self, run: RunId, holding: &Holding, (outcome, requeue): (Outcome, bool), now: Time) {
+    pub(super) fn close(&mut self, run: RunId, holding: &Holding, (outcome, requeue): (Outcome, bool), now: Time) {
         if holding.ends() > now {
             self.age_promises();
         }

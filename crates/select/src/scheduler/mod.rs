@@ -11,6 +11,7 @@ mod gang;
 mod job;
 mod pass;
 mod queue;
+mod reopen;
 mod why;
 
 pub use why::{Wait, Why};

@@ -13,8 +13,8 @@ mod tests;
 pub mod values;
 pub mod workload;
 
-pub use conf::read_cluster;
-pub use queueing::{QUEUEING, SUBMISSION};
+pub use conf::{read_cluster, read_description};
+pub use queueing::QUEUEING;
 pub use resources::{CLUSTER, RUN_RESOURCES};
 pub use srun::{SRUN, is_imitated};
 

@@ -1,21 +1,11 @@
 //! The flags of a job that waits in a queue.
 
-use crate::flags::{Dialect, Flag, Section, Takes};
-use crate::run::RUN;
+use crate::flags::{Flag, Section, Takes};
 use crate::{SyntaxError, values};
 use muster_model::resources::{After, Array, Dependencies, JobId, Span};
 
 /// The most ranges in one array. Each may hold any number of elements.
 const MOST_SPANS: usize = 100_000;
-
-const SECTIONS: [&Section; RUN.sections.len() + 1] = {
-    let mut sections = [&QUEUEING; RUN.sections.len() + 1];
-    sections.split_at_mut(RUN.sections.len()).0.copy_from_slice(RUN.sections);
-    sections
-};
-
-/// All that `muster run` takes, and [`QUEUEING`].
-pub static SUBMISSION: Dialect = Dialect { command: "submit", about: "Queue a job.", sections: &SECTIONS, ..RUN };
 
 pub const QUEUEING: Section = Section {
     title: "The queue",

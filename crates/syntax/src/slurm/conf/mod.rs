@@ -12,6 +12,16 @@ use records::Record;
 use std::{ffi::OsStr, io, path::Path};
 
 pub fn read_cluster(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
+    let cluster = read_description(path, outside)?;
+    if cluster.nodes.is_empty() {
+        let problem = format!("'{}' describes no node", path.display());
+        return Err(SyntaxError::new(problem).help("add a line such as: NodeName=n[1-4] CPUs=16 RealMemory=64000"));
+    }
+    Ok(cluster)
+}
+
+/// As [`read_cluster`], but the file may hold a policy alone, for a pool that finds its nodes itself.
+pub fn read_description(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
     let mut records = records::read(Path::new(path), outside)?;
     let has = |records: &[Record], key| records.iter().any(|record| record.get(key).is_some());
     let beside = |name: &str| Path::new(path).with_file_name(name);
@@ -29,10 +39,6 @@ pub fn read_cluster(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster,
     let mut cluster = Cluster { policy: policy::read(&records)?, ..Cluster::default() };
     cluster.name = records::last(&records, "ClusterName").map(|name| name.value.clone());
     nodes::add(&mut cluster, &records)?;
-    if cluster.nodes.is_empty() {
-        let problem = format!("'{}' describes no node", path.display());
-        return Err(SyntaxError::new(problem).help("add a line such as: NodeName=n[1-4] CPUs=16 RealMemory=64000"));
-    }
     devices::describe(&mut cluster, &records)?;
     cluster.switches = switches::read(&cluster, &records)?;
     Ok(cluster)

@@ -1,7 +1,8 @@
 //! One JSON object on each line: a job, or with `event` something that happens.
 
 use super::{Happening, Job, SharedDemands, Workload, seconds};
-use crate::slurm::{SUBMISSION, read_cluster, values};
+use crate::pool::SUBMIT;
+use crate::slurm::{read_cluster, values};
 use crate::{Line, Source, Surroundings, SyntaxError};
 use muster_model::resources::{Event, JobId, JobSpec, NEVER, Outcome, ReservationSpec, RunId};
 use serde::Deserialize;
@@ -107,7 +108,7 @@ fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
 
 /// A workload may leave out the programs, which nothing runs.
 fn job_spec(args: Vec<String>, outside: &dyn Surroundings) -> Result<JobSpec, SyntaxError> {
-    let (mut draft, words) = (SUBMISSION.draft(outside)?, Vec::from_iter(args.into_iter().map(OsString::from)));
+    let (mut draft, words) = (SUBMIT.draft(outside)?, Vec::from_iter(args.into_iter().map(OsString::from)));
     for segment in words.split(|word| word == ":") {
         let command = draft.read_flags(segment)?;
         draft.app.program.argv =
@@ -117,7 +118,7 @@ fn job_spec(args: Vec<String>, outside: &dyn Surroundings) -> Result<JobSpec, Sy
     if draft.answer.is_some() {
         return Err("it asks for a text, and not for a job".into());
     }
-    (SUBMISSION.finish)(&mut draft)?;
+    (SUBMIT.finish)(&mut draft)?;
     Ok(JobSpec::of(&draft.request))
 }
 

@@ -1,0 +1,155 @@
+//! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
+
+use super::client::{Client, connect, folder_in_variable, not_running, unpack};
+use super::submit::{client_for, forecast};
+use crate::error::{Error, answer, say};
+use crate::front::{self, Carrier, Outcome};
+use crate::outside::Outside;
+use crate::preview;
+use muster_job::{Cause, Launch, Verdict};
+use muster_message::{Order, RangeSet, Report};
+use muster_model::{NodeId, Plan, Request, Settings, hostlist};
+use muster_pool::door::Connection;
+use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
+use muster_pool::submission::{Submission, Typed, Work};
+use muster_syntax::flags::Dialect;
+use muster_syntax::pool::{self, ATTACHED};
+use muster_syntax::run::RUN;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{ffi::OsString, io, time::Instant};
+
+pub enum Way {
+    /// The launch has gone through the pool, and ended with this status.
+    Pool(u8),
+    /// It does not queue, and its words are in this dialect.
+    Direct(&'static Dialect),
+}
+
+/// `muster run` queues if it is told to, and the other launch commands if `MUSTER_POOL` is set. Inside a job none does.
+pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, Error> {
+    let is_run = dialect.command == RUN.command;
+    let queues = if is_run { pool::asks_for_pool(words) } else { folder_in_variable().is_some() };
+    let dialect = if is_run && queues { &ATTACHED } else { dialect };
+    if !queues || pool::enclosing_job(&Outside).is_some() {
+        return Ok(Way::Direct(dialect));
+    }
+    let (submission, work) = match Submission::take_down(dialect, words, &Outside)? {
+        Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())).map(Way::Pool),
+        Typed::Job(submission, work) => (submission, work),
+    };
+    let request = &work.queued.request;
+    match request.resources.test_only || request.preview.dry_run {
+        true if request.resources.cluster.is_some() || request.preview.topology.is_some() => Ok(Way::Direct(dialect)),
+        true => forecast(&mut client_for(&work)?, submission, &work).map(Way::Pool),
+        false => queue(client_for(&work)?, submission, *work).map(|outcome| Way::Pool(outcome.conclude())),
+    }
+}
+
+fn queue(mut client: Client, submission: Submission, Work { queued, settings }: Work) -> Result<Outcome, Error> {
+    let (folder, environment) = (client.folder.clone(), submission.variables());
+    let mut keeper = connect(&folder, folder.keeper())?.ok_or_else(|| not_running(&folder))?;
+    keeper.send(&ToKeeper::Front(FromFront::Queue));
+    let Ok(ToFront::Ticket(ticket)) = keeper.receive() else { return Err(not_running(&folder)) };
+    let id = unpack!(client.ask(&Ask::Submit { submission, ticket: Some(ticket) })?, Reply::Submitted(id) => id);
+    drop(client);
+    let grant = match keeper.receive() {
+        Ok(ToFront::Granted { grant, .. }) => grant,
+        Ok(ToFront::Halt(status, reason)) => {
+            return Err(Error::new(status, format!("job {id} has not started: {reason}")));
+        }
+        _ => return Err(Error::internal(format!("job {id} has not started: the pool has ended"))),
+    };
+    let mut request = queued.request_for(id.into(), 1, folder.path());
+    // The pool keeps the time, since only it knows when the job is suspended.
+    request.supervision.time_limit = None;
+    let plan = grant.plan(&request, queued.notes.is_script).map_err(Error::refused)?;
+    let mut launch = prepare(&plan, &request, settings)?;
+    launch.setup.environment = environment;
+    drive(launch, keeper)
+}
+
+/// Also shows what the user should see of the plan.
+pub fn prepare(plan: &Plan, request: &Request, settings: Settings) -> Result<Launch, Error> {
+    crate::launch::check_input(plan, request)?;
+    plan.warnings.iter().filter(|_| !request.supervision.quiet).for_each(|warning| say(format!("warning: {warning}")));
+    if request.preview.report {
+        let _ = preview::picture(&mut io::BufWriter::new(io::stderr()), plan, &[], &io::stderr());
+    }
+    let own_name = muster_node::machine::host_name();
+    let own_hosts =
+        plan.nodes.iter().map(|node| node.host.clone()).filter(|host| hostlist::is_local(host, &own_name)).collect();
+    Ok(Launch::new(plan, request, muster_job::Caller { own_hosts, offers_input: false, ..front::caller(settings) }))
+}
+
+/// Runs the job on nodes that the keeper has granted on this connection.
+pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
+    keeper.send(&ToKeeper::Front(FromFront::Open(launch.places.iter().map(|place| place.host.clone()).collect())));
+    let mut relay = Relay { keeper, nodes: launch.places.len() as u32, halt: None, is_released: false, is_fresh: true };
+    front::run(launch, &mut relay)
+}
+
+struct Relay {
+    keeper: Connection,
+    nodes: u32,
+    halt: Option<Cause>,
+    is_released: bool,
+    /// Messages may have come in behind the grant.
+    is_fresh: bool,
+}
+
+impl Carrier for Relay {
+    fn send(&mut self, to: RangeSet, order: Order) {
+        self.keeper.send(&ToKeeper::Front(FromFront::Order(to, order)));
+    }
+
+    fn flush(&mut self) {
+        self.keeper.flush();
+    }
+
+    fn pause(&mut self) {
+        self.keeper.flush();
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.is_fresh.then(Instant::now)
+    }
+
+    fn poll(&mut self, _now: Instant) -> Vec<(NodeId, Report)> {
+        let mut reports = Vec::new();
+        self.is_fresh = false;
+        while let Some(message) = (!self.is_released).then(|| self.keeper.poll().transpose()).flatten() {
+            match message {
+                Ok(ToFront::Report(node, report)) => reports.push((node, report)),
+                Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Other { status, message }),
+                Ok(ToFront::Ticket(_) | ToFront::Granted { .. }) => {}
+                Ok(ToFront::Released) | Err(_) => {
+                    self.halt = self.halt.take().or(message.err().map(|_| Cause::internal("the pool has ended")));
+                    self.is_released = true;
+                    self.keeper.hang_up();
+                    reports.extend((0..self.nodes).map(|node| (NodeId(node), Report::Done)));
+                }
+            }
+        }
+        reports
+    }
+
+    fn interruption(&mut self) -> Option<Cause> {
+        self.halt.take()
+    }
+
+    /// Waits until the keeper has it, so that the pool's account is never behind the command's status.
+    fn conclude(&mut self, verdict: &Verdict) {
+        let message = verdict.lines().into_iter().next().unwrap_or_default();
+        self.keeper.send(&ToKeeper::Front(FromFront::Concluded(verdict.status(), message)));
+        while !self.is_released {
+            self.is_released = matches!(self.keeper.receive(), Ok(ToFront::Released) | Err(_));
+        }
+        self.keeper.hang_up();
+    }
+}
+
+impl AsFd for Relay {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.keeper.as_fd()
+    }
+}

@@ -1,0 +1,178 @@
+//! Finding the pool, and putting requests to it.
+
+use crate::error::{Error, answer};
+use muster_model::printable;
+use muster_pool::book::{Book, Listing, Row, Tally};
+use muster_pool::door::{Address, Connection};
+use muster_pool::folder::Folder;
+use muster_pool::protocol::{Ask, Reply, Status};
+use std::path::{Path, PathBuf};
+use std::{io, rc::Rc};
+
+/// How many rows one answer of the controller holds, which keeps it from being busy for long.
+const PAGE: u32 = 20_000;
+
+/// The flags of every command that speaks to a pool.
+#[derive(clap::Args)]
+pub struct Common {
+    /// The pool's folder (default: MUSTER_POOL's, or else ~/.local/state/muster/pool)
+    #[arg(long, value_name = "DIR")]
+    pub pool: Option<PathBuf>,
+    /// Answer in JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
+}
+
+pub fn folder_in_variable() -> Option<PathBuf> {
+    variable(muster_syntax::pool::FOLDER)
+}
+
+/// Where pools lie whose folder nobody has named.
+pub fn usual_place() -> Result<PathBuf, Error> {
+    let state = variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(state
+        .ok_or_else(|| Error::refused("there is no home folder for the pool; set MUSTER_POOL to a folder"))?
+        .join("muster"))
+}
+
+pub fn folder(named: Option<&Path>) -> Result<Folder, Error> {
+    // Each batch job has a pool of its own.
+    let batch_job = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].into_iter().find_map(variable);
+    let name = batch_job.map_or("pool".into(), |id| format!("pool-{}", id.display()));
+    let path =
+        named.map(Into::into).or_else(folder_in_variable).map_or_else(|| usual_place().map(|it| it.join(name)), Ok)?;
+    Folder::new(&path)
+        .map_err(|error| Error::refused(format!("cannot use '{}' for the pool: {error}", printable(&path))))
+}
+
+impl Common {
+    pub fn folder(&self) -> Result<Folder, Error> {
+        folder(self.pool.as_deref())
+    }
+
+    pub fn client(&self) -> Result<Client, Error> {
+        Client::new(self.folder()?)
+    }
+
+    /// Prints the value under `--json`, and otherwise the text, if there is any.
+    pub fn print(&self, value: &serde_json::Value, text: &str) -> Result<u8, Error> {
+        let line = if self.json { &value.to_string() } else { text };
+        answer(|out| if line.is_empty() { Ok(()) } else { writeln!(out, "{line}") })
+    }
+}
+
+/// `None` if nobody is there.
+pub fn connect(folder: &Folder, address: Option<Address>) -> Result<Option<Connection>, Error> {
+    use io::ErrorKind::{ConnectionRefused, NotFound};
+    match address.map(|address| (Connection::to(&address, folder), address)) {
+        None => Ok(None),
+        Some((Ok(connection), _)) => Ok(Some(connection)),
+        Some((Err(error), _)) if matches!(error.kind(), ConnectionRefused | NotFound) => Ok(None),
+        // Its host may be gone, or out of reach from here. The journal can still be read.
+        Some((Err(error), address)) if !address.is_here() && error.kind() != io::ErrorKind::Unsupported => {
+            crate::error::say(format!("warning: cannot reach the pool on {}: {error}", printable(&address.host)));
+            Ok(None)
+        }
+        Some((Err(error), _)) => {
+            Err(Error::refused(format!("cannot use the pool in '{}': {error}", printable(folder.path()))))
+        }
+    }
+}
+
+pub fn not_running(folder: &Folder) -> Error {
+    Error::refused(format!(
+        "the pool in '{}' is not running; start it with 'muster pool start'",
+        printable(folder.path())
+    ))
+}
+
+pub struct Client {
+    pub folder: Folder,
+    connection: Option<Connection>,
+    /// The journal, once it has had to stand in for the controller.
+    book: Option<Rc<Book>>,
+}
+
+/// The value of an expression if the controller's reply fits the pattern, as it always does within one release.
+macro_rules! unpack {
+    ($reply:expr, $pattern:pat => $value:expr) => {
+        match $reply {
+            $pattern => $value,
+            other => return Err(Error::internal(format!("the pool has given a strange answer: {other:?}"))),
+        }
+    };
+}
+pub(super) use unpack;
+
+impl Client {
+    pub fn new(folder: Folder) -> Result<Self, Error> {
+        folder.check_owner().map_err(Error::refused)?;
+        Ok(Self { connection: connect(&folder, folder.controller())?, folder, book: None })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    /// The next reply, or `None` once the controller has ended.
+    pub fn listen(&mut self) -> Option<Reply> {
+        self.connection.as_mut()?.receive().inspect_err(|_| self.connection = None).ok()
+    }
+
+    /// A refusal is an error. With the pool stopped, the journal answers what it can.
+    pub fn ask(&mut self, ask: &Ask) -> Result<Reply, Error> {
+        let was_running = self.connection.as_mut().map(|connection| connection.send(ask)).is_some();
+        let reply = match self.listen() {
+            Some(reply) => reply,
+            None if matches!(ask, Ask::List(_) | Ask::Describe(_) | Ask::Await { .. }) => {
+                self.book()?.answer(ask).unwrap_or(Reply::Done)
+            }
+            None if was_running => {
+                return Err(Error::internal(
+                    "the pool's controller has ended before it answered; 'muster jobs' shows what it did",
+                ));
+            }
+            None => return Err(not_running(&self.folder)),
+        };
+        match reply {
+            Reply::Refused(problem) => Err(Error::refused(problem)),
+            Reply::Failed(problem) => Err(Error::internal(problem)),
+            reply => Ok(reply),
+        }
+    }
+
+    pub fn book(&mut self) -> Result<Rc<Book>, Error> {
+        let book = self.book.take().map_or_else(|| self.folder.read_book().map(|(book, _)| Rc::new(book)), Ok);
+        Ok(self.book.insert(book.map_err(Error::internal)?).clone())
+    }
+
+    pub fn status(&mut self) -> Result<Status, Error> {
+        Ok(unpack!(self.ask(&Ask::Status)?, Reply::Status(status) => *status))
+    }
+
+    pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Tally), Error> {
+        Ok(unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => (page.rows, page.tally)))
+    }
+
+    /// Hands over the rows page by page, up to the listing's limit.
+    pub fn each_page(
+        &mut self,
+        listing: &Listing,
+        mut take: impl FnMut(&mut Self, Vec<Row>) -> Result<(), Error>,
+    ) -> Result<Tally, Error> {
+        let (mut left, mut after) = (listing.limit, None);
+        loop {
+            let (rows, tally) = self.page(&Listing { after, limit: left.min(PAGE), ..listing.clone() })?;
+            let is_last = rows.len() < PAGE as usize;
+            (left, after) = (left - rows.len() as u32, rows.last().map(|row| row.id));
+            take(self, rows)?;
+            if is_last {
+                return Ok(tally);
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A launch inside one of the pool's jobs, which has that job's share and no more.
+
+use super::attached::{drive, prepare};
+use super::client::{connect, folder};
+use crate::error::Error;
+use crate::outside::Outside;
+use crate::planning::Planned;
+use muster_model::hostlist::HostIndex;
+use muster_model::placement::HostSlots;
+use muster_model::{CpuSet, Inventory, Node, Request, Seat, Settings, printable};
+use muster_node::machine;
+use muster_pool::door::Connection;
+use muster_pool::grant::Grant;
+use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
+
+/// A share of several nodes, which are reached through the pool's agents.
+pub struct Spread {
+    keeper: Connection,
+    grant: Grant,
+    /// For each of the grant's nodes, all that the job has there.
+    seats: Vec<Seat>,
+}
+
+/// A node that cannot see the pool's folder still has the CPUs that the calling rank is bound to.
+fn enclosing_grant() -> Option<(Connection, Grant)> {
+    let (job, folder) = (muster_syntax::pool::enclosing_job(&Outside)?, folder(None).ok()?);
+    let mut keeper = connect(&folder, folder.keeper()).ok()??;
+    keeper.send(&ToKeeper::Front(FromFront::Enter(job)));
+    let Ok(ToFront::Granted { grant, .. }) = keeper.receive() else { return None };
+    Some((keeper, *grant))
+}
+
+/// Gives the request the hosts of the job around it, if there is one. With one node, it is then a plain launch.
+pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
+    let is_imagined = request.resources.cluster.is_some() || request.preview.topology.is_some();
+    let Some((keeper, grant)) = enclosing_grant().filter(|_| !is_imagined) else { return Ok(None) };
+    let (seats, is_spread) = (grant.seats().map_err(Error::internal)?, grant.nodes().len() > 1);
+    let held: HostIndex = grant.nodes().iter().map(|node| &*node.name).collect();
+    let name_of = |at: usize| if is_spread { grant.nodes()[at].name.clone() } else { machine::host_name() };
+    let rename = |name: &mut String| {
+        let is_here = !is_spread && muster_model::hostlist::is_local(name, &machine::host_name());
+        let at = held
+            .find(name)
+            .or(is_here.then_some(0))
+            .or_else(|| held.find(&machine::host_name()).filter(|_| name == "localhost"));
+        let outside =
+            || Error::refused(format!("{} is not among the nodes of the job around this launch", printable(&*name)));
+        *name = name_of(at.ok_or_else(outside)?);
+        Ok::<_, Error>(())
+    };
+    for app in &mut request.apps {
+        let named = app.placement.hosts.iter_mut().map(|host| &mut host.name);
+        named.chain(&mut app.resources.demand.required).try_for_each(rename)?;
+    }
+    request.placement.hosts.iter_mut().try_for_each(|host| rename(&mut host.name))?;
+    if request.placement.hosts.is_empty() && request.apps.iter().any(|app| app.placement.hosts.is_empty()) {
+        request.placement.hosts =
+            grant.amounts().enumerate().map(|(at, (_, cpus, _))| HostSlots::new(name_of(at), Some(cpus))).collect();
+    }
+    // Too many ranks crowd only each other.
+    request.placement.oversubscribe.get_or_insert(true);
+    if !is_spread {
+        seats[0].cpus.as_ref().map(move_to).transpose()?;
+    }
+    Ok((is_spread && !request.preview.dry_run).then_some(Spread { keeper, grant, seats }))
+}
+
+fn move_to(cpus: &CpuSet) -> Result<(), Error> {
+    let mut mask = rustix::thread::CpuSet::new();
+    cpus.iter()
+        .map(|cpu| cpu as usize)
+        .filter(|&cpu| cpu < rustix::thread::CpuSet::MAX_CPU)
+        .for_each(|cpu| mask.set(cpu));
+    rustix::thread::sched_setaffinity(None, &mask)
+        .map_err(|error| Error::internal(format!("cannot move to the job's CPUs {cpus}: {error}")))
+}
+
+impl Spread {
+    fn place_of(&self, host: &str) -> Result<usize, Error> {
+        let outside =
+            || Error::refused(format!("{} is not among the nodes of the job around this launch", printable(host)));
+        self.grant.nodes().iter().position(|node| node.name == host).ok_or_else(outside)
+    }
+
+    fn inventory(&self, names: &[String]) -> Result<Inventory, Error> {
+        let mut inventory = Inventory::default();
+        for name in names {
+            let at = self.place_of(name)?;
+            let whole = (*self.grant.nodes()[at].topology).clone();
+            inventory.nodes.push(Node { name: name.clone(), topology: inventory.topologies.len() });
+            inventory
+                .topologies
+                .push(self.seats[at].cpus.iter().fold(whole, |topology, cpus| topology.restricted(cpus)));
+        }
+        Ok(inventory)
+    }
+
+    pub fn run(self, request: &Request, settings: Settings) -> Result<u8, Error> {
+        let assigns_gpus = request.placement.needs_gpus();
+        if assigns_gpus && self.seats.iter().any(|seat| seat.gpus != self.seats[0].gpus) {
+            return Err(Error::refused(
+                "the job around this launch holds different GPUs on its nodes; leave out the GPU flags here, or submit the launch itself",
+            ));
+        }
+        let (plan, _claims) = match crate::launch::plan(request, &mut |names| self.inventory(names))? {
+            Planned::Answer(text) => return crate::error::answer(|out| out.write_all(text.as_bytes())),
+            Planned::Job { plan, claims } => (plan, claims),
+        };
+        let mut launch = prepare(&plan, request, settings)?;
+        for (share, place) in launch.shares.iter_mut().zip(&launch.places) {
+            let whole = &self.seats[self.place_of(&place.host)?];
+            share
+                .seats
+                .iter_mut()
+                .filter(|seat| seat.cpus.is_none())
+                .for_each(|seat| seat.cpus.clone_from(&whole.cpus));
+            share.env.extend(whole.env.iter().filter(|_| !assigns_gpus).cloned());
+        }
+        drive(launch, self.keeper).map(crate::front::Outcome::conclude)
+    }
+}

@@ -1,0 +1,58 @@
+//! `muster submit`.
+
+use super::client::{Client, folder, unpack};
+use super::{json, table};
+use crate::error::{Error, answer, say};
+use crate::outside::Outside;
+use crate::preview;
+use muster_pool::protocol::{Ask, Reply};
+use muster_pool::submission::{Submission, Typed, Work};
+use muster_syntax::pool::SUBMIT;
+use serde_json::json;
+use std::{ffi::OsString, io};
+
+pub fn submit(words: &[OsString]) -> Result<u8, Error> {
+    let (submission, work) = match Submission::take_down(&SUBMIT, words, &Outside)? {
+        Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
+        Typed::Job(submission, work) => (submission, work),
+    };
+    let (mut client, request) = (client_for(&work)?, &work.queued.request);
+    if request.resources.test_only || request.preview.dry_run {
+        return forecast(&mut client, submission, &work);
+    }
+    let id = unpack!(client.ask(&Ask::Submit { submission, ticket: None })?, Reply::Submitted(id) => id);
+    answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })
+}
+
+/// Also gives the request's warnings.
+pub fn client_for(work: &Work) -> Result<Client, Error> {
+    let request = &work.queued.request;
+    request
+        .warnings
+        .iter()
+        .filter(|_| !request.supervision.quiet)
+        .for_each(|warning| say(format!("warning: {warning}")));
+    Client::new(folder(work.queued.notes.folder.as_deref().map(AsRef::as_ref))?)
+}
+
+/// Prints when and where the job would start, or in a dry run its plan there.
+pub fn forecast(client: &mut Client, submission: Submission, work: &Work) -> Result<u8, Error> {
+    let (request, reply) = (&work.queued.request, client.ask(&Ask::Forecast(submission))?);
+    let (start, is_now, parts, grant) =
+        unpack!(reply, Reply::Forecast { start, is_now, parts, grant } => (start, is_now, parts, grant));
+    if request.preview.dry_run {
+        let plan = grant.plan(request, work.queued.notes.is_script).map_err(Error::refused)?;
+        let show = if request.preview.json { preview::json } else { preview::picture };
+        return answer(|out| show(out, &plan, &[], &io::stdout()));
+    }
+    let when = match start {
+        _ if is_now => "now".into(),
+        Some(start) => table::future(start),
+        None => "at a time that cannot be foreseen".into(),
+    };
+    let value = json!({"start": start.map(json::seconds), "now": is_now, "nodes": json::shares(&parts)});
+    answer(|out| match request.preview.json {
+        true => writeln!(out, "{value}"),
+        false => writeln!(out, "The job would start {when}, with {}.", table::share(&parts)),
+    })
+}

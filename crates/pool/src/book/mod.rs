@@ -1,0 +1,230 @@
+//! The pool's state as its records leave it. It needs no scheduler, so results can be read with the pool stopped.
+
+mod listing;
+mod state;
+
+pub use listing::{Listing, Page, Row, Scope};
+pub use state::{State, Tally};
+
+use crate::journal::codec::{self, Damage};
+use crate::journal::format::{Ending, Job, Marks, Record, Reservation, Run, Stage, TextId};
+use crate::submission::Submission;
+use muster_model::resources::{JobId, RunId, Span};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub job: Job,
+    pub marks: Marks,
+    tally: Tally,
+    /// The elements that have no record of their own.
+    untouched: u64,
+}
+
+impl Entry {
+    pub fn tally(&self) -> Tally {
+        let mut tally = self.tally;
+        tally[self.untouched_state()] += self.untouched;
+        tally
+    }
+
+    fn untouched_state(&self) -> State {
+        self.marks.dropped.as_deref().map_or(State::Pending, State::after)
+    }
+
+    pub fn is_array(&self) -> bool {
+        !self.job.array.is_empty()
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.job.array.iter().map(|&(first, last, step)| Span { first, last, step })
+    }
+
+    fn has(&self, element: Option<u32>) -> bool {
+        let Some(element) = element else { return !self.is_array() };
+        let span = self.job.array.get(self.job.array.partition_point(|&(_, last, _)| last < element));
+        span.is_some_and(|&(first, last, step)| Span { first, last, step }.contains(element))
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Book {
+    texts: Vec<Rc<[u8]>>,
+    text_ids: HashMap<Rc<[u8]>, TextId>,
+    entries: Vec<Entry>,
+    runs: BTreeMap<RunId, Run>,
+    tally: Tally,
+    pub reservations: BTreeMap<String, Reservation>,
+    pub drained: BTreeSet<String>,
+}
+
+impl Book {
+    /// Reads a journal, and gives the number of bytes in its torn tail too.
+    pub fn read(journal: &[u8]) -> Result<(Self, usize), Damage> {
+        let mut book = Self::default();
+        codec::decode(journal, |record| book.apply(record)).map(|torn| (book, torn))
+    }
+
+    pub fn apply(&mut self, record: Record) -> Result<(), &'static str> {
+        match record {
+            Record::Text(text) => {
+                self.text_ids.insert(text.clone(), TextId(self.texts.len() as u32));
+                self.texts.push(text);
+            }
+            Record::Job(job) => self.add(job)?,
+            Record::Marks { job, marks } => self.change(JobId(job), |entry| entry.marks = marks)?,
+            Record::Run { job, element, run } => {
+                let (id, state) = (RunId { job: JobId(job), element }, State::of(&run.stage));
+                self.entry(id.job).ok().filter(|entry| entry.has(element)).ok_or("is about an unknown job")?;
+                let before = self.runs.insert(id, run);
+                self.change(id.job, |entry| {
+                    *before.map_or(&mut entry.untouched, |before| &mut entry.tally[State::of(&before.stage)]) -= 1;
+                    entry.tally[state] += 1;
+                })?;
+            }
+            Record::Reservation { name, reservation: Some(new) } => _ = self.reservations.insert(name, new),
+            Record::Reservation { name, reservation: None } => _ = self.reservations.remove(&name),
+            Record::Drain { node, is_drained: true } => _ = self.drained.insert(node),
+            Record::Drain { node, is_drained: false } => _ = self.drained.remove(&node),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, job: Job) -> Result<(), &'static str> {
+        let files = job.files.iter().flat_map(|&(path, content)| [path, content]);
+        let mut texts = [job.words, job.environment, job.folder, job.command].into_iter().chain(job.name).chain(files);
+        if texts.any(|text| text.0 as usize >= self.texts.len()) {
+            return Err("refers to an unknown text");
+        }
+        let is_rising = job.array.windows(2).all(|pair| pair[0].1 < pair[1].0);
+        if !is_rising || job.array.iter().any(|&(first, last, step)| first > last || step == 0) {
+            return Err("has an impossible array");
+        }
+        let mut entry = Entry { job, marks: Marks::default(), tally: Tally::default(), untouched: 0 };
+        entry.untouched = entry.spans().map(Span::count).sum::<u64>().max(1);
+        self.tally += entry.tally();
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    fn change(&mut self, id: JobId, change: impl FnOnce(&mut Entry)) -> Result<(), &'static str> {
+        let entry = self.entries.get_mut(id.index().wrapping_sub(1)).ok_or("is about an unknown job")?;
+        self.tally -= entry.tally();
+        change(entry);
+        self.tally += entry.tally();
+        Ok(())
+    }
+
+    /// Takes back the latest records, which have added texts and jobs and nothing else.
+    pub fn take_back(&mut self, records: &[Record]) {
+        for record in records {
+            match record {
+                Record::Text(_) => self.texts.pop().into_iter().for_each(|text| _ = self.text_ids.remove(&text)),
+                Record::Job(_) => self.entries.pop().into_iter().for_each(|entry| self.tally -= entry.tally()),
+                _ => {}
+            }
+        }
+    }
+
+    /// The fewest records that give this state.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        let jobs = self.entries().flat_map(|(JobId(job), entry)| {
+            let marks = (entry.marks != Marks::default()).then(|| Record::Marks { job, marks: entry.marks.clone() });
+            [Record::Job(entry.job.clone())].into_iter().chain(marks)
+        });
+        let runs =
+            self.runs.iter().map(|(id, run)| Record::Run { job: id.job.0, element: id.element, run: run.clone() });
+        let reservations = self.reservations.clone().into_iter();
+        let reservations = reservations.map(|(name, it)| Record::Reservation { name, reservation: Some(it) });
+        let drains = self.drained.iter().map(|node| Record::Drain { node: node.clone(), is_drained: true });
+        self.texts.iter().cloned().map(Record::Text).chain(jobs).chain(runs).chain(reservations).chain(drains)
+    }
+
+    /// About as many as [`Self::records`] gives.
+    pub fn size(&self) -> u64 {
+        (self.texts.len() + self.entries.len() + self.runs.len()) as u64
+    }
+
+    pub fn text(&self, id: TextId) -> &Rc<[u8]> {
+        &self.texts[id.0 as usize]
+    }
+
+    /// The text's id, or else the one that it would get.
+    pub fn find_text(&self, text: &[u8]) -> Result<TextId, TextId> {
+        self.text_ids.get(text).copied().ok_or(TextId(self.texts.len() as u32))
+    }
+
+    pub fn next_id(&self) -> JobId {
+        JobId(self.entries.len() as u32 + 1)
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.tally
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (JobId, &Entry)> {
+        (1..).map(JobId).zip(&self.entries)
+    }
+
+    pub fn entry(&self, id: JobId) -> Result<&Entry, String> {
+        self.entries.get(id.index().wrapping_sub(1)).ok_or_else(|| format!("there is no job {id}"))
+    }
+
+    /// The entry of a whole job, or of the array that has this element.
+    pub fn entry_of(&self, target: RunId) -> Result<&Entry, String> {
+        let is_known = |entry: &&Entry| target.element.is_none() || entry.has(target.element);
+        self.entry(target.job).ok().filter(is_known).ok_or_else(|| format!("there is no job {target}"))
+    }
+
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(&id)
+    }
+
+    /// The runs that have a record: all of a whole job's, or the one element's.
+    pub fn runs_of(&self, target: RunId) -> impl Iterator<Item = (RunId, &Run)> {
+        let last = RunId { element: target.element.or(Some(u32::MAX)), ..target };
+        self.runs.range(target..=last).map(|(id, run)| (*id, run))
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = (RunId, &Run)> {
+        self.runs.iter().filter(|(_, run)| matches!(run.stage, Stage::Holding(_))).map(|(id, run)| (*id, run))
+    }
+
+    /// How the run has ended, if it has.
+    pub fn ending(&self, id: RunId) -> Option<&Ending> {
+        match self.runs.get(&id).map(|run| &run.stage) {
+            Some(Stage::Ended(ending)) => Some(ending),
+            Some(_) => None,
+            None => self.entry(id.job).ok()?.marks.dropped.as_deref(),
+        }
+    }
+
+    /// The elements of an array that have not ended.
+    pub fn unfinished_spans(&self, id: JobId, entry: &Entry) -> Vec<Span> {
+        let elements = |have_ended| {
+            let runs = self.runs_of(id.into());
+            runs.filter(move |(_, run)| matches!(run.stage, Stage::Ended(_)) == have_ended)
+                .flat_map(|(id, _)| id.element)
+        };
+        if entry.marks.dropped.is_some() {
+            return elements(false).map(|element| Span { first: element, last: element, step: 1 }).collect();
+        }
+        let (mut ended, mut spans) = (elements(true).peekable(), Vec::new());
+        for span in entry.spans() {
+            let mut next = Some(span.first);
+            while let Some((first, gap)) = next.and_then(|first| Some((first, ended.next_if(|&it| it <= span.last)?))) {
+                spans.extend((first < gap).then(|| Span { first, last: gap - span.step, ..span }));
+                next = gap.checked_add(span.step).filter(|&first| first <= span.last);
+            }
+            spans.extend(next.map(|first| Span { first, ..span }));
+        }
+        spans
+    }
+
+    pub fn submission(&self, Job { words, environment, folder, files, .. }: &Job) -> Submission {
+        let text = |id: &TextId| self.text(*id).clone();
+        let files = files.iter().map(|(path, content)| (text(path), text(content))).collect();
+        Submission { words: text(words), environment: text(environment), folder: text(folder), files }
+    }
+}

@@ -1,0 +1,288 @@
+//! The controller's loop: requests and the keeper's news in; records, commands and replies out, in that order.
+
+mod answer;
+mod startup;
+
+pub use startup::{Started, announce, hear_charter, spawn};
+
+use crate::book::Scope;
+use crate::door::{Caller, Door, Knock};
+use crate::folder::{Folder, HEARTBEAT, Lease, Standing};
+use crate::journal::Journal;
+use crate::protocol::{Ask, Command, News, Reply, ToKeeper};
+use crate::queue::{Output, Queue};
+use crate::submission::Submission;
+use crate::{micros, note};
+use muster_model::resources::Time;
+use muster_node::Link;
+use muster_node::sys::signals::Signals;
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Instant;
+
+const KEEPER: u64 = 0;
+const SIGNALS: u64 = 1;
+
+/// A reader of events that is this many bytes behind is cut off.
+const LONGEST_BACKLOG: usize = 64 << 20;
+/// The journal is compacted when it has half as many records again as it needs, and this many more.
+const SPARE_RECORDS: u64 = 10_000;
+
+/// The time since 1970, as a clock that is never set would have it.
+#[derive(Clone, Copy, Debug)]
+struct Clock(Instant, Time);
+
+impl Clock {
+    fn now(self) -> Time {
+        self.1 + self.0.elapsed()
+    }
+
+    fn instant(self, time: Time) -> Option<Instant> {
+        self.0.checked_add(time.saturating_sub(self.1))
+    }
+}
+
+#[derive(Debug)]
+struct Waiter {
+    caller: Caller,
+    scope: Scope,
+    /// Those of the scope that have not been seen to end.
+    open: Scope,
+    until: Instant,
+}
+
+#[derive(Debug)]
+pub struct Controller {
+    folder: Folder,
+    journal: Journal,
+    queue: Queue,
+    lease: Lease,
+    door: Door,
+    signals: Signals,
+    keeper: Link,
+    keeper_pid: u32,
+    clock: Clock,
+    next_beat: Instant,
+    submissions: Vec<(Caller, Submission, Option<u64>)>,
+    replies: Vec<(Caller, Reply)>,
+    /// One of the replies speaks of something that must outlast the machine.
+    owes_sync: bool,
+    /// One of the replies is a job's id, which the next controller must know too.
+    is_promising: bool,
+    /// Verdicts that the keeper must go on holding, since the journal lacks them.
+    unsettled: Vec<Command>,
+    /// Why the journal cannot be written. No job starts meanwhile.
+    trouble: Option<String>,
+    waiters: Vec<Waiter>,
+    watchers: BTreeSet<Caller>,
+    tethers: BTreeSet<Caller>,
+    is_stopping: bool,
+}
+
+impl Controller {
+    /// Serves the pool until it is stopped.
+    pub fn serve(mut self) -> Result<(), String> {
+        loop {
+            self.advance()?;
+            if self.is_stopping && !self.queue.has_holders() {
+                return self.close();
+            }
+            let scheduled =
+                self.queue.deadline().filter(|_| self.may_decide()).and_then(|time| self.clock.instant(time));
+            let deadline =
+                self.waiters.iter().map(|waiter| waiter.until).chain(scheduled).chain([self.next_beat]).min();
+            let (tokens, knocks) = self.door.wait::<Ask>(deadline);
+            self.queue.set_time(self.clock.now());
+            if tokens.contains(&KEEPER) && self.hear_keeper().is_err() {
+                return self.outlive_keeper();
+            }
+            if tokens.contains(&SIGNALS) && self.signals.take().is_some() {
+                self.stop();
+            }
+            for knock in knocks {
+                match knock {
+                    Knock::Said(caller, ask) => self.answer(caller, ask),
+                    Knock::Left(caller) => self.forget(caller),
+                }
+            }
+        }
+    }
+
+    fn may_decide(&self) -> bool {
+        !self.is_stopping && self.trouble.is_none()
+    }
+
+    fn hear_keeper(&mut self) -> io::Result<()> {
+        self.keeper.fill()?;
+        self.take_in_news()
+    }
+
+    fn take_in_news(&mut self) -> io::Result<()> {
+        while let Some(news) = self.keeper.receive::<News>()? {
+            self.queue.hear(news);
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, caller: Caller) {
+        self.waiters.retain(|waiter| waiter.caller != caller);
+        self.watchers.remove(&caller);
+        self.queue.is_watched = !self.watchers.is_empty();
+        if self.tethers.remove(&caller) {
+            self.stop();
+        }
+    }
+
+    fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.queue.interrupt();
+        }
+    }
+
+    /// Does all that has become due.
+    fn advance(&mut self) -> Result<(), String> {
+        let now = Instant::now();
+        let beats = now >= self.next_beat;
+        if !self.submissions.is_empty() {
+            self.commit_submissions();
+        }
+        if self.may_decide() {
+            self.queue.decide();
+        }
+        self.answer_waiters(now);
+        let Output { records, commands, events, notes } = std::mem::take(&mut self.queue.output);
+        notes.iter().for_each(note);
+        records.iter().for_each(|record| self.journal.push(record));
+        if self.trouble.is_none() {
+            let written = self.journal.write();
+            self.mind(written);
+        }
+        self.command(commands);
+        let syncs = std::mem::take(&mut self.owes_sync) || beats;
+        if syncs {
+            let synced = self.journal.sync();
+            self.mind(synced);
+            self.command(Vec::new());
+        }
+        if std::mem::take(&mut self.is_promising) || syncs {
+            self.check_lease()?;
+        }
+        self.replies.drain(..).for_each(|(caller, reply)| self.door.send(caller, &reply));
+        self.publish(events);
+        self.door.flush();
+        if beats {
+            self.next_beat = now + HEARTBEAT;
+            self.lease.beat();
+            self.compact_if_worthwhile();
+        }
+        Ok(())
+    }
+
+    /// All submissions of one turn share one write to the disk.
+    fn commit_submissions(&mut self) {
+        self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
+        let (mut records, mut admitted, mut prints_id) = (Vec::new(), Vec::new(), false);
+        for (caller, submission, ticket) in std::mem::take(&mut self.submissions) {
+            let result = if self.is_stopping {
+                Err("the pool is stopping".into())
+            } else {
+                self.queue.admit(&submission, ticket, &mut records)
+            };
+            prints_id |= result.is_ok() && ticket.is_none();
+            result.map_or_else(
+                |problem| self.replies.push((caller, Reply::Refused(problem))),
+                |job| admitted.push((caller, job)),
+            );
+        }
+        // A launch command's job does not outlast that command, let alone the machine.
+        match self.journal.commit(&records, if prints_id { Journal::sync } else { Journal::write }) {
+            Ok(()) => {
+                self.replies.extend(admitted.iter().map(|(caller, job)| (*caller, Reply::Submitted(job.id))));
+                admitted.into_iter().for_each(|(_, job)| self.queue.enqueue(job));
+                self.is_promising |= prints_id;
+            }
+            Err(error) => {
+                self.queue.take_back(&records);
+                let problem = format!("the job is not queued: {}", self.folder.problem("write to", error));
+                self.replies.extend(admitted.into_iter().map(|(caller, _)| (caller, Reply::Failed(problem.clone()))));
+            }
+        }
+    }
+
+    fn mind(&mut self, saved: io::Result<()>) {
+        let trouble = saved.err().map(|error| self.folder.problem("write to", error));
+        match (&self.trouble, &trouble) {
+            (None, Some(trouble)) => note(format!("{trouble}; no job starts until that is mended")),
+            (Some(_), None) => note("the journal can be written again"),
+            _ => {}
+        }
+        self.trouble = trouble;
+    }
+
+    fn command(&mut self, mut commands: Vec<Command>) {
+        match self.trouble {
+            Some(_) => self.unsettled.extend(commands.extract_if(.., |command| matches!(command, Command::Settle(_)))),
+            None => _ = commands.splice(..0, self.unsettled.drain(..)),
+        }
+        commands.into_iter().for_each(|command| self.keeper.send(&ToKeeper::Controller(command)));
+        self.keeper.flush(&self.door.poller);
+    }
+
+    fn check_lease(&mut self) -> Result<(), String> {
+        match self.lease.standing() {
+            Standing::Held => Ok(()),
+            Standing::Superseded => Err("another controller has taken the pool's folder".into()),
+            Standing::Gone => {
+                self.stop();
+                Ok(())
+            }
+        }
+    }
+
+    fn publish(&mut self, events: Vec<crate::protocol::Event>) {
+        for event in events {
+            let reply = Reply::Event(micros(self.clock.now()), Box::new(event));
+            self.watchers.iter().for_each(|&watcher| self.door.send(watcher, &reply));
+        }
+        while let Some(&slow) = self.watchers.iter().find(|&&watcher| self.door.backlog(watcher) > LONGEST_BACKLOG) {
+            self.door.dismiss(slow);
+            self.forget(slow);
+        }
+    }
+
+    fn compact_if_worthwhile(&mut self) {
+        let book = self.queue.book();
+        if self.trouble.is_none() && self.journal.records() > book.size() * 3 / 2 + SPARE_RECORDS {
+            // The old journal stays in use if there is no room for a new one.
+            Journal::create(self.journal.path(), book.records()).into_iter().for_each(|new| self.journal = new);
+        }
+    }
+
+    fn save(&mut self) -> Result<(), String> {
+        self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
+        self.journal.sync().map_err(|error| self.folder.problem("write to", error))
+    }
+
+    /// Ends the keeper, and waits until it and its agents have gone.
+    fn close(mut self) -> Result<(), String> {
+        let saved = self.save();
+        self.command(vec![Command::Close]);
+        while self.keeper.fill().is_ok() {
+            self.keeper.flush(&self.door.poller);
+            muster_node::wait_for([std::os::fd::AsFd::as_fd(&self.keeper)], Some(Instant::now() + HEARTBEAT));
+            self.lease.beat();
+        }
+        startup::reap_keeper();
+        self.folder.forget_keeper();
+        saved
+    }
+
+    /// Without the keeper the shepherds end their jobs, which the next controller will start again.
+    fn outlive_keeper(mut self) -> Result<(), String> {
+        self.check_lease()?;
+        self.queue.lose_keeper();
+        self.save()?;
+        self.folder.forget_keeper();
+        Err("the keeper has ended, and the running jobs with it; 'muster pool start' runs them again".into())
+    }
+}

@@ -1,0 +1,236 @@
+//! A pool's folder, and the epochs by which one controller at a time holds it.
+//!
+//! File locks are not trusted on shared file systems. A controller takes the folder by creating the next epoch's file,
+//! which only one can do, and writes to that epoch's journal alone. One that finds a later epoch gives up.
+
+use crate::book::Book;
+use crate::door::{self, Address};
+use muster_model::printable;
+use muster_model::resources::RunId;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+const EPOCH: &str = "epoch";
+const JOURNAL: &str = "journal";
+const KEEPER: &str = "keeper";
+
+/// How often a controller touches its epoch's file.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A controller on another host that cannot be dialled is dead once its file has lain still this long.
+const STILLNESS: Duration = Duration::from_secs(8);
+/// No clock is wrong by this much, so a file this old need not be watched.
+const LONG_AGO: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct Folder(PathBuf);
+
+fn create_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+impl Folder {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        std::path::absolute(path).map(Self)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Holds the journal, the sockets and the keys.
+    pub fn state(&self) -> PathBuf {
+        self.0.join("state")
+    }
+
+    /// Where the output of a job goes that names no file.
+    pub fn log_of(&self, run: RunId) -> PathBuf {
+        self.0.join(format!("logs/{run}.log"))
+    }
+
+    /// Where the controller and the keeper write what goes wrong.
+    pub fn diary(&self) -> PathBuf {
+        self.state().join("pool.log")
+    }
+
+    pub fn problem(&self, what: &str, error: impl std::fmt::Display) -> String {
+        format!("cannot {what} the pool's folder '{}': {error}", printable(&self.0))
+    }
+
+    /// Makes what is missing. A folder that holds other files keeps its permissions, since the pool's lie below.
+    pub fn prepare(&self) -> Result<(), String> {
+        let is_empty = fs::read_dir(&self.0).is_ok_and(|mut files| files.next().is_none());
+        for path in [self.state(), self.0.join("logs")].into_iter().chain(is_empty.then(|| self.0.clone())) {
+            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
+            made.map_err(|error| self.problem("make", error))?;
+            self.check_owner()?;
+            let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o700));
+        }
+        Ok(())
+    }
+
+    /// Refuses another user's folder, whose owner could read or forge all that goes through it.
+    pub fn check_owner(&self) -> Result<(), String> {
+        match fs::metadata(self.state()) {
+            Ok(state) if state.uid() == rustix::process::geteuid().as_raw() => Ok(()),
+            Ok(_) => Err(self.problem("use", "it is another user's")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(format!("there is no pool in '{}'; start one with 'muster pool start'", printable(&self.0)))
+            }
+            Err(error) => Err(self.problem("use", error)),
+        }
+    }
+
+    fn numbered(&self, kind: &str, epoch: u64) -> PathBuf {
+        self.state().join(format!("{kind}.{epoch}"))
+    }
+
+    fn numbers(&self, kind: &str) -> io::Result<Vec<u64>> {
+        let number =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(kind)?.strip_prefix('.')?.parse().ok();
+        fs::read_dir(self.state())?.filter_map(|entry| entry.map(number).transpose()).collect()
+    }
+
+    fn latest(&self, kind: &str) -> io::Result<Option<u64>> {
+        Ok(self.numbers(kind)?.into_iter().max())
+    }
+
+    /// Gives the number of bytes in the journal's torn tail too.
+    pub fn read_book(&self) -> Result<(Book, usize), String> {
+        loop {
+            let Some(epoch) = self.latest(JOURNAL).map_err(|error| self.problem("read", error))? else {
+                return Ok(Default::default());
+            };
+            let path = self.numbered(JOURNAL, epoch);
+            return match fs::read(&path) {
+                // A controller that is starting has just replaced it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => continue,
+                Err(error) => Err(format!("cannot read the journal '{}': {error}", printable(&path))),
+                Ok(bytes) => Book::read(&bytes).map_err(|damage| {
+                    format!("the journal '{}' is damaged, and has been left as it is: {damage}", printable(&path))
+                }),
+            };
+        }
+    }
+
+    /// The latest controller, unless it has stopped in good order. It may be dead.
+    pub fn controller(&self) -> Option<Address> {
+        Address::read(&self.numbered(EPOCH, self.latest(EPOCH).ok()??))
+    }
+
+    pub fn keeper(&self) -> Option<Address> {
+        Address::read(&self.state().join(KEEPER))
+    }
+
+    pub fn set_keeper(&self, address: &Address) -> io::Result<()> {
+        fs::rename(self.draft(address)?, self.state().join(KEEPER))
+    }
+
+    pub fn forget_keeper(&self) {
+        self.keeper().inspect(|keeper| keeper.remove_socket(self));
+        let _ = fs::remove_file(self.state().join(KEEPER));
+    }
+
+    fn draft(&self, address: &Address) -> io::Result<PathBuf> {
+        let path = self.state().join(format!("{}.address", address.socket));
+        let written = create_private(&path).and_then(|mut file| file.write_all(&serde_json::to_vec(address)?));
+        written.inspect_err(|_| _ = fs::remove_file(&path)).map(|()| path)
+    }
+
+    /// Takes the folder for the controller that listens at `own`, unless a living one has it.
+    pub fn take(&self, own: &Address) -> Result<Lease, String> {
+        let failed = |error| self.problem("take", error);
+        loop {
+            let last = [EPOCH, JOURNAL].map(|kind| self.latest(kind));
+            let last = last.into_iter().try_fold(0, |last, epoch| Ok(last.max(epoch?.unwrap_or(0)))).map_err(failed)?;
+            let holder = Address::read(&self.numbered(EPOCH, last));
+            if let Some(Address { pid, host, .. }) = holder.as_ref().filter(|holder| self.is_alive(holder, last)) {
+                let (folder, host) = (printable(&self.0), printable(host));
+                return Err(format!(
+                    "a pool is running in '{folder}' already (pid {pid} on {host}); stop it, or set MUSTER_POOL to another folder"
+                ));
+            }
+            let (draft, path) = (self.draft(own).map_err(failed)?, self.numbered(EPOCH, last + 1));
+            let linked = fs::hard_link(&draft, &path);
+            // NFS may lose the answer to a link that it has made, so the count of links is what tells.
+            let is_ours = fs::metadata(&draft).is_ok_and(|draft| draft.nlink() == 2);
+            let _ = fs::remove_file(&draft);
+            if is_ours && self.latest(EPOCH).map_err(failed)? == Some(last + 1) {
+                holder.inspect(|holder| holder.remove_socket(self));
+                let file = File::options().write(true).open(&path).map_err(failed)?;
+                return Ok(Lease { folder: self.clone(), epoch: last + 1, file });
+            }
+            linked.or_else(
+                |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(failed(error)) },
+            )?;
+        }
+    }
+
+    fn is_alive(&self, holder: &Address, epoch: u64) -> bool {
+        let answers = door::answers(self, holder);
+        if answers || holder.is_here() {
+            return answers;
+        }
+        // Opening the file makes NFS ask the server.
+        let touched = || File::open(self.numbered(EPOCH, epoch)).and_then(|file| file.metadata()?.modified()).ok();
+        let (first, give_up) = (touched(), Instant::now() + STILLNESS);
+        let is_old = first.is_none_or(|time| time.elapsed().is_ok_and(|age| age > LONG_AGO));
+        while !is_old && touched() == first && Instant::now() < give_up {
+            std::thread::sleep(HEARTBEAT / 4);
+        }
+        touched() != first
+    }
+}
+
+/// A controller's hold on the folder, which ends when this is dropped.
+#[derive(Debug)]
+pub struct Lease {
+    folder: Folder,
+    epoch: u64,
+    file: File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Held,
+    /// Another controller has taken the folder.
+    Superseded,
+    /// The folder has been removed.
+    Gone,
+}
+
+impl Lease {
+    pub fn journal(&self) -> PathBuf {
+        self.folder.numbered(JOURNAL, self.epoch)
+    }
+
+    /// Call it once this epoch's journal holds all that the earlier ones do.
+    pub fn remove_earlier(&self) {
+        for kind in [JOURNAL, EPOCH] {
+            let earlier = self.folder.numbers(kind).into_iter().flatten().filter(|&epoch| epoch < self.epoch);
+            earlier.for_each(|epoch| _ = fs::remove_file(self.folder.numbered(kind, epoch)));
+        }
+    }
+
+    /// What was written before this says `Held` is seen by the next controller.
+    pub fn standing(&self) -> Standing {
+        match self.folder.latest(EPOCH) {
+            Ok(Some(latest)) if latest > self.epoch => Standing::Superseded,
+            Ok(Some(latest)) if latest == self.epoch => Standing::Held,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Standing::Held,
+            _ => Standing::Gone,
+        }
+    }
+
+    pub fn beat(&self) {
+        let _ = self.file.set_modified(SystemTime::now());
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ = self.file.set_len(0);
+    }
+}

@@ -1,0 +1,101 @@
+//! All the pool's hosts: those of the keeper's own fabric, and those that a wing reaches for it.
+
+use crate::door::{Caller, Door};
+use crate::nodes::Node;
+use crate::protocol::ToWing;
+use muster_fabric::{Fabric, HostId};
+use muster_message::{JobKey, Order, RangeSet};
+use muster_model::printable;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// How a host is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// `None` for the keeper's own fabric.
+    pub wing: Option<Caller>,
+    pub host: HostId,
+}
+
+#[derive(Debug)]
+pub struct Hosts {
+    pub fabric: Fabric,
+    /// In the order in which they came.
+    known: Vec<(Node, Route)>,
+    places: HashMap<String, usize>,
+}
+
+fn wings(routes: &[Route]) -> BTreeSet<Option<Caller>> {
+    routes.iter().map(|route| route.wing).collect()
+}
+
+impl Hosts {
+    pub fn new(fabric: Fabric) -> Self {
+        Self { fabric, known: Vec::new(), places: HashMap::new() }
+    }
+
+    /// A host that was lost may come back. If one is in the pool already, none is added.
+    pub fn add(&mut self, wing: Option<Caller>, nodes: Vec<(HostId, Node)>) -> Result<(), String> {
+        let is_present = |name: &String| self.places.get(name).is_some_and(|&at| self.known[at].0.lost.is_none());
+        if let Some((_, node)) = nodes.iter().find(|(_, node)| is_present(&node.name)) {
+            return Err(format!(
+                "{} is in the pool already, and its cores must not be counted twice",
+                printable(&node.name)
+            ));
+        }
+        for (host, node) in nodes {
+            let (at, entry) =
+                (*self.places.entry(node.name.clone()).or_insert(self.known.len()), (node, Route { wing, host }));
+            if at < self.known.len() { self.known[at] = entry } else { self.known.push(entry) }
+        }
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.known.iter().map(|(node, _)| node)
+    }
+
+    /// The name must be that of a node which the keeper has told of.
+    pub fn find(&self, name: &str) -> &(Node, Route) {
+        &self.known[self.places[name]]
+    }
+
+    /// Marks the hosts on these routes as lost, and gives their names.
+    pub fn lose(&mut self, is_cut: impl Fn(Route) -> bool, reason: &str) -> Vec<String> {
+        let cut = self.known.iter_mut().filter(|(node, route)| node.lost.is_none() && is_cut(*route));
+        cut.map(|(node, _)| (node.lost = Some(reason.into()), node.name.clone()).1).collect()
+    }
+
+    /// `routes` leads to each of the job's nodes. Each fabric is told of all, and is sent orders only for its own.
+    pub fn open(&mut self, job: JobKey, routes: &[Route], door: &mut Door) {
+        for wing in wings(routes) {
+            let hosts = routes.iter().map(|route| route.host).collect();
+            match wing {
+                None => self.fabric.open(job, hosts),
+                Some(wing) => door.send(wing, &ToWing::Open(job, hosts)),
+            }
+        }
+    }
+
+    pub fn send(&mut self, job: JobKey, routes: &[Route], to: RangeSet, order: Order, door: &mut Door) {
+        if to.iter().all(|node| routes[node as usize].wing.is_none()) {
+            return self.fabric.send(job, to, order);
+        }
+        let mut by_wing = BTreeMap::<_, RangeSet>::new();
+        to.iter().for_each(|node| by_wing.entry(routes[node as usize].wing).or_default().insert(node));
+        for (wing, to) in by_wing {
+            match wing {
+                None => self.fabric.send(job, to, order.clone()),
+                Some(wing) => door.send(wing, &ToWing::Order(job, to, order.clone())),
+            }
+        }
+    }
+
+    pub fn forget(&mut self, job: JobKey, routes: &[Route], door: &mut Door) {
+        for wing in wings(routes) {
+            match wing {
+                None => self.fabric.forget(job),
+                Some(wing) => door.send(wing, &ToWing::Forget(job)),
+            }
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The keeper: holds the agents and drives the running jobs, whether a controller is there or not.
+//!
+//! It decides nothing. It forks this host's shepherds, so it has one thread.
+
+mod callers;
+mod commands;
+mod hosts;
+mod lesson;
+mod log;
+mod run;
+
+use crate::door::{Address, Caller, Door, Knock};
+use crate::folder::Folder;
+use crate::journal::format::Cause;
+use crate::note;
+use crate::protocol::{Charter, Description, News, ToFront, ToKeeper, ToWing, Verdict};
+use crate::wing::{self, Pulse};
+use hosts::{Hosts, Route};
+use lesson::Lesson;
+use muster_fabric::{Engine, Event};
+use muster_message::{JobKey, Report};
+use muster_model::resources::{Cluster, JobId, RunId};
+use muster_model::{NodeId, printable};
+use muster_node::Interest;
+use muster_node::sys::signals::{self, Signals};
+use run::{Errand, Run};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+const FABRIC: u64 = 0;
+const SIGNALS: u64 = 1;
+
+/// With no controller and nothing to keep, the keeper waits this long at most.
+const IDLE_LINGER: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct Keeper {
+    folder: Folder,
+    door: Door,
+    signals: Signals,
+    hosts: Hosts,
+    linger: Duration,
+    /// Or since when there has been none.
+    controller: Result<Caller, Instant>,
+    cluster: Cluster,
+    description: Option<Description>,
+    lessons: HashMap<JobId, Result<Lesson, String>>,
+    runs: HashMap<JobKey, Run>,
+    /// Without the launches inside jobs.
+    keys: HashMap<RunId, JobKey>,
+    /// Starts at random, since jobs' names are made of it.
+    next_key: u64,
+    /// The runs to which something has happened in this turn.
+    touched: BTreeSet<JobKey>,
+    timers: BTreeSet<(Instant, JobKey)>,
+    verdicts: BTreeMap<RunId, Verdict>,
+    /// The fronts that wait, by their tickets.
+    queued: HashMap<u64, Caller>,
+    fronts: HashMap<Caller, callers::Front>,
+    wings: BTreeMap<Caller, Pulse>,
+    is_closing: bool,
+}
+
+impl Keeper {
+    pub fn start(folder: Folder, charter: Charter, engine: Engine) -> Result<Self, String> {
+        signals::block(&[signals::SIGXFSZ]);
+        let (fabric, nodes) = wing::reach(&charter.wanted, charter.settings, engine)?;
+        let mut hosts = Hosts::new(fabric);
+        hosts.add(None, nodes)?;
+        let failed = |error| folder.problem("write to", error);
+        let signals = Signals::catch(&[signals::SIGTERM, signals::SIGINT]).map_err(failed)?;
+        let door = Door::open(&folder, "keeper", &charter.addresses).map_err(failed)?;
+        door.poller.add(&hosts.fabric, FABRIC, Interest::IN).map_err(failed)?;
+        door.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
+        let (cluster, lessons, runs, keys, touched, timers, verdicts, queued, fronts, wings) = Default::default();
+        Ok(Self {
+            folder,
+            door,
+            signals,
+            hosts,
+            linger: charter.linger,
+            controller: Err(Instant::now() + IDLE_LINGER),
+            cluster,
+            description: None,
+            lessons,
+            runs,
+            keys,
+            next_key: crate::random() >> 1,
+            touched,
+            timers,
+            verdicts,
+            queued,
+            fronts,
+            wings,
+            is_closing: false,
+        })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.door.address
+    }
+
+    /// Serves until it is told to close, or has been without a controller for too long.
+    pub fn serve(mut self) {
+        while !self.is_closing {
+            let deadline = self.deadline();
+            let (tokens, knocks) = self.door.wait::<ToKeeper>(deadline);
+            let now = Instant::now();
+            knocks.into_iter().for_each(|knock| self.hear(knock, now));
+            if tokens.contains(&FABRIC) || self.hosts.fabric.deadline().is_some_and(|due| due <= now) {
+                self.poll_fabric(now);
+            }
+            self.mind_wings(now);
+            self.advance(now);
+            self.door.flush();
+            self.hosts.fabric.flush();
+            self.is_closing |= tokens.contains(&SIGNALS) && self.signals.take().is_some();
+            if self.patience_ends().is_some_and(|at| at <= now) {
+                note(format!("no controller has come back, so the keeper ends, with {} running jobs", self.keys.len()));
+                self.is_closing = true;
+            }
+        }
+        self.wings.keys().for_each(|&wing| self.door.send(wing, &ToWing::Close));
+        self.door.flush();
+        self.hosts.fabric.close();
+    }
+
+    fn patience_ends(&self) -> Option<Instant> {
+        let has_nothing =
+            self.runs.is_empty() && self.verdicts.is_empty() && self.queued.is_empty() && self.wings.is_empty();
+        Some(self.controller.err()? + if has_nothing { self.linger.min(IDLE_LINGER) } else { self.linger })
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let own = [self.hosts.fabric.deadline(), self.timers.first().map(|&(at, _)| at), self.patience_ends()];
+        own.into_iter().flatten().chain(self.wings.values().map(Pulse::deadline)).min()
+    }
+
+    fn hear(&mut self, knock: Knock<ToKeeper>, now: Instant) {
+        match knock {
+            Knock::Said(caller, ToKeeper::Controller(command)) => self.obey(caller, command, now),
+            Knock::Said(caller, ToKeeper::Front(message)) => self.hear_front(caller, message, now),
+            Knock::Said(caller, ToKeeper::Wing(message)) => self.hear_wing(caller, message, now),
+            Knock::Left(caller) if self.controller == Ok(caller) => self.controller = Err(now),
+            Knock::Left(caller) => {
+                self.lose_front(caller);
+                self.lose_wing(caller, "'muster pool join' has ended", now);
+            }
+        }
+    }
+
+    fn tell_controller(&mut self, news: &News) {
+        self.controller.into_iter().for_each(|controller| self.door.send(controller, news));
+    }
+
+    fn poll_fabric(&mut self, now: Instant) {
+        for event in self.hosts.fabric.poll(now) {
+            match event {
+                Event::Report(key, node, report) => self.report(key, node, report, now),
+                Event::Lost(host, reason) => self.lose_hosts(|route| route == Route { wing: None, host }, &reason, now),
+                Event::Ready(..) => {}
+            }
+        }
+    }
+
+    fn touch(&mut self, key: JobKey) -> Option<&mut Run> {
+        self.touched.insert(key);
+        self.runs.get_mut(&key)
+    }
+
+    fn report(&mut self, key: JobKey, node: NodeId, report: Report, now: Instant) {
+        self.touch(key).into_iter().zip([report]).for_each(|(run, report)| run.hear(node, report, now));
+    }
+
+    fn lose_hosts(&mut self, is_cut: impl Fn(Route) -> bool, reason: &str, now: Instant) {
+        for name in self.hosts.lose(is_cut, reason) {
+            for (&key, run) in self.runs.iter_mut().filter(|(_, run)| run.has_node(&name)) {
+                run.halt(Cause::NodeLost, format!("lost {}: {reason}", printable(&name)));
+                let gone = run.open_nodes(|host| host == name);
+                gone.into_iter().for_each(|node| run.hear(node, Report::Lost(reason.into()), now));
+                self.touched.insert(key);
+            }
+            self.tell_controller(&News::Lost { node: name, reason: reason.into() });
+        }
+    }
+
+    fn add(&mut self, run: Run) -> JobKey {
+        let key = JobKey(self.next_key);
+        self.next_key += 1;
+        match run.parent {
+            None => _ = self.keys.insert(run.id, key),
+            Some(parent) => self.runs.get_mut(&parent).into_iter().for_each(|parent| parent.steps.push(key)),
+        }
+        self.runs.insert(key, run);
+        self.touched.insert(key);
+        key
+    }
+
+    /// Tells the fabrics which hosts the run's nodes are. They must be among those of its grant.
+    fn place(&mut self, key: JobKey, names: impl Iterator<Item = String>) {
+        let Some(run) = self.runs.get_mut(&key) else { return };
+        run.place(names.map(|name| (self.hosts.find(&name).1, name)).map(|(route, name)| (name, route)));
+        self.hosts.open(key, &run.routes, &mut self.door);
+    }
+
+    /// Does what has become due for the runs.
+    fn advance(&mut self, now: Instant) {
+        self.touched.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|&(_, key)| key));
+        while let Some(key) = self.touched.pop_first() {
+            let Some(run) = self.runs.get_mut(&key) else { continue };
+            for errand in run.errands(now) {
+                match errand {
+                    Errand::Order(to, order) => self.hosts.send(key, &run.routes, to, order, &mut self.door),
+                    Errand::Tell(front, message) => self.door.send(front, &message),
+                }
+            }
+            run.timer.take().into_iter().for_each(|at| _ = self.timers.remove(&(at, key)));
+            // No report will come from a host that was lost before the run's shepherd there was asked for.
+            let gone = run.open_nodes(|host| self.hosts.find(host).0.lost.is_some());
+            if !gone.is_empty() {
+                gone.into_iter()
+                    .for_each(|node| self.report(key, node, Report::Lost("it is out of reach".into()), now));
+            } else if !run.is_over() {
+                run.timer = run.deadline().inspect(|&at| _ = self.timers.insert((at, key)));
+            } else if run.steps.is_empty() {
+                self.finish(key);
+            } else {
+                for step in run.steps.clone() {
+                    self.touch(step)
+                        .into_iter()
+                        .for_each(|step| step.halt(Cause::Cancelled, "the job around it has ended".into()));
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, key: JobKey) {
+        let Some(mut run) = self.runs.remove(&key) else { return };
+        self.hosts.forget(key, &run.routes, &mut self.door);
+        run.front().into_iter().for_each(|front| self.door.send(front, &ToFront::Released));
+        if let Some(parent) = run.parent {
+            self.touch(parent).into_iter().for_each(|parent| parent.steps.retain(|&step| step != key));
+        } else if self.keys.get(&run.id) == Some(&key) {
+            self.keys.remove(&run.id);
+            self.deliver(Verdict { run: run.id, attempt: run.attempt, ending: run.ending() });
+        }
+    }
+
+    fn deliver(&mut self, verdict: Verdict) {
+        self.tell_controller(&News::Ended(verdict.clone()));
+        self.verdicts.insert(verdict.run, verdict);
+    }
+}

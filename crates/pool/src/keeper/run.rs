@@ -1,0 +1,289 @@
+//! One job on the pool's agents. The keeper drives it, or relays for a front that does.
+
+use super::hosts::Route;
+use super::log::Log;
+use crate::door::Caller;
+use crate::grant::Grant;
+use crate::journal::format::{Cause, Ending};
+use crate::protocol::ToFront;
+use muster_job::{Action, Job};
+use muster_message::{JobKey, Order, RangeSet, Report};
+use muster_model::resources::RunId;
+use muster_model::{NodeId, printable, signal, status};
+use std::time::{Duration, Instant};
+
+/// For a job whose front cannot be relied on to end it.
+const GRACE: Duration = Duration::from_secs(2);
+/// Enough credit for what the pipes of a node's ranks still hold.
+const LAST_OUTPUT: u32 = 64 << 20;
+
+#[derive(Debug)]
+pub enum Driver {
+    Keeper {
+        job: Box<Job>,
+        log: Log,
+    },
+    /// `front` is `None` once it has left. `conclusion` is the status and the message that it has given.
+    Front {
+        front: Option<Caller>,
+        conclusion: Option<(u8, String)>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+struct Place {
+    host: String,
+    ranks: u32,
+    /// Output that has not been made up for with credit.
+    owed: u32,
+}
+
+/// What the keeper must do for a run, in this order.
+#[derive(Debug)]
+pub enum Errand {
+    Order(RangeSet, Order),
+    Tell(Caller, ToFront),
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub id: RunId,
+    pub attempt: u32,
+    pub grant: Grant,
+    /// For a launch inside a job: that job.
+    pub parent: Option<JobKey>,
+    /// The launches inside it.
+    pub steps: Vec<JobKey>,
+    /// By `NodeId`, as `places` is.
+    pub routes: Vec<Route>,
+    /// The deadline under which the keeper has filed it.
+    pub timer: Option<Instant>,
+    driver: Driver,
+    places: Vec<Place>,
+    /// The nodes that have a shepherd which is not done.
+    open: RangeSet,
+    is_suspended: bool,
+    /// Why the pool has ended it, if it was not ending by itself.
+    halted: Option<(Cause, String)>,
+    errands: Vec<Errand>,
+}
+
+pub fn status_of(cause: Cause) -> u8 {
+    match cause {
+        Cause::TimedOut => status::TIME_LIMIT,
+        Cause::NodeLost | Cause::AgentLost | Cause::Failed => status::INTERNAL,
+        Cause::OutOfMemory => 128 + signal::KILL as u8,
+        Cause::NotImmediate | Cause::DependencyFailed | Cause::ReservationOver => status::REFUSED,
+        _ => 128 + signal::TERM as u8,
+    }
+}
+
+impl Run {
+    pub fn new(id: RunId, attempt: u32, grant: Grant, driver: Driver) -> Self {
+        let (steps, routes, places, open, errands) = Default::default();
+        let (parent, timer, halted) = (None, None, None);
+        Self {
+            id,
+            attempt,
+            grant,
+            parent,
+            steps,
+            routes,
+            timer,
+            driver,
+            places,
+            open,
+            is_suspended: false,
+            halted,
+            errands,
+        }
+    }
+
+    /// Says which hosts the job's nodes are, and how each is reached.
+    pub fn place(&mut self, hosts: impl Iterator<Item = (String, Route)>) {
+        (self.places, self.routes) = hosts.map(|(host, route)| (Place { host, ..Place::default() }, route)).unzip();
+    }
+
+    pub fn has_node(&self, name: &str) -> bool {
+        self.grant.nodes().iter().any(|node| node.name == name)
+    }
+
+    pub fn busy_hosts(&self) -> impl Iterator<Item = &String> {
+        self.places.iter().filter(|place| place.ranks > 0).map(|place| &place.host)
+    }
+
+    /// The job's open nodes on the hosts that fit.
+    pub fn open_nodes(&self, fits: impl Fn(&str) -> bool) -> Vec<NodeId> {
+        self.open.iter().map(NodeId).filter(|node| fits(&self.places[node.index()].host)).collect()
+    }
+
+    /// Passes on an order of the job's driver. A new shepherd also hears what the pool has imposed on the job.
+    pub fn order(&mut self, to: RangeSet, order: Order) {
+        let (is_setup, to) = (matches!(order, Order::Setup(_)), to.intersection(&(0..self.places.len() as u32).into()));
+        match &order {
+            Order::Setup(_) => self.open.insert_all(&to),
+            Order::Prepare(share) => {
+                to.iter().for_each(|node| self.places[node as usize].ranks += share.seats.len() as u32)
+            }
+            Order::Resume if self.is_suspended => return,
+            _ => {}
+        }
+        self.errands.push(Errand::Order(to.clone(), order));
+        if is_setup {
+            self.limit_memory(&to);
+            self.errands.extend(self.is_suspended.then_some(Errand::Order(to, Order::Suspend)));
+        }
+    }
+
+    fn limit_memory(&mut self, nodes: &RangeSet) {
+        for (host, _, megabytes) in self.grant.amounts().filter(|&(_, _, megabytes)| megabytes > 0) {
+            let there = nodes.iter().filter(|&node| self.places[node as usize].host == host);
+            self.errands.push(Errand::Order(there.collect(), Order::LimitMemory(megabytes << 20)));
+        }
+    }
+
+    fn broadcast(&mut self, order: Order) {
+        self.errands.push(Errand::Order(self.open.clone(), order));
+    }
+
+    pub fn reallocate(&mut self, grant: Grant) {
+        self.grant = grant;
+        self.limit_memory(&self.open.clone());
+        let taken = self.busy_hosts().find(|host| !self.has_node(host)).map(printable);
+        taken
+            .into_iter()
+            .for_each(|host| self.halt(Cause::Cancelled, format!("it had ranks on {host}, which it has given up")));
+    }
+
+    pub fn hear(&mut self, node: NodeId, report: Report, now: Instant) {
+        let Some(place) = self.places.get_mut(node.index()).filter(|_| self.open.contains(node.0)) else { return };
+        match &report {
+            Report::Ended(_) => place.ranks = place.ranks.saturating_sub(1),
+            Report::Output(chunk) => place.owed = place.owed.saturating_add(chunk.bytes.len() as u32),
+            Report::Done | Report::Lost(_) => {
+                (place.ranks, self.open) = (0, self.open.difference(&RangeSet::one(node.0)))
+            }
+            Report::OutOfMemory(problem) => {
+                let problem = format!("out of memory on {}: {problem}", printable(&place.host));
+                return self.halt(Cause::OutOfMemory, problem);
+            }
+            _ => {}
+        }
+        match (&mut self.driver, report) {
+            (Driver::Keeper { job, log }, Report::Output(chunk)) => {
+                if let Err(error) = log.write(&chunk.bytes) {
+                    job.fail(muster_job::Cause::internal(format!(
+                        "cannot write to '{}': {error}",
+                        printable(log.path())
+                    )));
+                }
+                if place.owed >= job.setup().credit / 4 {
+                    self.errands
+                        .push(Errand::Order(RangeSet::one(node.0), Order::Credit(std::mem::take(&mut place.owed))));
+                }
+            }
+            (Driver::Keeper { job, .. }, report) => job.hear(node, report, now),
+            (Driver::Front { front, .. }, report) => {
+                self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Report(node, report))));
+            }
+        }
+    }
+
+    pub fn suspend(&mut self, is_suspended: bool, now: Instant) {
+        if std::mem::replace(&mut self.is_suspended, is_suspended) != is_suspended && self.halted.is_none() {
+            match &mut self.driver {
+                Driver::Keeper { job, .. } if is_suspended => job.suspend(now),
+                Driver::Keeper { job, .. } => job.resume(now),
+                Driver::Front { .. } => self.broadcast(if is_suspended { Order::Suspend } else { Order::Resume }),
+            }
+        }
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended
+    }
+
+    pub fn halt(&mut self, cause: Cause, message: String) {
+        let status = status_of(cause);
+        match &mut self.driver {
+            _ if self.halted.is_some() => return,
+            Driver::Keeper { job, .. } if job.is_stopping() || job.is_over() => return,
+            Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Other { status, message: message.clone() }),
+            Driver::Front { conclusion: Some(_), .. } => return,
+            Driver::Front { front, .. } => {
+                self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Halt(status, message.clone()))));
+                // The front may be stopped, or stuck behind the reader of its output.
+                let orders =
+                    [Order::Stop { signal: signal::TERM, grace: GRACE }, Order::Finish, Order::Credit(LAST_OUTPUT)];
+                orders.into_iter().for_each(|order| self.broadcast(order));
+            }
+        }
+        self.halted = Some((cause, message));
+    }
+
+    pub fn conclude(&mut self, status: u8, message: String) {
+        if let Driver::Front { conclusion, .. } = &mut self.driver {
+            *conclusion = Some((status, message));
+        }
+    }
+
+    pub fn lose_front(&mut self) {
+        self.halt(Cause::Cancelled, "its launch command has ended".into());
+        if let Driver::Front { front, .. } = &mut self.driver {
+            *front = None;
+            self.broadcast(Order::Credit(u32::MAX));
+        }
+    }
+
+    pub fn front(&self) -> Option<Caller> {
+        if let Driver::Front { front, .. } = self.driver { front } else { None }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        if let Driver::Keeper { job, .. } = &self.driver { job.deadline() } else { None }
+    }
+
+    /// All that has become due.
+    pub fn errands(&mut self, now: Instant) -> Vec<Errand> {
+        let mut orders = Vec::new();
+        if let Driver::Keeper { job, log } = &mut self.driver {
+            job.tick(now);
+            for action in job.actions() {
+                match action {
+                    Action::Send(to, order) => orders.push((to, order)),
+                    Action::Say(line) => log.say(&line),
+                }
+            }
+        }
+        orders.into_iter().for_each(|(to, order)| self.order(to, order));
+        std::mem::take(&mut self.errands)
+    }
+
+    /// None of its own processes is left, and how it went is known.
+    pub fn is_over(&self) -> bool {
+        let awaits_front = matches!(self.driver, Driver::Front { conclusion: None, .. }) && self.halted.is_none();
+        self.open.is_empty() && !awaits_front
+    }
+
+    pub fn ending(&mut self) -> Ending {
+        let (status, message, is_timed_out) = match &mut self.driver {
+            Driver::Front { conclusion, .. } => {
+                let (status, message) = conclusion.take().unwrap_or_default();
+                (status, message, false)
+            }
+            Driver::Keeper { job, log } => {
+                let (verdict, lines) = (job.verdict(), job.verdict().lines());
+                // A log that exists should be whole, but a job that has said nothing needs none.
+                lines.iter().take(if log.is_begun() { usize::MAX } else { 0 }).for_each(|line| log.say(line));
+                let is_timed_out = matches!(verdict.causes.first(), Some(muster_job::Cause::TimeLimit(_)));
+                (verdict.status(), lines.into_iter().next().unwrap_or_default(), is_timed_out)
+            }
+        };
+        let (cause, status, message) = match self.halted.take() {
+            Some((cause, message)) => (cause, status_of(cause), message),
+            None if is_timed_out => (Cause::TimedOut, status, message),
+            None => (if status == status::SUCCESS { Cause::Completed } else { Cause::Failed }, status, message),
+        };
+        Ending { at: crate::micros(crate::wall_clock()), cause, status: Some(status), message: message.into() }
+    }
+}

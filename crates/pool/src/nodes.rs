@@ -1,0 +1,131 @@
+//! The pool's nodes: what is known of each, and the cluster that they make.
+
+use muster_model::placement::GpuRequest;
+use muster_model::resources::{Cluster, ClusterNode, Megabytes, Memory, NodeKind, Policy, Switch, Time, Tweak};
+use muster_model::{GpuVendor, MAX_CPUS, NodeId, Topology};
+use muster_place::slurm;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+/// How many of a host's cores are the pool's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cores {
+    All,
+    /// A batch system has given this many CPUs.
+    AtMost(u32),
+    /// The user has said so, even if the host has fewer.
+    Exactly(u32),
+    /// The host is in the pool only for as long as the cluster's file describes it.
+    AsDescribed,
+}
+
+/// Hosts to reach, from a user's words or a batch system's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub hosts: Vec<(String, Cores)>,
+    /// What a batch system has given of each.
+    pub memory: Option<Megabytes>,
+    /// When they will be taken away.
+    pub ends: Option<Time>,
+    /// The variables that hide some of their GPUs.
+    pub visible_gpus: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub cores: Cores,
+    pub memory: Megabytes,
+    pub ends: Option<Time>,
+    pub visible_gpus: BTreeMap<String, String>,
+    pub topology: Rc<Topology>,
+    /// Why it is gone, if it is.
+    pub lost: Option<String>,
+}
+
+pub type Nodes = BTreeMap<String, Node>;
+
+impl Wanted {
+    /// The topologies are the hosts', in their order.
+    pub fn nodes(&self, topologies: Vec<Topology>) -> Vec<Node> {
+        let mut shared = HashMap::new();
+        let node = |((name, cores), mut topology): (&(String, Cores), Topology)| Node {
+            name: name.clone(),
+            cores: *cores,
+            memory: topology.take_memory().min(self.memory.unwrap_or(Megabytes::MAX)),
+            ends: self.ends,
+            visible_gpus: self.visible_gpus.clone(),
+            topology: shared.entry(topology).or_insert_with_key(|topology| Rc::new(topology.clone())).clone(),
+            lost: None,
+        };
+        self.hosts.iter().zip(topologies).map(node).collect()
+    }
+}
+
+/// The variables as a request holds them.
+pub fn gpu_variables(visible: &BTreeMap<String, String>) -> BTreeMap<&'static str, String> {
+    let names = GpuVendor::ALL.iter().flat_map(|vendor| vendor.variables()).copied().flatten();
+    names.filter_map(|&name| Some((name, visible.get(name)?.clone()))).collect()
+}
+
+impl Node {
+    /// The machine as the selector counts it, with a CPU for each core.
+    fn kind(&self) -> NodeKind {
+        let gpus = GpuRequest { visible: gpu_variables(&self.visible_gpus), ..GpuRequest::default() };
+        let mut kind = slurm::kind_of(&self.topology, self.memory, &gpus);
+        let threads = std::mem::replace(&mut kind.threads_per_core, 1);
+        let cores = match self.cores {
+            Cores::All | Cores::AsDescribed => kind.cores(),
+            Cores::AtMost(most) => most.min(kind.cores()),
+            Cores::Exactly(cores) => cores,
+        };
+        let is_whole = cores == kind.cores();
+        for device in &mut kind.devices {
+            device.cpus =
+                device.cpus.take().filter(|_| is_whole).map(|cpus| cpus.iter().map(|cpu| cpu / threads).collect());
+        }
+        if is_whole { kind } else { NodeKind { sockets: 1, cores_per_socket: cores.clamp(1, MAX_CPUS), ..kind } }
+    }
+}
+
+/// By core and memory, with a job's cores together, and no memory for a job that names none.
+fn default_policy() -> Policy {
+    let mut policy = Policy { default_memory: Memory::NONE, ..Policy::default() };
+    policy.parameters = policy.parameters.with(Tweak::BlockCoresByDefault);
+    policy.parameters.memory = true;
+    policy
+}
+
+/// Whether jobs may be placed on the node, under a cluster's file or none.
+pub fn is_member(node: &Node, described: Option<&Cluster>) -> bool {
+    let is_described = || described.is_some_and(|cluster| cluster.nodes.iter().any(|known| known.name == node.name));
+    node.lost.is_none() && (node.cores != Cores::AsDescribed || is_described())
+}
+
+/// A cluster of these nodes. What the file says about a node outranks what was found there.
+pub fn cluster<'a>(nodes: impl Iterator<Item = &'a Node>, described: Option<&Cluster>) -> Cluster {
+    let mut cluster = described.cloned().unwrap_or_else(|| Cluster { policy: default_policy(), ..Cluster::default() });
+    let listed = std::mem::take(&mut cluster.nodes);
+    let places: HashMap<&str, usize> = listed.iter().map(|node| &*node.name).zip(0..).collect();
+    let mut nodes: Vec<_> = nodes.map(|node| (places.get(&*node.name).copied(), node)).collect();
+    nodes.sort_by_key(|(place, _)| place.unwrap_or(usize::MAX));
+    let mut ids = HashMap::new();
+    for (place, node) in nodes {
+        ids.extend(place.map(|place| (place, NodeId(cluster.nodes.len() as u32))));
+        let known = place.map(|place| &listed[place]);
+        let kind = known.map(|known| known.kind).unwrap_or_else(|| {
+            let kind = node.kind();
+            cluster.kinds.iter().position(|other| *other == kind).unwrap_or_else(|| {
+                cluster.kinds.push(kind);
+                cluster.kinds.len() - 1
+            })
+        });
+        let drained = known.is_some_and(|known| known.drained);
+        cluster.nodes.push(ClusterNode { name: node.name.clone(), kind, drained, ends: node.ends });
+    }
+    for Switch { nodes, .. } in &mut cluster.switches {
+        *nodes = nodes.iter().filter_map(|node| ids.get(&node.index()).copied()).collect();
+    }
+    cluster
+}

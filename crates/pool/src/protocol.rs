@@ -1,0 +1,278 @@
+//! What clients, the controller and the keeper say to each other.
+
+use crate::book::{Listing, Page, Row, Scope, Tally};
+use crate::grant::Grant;
+use crate::journal::format::{Cause, Ending, Micros, Part, Reservation};
+use crate::nodes::{Node, Wanted};
+use crate::submission::Submission;
+use muster_fabric::HostId;
+use muster_message::{JobKey, Order, RangeSet, Report};
+use muster_model::resources::{Allocation, Cluster, Demand, JobId, Megabytes, RunId};
+use muster_model::{HostSettings, NodeId, Remote};
+use serde::{Deserialize, Serialize};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+/// A cluster's file, and what it says. It may describe no node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub path: PathBuf,
+    pub cluster: Cluster,
+}
+
+/// What `muster pool start` was told.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Charter {
+    pub wanted: Wanted,
+    pub remote: Remote,
+    pub settings: HostSettings,
+    pub description: Option<Description>,
+    /// Where other hosts may dial the pool.
+    pub addresses: Vec<IpAddr>,
+    /// How long running jobs go on without a controller.
+    pub linger: Duration,
+    /// Start no job: the pool is only to be stopped.
+    pub is_closing: bool,
+}
+
+/// A client's request to the controller. Each gets one [`Reply`], and `Events` any number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ask {
+    /// `ticket` comes from the keeper, for a job that the client will drive itself.
+    Submit {
+        submission: Submission,
+        ticket: Option<u64>,
+    },
+    Forecast(Submission),
+    List(Listing),
+    Describe(JobId),
+    /// Answers once all these jobs have ended, or else when the patience has run out.
+    Await {
+        scope: Scope,
+        patience: Duration,
+    },
+    Act(Verb, Vec<RunId>),
+    Resize(RunId, Resize),
+    Why(RunId),
+    Reserve {
+        name: String,
+        delay: Duration,
+        length: Option<Duration>,
+        components: Vec<Demand>,
+    },
+    Unreserve(String),
+    Drain {
+        nodes: Vec<String>,
+        is_drained: bool,
+    },
+    Reload(Description),
+    Status,
+    Events,
+    /// Stop the pool when this connection ends.
+    Tether,
+    /// The connection ends when the controller has.
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verb {
+    Cancel,
+    Retry,
+    Suspend,
+    Resume,
+    Hold,
+    Release,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Resize {
+    /// By resources that are free now.
+    Grow(Box<Demand>),
+    TakeOver(RunId),
+    GiveUp(Vec<String>),
+    LowerMemory(Megabytes),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Refused(String),
+    /// The pool itself is at fault.
+    Failed(String),
+    Submitted(JobId),
+    /// `start` is `None` if it depends on a job without a time limit.
+    Forecast {
+        start: Option<Micros>,
+        is_now: bool,
+        parts: Vec<Part>,
+        grant: Box<Grant>,
+    },
+    Page(Page),
+    Submission(Submission),
+    Tally(Tally),
+    /// What was acted on, and the refusals for the rest.
+    Acted {
+        done: Vec<RunId>,
+        refused: Vec<String>,
+    },
+    Why {
+        reason: String,
+        expected: Option<Micros>,
+    },
+    Resized(Vec<Part>),
+    Reserved(Reservation),
+    Status(Box<Status>),
+    Event(Micros, Box<Event>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub host: String,
+    pub controller: u32,
+    pub keeper: u32,
+    pub policy: muster_model::resources::Policy,
+    pub cluster_file: Option<PathBuf>,
+    pub tally: Tally,
+    pub nodes: Vec<NodeRow>,
+    pub reservations: Vec<(String, Reservation)>,
+    /// Why the journal cannot be written, if it cannot.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeRow {
+    pub name: String,
+    pub cpus: u32,
+    pub megabytes: Megabytes,
+    /// Each name with its units.
+    pub devices: Vec<(String, u64)>,
+    pub is_drained: bool,
+    pub lost: Option<String>,
+    pub ends: Option<Micros>,
+    /// What each run holds here, and whether it is suspended.
+    pub runs: Vec<(RunId, Part, bool)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// With a word for what has just happened to it.
+    Job(String, Box<Row>),
+    Node(String, String),
+}
+
+/// All that the keeper is told, by whichever kind of caller.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToKeeper {
+    Controller(Command),
+    Front(FromFront),
+    Wing(FromWing),
+}
+
+/// From the controller.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Takes the place of any earlier controller. The answer is [`News::State`].
+    Greet,
+    /// What allocations refer to from now on, and what to remember for the next controller.
+    Configure(Box<Cluster>, Option<Box<Description>>),
+    /// Comes ahead of a job's first start, and holds until `Forget`.
+    Learn(JobId, Submission),
+    Forget(JobId),
+    Start {
+        run: RunId,
+        attempt: u32,
+        allocation: Allocation,
+        ticket: Option<u64>,
+    },
+    Reallocate(RunId, Allocation),
+    Suspend(RunId),
+    Resume(RunId),
+    Halt(RunId, Cause),
+    /// The front with this ticket waits in vain.
+    Dismiss(u64, Cause),
+    /// The run's verdict is in the journal.
+    Settle(RunId),
+    /// End all agents, and then the keeper.
+    Close,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub run: RunId,
+    pub attempt: u32,
+    pub ending: Ending,
+}
+
+/// To the controller.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum News {
+    State(Box<KeeperState>),
+    Ended(Verdict),
+    Joined(Vec<Node>),
+    Lost {
+        node: String,
+        reason: String,
+    },
+    /// The front with this ticket no longer waits.
+    Left(u64),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeeperState {
+    pub nodes: Vec<Node>,
+    pub description: Option<Description>,
+    /// With their attempts, and those whose verdicts are not settled among them.
+    pub runs: Vec<(RunId, u32)>,
+    pub verdicts: Vec<Verdict>,
+    /// Of the fronts that wait.
+    pub tickets: Vec<u64>,
+}
+
+/// From a launch command that drives its own job on the pool's agents.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromFront {
+    /// Gets a ticket, and later the job's grant.
+    Queue,
+    /// Gets the grant of a running job, for a launch inside it.
+    Enter(RunId),
+    /// The hosts of the job's nodes, in their order.
+    Open(Vec<String>),
+    Order(RangeSet, Order),
+    /// The job's status, and the first line of its report.
+    Concluded(u8, String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToFront {
+    Ticket(u64),
+    /// With the nodes on which the job has ranks now.
+    Granted {
+        grant: Box<Grant>,
+        busy: Vec<String>,
+    },
+    Report(NodeId, Report),
+    /// The job must end, or will never start, with this status and for this reason.
+    Halt(u8, String),
+    /// The verdict has been taken.
+    Released,
+}
+
+/// From `muster pool join`, which reaches further hosts for the keeper.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FromWing {
+    Join(Vec<(HostId, Node)>),
+    Report(JobKey, NodeId, Report),
+    Lost(HostId, String),
+    Beat,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToWing {
+    /// With the silence after which each end gives up on the other.
+    Welcome(Result<Duration, String>),
+    Open(JobKey, Vec<HostId>),
+    Order(JobKey, RangeSet, Order),
+    Forget(JobKey),
+    Beat,
+    /// The pool has been stopped.
+    Close,
+}

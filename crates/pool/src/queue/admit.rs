@@ -1,0 +1,107 @@
+//! Taking submissions. One is in the book before it is on the disk, and with the scheduler only after.
+
+use super::Queue;
+use crate::grant::{self, Grant};
+use crate::journal::format::{Job, Marks, Record, TextId};
+use crate::micros;
+use crate::submission::{Submission, Work};
+use muster_model::resources::{Allocation, Event, JobId, JobSpec, Span};
+use muster_select::{Ask, Question};
+use std::{rc::Rc, sync::Arc};
+
+/// A job that is in the book, and waits for its records to be safe.
+#[derive(Debug)]
+pub struct Admitted {
+    pub id: JobId,
+    spec: Arc<JobSpec>,
+}
+
+impl Queue {
+    pub(super) fn spec(&mut self, work: &Work, is_attached: bool) -> Result<JobSpec, String> {
+        let request = &work.queued.request;
+        self.has_named_hosts |= grant::names_hosts(request);
+        let components = grant::components(request, self.scheduler.selector().cluster())?;
+        let is_as_before = *components == *self.last_spec.components;
+        let components = if is_as_before { self.last_spec.components.clone() } else { components.into() };
+        let mut spec = JobSpec { components, ..JobSpec::of(request) };
+        spec.queueing.no_requeue |= is_attached;
+        Ok(spec)
+    }
+
+    pub(super) fn share(&mut self, spec: JobSpec) -> Arc<JobSpec> {
+        if *self.last_spec != spec {
+            self.last_spec = Arc::new(spec);
+        }
+        self.last_spec.clone()
+    }
+
+    pub(super) fn grant(&self, allocation: &Allocation) -> Grant {
+        Grant::new(self.scheduler.selector().cluster(), allocation, |name| &self.nodes[name])
+    }
+
+    /// Refuses a job that could never run.
+    pub(super) fn vet(&mut self, work: &Work, is_attached: bool) -> Result<JobSpec, String> {
+        work.check()?;
+        let spec = self.spec(work, is_attached)?;
+        spec.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.book.entry(on).map(drop))?;
+        let answer = self.scheduler.selector().select(&Ask::from(&spec), Question::Ever, self.now);
+        let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
+        self.grant(&allocation).plan(&work.queued.request, work.queued.notes.is_script)?;
+        Ok(spec)
+    }
+
+    /// Adds the job's records to `records`, which must be committed or taken back before anything else is written.
+    pub fn admit(
+        &mut self,
+        submission: &Submission,
+        ticket: Option<u64>,
+        records: &mut Vec<Record>,
+    ) -> Result<Admitted, String> {
+        let work = submission.work()?;
+        let (spec, id, submitted) = (self.vet(&work, ticket.is_some())?, self.book.next_id(), micros(self.now));
+        let mut add = |book: &mut crate::book::Book, record: Record| {
+            records.push(record.clone());
+            book.apply(record).expect("a job that has been read is sound");
+        };
+        let mut text = |text: &Rc<[u8]>| -> TextId {
+            self.book
+                .find_text(text)
+                .inspect_err(|_| add(&mut self.book, Record::Text(text.clone())))
+                .unwrap_or_else(|new| new)
+        };
+        let (notes, queueing) = (&work.queued.notes, &spec.queueing);
+        let spans = queueing.array.iter().flat_map(|array| &array.spans);
+        let job = Job {
+            submitted,
+            words: text(&submission.words),
+            environment: text(&submission.environment),
+            folder: text(&submission.folder),
+            files: submission.files.iter().map(|(path, content)| (text(path), text(content))).collect(),
+            command: text(&work.command().as_bytes().into()),
+            name: notes.name.as_ref().map(|name| text(&name.as_bytes().into())),
+            array: spans.map(|&Span { first, last, step }| (first, last, step)).collect(),
+            priority: queueing.priority,
+            time_limit: spec.time_limit.map(micros),
+            retries: notes.retries,
+            may_requeue: !queueing.no_requeue,
+            ticket,
+        };
+        add(&mut self.book, Record::Job(job));
+        if queueing.held {
+            add(&mut self.book, Record::Marks { job: id.0, marks: Marks { is_held: true, dropped: None } });
+        }
+        Ok(Admitted { id, spec: self.share(spec) })
+    }
+
+    pub fn take_back(&mut self, records: &[Record]) {
+        self.book.take_back(records);
+    }
+
+    pub fn enqueue(&mut self, Admitted { id, spec }: Admitted) {
+        self.tickets.extend(self.book.entry(id).ok().and_then(|entry| entry.job.ticket).map(|ticket| (ticket, id)));
+        self.announce("submitted", id.into());
+        if let Err(problem) = self.tell(&Event::Submit(id, spec)) {
+            self.give_up(id, &problem);
+        }
+    }
+}

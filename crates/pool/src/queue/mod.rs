@@ -1,0 +1,266 @@
+//! The controller's decisions, free of I/O: requests, news and the time go in, and records and commands come out.
+//!
+//! The [`Book`] is the truth. The scheduler is rebuilt from it when a controller starts, so no scheduler's workings
+//! are part of the journal.
+
+mod admit;
+mod convert;
+mod inquire;
+mod layout;
+mod rebuild;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use crate::book::{Book, State};
+use crate::journal::format::{Cause, Ending, Holding, Marks, Record, Run, Stage};
+use crate::micros;
+use crate::nodes::Nodes;
+use crate::protocol::{self, Command, Description, News, Verdict};
+use muster_model::resources::{Decision, Event, JobId, JobSpec, RunId, Time};
+use muster_select::Scheduler;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// What the controller must do, in this order.
+#[derive(Debug, Default)]
+pub struct Output {
+    pub records: Vec<Record>,
+    pub commands: Vec<Command>,
+    /// Collected only while [`Queue::is_watched`].
+    pub events: Vec<protocol::Event>,
+    /// For the pool's own log.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Queue {
+    book: Book,
+    scheduler: Scheduler,
+    nodes: Nodes,
+    /// The nodes' names, in the order in which they came.
+    arrivals: Vec<String>,
+    description: Option<Description>,
+    /// The jobs whose submissions the keeper has.
+    taught: HashSet<JobId>,
+    /// The jobs that a front waits for.
+    tickets: HashMap<u64, JobId>,
+    /// Some job is kept to hosts that it names, so its demands must be read again when a node joins.
+    has_named_hosts: bool,
+    /// A stream of equal jobs shares one.
+    last_spec: Arc<JobSpec>,
+    /// How many ids have been lent to growing jobs, from the highest down.
+    lent_ids: u32,
+    /// As of the latest call.
+    now: Time,
+    pub is_watched: bool,
+    pub output: Output,
+}
+
+impl Queue {
+    pub fn book(&self) -> &Book {
+        &self.book
+    }
+
+    /// Sets the time for all that follows.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = now;
+    }
+
+    /// When [`Self::decide`] is due.
+    pub fn deadline(&self) -> Option<Time> {
+        self.scheduler.next_deadline(self.now)
+    }
+
+    pub fn decide(&mut self) {
+        if self.deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.scheduler.decide(self.now).into_iter().for_each(|decision| self.carry_out(decision));
+        }
+    }
+
+    pub fn has_holders(&self) -> bool {
+        self.book.tally().sum(&[State::Running, State::Suspended]) > 0
+    }
+
+    /// Ends every run, to be started again by a later controller.
+    pub fn interrupt(&mut self) {
+        let runs = self.scheduler.selector().holdings().map(|(run, _)| Command::Halt(run, Cause::PoolStopped));
+        self.output.commands.extend(runs);
+        for (_, job) in self.tickets.clone() {
+            self.drop_waiting(job.into(), Cause::PoolStopped);
+        }
+    }
+
+    /// Books the end of every run. Nothing is decided after this.
+    pub fn lose_keeper(&mut self) {
+        self.reconcile_runs(HashMap::new(), false);
+        self.reconcile_fronts(HashSet::new());
+    }
+
+    pub fn hear(&mut self, news: News) {
+        match news {
+            News::Ended(verdict) => self.settle(verdict),
+            News::Joined(nodes) => self.join(nodes),
+            News::Lost { node, reason } => self.lose(&node, reason),
+            News::Left(ticket) => _ = self.tickets.remove(&ticket).map(|job| self.tell(&Event::Cancel(job.into()))),
+            News::State(_) => {}
+        }
+    }
+
+    fn record(&mut self, record: Record) {
+        self.output.records.push(record.clone());
+        self.book.apply(record).expect("the queue writes only about jobs that it has");
+    }
+
+    fn announce(&mut self, what: &str, id: RunId) {
+        if let Some(entry) = self.book.entry(id.job).ok().filter(|_| self.is_watched) {
+            self.output.events.push(protocol::Event::Job(what.into(), Box::new(self.book.row(id, entry))));
+        }
+    }
+
+    fn change_run(&mut self, id: RunId, what: &str, change: impl FnOnce(&mut Run)) {
+        let mut run = self.book.run(id).cloned().unwrap_or_default();
+        change(&mut run);
+        self.record(Record::Run { job: id.job.0, element: id.element, run });
+        self.announce(what, id);
+    }
+
+    fn change_holding(&mut self, id: RunId, what: &str, change: impl FnOnce(&mut Holding)) {
+        let now = micros(self.now);
+        self.change_run(id, what, |run| {
+            if let Stage::Holding(holding) = &mut run.stage {
+                let was_paused = holding.pause.is_some();
+                change(holding);
+                if was_paused != holding.pause.is_some() {
+                    holding.ran += if was_paused { 0 } else { now.saturating_sub(holding.since) };
+                    holding.since = now;
+                }
+            }
+        });
+    }
+
+    fn change_marks(&mut self, id: JobId, change: impl FnOnce(&mut Marks)) {
+        let mut marks = self.book.entry(id).map(|entry| entry.marks.clone()).unwrap_or_default();
+        change(&mut marks);
+        self.record(Record::Marks { job: id.0, marks });
+    }
+
+    fn tell(&mut self, event: &Event) -> Result<(), String> {
+        let decisions = self.scheduler.tell(event, self.now).map_err(|refusal| refusal.to_string())?;
+        decisions.into_iter().for_each(|decision| self.carry_out(decision));
+        Ok(())
+    }
+
+    fn carry_out(&mut self, decision: Decision) {
+        let command = match decision {
+            Decision::Start(run, allocation) => return self.start(run, allocation),
+            Decision::Drop(target, outcome) => return self.drop_waiting(target, convert::cause(outcome)),
+            Decision::Reserve { name, .. } | Decision::Unreserve(name) => return self.record_reservation(name),
+            Decision::Suspend(run, pause) => {
+                self.change_holding(run, "suspended", |holding| holding.pause = Some(convert::stored_pause(pause)));
+                Command::Suspend(run)
+            }
+            Decision::Resume(run) => {
+                self.change_holding(run, "resumed", |holding| holding.pause = None);
+                Command::Resume(run)
+            }
+            Decision::Stop { run, cause, requeue } => {
+                self.change_holding(run, "stopping", |holding| holding.stop = Some((convert::cause(cause), requeue)));
+                Command::Halt(run, convert::cause(cause))
+            }
+        };
+        self.output.commands.push(command);
+    }
+
+    fn start(&mut self, id: RunId, allocation: muster_model::resources::Allocation) {
+        let (now, parts) = (micros(self.now), self.parts(&allocation));
+        self.change_run(id, "started", |run| {
+            let stage = Stage::Holding(Holding { since: now, ran: 0, pause: None, stop: None });
+            *run = Run { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };
+        });
+        let job = &self.book.entry(id.job).expect("it was just changed").job;
+        match job.ticket {
+            Some(ticket) => _ = self.tickets.remove(&ticket),
+            None if self.taught.insert(id.job) => {
+                self.output.commands.push(Command::Learn(id.job, self.book.submission(job)))
+            }
+            None => {}
+        }
+        let attempt = self.book.run(id).map_or(1, |run| run.attempts);
+        self.output.commands.push(Command::Start { run: id, attempt, allocation, ticket: job.ticket });
+        // A shepherd takes a suspension at any time, even before its ranks have started.
+        let _ = self.tell(&Event::Ready(id));
+    }
+
+    fn ending(&self, cause: Cause) -> Ending {
+        Ending { at: micros(self.now), cause, status: None, message: cause.words().1.into() }
+    }
+
+    /// The one element, or those of a whole job's runs that have a record and are in one of these states.
+    fn each_in(&self, target: RunId, states: &[State]) -> Vec<RunId> {
+        let runs = self.book.runs_of(target).filter(|(_, run)| states.contains(&State::of(&run.stage)));
+        if target.element.is_some() { vec![target] } else { runs.map(|(id, _)| id).collect() }
+    }
+
+    /// Books the end of what still waits of a job, or of one element.
+    fn drop_waiting(&mut self, target: RunId, cause: Cause) {
+        let ending = self.ending(cause);
+        for id in self.each_in(target, &[State::Pending]) {
+            self.change_run(id, "ended", |run| run.stage = Stage::Ended(ending.clone()));
+        }
+        if target.element.is_none() && self.book.tally_of(target).is_ok_and(|tally| tally[State::Pending] > 0) {
+            self.change_marks(target.job, |marks| marks.dropped = Some(Box::new(ending)));
+            self.announce("ended", target);
+        }
+        let ticket = self.book.entry(target.job).ok().and_then(|entry| entry.job.ticket);
+        if let Some(ticket) = ticket.filter(|ticket| self.tickets.remove(ticket).is_some()) {
+            self.output.commands.push(Command::Dismiss(ticket, cause));
+        }
+        self.forget_if_over(target.job);
+    }
+
+    fn forget_if_over(&mut self, id: JobId) {
+        if self.book.entry(id).is_ok_and(|entry| entry.tally().unfinished() == 0) && self.taught.remove(&id) {
+            self.output.commands.push(Command::Forget(id));
+        }
+    }
+
+    /// A verdict may come twice, if a controller was killed before it could settle it.
+    fn settle(&mut self, Verdict { run, attempt, ending }: Verdict) {
+        self.output.commands.push(Command::Settle(run));
+        if self.book.run(run).is_some_and(|known| known.attempts == attempt && matches!(known.stage, Stage::Holding(_)))
+        {
+            let event = self.conclude(run, ending);
+            let _ = self.scheduler.conclude(&event, self.now);
+        }
+    }
+
+    /// Books the end of an attempt, and gives what the scheduler must hear of it.
+    fn conclude(&mut self, id: RunId, mut ending: Ending) -> Event {
+        let (job, run) = (&self.book.entry(id.job).expect("it has a run").job, self.book.run(id).expect("it holds"));
+        let stop = if let Stage::Holding(holding) = run.stage { holding.stop } else { None };
+        // A run that has completed is never run again, whatever it was about to be told.
+        if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != Cause::Completed && ending.cause != cause) {
+            ending = Ending { status: ending.status, ..self.ending(cause) };
+        }
+        let is_retried = State::after(&ending) == State::Failed && run.failures < job.retries;
+        let (requeues, is_failure) = match ending.cause {
+            Cause::NodeLost | Cause::AgentLost | Cause::PoolStopped if job.may_requeue => (true, false),
+            Cause::Preempted => (stop.is_some_and(|(_, requeues)| requeues), false),
+            _ => (is_retried, is_retried),
+        };
+        let cause = ending.cause;
+        self.change_run(id, if requeues { "requeued" } else { "ended" }, |run| {
+            run.failures += u32::from(is_failure);
+            match requeues {
+                true => {
+                    *run =
+                        Run { attempts: run.attempts, failures: run.failures, requeued: Some(cause), ..Run::default() }
+                }
+                false => run.stage = Stage::Ended(ending),
+            }
+        });
+        self.forget_if_over(id.job);
+        if requeues { Event::Requeue(id) } else { Event::Finish(id, convert::outcome(cause)) }
+    }
+}

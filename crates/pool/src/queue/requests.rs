@@ -1,0 +1,134 @@
+//! What users do to jobs that have been submitted.
+
+use super::Queue;
+use crate::book::State;
+use crate::journal::format::{Cause, Run, Stage};
+use crate::protocol::{Command, Reply, Resize, Verb};
+use muster_model::resources::{Demand, Event, JobId, JobSpec, Pause, RunId};
+use std::sync::Arc;
+
+impl Queue {
+    /// With no ids, it acts on all jobs that the verb suits.
+    pub fn act(&mut self, verb: Verb, mut targets: Vec<RunId>) -> Reply {
+        let suited: &[State] = match verb {
+            Verb::Cancel => &State::UNFINISHED,
+            Verb::Retry => &State::UNSUCCESSFUL,
+            Verb::Suspend => &[State::Running],
+            Verb::Resume => &[State::Suspended],
+            Verb::Hold | Verb::Release => &[State::Pending],
+        };
+        if targets.is_empty() {
+            let all = self.book.entries().filter(|(_, entry)| entry.tally().sum(suited) > 0);
+            targets.extend(
+                all.filter(|(_, it)| verb != Verb::Retry || it.job.ticket.is_none()).map(|(id, _)| RunId::from(id)),
+            );
+        }
+        // A job is retried after those that it depends on.
+        targets.sort_unstable();
+        targets.dedup();
+        let (mut done, mut refused) = (Vec::new(), Vec::new());
+        for target in targets {
+            self.act_on(verb, target).map_or_else(|problem| refused.push(problem), |()| done.push(target));
+        }
+        Reply::Acted { done, refused }
+    }
+
+    fn act_on(&mut self, verb: Verb, target: RunId) -> Result<(), String> {
+        let tally = self.book.tally_of(target)?;
+        let unsuited = |should| Err(format!("job {target} is {}, not {should}", tally.state().name()));
+        let goes_on = |run: &Run| matches!(run.stage, Stage::Holding(holding) if holding.stop.is_none());
+        let holders: Vec<_> = self.book.runs_of(target).filter(|(_, run)| goes_on(run)).map(|(id, _)| id).collect();
+        match verb {
+            // Whoever cancels a job that has just ended has what they want.
+            Verb::Cancel if tally.unfinished() == 0 => Ok(()),
+            Verb::Cancel => self.tell(&Event::Cancel(target)),
+            Verb::Retry if tally.sum(&State::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
+            Verb::Retry => self.retry(target),
+            Verb::Suspend if tally.sum(&[State::Running, State::Suspended]) == 0 => unsuited("running"),
+            Verb::Suspend => holders.into_iter().try_for_each(|run| self.tell(&Event::Suspend(run))),
+            Verb::Resume if tally[State::Suspended] == 0 => unsuited("suspended"),
+            Verb::Resume => holders.into_iter().try_for_each(|run| self.let_resume(run)),
+            Verb::Hold | Verb::Release if target.element.is_some() => {
+                Err(format!("an array is held and released as a whole; name job {}", target.job))
+            }
+            Verb::Hold | Verb::Release if tally[State::Pending] == 0 => unsuited("pending"),
+            Verb::Hold | Verb::Release => {
+                let is_held = verb == Verb::Hold;
+                self.tell(&if is_held { Event::Hold(target.job) } else { Event::Release(target.job) })?;
+                self.change_marks(target.job, |marks| marks.is_held = is_held);
+                self.announce(if is_held { "held" } else { "released" }, target);
+                Ok(())
+            }
+        }
+    }
+
+    /// The run goes on once its CPUs are free.
+    fn let_resume(&mut self, run: RunId) -> Result<(), String> {
+        let pause = |queue: &Self| queue.scheduler.selector().holding(run).ok().and_then(|holding| holding.pause);
+        if pause(self) == Some(Pause::Indefinite) {
+            self.tell(&Event::Resume(run))?;
+            let pause = pause(self).map(super::convert::stored_pause);
+            self.change_holding(run, "resuming", |holding| holding.pause = pause);
+        }
+        Ok(())
+    }
+
+    fn retry(&mut self, target: RunId) -> Result<(), String> {
+        let entry = self.book.entry(target.job)?;
+        if entry.job.ticket.is_some() {
+            return Err(format!("job {target} belonged to a launch command; run that again"));
+        }
+        let (work, was_dropped) = (self.book.submission(&entry.job).work()?, entry.marks.dropped.is_some());
+        self.vet(&work, false)?;
+        for id in self.each_in(target, &State::UNSUCCESSFUL) {
+            let requeued = self.book.ending(id).map(|ending| ending.cause);
+            self.change_run(id, "requeued", |run| *run = Run { attempts: run.attempts, requeued, ..Run::default() });
+        }
+        if was_dropped && target.element.is_none() {
+            self.change_marks(target.job, |marks| marks.dropped = None);
+            self.announce("requeued", target);
+        }
+        self.restore(target.job, &mut None).inspect_err(|problem| self.give_up(target.job, problem))
+    }
+
+    pub fn resize(&mut self, run: RunId, change: Resize) -> Result<Reply, String> {
+        self.book.entry_of(run)?;
+        if self.book.run(run).is_none_or(|known| State::of(&known.stage) != State::Running) {
+            return Err(format!("job {run} is not running; of an array, name one element, as in {}_1", run.job));
+        }
+        let changed = match change {
+            Resize::Grow(demand) => self.grow(run, *demand),
+            Resize::LowerMemory(most) => self.tell(&Event::LowerMemory(run, most)),
+            Resize::GiveUp(nodes) => nodes.into_iter().try_for_each(|node| self.tell(&Event::GiveUpNode(run, node))),
+            Resize::TakeOver(from) => self.tell(&Event::TakeOver { run, from }).map(|()| {
+                let ending = self.ending(Cause::TakenOver);
+                self.change_run(from, "ended", |run| run.stage = Stage::Ended(ending));
+                self.output.commands.push(Command::Halt(from, Cause::TakenOver));
+                self.forget_if_over(from.job);
+            }),
+        };
+        let allocation =
+            self.scheduler.selector().holding(run).map_err(|refusal| refusal.to_string())?.allocation.clone();
+        let parts = self.parts(&allocation);
+        if self.book.run(run).is_some_and(|known| known.parts != parts) {
+            self.change_run(run, "resized", |run| run.parts = parts.clone());
+            self.output.commands.push(Command::Reallocate(run, allocation));
+        }
+        changed.map(|()| Reply::Resized(parts.into()))
+    }
+
+    /// The scheduler starts a job that exists for it alone, and the run takes that over.
+    fn grow(&mut self, run: RunId, demand: Demand) -> Result<(), String> {
+        let stand_in = JobId(u32::MAX - self.lent_ids);
+        self.lent_ids += 1;
+        let spec = Arc::new(JobSpec { components: [demand].into(), ..JobSpec::default() });
+        let (from, now) = (RunId::from(stand_in), self.now);
+        let steps =
+            [Event::Submit(stand_in, spec), Event::Begin(stand_in), Event::Ready(from), Event::TakeOver { run, from }];
+        steps.iter().try_for_each(|event| self.scheduler.tell(event, now).map(drop)).map_err(|refusal| {
+            let undoing = [Event::Cancel(from), Event::Finish(from, muster_model::resources::Outcome::Cancelled)];
+            undoing.iter().for_each(|event| _ = self.scheduler.tell(event, now));
+            format!("job {run} cannot grow by that: {refusal}")
+        })
+    }
+}

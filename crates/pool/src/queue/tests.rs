@@ -1,0 +1,200 @@
+//! The queue against a pretended keeper, with controllers that die at any point.
+
+use super::*;
+use crate::journal::codec;
+use crate::nodes::{Cores, Node};
+use crate::protocol::{KeeperState, Verb};
+use crate::submission::Submission;
+use muster_model::Topology;
+use muster_model::resources::{Allocation, Cluster};
+use proptest::prelude::*;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+fn submission(line: &str) -> Submission {
+    let words = format!("submit {line} true ").replace("  ", " ").replace(' ', "\0");
+    Submission { words: words.as_bytes().into(), environment: [].into(), folder: [].into(), files: Vec::new() }
+}
+
+#[derive(Default)]
+struct Keeper {
+    cluster: Cluster,
+    /// With their attempts, and why they must end.
+    running: BTreeMap<RunId, (u32, Allocation, Option<Cause>)>,
+    suspended: BTreeSet<RunId>,
+    verdicts: BTreeMap<RunId, Verdict>,
+    completed: BTreeSet<RunId>,
+}
+
+impl Keeper {
+    fn state(&self) -> KeeperState {
+        let node = |name: &str| Node {
+            name: name.into(),
+            cores: Cores::All,
+            memory: 1000,
+            ends: None,
+            visible_gpus: BTreeMap::new(),
+            topology: Topology::uniform(1, 2, 2).into(),
+            lost: None,
+        };
+        let runs = self.running.iter().map(|(&run, &(attempt, ..))| (run, attempt)).collect();
+        let verdicts = self.verdicts.values().cloned().collect();
+        KeeperState { nodes: ["ash", "birch"].map(node).into(), runs, verdicts, ..KeeperState::default() }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Configure(cluster, _) => self.cluster = *cluster,
+            Command::Start { run, attempt, allocation, .. } => {
+                assert!(!self.completed.contains(&run), "{run} has completed, and runs again");
+                let mut active = self.running.iter().filter(|(run, _)| !self.suspended.contains(run));
+                assert!(active.all(|(_, (_, held, _))| !held.clashes_with(&allocation)), "{run} gets a busy core");
+                assert!(self.running.insert(run, (attempt, allocation, None)).is_none(), "{run} runs twice");
+            }
+            Command::Suspend(run) => _ = self.suspended.insert(run),
+            Command::Resume(run) => _ = self.suspended.remove(&run),
+            Command::Halt(run, cause) => self.running.get_mut(&run).into_iter().for_each(|it| it.2 = Some(cause)),
+            Command::Settle(run) => _ = self.verdicts.remove(&run),
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, run: RunId, succeeds: bool) -> Verdict {
+        let (attempt, _, halted) = self.running.remove(&run).unwrap();
+        let cause = halted.unwrap_or(if succeeds { Cause::Completed } else { Cause::Failed });
+        self.suspended.remove(&run);
+        self.completed.extend((cause == Cause::Completed).then_some(run));
+        let verdict = Verdict { run, attempt, ending: Ending { at: 0, cause, status: None, message: "".into() } };
+        self.verdicts.insert(run, verdict.clone());
+        verdict
+    }
+}
+
+struct Pool {
+    queue: Queue,
+    journal: Vec<u8>,
+    keeper: Keeper,
+    acknowledged: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Submit(&'static str),
+    End(prop::sample::Index, bool),
+    Act(Verb, u32, Option<u32>),
+    Pass(u64),
+}
+
+/// How far the controller gets with what follows from a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Lives,
+    DiesBeforeWriting,
+    DiesBeforeCommanding,
+    DiesWithKeeper,
+}
+
+impl Pool {
+    fn new() -> Self {
+        let keeper = Keeper::default();
+        let queue = Queue::resume(Book::default(), keeper.state(), false, Time::ZERO).unwrap();
+        Self { queue, journal: codec::header(), keeper, acknowledged: 0 }
+    }
+
+    fn write(&mut self, records: &[Record]) {
+        records.iter().for_each(|record| codec::encode(record, &mut self.journal));
+    }
+
+    fn take(&mut self, step: Step, fate: Fate) {
+        match step {
+            Step::Submit(line) => {
+                let mut records = std::mem::take(&mut self.queue.output.records);
+                let admitted = self.queue.admit(&submission(line), None, &mut records);
+                self.write(&records);
+                self.acknowledged += admitted.map(|job| self.queue.enqueue(job)).map_or(0, |()| 1);
+            }
+            Step::End(which, succeeds) if !self.keeper.running.is_empty() => {
+                let run = *self.keeper.running.keys().nth(which.index(self.keeper.running.len())).unwrap();
+                self.queue.hear(News::Ended(self.keeper.end(run, succeeds)));
+            }
+            Step::End(..) => {}
+            Step::Act(verb, job, element) => _ = self.queue.act(verb, vec![RunId { job: JobId(job), element }]),
+            Step::Pass(seconds) => self.queue.set_time(self.queue.now + Duration::from_secs(seconds)),
+        }
+        self.follow_through(fate);
+    }
+
+    fn follow_through(&mut self, fate: Fate) {
+        self.queue.decide();
+        assert_eq!(self.queue.scheduler.audit(), Ok(()));
+        assert_eq!(self.queue.scheduler.waiting(), self.queue.book.tally()[State::Pending]);
+        let Output { records, commands, .. } = std::mem::take(&mut self.queue.output);
+        if fate != Fate::DiesBeforeWriting {
+            self.write(&records);
+            assert_eq!(Book::read(&self.journal).unwrap().0, self.queue.book);
+        }
+        match fate {
+            Fate::Lives => return commands.into_iter().for_each(|command| self.keeper.obey(command)),
+            Fate::DiesWithKeeper => {
+                self.keeper = Keeper { completed: self.keeper.completed.clone(), ..Keeper::default() }
+            }
+            Fate::DiesBeforeWriting | Fate::DiesBeforeCommanding => {}
+        }
+        let (book, _) = Book::read(&self.journal).unwrap();
+        self.queue = Queue::resume(book, self.keeper.state(), fate != Fate::DiesWithKeeper, self.queue.now).unwrap();
+        self.queue.output.records.clear();
+        self.journal = codec::header();
+        self.write(&Vec::from_iter(self.queue.book.records()));
+        self.follow_through(Fate::Lives);
+    }
+}
+
+fn steps() -> impl Strategy<Value = (Step, Fate)> {
+    let lines = [
+        "",
+        "-n 3",
+        "-a 1-4",
+        "-a 1-9:4%1 --retries 1",
+        "-N 2 --mem 600",
+        "-t 1",
+        "-d afterok:1",
+        "-d afterany:2 -a 1-2",
+        "--priority 5 -n 2",
+        "--hold",
+        "--no-requeue",
+        "--immediate -n 4",
+        "-b now+30",
+        "--host birch",
+    ];
+    let verbs = [Verb::Cancel, Verb::Retry, Verb::Suspend, Verb::Resume, Verb::Hold, Verb::Release];
+    let step = prop_oneof![
+        3 => prop::sample::select(lines.to_vec()).prop_map(Step::Submit),
+        4 => (any::<prop::sample::Index>(), any::<bool>()).prop_map(|(which, succeeds)| Step::End(which, succeeds)),
+        4 => (prop::sample::select(verbs.to_vec()), 1..6u32, prop::option::weighted(0.3, 1..6u32))
+            .prop_map(|(verb, job, element)| Step::Act(verb, job, element)),
+        1 => (0..90u64).prop_map(Step::Pass),
+    ];
+    let deaths = [Fate::DiesBeforeWriting, Fate::DiesBeforeCommanding, Fate::DiesWithKeeper];
+    (step, prop_oneof![3 => Just(Fate::Lives), 1 => prop::sample::select(deaths.to_vec())])
+}
+
+proptest! {
+    #[test]
+    fn no_job_is_lost_or_completed_twice_and_no_core_is_held_twice(steps in prop::collection::vec(steps(), 1..50)) {
+        let mut pool = Pool::new();
+        steps.into_iter().for_each(|(step, fate)| pool.take(step, fate));
+        for _ in 0..300 {
+            if pool.queue.book.tally().unfinished() == 0 {
+                break;
+            }
+            [Verb::Resume, Verb::Release].into_iter().for_each(|verb| _ = pool.queue.act(verb, Vec::new()));
+            pool.take(Step::Pass(10), Fate::Lives);
+            let first = pool.keeper.running.keys().next().copied();
+            first.into_iter().for_each(|run| pool.queue.hear(News::Ended(pool.keeper.end(run, true))));
+            pool.follow_through(Fate::Lives);
+        }
+        let book = &pool.queue.book;
+        prop_assert_eq!((book.tally().unfinished(), book.entries().count() as u64), (0, pool.acknowledged));
+        prop_assert_eq!(book.tally()[State::Completed], pool.keeper.completed.len() as u64);
+    }
+}

@@ -1,0 +1,160 @@
+//! A job as it was typed, with all that reading it took from outside. Reading it again gives the same job anywhere.
+
+use muster_model::{Environment, Identity, Settings};
+use muster_syntax::flags::Dialect;
+use muster_syntax::pool::{self, Queued, Reading};
+use muster_syntax::{Surroundings, SyntaxError, config, values};
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, rc::Rc};
+
+type Text = Rc<[u8]>;
+
+/// The fields are as [`crate::journal::format::Job`] describes them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    pub words: Text,
+    pub environment: Text,
+    pub folder: Text,
+    pub files: Vec<(Text, Text)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub queued: Queued,
+    pub settings: Settings,
+}
+
+/// What a command line turns out to be.
+pub enum Typed {
+    Job(Submission, Box<Work>),
+    /// Print this and end, as for `--help`.
+    Answer(String),
+}
+
+fn join<'a>(items: impl Iterator<Item = impl IntoIterator<Item = &'a OsStr>>) -> Text {
+    let ended = items.flat_map(|pieces| pieces.into_iter().map(OsStr::as_bytes).chain([&[0][..]]));
+    ended.flatten().copied().collect()
+}
+
+fn split(text: &[u8]) -> impl Iterator<Item = &OsStr> {
+    text.split_inclusive(|&byte| byte == 0).map(|item| OsStr::from_bytes(&item[..item.len() - 1]))
+}
+
+fn read(
+    dialect: &'static Dialect,
+    words: &[OsString],
+    outside: &dyn Surroundings,
+) -> Result<Result<Work, String>, SyntaxError> {
+    Ok(match pool::read(dialect, words, outside)? {
+        Reading::Answer(text) => Err(text),
+        Reading::Job(queued) => {
+            Ok(Work { settings: config::resolve(&queued.request.overrides, outside)?.settings, queued: *queued })
+        }
+    })
+}
+
+/// Reads real files, and keeps them.
+struct Recorder<'a> {
+    submission: &'a Submission,
+    outside: &'a dyn Surroundings,
+    files: RefCell<BTreeMap<Text, Text>>,
+}
+
+impl Surroundings for Recorder<'_> {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        self.outside
+            .read(path)
+            .inspect(|bytes| _ = self.files.borrow_mut().insert(path.as_bytes().into(), bytes[..].into()))
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        self.submission.var(name)
+    }
+}
+
+impl Surroundings for Submission {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        let found = self.files.iter().find(|(known, _)| **known == *path.as_bytes());
+        found.map(|(_, content)| content.to_vec()).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        let value = |item: &OsStr| {
+            Some(OsStr::from_bytes(item.as_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")?).into())
+        };
+        split(&self.environment).find_map(value)
+    }
+}
+
+impl Submission {
+    /// Reads a command line in this process's environment, less what describes an enclosing allocation or job.
+    pub fn take_down(
+        dialect: &'static Dialect,
+        words: &[OsString],
+        outside: &dyn Surroundings,
+    ) -> Result<Typed, SyntaxError> {
+        let variables: Environment =
+            std::env::vars_os().filter(|(name, _)| !pool::describes_allocation(name)).collect();
+        let all_words = [dialect.command.as_ref()].into_iter().chain(words.iter().map(OsString::as_os_str));
+        let mut submission = Self {
+            words: join(all_words.map(|word| [word])),
+            environment: join(variables.iter().map(|(name, value)| [name.as_os_str(), "=".as_ref(), value])),
+            folder: std::env::current_dir().unwrap_or_default().as_os_str().as_bytes().into(),
+            files: Vec::new(),
+        };
+        let recorder = Recorder { submission: &submission, outside, files: RefCell::default() };
+        let work = read(dialect, words, &recorder)?;
+        submission.files = recorder.files.into_inner().into_iter().collect();
+        Ok(work.map_or_else(Typed::Answer, |work| Typed::Job(submission, Box::new(work))))
+    }
+
+    pub fn work(&self) -> Result<Work, String> {
+        let words: Vec<OsString> = split(&self.words).map(Into::into).collect();
+        let (dialect, words) = words
+            .split_first()
+            .and_then(|(name, words)| Some((pool::dialect_named(name)?, words)))
+            .ok_or("the job's command is unknown")?;
+        read(dialect, words, self).map_err(|error| error.to_string())?.map_err(|_| "the words describe no job".into())
+    }
+
+    pub fn variables(&self) -> Environment {
+        let pairs = split(&self.environment).map(values::split_assignment);
+        pairs.map(|(name, value)| (name.into(), value.unwrap_or_default().into())).collect()
+    }
+
+    pub fn folder(&self) -> &OsStr {
+        OsStr::from_bytes(&self.folder)
+    }
+}
+
+impl Work {
+    /// The programs and their arguments, as a shell would need them typed.
+    pub fn command(&self) -> String {
+        if let Some(file) = &self.queued.notes.commands {
+            return format!("the commands in {}", values::shell_word(&file.name));
+        }
+        let program = |app: &muster_model::App| {
+            let words = app.program.argv_for(&Identity::default());
+            words.iter().map(values::shell_word).collect::<Vec<_>>().join(" ")
+        };
+        self.queued.request.apps.iter().map(program).collect::<Vec<_>>().join(" : ")
+    }
+
+    /// Refuses what a pool cannot do.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let (request, remote) = (&self.queued.request, &self.queued.request.placement.remote);
+        match () {
+            () if request.resources.cluster.is_some() || request.preview.topology.is_some() => {
+                Err("a pool knows its own nodes; leave out --cluster and --topology")
+            }
+            () if remote.preload_binary || !remote.preload_files.is_empty() => Err(
+                "a pool sends no files to its nodes; put them where all nodes see them, and leave out --bcast, --send-libs and --preload-files",
+            ),
+            () => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A wing: a process in a further allocation that reaches its hosts, and relays between them and the keeper.
+
+use crate::door::Connection;
+use crate::nodes::{Node, Wanted};
+use crate::protocol::{FromWing, ToKeeper, ToWing};
+use muster_fabric::protocol::Terms;
+use muster_fabric::{Engine, Event, Fabric, HostId};
+use muster_model::HostSettings;
+use muster_node::sys::signals::{self, Signals};
+use muster_node::wait_for;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+/// Signs of life in both directions of a link.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pulse {
+    patience: Duration,
+    next_beat: Instant,
+    last_heard: Instant,
+}
+
+impl Pulse {
+    pub fn new(patience: Duration, now: Instant) -> Self {
+        Self { patience, next_beat: now, last_heard: now }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.next_beat
+    }
+
+    pub fn heard(&mut self, now: Instant) {
+        self.last_heard = now;
+    }
+
+    pub fn is_dead(&self, now: Instant) -> bool {
+        now > self.last_heard + self.patience
+    }
+
+    /// Whether a beat is due, which is then taken as sent.
+    pub fn beats(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.next_beat;
+        if is_due {
+            self.next_beat = now + self.patience / 5;
+        }
+        is_due
+    }
+}
+
+/// Starts an agent on each host, and waits for them all.
+pub(crate) fn reach(
+    wanted: &Wanted,
+    settings: HostSettings,
+    engine: Engine,
+) -> Result<(Fabric, Vec<(HostId, Node)>), String> {
+    let mut fabric =
+        Fabric::new(Terms { settings, wants_gpus: true, reuses_shepherds: true }).map_err(|error| error.to_string())?;
+    let names: Vec<_> = wanted.hosts.iter().map(|(name, _)| name.clone()).collect();
+    let reached = fabric.reach(&names, engine).and_then(|ids| Ok((fabric.await_hosts(&ids, &mut |_, _| {})?, ids)));
+    match reached {
+        Ok((topologies, ids)) => Ok((fabric, ids.into_iter().zip(wanted.nodes(topologies)).collect())),
+        Err(problem) => (fabric.close(), Err(problem)).1,
+    }
+}
+
+/// Lends the hosts to the pool until that stops, their time is up, or a signal comes. `joined` is called once they are in.
+pub fn serve(
+    mut keeper: Connection,
+    wanted: &Wanted,
+    settings: HostSettings,
+    engine: Engine,
+    joined: impl FnOnce(),
+) -> Result<(), String> {
+    let (mut fabric, nodes) = reach(wanted, settings, engine)?;
+    keeper.send(&ToKeeper::Wing(FromWing::Join(nodes)));
+    let relayed = match keeper.receive() {
+        Ok(ToWing::Welcome(welcome)) => welcome.and_then(|patience| {
+            let signals = Signals::catch(&[signals::SIGTERM, signals::SIGINT, signals::SIGHUP])
+                .map_err(|error| error.to_string())?;
+            joined();
+            let leaves = wanted.ends.map(|ends| Instant::now() + ends.saturating_sub(crate::wall_clock()));
+            relay(&mut keeper, &mut fabric, &signals, Pulse::new(patience, Instant::now()), leaves)
+        }),
+        _ => Err("the pool has ended".into()),
+    };
+    // The keeper must hear of the end first, or it would take the jobs that die of it for failures.
+    drop(keeper);
+    fabric.close();
+    relayed
+}
+
+fn relay(
+    keeper: &mut Connection,
+    fabric: &mut Fabric,
+    signals: &Signals,
+    mut pulse: Pulse,
+    leaves: Option<Instant>,
+) -> Result<(), String> {
+    loop {
+        let now = Instant::now();
+        while let Some(message) = keeper.poll().map_err(|_| "the link to the pool has ended")? {
+            pulse.heard(now);
+            match message {
+                ToWing::Open(job, hosts) => fabric.open(job, hosts),
+                ToWing::Order(job, to, order) => fabric.send(job, to, order),
+                ToWing::Forget(job) => fabric.forget(job),
+                ToWing::Close => return Ok(()),
+                ToWing::Beat | ToWing::Welcome(_) => {}
+            }
+        }
+        if signals.take().is_some() || leaves.is_some_and(|at| at <= now) {
+            return Ok(());
+        } else if pulse.is_dead(now) {
+            return Err("the pool has fallen silent".into());
+        }
+        let news = fabric.poll(now).into_iter().filter_map(|event| match event {
+            Event::Report(job, node, report) => Some(FromWing::Report(job, node, report)),
+            Event::Lost(host, reason) => Some(FromWing::Lost(host, reason)),
+            Event::Ready(..) => None,
+        });
+        news.chain(pulse.beats(now).then_some(FromWing::Beat))
+            .for_each(|message| keeper.send(&ToKeeper::Wing(message)));
+        fabric.flush();
+        keeper.flush();
+        let deadline = [fabric.deadline(), Some(pulse.deadline()), leaves].into_iter().flatten().min();
+        wait_for([keeper.as_fd(), fabric.as_fd(), signals.as_fd()], deadline);
+    }
+}

@@ -1,0 +1,145 @@
+//! `muster submit` and `muster run --pool`: all that `muster run` takes, and the queue's flags.
+
+use super::{Commands, commands, streams};
+use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
+use crate::run::RUN;
+use crate::slurm::QUEUEING;
+use crate::{Source, SyntaxError, values};
+use muster_model::Stream;
+use muster_model::resources::JobId;
+
+const MOST_RETRIES: u32 = 1_000_000;
+const OWN: [&Section; 2] = [&JOB, &QUEUEING];
+
+const SECTIONS: [&Section; OWN.len() + RUN.sections.len()] = {
+    let mut sections = [&JOB; OWN.len() + RUN.sections.len()];
+    let (own, others) = sections.split_at_mut(OWN.len());
+    own.copy_from_slice(&OWN);
+    others.copy_from_slice(RUN.sections);
+    sections
+};
+
+pub static SUBMIT: Dialect = Dialect {
+    command: "submit",
+    about: "Queue a job in the pool, and print its id.",
+    sections: &SECTIONS,
+    finish,
+    ..RUN
+};
+
+pub static ATTACHED: Dialect = Dialect {
+    command: "run --pool",
+    about: "Queue a job in the pool, and then run it as 'muster run' does.",
+    finish: finish_attached,
+    ..SUBMIT
+};
+
+fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
+    commands::finish(draft)?;
+    if draft.pool.is_script && draft.request.apps.len() > 1 {
+        return Err(SyntaxError::new("--script starts one program").help("launch the others from inside it"));
+    }
+    (RUN.finish)(draft)
+}
+
+fn finish_attached(draft: &mut Draft) -> Result<(), SyntaxError> {
+    finish(draft)?;
+    match draft.request.resources.queueing.array.is_some() || draft.pool.retries > 0 {
+        true => {
+            Err(SyntaxError::new("an attached job runs once")
+                .help("use 'muster submit' for arrays, commands and retries"))
+        }
+        false => Ok(()),
+    }
+}
+
+/// The one flag that `muster run` itself has.
+pub const POOL: Section = Section {
+    title: "The pool",
+    flags: &[Flag::new(
+        &["--pool"],
+        Takes::Optional("DIR"),
+        "Use the pool in this folder (default: MUSTER_POOL's). With it, 'muster run' waits its turn there and takes the flags of 'muster submit'",
+        |d, v| {
+            if d.dialect.command == RUN.command {
+                return Err("it must come before the first program".into());
+            }
+            d.pool.folder = (!v.is_empty()).then(|| v.raw(0).into());
+            Ok(())
+        },
+    )],
+};
+
+fn stream(draft: &mut Draft, value: &Values, stream: Stream) -> Result<(), SyntaxError> {
+    draft.pool.streams[stream as usize] = Some(value.raw(0).into());
+    let (stdio, file) = (&mut draft.request.stdio, streams::file(&draft.pool, stream, JobId(0).into()).transpose()?);
+    if stream == Stream::Stdout {
+        stdio.stdout.file = file
+    } else {
+        stdio.stderr.file = file
+    }
+    Ok(())
+}
+
+const JOB: Section = Section {
+    title: "The job",
+    flags: &[
+        Flag::new(&["-J", "--job-name"], Takes::One("NAME"), "A name for listings, and for %x", |d, v| {
+            d.pool.name = Some(v.text()?.into());
+            Ok(())
+        }),
+        Flag::new(
+            &["--commands"],
+            Takes::One("FILE"),
+            "In place of a program: a shell command on each line, each run as one element of an array; - is the standard input",
+            |d, v| {
+                d.pool.commands = Some(Commands::read(&Source::read(v.raw(0), d.outside)?)?);
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--script"],
+            Takes::Nothing,
+            "Start the program once, as sbatch does; launches inside it use all the job's resources",
+            |d, _| {
+                d.pool.is_script = true;
+                Ok(())
+            },
+        ),
+        Flag::new(&["--retries"], Takes::One("N"), "Run it again up to N times if it fails", |d, v| {
+            d.pool.retries = values::number(v.text()?, 0, MOST_RETRIES)?;
+            Ok(())
+        }),
+        Flag::new(
+            &["-o", "--output"],
+            Takes::One("PATTERN"),
+            "Write stdout, and stderr unless --error is given, to files and not to the pool's log: %j is the job, %a the array's element, %x the name, %r the rank, %l the local rank, %h the host, %n the node's number, and %3a pads with zeros; none discards",
+            |d, v| stream(d, v, Stream::Stdout),
+        ),
+        Flag::new(&["-e", "--error"], Takes::One("PATTERN"), "Write stderr to files of its own", |d, v| {
+            stream(d, v, Stream::Stderr)
+        }),
+        Flag::new(
+            &["--test-only"],
+            Takes::Nothing,
+            "Say when and where the job would start, and queue nothing",
+            |d, _| {
+                d.request.resources.test_only = true;
+                Ok(())
+            },
+        ),
+        Flag::new(&["--json"], Takes::Nothing, "Print the id, the forecast or the plan as JSON", |d, _| {
+            d.request.preview.json = true;
+            Ok(())
+        }),
+        Flag::no_effect(
+            &["--launcher", "--iface", "--start-timeout", "--host-timeout"],
+            Takes::One("VALUE"),
+            "the pool has reached its hosts already; 'muster pool start' takes these",
+        ),
+        Flag::refused(
+            &["--bcast", "--preload-binary", "--send-libs", "--preload-files"],
+            "a pool sends no files; put them where all its nodes see them",
+        ),
+    ],
+};
