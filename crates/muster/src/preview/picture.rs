@@ -13,6 +13,8 @@ const LISTED_NODES: usize = 4;
 const LISTED_PROGRAMS: usize = 16;
 /// A longer list of ranks shows only its ends.
 const LISTED_RUNS: usize = 8;
+/// Up to this many seats get a line each.
+const LISTED_ALONE: usize = 8;
 
 pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -> io::Result<()> {
     let mut page = Page { out, screen };
@@ -78,14 +80,24 @@ impl Page<'_> {
         for line in cores::draw(plan.topology_of(NodeId(drawn as u32)), &seated, self.screen) {
             writeln!(self.out, "{line}")?;
         }
-        for same in grouped(seated.iter().copied(), |(_, seat)| (&seat.cpus, &seat.gpus, &seat.memory)) {
-            self.line(2, &format!("{}: {}", rank_list(same.iter().map(|(rank, _)| *rank)), describe(same[0].1)))?;
-        }
+        let entry = |same: Vec<(u32, &Seat)>| {
+            format!("{}: {}", rank_list(same.iter().map(|(rank, _)| *rank)), describe(same[0].1))
+        };
+        let seats = grouped(seated.iter().copied(), |(_, seat)| (&seat.cpus, &seat.gpus, &seat.memory));
+        self.columns(&seats.into_iter().map(entry).collect::<Vec<_>>())?;
         if others.len() <= LISTED_NODES {
             return others.iter().try_for_each(|&node| self.line(0, &format!("{}, likewise", heading(node))));
         }
         let names = hostlist::fold(others.iter().map(|&node| name(node)));
         self.line(0, &format!("{names}: {} each, likewise", counted(seated.len() as u64, "rank")))
+    }
+
+    /// Puts a long list side by side, so that it does not push the drawing off the screen.
+    fn columns(&mut self, entries: &[String]) -> io::Result<()> {
+        let width = entries.iter().map(String::len).max().unwrap_or(0) + 3;
+        let abreast = if entries.len() > LISTED_ALONE { (self.screen.width / width).max(1) } else { 1 };
+        let row = |row: &[String]| row.iter().map(|entry| format!("{entry:width$}")).collect::<String>();
+        entries.chunks(abreast).try_for_each(|entries| self.line(2, row(entries).trim_end()))
     }
 
     /// Writes text that may hold the user's words, wrapped to the screen.

@@ -1,7 +1,7 @@
-//! The engines that cannot be installed here, each as a stand-in that takes the words of its manual and logs in.
+//! Grid Engine for real, and pbsdsh and blaunch as stand-ins that take the words of their manuals and log in.
 
 use crate::beds::over_ssh;
-use crate::support::Scratch;
+use crate::support::{Library, Scratch, in_repository};
 
 /// Like the real one, it passes on neither input nor variables.
 const PBSDSH: &str = r#"#!/bin/sh
@@ -9,11 +9,10 @@ const PBSDSH: &str = r#"#!/bin/sh
 host=$(sed -n "$(($2 + 1))p" "$PBS_NODEFILE"); shift 3
 exec ssh -n "$host" "$@""#;
 const BLAUNCH: &str = "#!/bin/sh\n[ $1 = -no-shell ] || exit 64\nshift; exec ssh \"$@\"";
-const QRSH: &str = "#!/bin/sh\n[ \"$1 $2\" = '-inherit -noshell' ] || exit 64\nshift 2; exec ssh \"$@\"";
 
 fn with_stand_ins() -> Scratch {
     let scratch = Scratch::new();
-    for (name, text) in [("pbsdsh", PBSDSH), ("blaunch", BLAUNCH), ("qrsh", QRSH)] {
+    for (name, text) in [("pbsdsh", PBSDSH), ("blaunch", BLAUNCH)] {
         scratch.script(&format!("bin/{name}"), &text.replacen('\n', &format!("\necho {name} >> used\n"), 1));
     }
     scratch
@@ -26,10 +25,9 @@ fn each_allocation_is_reached_through_its_own_engine() {
         hosts() { env "$1" $MUSTER mpirun --bind-to none hostname | sort | xargs; sort used | uniq -c | xargs; rm used; }
         printf 'head\nh1\nh1\nh2\nh3\n' > nodes; hosts PBS_NODEFILE=$PWD/nodes
         hosts LSB_MCPU_HOSTS='h1 1 h3 2'
-        printf 'h2 2 all.q@h2 UNDEFINED\n' > nodes; hosts PE_HOSTFILE=$PWD/nodes
         all_gone; ls -A | grep key || true"#;
     let ran = over_ssh(3, &with_stand_ins(), script).succeeded();
-    assert_eq!(ran.stdout, "h1 h1 h2 h3 head\n3 pbsdsh\nh1 h3 h3\n2 blaunch\nh2 h2\n1 qrsh\n");
+    assert_eq!(ran.stdout, "h1 h1 h2 h3 head\n3 pbsdsh\nh1 h3 h3\n2 blaunch\n");
 }
 
 #[test]
@@ -62,4 +60,17 @@ fn strangers_on_the_port_neither_join_nor_stall_the_launch() {
         "PATH=$PWD/bin:$PATH LSB_MCPU_HOSTS='h1 1' $MUSTER mpirun --iface 10.77.0.1 --start-timeout 9 hostname";
     assert_eq!(over_ssh(1, &scratch, script).succeeded().stdout, "h1\n");
     assert!(scratch.read("stranger").contains("does not hold the key") && scratch.read("key-on-command-line") == "0\n");
+}
+
+#[test]
+fn grid_engine_starts_the_agents_as_tasks_of_the_job() {
+    let scratch = Scratch::new();
+    Library::DebianOpenMpi4.compile(&scratch, "hello");
+    let starter = "sh -c 'ps -o comm= $(ps -o ppid= $(ps -o ppid= $PPID))'";
+    scratch.write("job.sh", format!("$MUSTER mpirun ./hello && $MUSTER mpirun {starter}"));
+    let submit = "qsub -sync y -cwd -j y -o out -S /bin/sh -v MUSTER -pe mpi 3 job.sh";
+    let script = format!("{} h1 h2 h3 -- {submit}; all_gone", in_repository("tests/bed/grid-engine").display());
+    over_ssh(3, &scratch, &script).succeeded();
+    let out = scratch.read("out");
+    assert_eq!(["of 3, sum 3", "qrsh_starter"].map(|text| out.matches(text).count()), [3, 2], "{out}");
 }

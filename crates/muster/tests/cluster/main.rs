@@ -5,6 +5,7 @@ mod broadcast;
 mod engines;
 mod faults;
 mod hangs;
+mod manual;
 mod mpi;
 mod slurm;
 mod ssh;

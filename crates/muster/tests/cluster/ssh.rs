@@ -43,6 +43,7 @@ fn a_failure_names_the_host_and_repeats_what_ssh_said() {
 fn a_chatty_host_without_muster_is_sent_it_once() {
     let script = r#"
         ssh h1 'printf "%s\n" "echo Welcome; printf no-newline; echo Mind the quota >&2" > "$HOME/.bashrc"'
+        ssh h1 true 2>&1 | grep -q quota
         cp $MUSTER "/var/tmp/mus ter${PWD##*/}"; trap 'rm "/var/tmp/mus ter${PWD##*/}"' EXIT
         where='sh -c "stat -Lc %i:%a /proc/\$PPID/exe /var/tmp/muster-0"'
         for round in 1 2; do eval "'/var/tmp/mus ter${PWD##*/}' run --host h1 $where" > round$round; done
