@@ -11,7 +11,8 @@ use muster_job::{Caller, Launch};
 use muster_model::{EnvOverlay, Environment, NodeId, Plan, Request, Settings, status};
 use muster_node::sys::signals;
 use muster_syntax::flags::{Dialect, Parsed};
-use std::{ffi::OsString, io};
+use std::ffi::{OsStr, OsString};
+use std::io;
 
 /// Lets clap list a launch command, whose words its own dialect reads.
 #[derive(clap::Args)]
@@ -110,8 +111,11 @@ fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, S
     let base: Environment = std::env::vars_os().collect();
     let mut env = EnvOverlay::new(&base);
     env.apply([&plan.env, &request.env, &plan.programs[who.app.index()].env, &seat.env].into_iter().flatten(), &who);
-    let env = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+    let env: Environment = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
     let may_look = !request.preview.dry_run || request.preview.probe;
     let programs = may_look.then(|| staging::find_programs(plan).ok()).flatten().unwrap_or_default();
-    muster_node::tuning::choose(plan.topology_of(NodeId(0)), &env, &programs.values().collect::<Vec<_>>())
+    let programs: Vec<_> = programs.values().collect();
+    let mut chosen = muster_node::tuning::choose(plan.topology_of(NodeId(0)), &env, &programs);
+    chosen.extend(muster_node::container::variables(&programs).filter(|(name, _)| !env.contains_key(OsStr::new(name))));
+    chosen
 }

@@ -1,6 +1,7 @@
 //! All that touches one machine: its topology, spawning, supervision, stdio and the shepherd's loop.
 
 pub mod cache;
+pub mod container;
 mod descendants;
 mod flock;
 pub mod limits;

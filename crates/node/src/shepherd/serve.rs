@@ -340,12 +340,14 @@ impl<'a> Service<'a> {
         self.held_ports.extend(socket);
         let mut further =
             rendezvous_port.or(own_port).map(|port| environment::torch(site, world, port)).unwrap_or_default();
+        let mut programs: Vec<_> = prepared.entrants.iter().map(|entrant| &*entrant.executable).collect();
+        programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
+        let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
+        further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
         if self.setup.settings.tune && site.hosts.len() == 1 {
             let first = &prepared.entrants[0];
             let env = part.overlay(&self.setup.environment, &part.identity(first.rank, first.local_rank));
             let env = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-            let mut programs: Vec<_> = prepared.entrants.iter().map(|entrant| &*entrant.executable).collect();
-            programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
             let chosen = tuning::choose(&prepared.share.topology, &env, &programs);
             further.extend(chosen.into_iter().map(|(name, value)| EnvChange::default(name, value)));
         }

@@ -1,5 +1,6 @@
 //! `muster run` on one machine.
 
+mod containers;
 mod environment;
 mod faults;
 mod libraries;
