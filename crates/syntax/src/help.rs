@@ -3,6 +3,7 @@
 use crate::flags::{Dialect, Effect, Flag, Section, Takes};
 use std::fmt::Write;
 
+pub const USAGE: &str = "[OPTIONS] PROGRAM [ARGS] [: [OPTIONS] PROGRAM [ARGS]]...";
 const WIDTH: usize = 100;
 const HELP_COLUMN: usize = 34;
 
@@ -17,7 +18,7 @@ pub(crate) fn placeholder(takes: Takes) -> String {
 }
 
 /// Each flag's spelling and meaning, less the names that an earlier flag of the dialect has taken.
-fn rows(dialect: &Dialect, section: &Section) -> Vec<(String, String)> {
+pub fn rows(dialect: &Dialect, section: &Section) -> Vec<(String, String)> {
     let row = |flag: &Flag| {
         let is_own = |name: &&str| {
             dialect.find(name.trim_start_matches('-').as_bytes()).is_some_and(|found| found.help == flag.help)
@@ -36,8 +37,7 @@ fn rows(dialect: &Dialect, section: &Section) -> Vec<(String, String)> {
 pub fn text(dialect: &Dialect) -> String {
     let Dialect { command, about, .. } = dialect;
     let about = textwrap::fill(about, WIDTH);
-    let mut text =
-        format!("{about}\n\nUsage: muster {command} [OPTIONS] PROGRAM [ARGS] [: [OPTIONS] PROGRAM [ARGS]]...\n");
+    let mut text = format!("{about}\n\nUsage: muster {command} {USAGE}\n");
     for section in dialect.sections {
         let _ = writeln!(text, "\n{}:", section.title);
         for (spelling, meaning) in rows(dialect, section) {

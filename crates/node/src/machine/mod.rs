@@ -2,7 +2,7 @@
 
 pub mod claims;
 mod gpus;
-mod hwloc;
+pub mod hwloc;
 pub mod memory;
 mod sysfs;
 #[cfg(test)]

@@ -7,12 +7,14 @@ mod error;
 mod front;
 mod hosts;
 mod launch;
+mod manuals;
 mod mpi;
 mod outside;
 mod planning;
 mod pool;
 mod preview;
 mod progress;
+pub mod rehearsal;
 mod slurm;
 mod staging;
 mod table;
@@ -50,9 +52,11 @@ enum Command {
     Config,
     #[command(hide = true)]
     Agent(agent::Command),
+    /// Write the man pages and the shell completions into a folder
+    Manuals(manuals::Options),
 }
 
-fn dialects() -> impl Iterator<Item = &'static Dialect> {
+pub fn dialects() -> impl Iterator<Item = &'static Dialect> {
     [&muster_syntax::run::RUN].into_iter().chain(mpi::DIALECTS.iter().chain(slurm::DIALECTS).copied())
 }
 
@@ -76,9 +80,10 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Pool(command) => command.run(),
         Command::Config => config::print(),
         Command::Agent(command) => command.run(),
+        Command::Manuals(options) => options.run(),
     }
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     ExitCode::from(dispatch(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(Error::report))
 }

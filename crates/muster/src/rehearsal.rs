@@ -1,0 +1,19 @@
+//! A dry run that touches nothing, for the fuzzer and for the tests that replay its findings.
+
+use crate::planning::{self, Planned};
+use crate::{preview, slurm};
+use muster_model::{Inventory, Request, Topology};
+use std::io::{self, Write};
+
+/// Writes what a dry run would say if every host had this topology: the plan, or the refusal.
+pub fn rehearse(mut request: Request, topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
+    (request.preview.dry_run, request.preview.probe, request.preview.topology) = (true, true, None);
+    let mut probe = |names: &[String]| Ok(Inventory::uniform(names.iter().cloned(), topology.clone()));
+    let planned = slurm::plan(&request, &mut probe).transpose().unwrap_or_else(|| planning::plan(&request, &mut probe));
+    match planned {
+        Ok(Planned::Job { plan, .. }) if request.preview.json => preview::json(out, &plan, &[], &io::stdout()),
+        Ok(Planned::Job { plan, .. }) => preview::picture(out, &plan, &[], &io::stdout()),
+        Ok(Planned::Answer(text)) => out.write_all(text.as_bytes()),
+        Err(refusal) => write!(out, "{refusal:?}"),
+    }
+}

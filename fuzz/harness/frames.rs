@@ -1,0 +1,64 @@
+//! The messages on a link, and the records of a pool's journal. The first byte chooses which.
+
+use muster_fabric::protocol::{Down, Greeting, Up};
+use muster_message::{Order, Report};
+use muster_node::Link;
+use muster_pool::book::Book;
+use muster_pool::journal::{codec, format::Record};
+use muster_pool::protocol::{Ask, FromFront, FromWing, News, Reply, ToFront, ToKeeper, ToWing};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub fn feed(input: &[u8]) -> bool {
+    let readers = [
+        read::<Order>,
+        read::<Report>,
+        read::<Down>,
+        read::<Up>,
+        read::<Greeting>,
+        journal_bytes,
+        journal_records,
+        read::<Ask>,
+        read::<Reply>,
+        read::<ToKeeper>,
+        read::<News>,
+        read::<FromFront>,
+        read::<ToFront>,
+        read::<FromWing>,
+        read::<ToWing>,
+    ];
+    input.split_first().is_some_and(|(&kind, body)| readers[usize::from(kind) % readers.len()](body))
+}
+
+fn read<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
+    let _ = Link::unframe::<T>(body);
+    let Some(message) = decode::<T>(body) else { return false };
+    // An agent relays what it has read.
+    let mut relayed = Vec::new();
+    Link::frame(&message, &mut relayed);
+    assert!(matches!(Link::unframe::<T>(&relayed), Ok(Some((_, length))) if length == relayed.len()));
+    true
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
+    let framed = [&(body.len() as u32).to_le_bytes(), body].concat();
+    Some(Link::unframe(&framed).ok()?.expect("the frame is whole").0)
+}
+
+fn journal_bytes(frames: &[u8]) -> bool {
+    let Some((book, _)) = super::accepted(Book::read(&[&codec::header(), frames].concat())) else { return false };
+    book.entries().for_each(|(id, entry)| _ = (book.row(id.into(), entry), book.unfinished_spans(id, entry)));
+    // Compaction writes these records in place of the journal's.
+    let mut compacted = Book::default();
+    book.records().try_for_each(|record| compacted.apply(record)).unwrap();
+    assert_eq!(compacted.tally(), book.tally());
+    true
+}
+
+/// No fuzzer guesses a checksum, so these records, with `\n--` between them, are given theirs.
+fn journal_records(records: &[u8]) -> bool {
+    let mut frames = Vec::new();
+    for record in super::split(records, b"\n--").into_iter().filter_map(decode::<Record>) {
+        codec::encode(&record, &mut frames);
+    }
+    !frames.is_empty() && journal_bytes(&frames)
+}

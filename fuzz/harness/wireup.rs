@@ -1,0 +1,91 @@
+//! PMI-1, PMI-2 and PMIx: three clients talk to one node's server, and a stand-in for the job answers it.
+//!
+//! The input is a row of steps with `\n--` between them. A step is a letter, a client's digit, and a body.
+
+use super::split;
+use muster_message::{Answer, Committed, Encoding, Name, Proc, Question, Share, WireOrder, WireReport, World, WorldId};
+use muster_model::{AppId, NodeId, Seat};
+use muster_wireup::{ConnectionId, Effect, Server, Site};
+use std::time::{Duration, Instant};
+
+/// It sends nothing until the end, and must then still be served.
+const BYSTANDER: ConnectionId = ConnectionId(3);
+
+pub fn feed(input: &[u8]) -> bool {
+    let (mut server, mut now, mut is_accepted) = (server(), Instant::now(), true);
+    for step in split(input, b"\n--") {
+        let [letter, digit, body @ ..] = step else { continue };
+        let rank = u32::from(digit % 3);
+        let client = ConnectionId(rank as usize);
+        match letter {
+            b'r' => server.receive(client, body, now),
+            b'2' => server.receive(client, &[format!("{:<6}", body.len()).as_bytes(), body].concat(), now),
+            b'g' => server.receive(client, &greeting(rank, body), now),
+            b'x' => {
+                let header = [[0; 4], [0; 4], (body.len() as u32).to_be_bytes(), [0; 4]];
+                server.receive(client, &[header.as_flattened(), body].concat(), now);
+            }
+            b'e' => _ = server.rank_ended(Proc::new(0, rank)),
+            b'c' => server.closed(client),
+            _ => {
+                now += Duration::from_secs(1);
+                server.tick(now);
+            }
+        }
+        while let effects = server.effects()
+            && !effects.is_empty()
+        {
+            for effect in effects {
+                match effect {
+                    Effect::Report(report) => order_for(report, body).into_iter().for_each(|it| server.obey(it)),
+                    Effect::Close(_) => is_accepted = false,
+                    _ => {}
+                }
+            }
+        }
+    }
+    server.receive(BYSTANDER, b"cmd=get_appnum\n", now);
+    assert_eq!(server.effects().pop(), Some(Effect::Send(BYSTANDER, "cmd=appnum rc=0 appnum=0\n".into())));
+    is_accepted
+}
+
+/// Ranks 0 to 3 are here and rank 4 is elsewhere. Client 2 has come to the port.
+fn server() -> Server {
+    let hosts = vec!["a".into(), "b".into()];
+    let mut server = Server::new(Site { job: "job".into(), hosts, trace: true, ..Site::default() });
+    let map = [0, 0, 0, 0, 1].into_iter().map(|node| (NodeId(node), AppId(0))).collect();
+    server.add_world(&World { map, ..World::default() });
+    server.seat(&Share { seats: vec![Seat::default(); 4], ..Share::default() }, false);
+    for rank in 0..4 {
+        server.open(ConnectionId(rank as usize), WorldId(0), (rank != 2).then(|| Proc::new(0, rank)));
+    }
+    server
+}
+
+fn greeting(rank: u32, encoding: &[u8]) -> Vec<u8> {
+    let body = [&b"native\0\0\0\0\0\0job@1\0"[..], &rank.to_be_bytes(), b"5.0.8\0", encoding, b"\0\x01hash\0"].concat();
+    [&[0xff; 8], &(body.len() as u32).to_ne_bytes()[..], &[0; 4], &body].concat()
+}
+
+/// What other nodes' clients have stored is as untrusted as the request, so it is the request's own bytes.
+fn order_for(report: WireReport, body: &[u8]) -> Option<WireOrder> {
+    let bytes = || body.rsplit(|&byte| byte == b'~').next().unwrap_or_default().to_vec().into();
+    Some(match report {
+        WireReport::Arrived(arrival) => WireOrder::Release { fence: arrival.fence, context: 1, puts: arrival.puts },
+        WireReport::Fetch(proc) => {
+            let encoding = [Encoding::V3, Encoding::V41][body.len() % 2];
+            WireOrder::Fetched { proc, data: Some(Committed { encoding, bytes: bytes() }) }
+        }
+        WireReport::Ask { id, proc, question } => {
+            let answer = match question {
+                Question::Lookup { keys, .. } => {
+                    Answer::Found(keys.into_iter().map(|key| Name { key, owner: proc, value: bytes() }).collect())
+                }
+                Question::Spawn(_) => Answer::Failed,
+                _ => Answer::Done,
+            };
+            WireOrder::Answer { id, answer }
+        }
+        _ => return None,
+    })
+}
