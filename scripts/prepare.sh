@@ -69,3 +69,14 @@ need_rust() {
   hash -r
   has_rust || die "muster needs Rust $oldest_rust or newer. Install it from https://rustup.rs, then run this again."
 }
+
+# Programs from PyPI go into an environment of their own, in the folder $python_tools.
+need_python_tools() {
+  local tool
+  python_tools=${CARGO_TARGET_DIR:-target}/python-tools/bin
+  need_packages python3 python3-venv
+  [ -x "$python_tools/pip" ] || python3 -m venv "${python_tools%/bin}"
+  for tool; do
+    [ -x "$python_tools/$tool" ] || "$python_tools/pip" install --quiet --disable-pip-version-check "$tool"
+  done
+}
