@@ -4,6 +4,7 @@ use std::{collections::HashMap, fmt::Write};
 
 /// The most names that one list may stand for.
 pub const MAX_HOSTS: usize = 1_048_576;
+const MAX_MENTIONS: usize = 4 * MAX_HOSTS;
 /// The longest name, as in DNS.
 const MAX_NAME: usize = 255;
 
@@ -15,6 +16,8 @@ pub enum BadHostList {
     Range(String),
     #[error("the list stands for more than {MAX_HOSTS} hosts, which is the limit")]
     TooMany,
+    #[error("the lists together name more than {MAX_MENTIONS} hosts, which is the limit")]
+    TooManyInAll,
     #[error("a host name is longer than {MAX_NAME} bytes, which is the limit")]
     TooLong,
 }
@@ -29,50 +32,96 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(is_separator).filter(|item| !item.is_empty())
 }
 
+/// How many names the list stands for, without making them.
+pub fn count(list: &str) -> Result<usize, BadHostList> {
+    let mut total = 0usize;
+    for item in items(list) {
+        let sizes =
+            parts(item)?.into_iter().map(|part| part.ranges.iter().map(Numbers::len).reduce(usize::saturating_add));
+        total = total.saturating_add(sizes.flatten().fold(1, usize::saturating_mul));
+    }
+    if total > MAX_HOSTS { Err(BadHostList::TooMany) } else { Ok(total) }
+}
+
 /// Every name of the list, in the order written and with repeats kept.
 pub fn expand(list: &str) -> Result<Vec<String>, BadHostList> {
-    let mut names = Vec::new();
+    let mut all = Vec::with_capacity(count(list)?);
     for item in items(list) {
-        let room = MAX_HOSTS - names.len();
-        names.extend(expand_item(item, room)?);
+        let mut names = vec![String::new()];
+        for Part { literal, ranges } in parts(item)? {
+            names.iter_mut().for_each(|name| name.push_str(literal));
+            if !ranges.is_empty() {
+                names = names.iter().flat_map(|name| ranges.iter().flat_map(|range| range.after(name))).collect();
+            }
+        }
+        all.append(&mut names);
     }
-    Ok(names)
+    Ok(all)
 }
 
-fn expand_item(item: &str, room: usize) -> Result<Vec<String>, BadHostList> {
-    let (mut names, mut rest) = (vec![String::new()], item);
-    loop {
-        let (literal, bracketed) = rest.split_once('[').map_or((rest, None), |(before, after)| (before, Some(after)));
-        if literal.contains(']') {
-            return Err(BadHostList::Brackets(item.into()));
-        }
-        if names.iter().any(|name| name.len() + literal.len() > MAX_NAME) {
-            return Err(BadHostList::TooLong);
-        }
-        names.iter_mut().for_each(|name| name.push_str(literal));
-        let Some(bracketed) = bracketed else {
-            return if names.len() > room { Err(BadHostList::TooMany) } else { Ok(names) };
-        };
-        let (ranges, after) = bracketed.split_once(']').ok_or_else(|| BadHostList::Brackets(item.into()))?;
-        let numbers = expand_numbers(ranges, room / names.len())?;
-        names = names.iter().flat_map(|name| numbers.iter().map(move |number| format!("{name}{number}"))).collect();
-        rest = after;
-    }
+/// Plain text, and the brackets that follow it. An item's last part has none.
+struct Part<'a> {
+    literal: &'a str,
+    ranges: Vec<Numbers>,
 }
 
-fn expand_numbers(ranges: &str, room: usize) -> Result<Vec<String>, BadHostList> {
-    let mut numbers = Vec::new();
-    for range in ranges.split(',') {
+struct Numbers {
+    first: u64,
+    last: u64,
+    width: usize,
+}
+
+impl Numbers {
+    fn parse(range: &str) -> Result<Self, BadHostList> {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let number = |digits: &str| digits.bytes().all(|b| b.is_ascii_digit()).then(|| digits.parse::<u64>().ok())?;
         let bounds = number(low).zip(number(high)).filter(|(first, last)| first <= last && low.len() <= 20);
         let (first, last) = bounds.ok_or_else(|| BadHostList::Range(range.into()))?;
-        if last - first >= (room - numbers.len()) as u64 {
-            return Err(BadHostList::TooMany);
-        }
-        numbers.extend((first..=last).map(|number| format!("{number:0width$}", width = low.len())));
+        Ok(Self { first, last, width: low.len() })
     }
-    Ok(numbers)
+
+    fn len(&self) -> usize {
+        ((self.last - self.first) as usize).saturating_add(1)
+    }
+
+    fn widest(&self) -> usize {
+        self.width.max(self.last.checked_ilog10().unwrap_or(0) as usize + 1)
+    }
+
+    fn after(&self, stem: &str) -> impl Iterator<Item = String> {
+        (self.first..=self.last).map(move |number| format!("{stem}{number:0width$}", width = self.width))
+    }
+}
+
+fn parts(item: &str) -> Result<Vec<Part<'_>>, BadHostList> {
+    let (mut parts, mut rest, mut length) = (Vec::new(), Some(item), 0);
+    while let Some(text) = rest {
+        let (literal, bracketed) = text.split_once('[').map_or((text, None), |(before, after)| (before, Some(after)));
+        let closed = bracketed.and_then(|bracketed| bracketed.split_once(']'));
+        if literal.contains(']') || closed.is_some() != bracketed.is_some() {
+            return Err(BadHostList::Brackets(item.into()));
+        }
+        let ranges = closed.iter().flat_map(|(ranges, _)| ranges.split(',')).map(Numbers::parse);
+        let ranges = ranges.collect::<Result<Vec<_>, _>>()?;
+        length += literal.len() + ranges.iter().map(Numbers::widest).max().unwrap_or(0);
+        if length > MAX_NAME {
+            return Err(BadHostList::TooLong);
+        }
+        parts.push(Part { literal, ranges });
+        rest = closed.map(|(_, after)| after);
+    }
+    Ok(parts)
+}
+
+/// The names in all the lists of one command or file. Each list has a limit, but a few bytes make another list.
+#[derive(Debug, Default)]
+pub struct Mentions(usize);
+
+impl Mentions {
+    pub fn add(&mut self, names: usize) -> Result<(), BadHostList> {
+        self.0 += names;
+        if self.0 > MAX_MENTIONS { Err(BadHostList::TooManyInAll) } else { Ok(()) }
+    }
 }
 
 /// The inverse of [`expand`]: neighbours that differ only in a final number share one pair of brackets.
@@ -177,6 +226,8 @@ mod tests {
     fn bad_lists_are_refused_without_expansion() {
         assert_eq!(expand("h[1-9999999999]"), Err(BadHostList::TooMany));
         assert_eq!(expand("h[1-2000]x[1-2000]"), Err(BadHostList::TooMany));
+        assert_eq!(expand("[0-18446744073709551615]"), Err(BadHostList::TooMany));
+        assert_eq!(count("r[1-1000]n[1-999,7],login"), Ok(1_000_001));
         assert_eq!(expand("h[3-1]"), Err(BadHostList::Range("3-1".into())));
         assert_eq!(expand("h[1"), Err(BadHostList::Brackets("h[1".into())));
         assert_eq!(expand(&"h".repeat(256)), Err(BadHostList::TooLong));

@@ -3,6 +3,9 @@
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use std::{fmt, ops::Range};
 
+/// The most bytes of the user's text that are quoted; a line may be as long as its file.
+const LONGEST_QUOTE: usize = 800;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SyntaxError {
     message: String,
@@ -21,7 +24,7 @@ struct Place {
 impl SyntaxError {
     /// The message may quote the user's text: control characters in it are escaped.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: muster_model::printable(message.to_string()), place: None, help: None }
+        Self { message: abridged(message), place: None, help: None }
     }
 
     /// Adds the fix.
@@ -32,7 +35,8 @@ impl SyntaxError {
     /// Points at the bytes `span` of a line, unless the error has a place already.
     pub(crate) fn at(mut self, file: &str, number: usize, line: &str, span: Range<usize>) -> Self {
         let file = muster_model::printable(file);
-        self.place.get_or_insert_with(|| Box::new(Place { file, number, line: line.into(), span }));
+        let (line, span) = excerpt(line, span);
+        self.place.get_or_insert_with(|| Box::new(Place { file, number, line, span }));
         self
     }
 
@@ -40,11 +44,26 @@ impl SyntaxError {
     pub fn within(self, subject: impl fmt::Display) -> Self {
         match self.place {
             Some(_) => self,
-            None => {
-                Self { message: format!("{}: {}", muster_model::printable(subject.to_string()), self.message), ..self }
-            }
+            None => Self { message: format!("{}: {}", abridged(subject), self.message), ..self },
         }
     }
+}
+
+/// Keeps both ends, since the cause may come before the quoted text or after it.
+fn abridged(text: impl fmt::Display) -> String {
+    let mut text = text.to_string();
+    if text.len() > LONGEST_QUOTE {
+        let (head, tail) = (LONGEST_QUOTE / 2, text.len() - LONGEST_QUOTE / 2);
+        text.replace_range(text.floor_char_boundary(head)..text.floor_char_boundary(tail), "…");
+    }
+    muster_model::printable(text)
+}
+
+/// The part of a long line that lies around the start of `span`, and the span within that.
+fn excerpt(line: &str, span: Range<usize>) -> (String, Range<usize>) {
+    let start = if line.len() > LONGEST_QUOTE { span.start.saturating_sub(LONGEST_QUOTE / 2) } else { 0 };
+    let (start, end) = (line.floor_char_boundary(start), line.floor_char_boundary(start + LONGEST_QUOTE));
+    (line[start..end].into(), span.start - start..span.end.min(end) - start)
 }
 
 impl From<String> for SyntaxError {

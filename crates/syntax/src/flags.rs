@@ -1,7 +1,7 @@
 //! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
 
 use crate::{Surroundings, SyntaxError, mpi, pool, slurm, values};
-use muster_model::{App, Request, placement::CommandLine};
+use muster_model::{App, Request, hostlist::Mentions, placement::CommandLine};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -101,6 +101,7 @@ pub struct Draft<'a> {
     pub mpi: mpi::Notes,
     pub slurm: slurm::Notes,
     pub pool: pool::Notes,
+    mentions: Mentions,
 }
 
 #[derive(Debug, PartialEq)]
@@ -138,7 +139,17 @@ impl Dialect {
     /// An empty request with the dialect's defaults.
     pub fn draft<'a>(&'static self, outside: &'a dyn Surroundings) -> Result<Draft<'a>, SyntaxError> {
         let (request, app, mpi, slurm, pool) = Default::default();
-        let mut draft = Draft { request, app, answer: None, dialect: self, outside, mpi, slurm, pool };
+        let mut draft = Draft {
+            request,
+            app,
+            answer: None,
+            dialect: self,
+            outside,
+            mpi,
+            slurm,
+            pool,
+            mentions: Mentions::default(),
+        };
         (self.begin)(&mut draft)?;
         Ok(draft)
     }
@@ -195,6 +206,11 @@ impl Dialect {
 }
 
 impl Draft<'_> {
+    /// Counts a flag's hosts against the limit for the whole command.
+    pub(crate) fn mention<T>(&mut self, hosts: Vec<T>) -> Result<Vec<T>, SyntaxError> {
+        self.mentions.add(hosts.len()).map(|()| hosts).map_err(SyntaxError::new)
+    }
+
     /// Reads `FLAGS PROGRAM ARGS [: FLAGS PROGRAM ARGS]...`. Only a lone segment may lack its program; its flags
     /// then stay in `self.app`, for a dialect whose programs come from a file.
     pub fn read_segments(&mut self, words: &[OsString]) -> Result<(), SyntaxError> {

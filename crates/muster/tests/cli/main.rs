@@ -1,5 +1,6 @@
 //! The `muster` command as users meet it. Cargo runs these tests inside `tests/bed/isolate`.
 
+mod limits;
 mod manuals;
 mod mpi;
 mod run;

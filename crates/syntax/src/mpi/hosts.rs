@@ -44,14 +44,15 @@ impl Notes {
 }
 
 pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
-    let (program, mentions) = (Some(draft.request.apps.len()), hostfile::list(values.text()?, Some(1))?);
+    let (program, mentions) =
+        (Some(draft.request.apps.len()), draft.mention(hostfile::list(values.text()?, Some(1))?)?);
     draft.mpi.hosts.given.push(Given { program, file: None, mentions });
     Ok(())
 }
 
 pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
     let source = Source::read(values.raw(0), draft.outside)?;
-    let (program, mentions) = (Some(draft.request.apps.len()), hostfile::read(&source)?);
+    let (program, mentions) = (Some(draft.request.apps.len()), draft.mention(hostfile::read(&source)?)?);
     draft.mpi.hosts.given.push(Given { program, file: Some(source), mentions });
     Ok(())
 }

@@ -64,7 +64,7 @@ pub const RUN_RESOURCES: Section = Section {
             Takes::One("NODES"),
             "Nodes that must be used, as in n[1-4],head; a value with a slash is a file of names",
             |d, v| {
-                demand(d).required = host_file::list_or_file(v.text()?, d.outside)?;
+                demand(d).required = d.mention(host_file::list_or_file(v.text()?, d.outside)?)?;
                 Ok(())
             },
         ),
@@ -73,7 +73,7 @@ pub const RUN_RESOURCES: Section = Section {
                 return Err(SyntaxError::new("-x excludes nodes here")
                     .help("set a variable with --env, or with --export under srun"));
             }
-            demand(d).excluded = host_file::list_or_file(v.text()?, d.outside)?;
+            demand(d).excluded = d.mention(host_file::list_or_file(v.text()?, d.outside)?)?;
             Ok(())
         }),
         demand_flag!(

@@ -18,6 +18,8 @@ use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
 /// How many refused lines are named on stderr. The JSON has all of them.
 const SHOWN_REFUSALS: usize = 10;
+/// Every element of an array is simulated, and its wait is kept.
+const MOST_RUNS: u64 = 1 << 26;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,6 +53,7 @@ impl Options {
     pub fn run(self) -> Result<u8, Error> {
         let cluster = read_cluster(&self.cluster, &Outside)?;
         let mut workload = Workload::read(&Source::read(&self.workload, &Outside)?, &Outside)?;
+        self.check_size(&workload)?;
         if self.exact_limits {
             for job in &mut workload.jobs {
                 let Ok(spec) = &mut job.spec else { continue };
@@ -72,6 +75,21 @@ impl Options {
             std::fs::write(path, timeline::svg(&simulated)).map_err(failed)?;
         }
         answer(|out| if self.json { json::write(out, &workload, &simulated) } else { summary::write(out, &simulated) })
+    }
+
+    fn check_size(&self, workload: &Workload) -> Result<(), Error> {
+        let mut runs = 0;
+        for job in &workload.jobs {
+            let array = job.spec.as_ref().ok().and_then(|spec| spec.queueing.array.as_ref());
+            runs += array.map_or(1, |array| array.spans.iter().map(|span| span.count()).sum());
+            if runs > MOST_RUNS {
+                let place = format!("{}:{}", printable(&self.workload), job.line);
+                return Err(Error::refused(format!(
+                    "{place}: this makes more than {MOST_RUNS} jobs, which is the limit"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn name_refusals(&self, workload: &Workload, simulated: &Simulated) {

@@ -7,6 +7,7 @@ mod records;
 mod switches;
 
 use crate::{Surroundings, SyntaxError};
+use muster_model::hostlist::{self, Mentions};
 use muster_model::resources::Cluster;
 use records::Record;
 use std::{ffi::OsStr, io, path::Path};
@@ -36,10 +37,21 @@ pub fn read_description(path: &OsStr, outside: &dyn Surroundings) -> Result<Clus
         records.extend(records::read(&beside("topology.conf"), outside)?);
     }
 
+    check_size(&records)?;
     let mut cluster = Cluster { policy: policy::read(&records)?, ..Cluster::default() };
     cluster.name = records::last(&records, "ClusterName").map(|name| name.value.clone());
     nodes::add(&mut cluster, &records)?;
     devices::describe(&mut cluster, &records)?;
     cluster.switches = switches::read(&cluster, &records)?;
     Ok(cluster)
+}
+
+/// Comes before any list is expanded. A list that is malformed is left to its own reader.
+fn check_size(records: &[Record]) -> Result<(), SyntaxError> {
+    let (mut mentions, keys) = (Mentions::default(), ["NodeName", "Nodes", "Switches", "File"]);
+    let used = records.iter().filter(|record| record.get("PartitionName").is_none());
+    let mut lists = used.flat_map(|record| keys.iter().filter_map(|key| record.get(key)));
+    lists.try_for_each(|list| {
+        list.read(|text| mentions.add(hostlist::count(text).unwrap_or(0)).map_err(SyntaxError::new))
+    })
 }

@@ -89,8 +89,9 @@ pub(super) fn read(source: &Source, outside: &dyn Surroundings) -> Result<Worklo
         let runtime =
             entry.runtime.ok_or_else(|| "a job needs a \"runtime\" in seconds, and anything else an \"event\"".into());
         let (startup, runtime) = (seconds(entry.startup).map_err(blame)?, runtime.and_then(seconds).map_err(blame)?);
-        let spec =
-            job_spec(entry.args, outside).map(|spec| shared.share(spec)).map_err(|error| error.to_string().into());
+        let spec = job_spec(entry.args, outside);
+        spec.iter().try_for_each(|spec| shared.admit(spec)).map_err(blame)?;
+        let spec = spec.map(|spec| shared.share(spec)).map_err(|error| error.to_string().into());
         workload.jobs.push(Job { line: number, at, startup, runtime, fails: entry.fails, spec });
     }
     Ok(workload)

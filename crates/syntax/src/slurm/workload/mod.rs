@@ -4,6 +4,7 @@ mod json_lines;
 mod swf;
 
 use crate::{Source, Surroundings, SyntaxError};
+use muster_model::hostlist::Mentions;
 use muster_model::resources::{Demand, Event, JobId, JobSpec, Time};
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -50,9 +51,19 @@ impl Workload {
 
 /// Lets jobs that ask for the same share one copy of it.
 #[derive(Default)]
-struct SharedDemands(HashSet<Arc<[Demand]>>);
+struct SharedDemands(HashSet<Arc<[Demand]>>, Mentions);
 
 impl SharedDemands {
+    /// Counts the hosts of a demand that has not been seen yet.
+    fn admit(&mut self, spec: &JobSpec) -> Result<(), SyntaxError> {
+        let hosts = spec.components.iter().map(|demand| demand.required.len() + demand.excluded.len()).sum();
+        if hosts == 0 || self.0.contains(&spec.components) {
+            Ok(())
+        } else {
+            self.1.add(hosts).map_err(SyntaxError::new)
+        }
+    }
+
     fn share(&mut self, mut spec: JobSpec) -> Arc<JobSpec> {
         match self.0.get(&spec.components) {
             Some(known) => spec.components = known.clone(),
