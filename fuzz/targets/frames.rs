@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = muster_fuzz::frames::feed(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    muster_fuzz::frames::feed(input);
+});
