@@ -24,7 +24,7 @@ fn counts_in_flags() {
         ("run -n 16777216 true : -n 16777216 true", "16777216"),
         ("mpirun --dry-run -H a:16777216,b:16777216 true", "16777216"),
         ("mpirun --dry-run -H a[1-99] -N 16777216 true", "16777216"),
-        ("mpirun --cpu-set 0-4294967295 true", "6553"),
+        ("mpirun --cpu-set 0-4294967295 true", "16777216"),
         ("srun -N 16777216 true", "1048576"),
         ("submit --array 0-99999999999 true", "--array"),
     ] {

@@ -10,7 +10,7 @@ mod timeline;
 use crate::error::{Error, answer, say};
 use crate::outside::Outside;
 use muster_model::hostlist::MAX_HOSTS;
-use muster_model::printable;
+use muster_model::{printable, resources::Event};
 use muster_syntax::slurm::{read_cluster, workload::Workload};
 use muster_syntax::{Source, values};
 use outcome::Simulated;
@@ -78,6 +78,10 @@ impl Options {
     }
 
     fn check_size(&self, workload: &Workload) -> Result<(), Error> {
+        // An array that is cancelled costs only what has run by then.
+        if workload.happenings.iter().any(|happening| matches!(happening.event, Some(Event::Cancel { .. }))) {
+            return Ok(());
+        }
         let mut runs = 0;
         for job in &workload.jobs {
             let array = job.spec.as_ref().ok().and_then(|spec| spec.queueing.array.as_ref());
