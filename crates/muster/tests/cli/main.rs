@@ -3,6 +3,7 @@
 mod limits;
 mod manuals;
 mod mpi;
+mod pool;
 mod run;
 mod slurm;
 mod support;

@@ -7,6 +7,7 @@ mod faults;
 mod hangs;
 mod manual;
 mod mpi;
+mod pool;
 mod slurm;
 mod ssh;
 #[allow(dead_code, unused_imports, reason = "these tests need only part of it")]

@@ -53,6 +53,8 @@ pub struct Queue {
     lent_ids: u32,
     /// As of the latest call.
     now: Time,
+    /// As the scheduler said after its last round. Asked later, it would pass over a time that has come.
+    next_round: Option<Time>,
     pub is_watched: bool,
     pub output: Output,
 }
@@ -69,12 +71,13 @@ impl Queue {
 
     /// When [`Self::decide`] is due.
     pub fn deadline(&self) -> Option<Time> {
-        self.scheduler.next_deadline(self.now)
+        if self.scheduler.has_news() { Some(self.now) } else { self.next_round }
     }
 
     pub fn decide(&mut self) {
         if self.deadline().is_some_and(|deadline| deadline <= self.now) {
             self.scheduler.decide(self.now).into_iter().for_each(|decision| self.carry_out(decision));
+            self.next_round = self.scheduler.next_deadline(self.now);
         }
     }
 

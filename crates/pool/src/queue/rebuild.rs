@@ -26,6 +26,7 @@ impl Queue {
             last_spec: Default::default(),
             lent_ids: 0,
             now,
+            next_round: None,
             is_watched: false,
             output: Output::default(),
         };

@@ -1,6 +1,7 @@
 //! What all tests of the command share.
 
 mod libraries;
+pub mod pool;
 mod scratch;
 mod terminal;
 pub mod workloads;
