@@ -211,6 +211,11 @@ impl Door {
         }
     }
 
+    /// How many more may come in.
+    pub fn room(&self) -> usize {
+        self.most_callers.saturating_sub(self.links.len())
+    }
+
     pub fn backlog(&self, caller: Caller) -> usize {
         self.links.get(&caller).map_or(0, Link::backlog)
     }

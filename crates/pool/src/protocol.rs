@@ -244,6 +244,8 @@ pub enum FromFront {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToFront {
     Ticket(u64),
+    /// So many fronts wait that there would be no room for other callers. Ask again later.
+    Crowded,
     /// With the nodes on which the job has ranks now.
     Granted {
         grant: Box<Grant>,

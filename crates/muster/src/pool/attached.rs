@@ -1,7 +1,7 @@
 //! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
 
 use super::client::{Client, connect, folder_in_variable, not_running, unpack};
-use super::submit::{client_for, forecast};
+use super::submit::{folder_for, forecast};
 use crate::error::{Error, answer, say};
 use crate::front::{self, Carrier, Outcome};
 use crate::outside::Outside;
@@ -10,13 +10,14 @@ use muster_job::{Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
 use muster_model::{NodeId, Plan, Request, Settings, hostlist};
 use muster_pool::door::Connection;
+use muster_pool::folder::Folder;
 use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
 use muster_pool::submission::{Submission, Typed, Work};
 use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, ATTACHED};
 use muster_syntax::run::RUN;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::{ffi::OsString, io, time::Instant};
+use std::{ffi::OsString, io, time::Duration, time::Instant};
 
 pub enum Way {
     /// The launch has gone through the pool, and ended with this status.
@@ -40,18 +41,28 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
     let request = &work.queued.request;
     match request.resources.test_only || request.preview.dry_run {
         true if request.resources.cluster.is_some() || request.preview.topology.is_some() => Ok(Way::Direct(dialect)),
-        true => forecast(&mut client_for(&work)?, submission, &work).map(Way::Pool),
-        false => queue(client_for(&work)?, submission, *work).map(|outcome| Way::Pool(outcome.conclude())),
+        true => forecast(&mut Client::new(folder_for(&work)?)?, submission, &work).map(Way::Pool),
+        false => queue(&folder_for(&work)?, submission, *work).map(|outcome| Way::Pool(outcome.conclude())),
     }
 }
 
-fn queue(mut client: Client, submission: Submission, Work { queued, settings }: Work) -> Result<Outcome, Error> {
-    let (folder, environment) = (client.folder.clone(), submission.variables());
-    let mut keeper = connect(&folder, folder.keeper())?.ok_or_else(|| not_running(&folder))?;
-    keeper.send(&ToKeeper::Front(FromFront::Queue));
-    let Ok(ToFront::Ticket(ticket)) = keeper.receive() else { return Err(not_running(&folder)) };
-    let id = unpack!(client.ask(&Ask::Submit { submission, ticket: Some(ticket) })?, Reply::Submitted(id) => id);
-    drop(client);
+fn get_ticket(folder: &Folder) -> Result<(Connection, u64), Error> {
+    loop {
+        let mut keeper = connect(folder, folder.keeper())?.ok_or_else(|| not_running(folder))?;
+        keeper.send(&ToKeeper::Front(FromFront::Queue));
+        match keeper.receive() {
+            Ok(ToFront::Ticket(ticket)) => return Ok((keeper, ticket)),
+            Ok(ToFront::Crowded) => drop(keeper),
+            _ => return Err(not_running(folder)),
+        }
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}
+
+fn queue(folder: &Folder, submission: Submission, Work { queued, settings }: Work) -> Result<Outcome, Error> {
+    let ((mut keeper, ticket), environment) = (get_ticket(folder)?, submission.variables());
+    let submitted = Client::new(folder.clone())?.ask(&Ask::Submit { submission, ticket: Some(ticket) })?;
+    let id = unpack!(submitted, Reply::Submitted(id) => id);
     let grant = match keeper.receive() {
         Ok(ToFront::Granted { grant, .. }) => grant,
         Ok(ToFront::Halt(status, reason)) => {
@@ -121,7 +132,7 @@ impl Carrier for Relay {
             match message {
                 Ok(ToFront::Report(node, report)) => reports.push((node, report)),
                 Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Other { status, message }),
-                Ok(ToFront::Ticket(_) | ToFront::Granted { .. }) => {}
+                Ok(ToFront::Ticket(_) | ToFront::Crowded | ToFront::Granted { .. }) => {}
                 Ok(ToFront::Released) | Err(_) => {
                     self.halt = self.halt.take().or(message.err().map(|_| Cause::internal("the pool has ended")));
                     self.is_released = true;

@@ -12,6 +12,7 @@ use serde_json::json;
 
 /// A longer table shows only this many of the unfinished jobs, unless all are asked for.
 const MOST_ROWS: u32 = 200;
+const LONGEST_TITLE: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,6 +51,12 @@ pub fn remark(row: &Row) -> String {
     [held, outcome, requeued].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
+/// The name or the command, cut to what a line has room for.
+pub fn title(row: &Row) -> String {
+    let whole = row.name.as_ref().unwrap_or(&row.command);
+    whole.char_indices().nth(LONGEST_TITLE).map_or_else(|| whole.clone(), |(end, _)| format!("{}...", &whole[..end]))
+}
+
 fn cells(row: &Row, now: u64) -> [String; 7] {
     let time =
         row.started.map(|started| table::span(row.ending.as_ref().map_or(now, |it| it.at).saturating_sub(started)));
@@ -61,7 +68,7 @@ fn cells(row: &Row, now: u64) -> [String; 7] {
         cpus.map(|cpus| cpus.to_string()).unwrap_or_default(),
         table::node_list(&row.parts),
         remark(row),
-        row.name.clone().unwrap_or_else(|| row.command.clone()),
+        title(row),
     ]
 }
 

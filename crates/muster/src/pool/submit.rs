@@ -5,6 +5,7 @@ use super::{json, table};
 use crate::error::{Error, answer, say};
 use crate::outside::Outside;
 use crate::preview;
+use muster_pool::folder::Folder;
 use muster_pool::protocol::{Ask, Reply};
 use muster_pool::submission::{Submission, Typed, Work};
 use muster_syntax::pool::SUBMIT;
@@ -16,7 +17,7 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
         Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Typed::Job(submission, work) => (submission, work),
     };
-    let (mut client, request) = (client_for(&work)?, &work.queued.request);
+    let (mut client, request) = (Client::new(folder_for(&work)?)?, &work.queued.request);
     if request.resources.test_only || request.preview.dry_run {
         return forecast(&mut client, submission, &work);
     }
@@ -25,14 +26,15 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
 }
 
 /// Also gives the request's warnings.
-pub fn client_for(work: &Work) -> Result<Client, Error> {
+pub fn folder_for(work: &Work) -> Result<Folder, Error> {
     let request = &work.queued.request;
     request
         .warnings
         .iter()
         .filter(|_| !request.supervision.quiet)
         .for_each(|warning| say(format!("warning: {warning}")));
-    Client::new(folder(work.queued.notes.folder.as_deref().map(AsRef::as_ref))?)
+    let folder = folder(work.queued.notes.folder.as_deref().map(AsRef::as_ref))?;
+    folder.check_owner().map(|()| folder).map_err(Error::refused)
 }
 
 /// Prints when and where the job would start, or in a dry run its plan there.

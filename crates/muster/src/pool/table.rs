@@ -1,5 +1,6 @@
 //! Columns, spans and moments as people read them.
 
+use crate::table;
 use muster_model::{hostlist, printable};
 use muster_pool::journal::format::{Micros, Part};
 use std::collections::BTreeSet;
@@ -11,17 +12,9 @@ pub fn write<const N: usize>(
     heads: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows: Vec<_> = [heads.map(String::from)].into_iter().chain(rows.map(|row| row.map(printable))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    for row in rows {
-        let padded = row.iter().zip(widths).enumerate();
-        let line: String = padded
-            .map(|(at, (cell, width))| if at + 1 < N { format!("{cell:0$}  ", width.min(999)) } else { cell.clone() })
-            .collect();
-        writeln!(out, "{}", line.trim_end())?;
-    }
-    Ok(())
+    table::lines([heads.map(String::from)].into_iter().chain(rows), &[])
+        .iter()
+        .try_for_each(|line| writeln!(out, "{line}"))
 }
 
 pub fn now() -> Micros {
@@ -30,11 +23,8 @@ pub fn now() -> Micros {
 
 /// As in `0.3s`, `4:05` or `26:04:05`.
 pub fn span(micros: Micros) -> String {
-    match micros / 1_000_000 {
-        0..60 => format!("{:.1}s", micros as f64 / 1e6),
-        seconds @ 60..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
-        seconds => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
-    }
+    let span = Duration::from_micros(micros);
+    if span.as_secs() < 60 { format!("{:.1}s", span.as_secs_f64()) } else { table::clock(span) }
 }
 
 pub fn moment(micros: Micros) -> String {

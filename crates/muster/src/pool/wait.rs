@@ -100,7 +100,7 @@ impl Summary {
         let mut lines = vec![self.tally.to_string()];
         for row in &self.failures {
             let message = row.ending.as_ref().map_or("", |ending| &ending.message);
-            let what = printable(row.name.as_ref().unwrap_or(&row.command));
+            let what = printable(super::jobs::title(row));
             lines.push(format!("  job {} ({what}): {}", row.id, printable(message)));
         }
         if self.failures.len() == MOST_NAMED as usize {

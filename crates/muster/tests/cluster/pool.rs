@@ -96,7 +96,7 @@ fn a_further_slurm_allocation_joins_until_it_ends() {
         m pool drain "$(hostname)"
         submit -t 30 true
         submit -t 2 -N 1 ./gate a
-        allocation=$(sbatch --parsable -N2 -n4 -t 10 -o joined --wrap "$MUSTER pool join")
+        allocation=$(sbatch --parsable -N2 --ntasks-per-node=2 -t 10 -o joined --wrap "$MUSTER pool join")
         begun a
         same "n1 n2" "$(m run --pool -t 1 -N 2 hostname | sort | xargs)"
         is 1 pending

@@ -174,6 +174,7 @@ impl Controller {
             self.next_beat = now + HEARTBEAT;
             self.lease.beat();
             self.compact_if_worthwhile();
+            self.make_room();
         }
         Ok(())
     }
@@ -247,6 +248,15 @@ impl Controller {
         while let Some(&slow) = self.watchers.iter().find(|&&watcher| self.door.backlog(watcher) > LONGEST_BACKLOG) {
             self.door.dismiss(slow);
             self.forget(slow);
+        }
+    }
+
+    /// Those who only wait must not lock out the command that they wait for. They come back by themselves.
+    fn make_room(&mut self) {
+        if self.door.room() == 0 {
+            self.waiters
+                .extract_if(.., |waiter| !self.tethers.contains(&waiter.caller))
+                .for_each(|waiter| self.door.dismiss(waiter.caller));
         }
     }
 

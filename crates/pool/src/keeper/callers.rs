@@ -21,6 +21,9 @@ pub enum Front {
 impl Keeper {
     pub(super) fn hear_front(&mut self, caller: Caller, message: FromFront, now: Instant) {
         match (message, self.fronts.get(&caller).copied()) {
+            (FromFront::Queue, None) if self.queued.len() > self.door.room() => {
+                self.door.send(caller, &ToFront::Crowded)
+            }
             (FromFront::Queue, None) => {
                 let ticket = crate::random();
                 self.queued.insert(ticket, caller);

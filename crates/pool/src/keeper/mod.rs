@@ -220,7 +220,7 @@ impl Keeper {
             if !gone.is_empty() {
                 gone.into_iter()
                     .for_each(|node| self.report(key, node, Report::Lost("it is out of reach".into()), now));
-            } else if !run.is_over() {
+            } else if !run.is_over(now) {
                 run.timer = run.deadline().inspect(|&at| _ = self.timers.insert((at, key)));
             } else if run.steps.is_empty() {
                 self.finish(key);

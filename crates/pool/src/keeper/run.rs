@@ -14,6 +14,9 @@ use std::time::{Duration, Instant};
 
 /// For a job whose front cannot be relied on to end it.
 const GRACE: Duration = Duration::from_secs(2);
+/// A batch system ends an allocation by signalling all its processes, and ranks may die before their agent does. A
+/// failure that looks like this is held back this long, to see whether its node goes too.
+const DOUBT: Duration = Duration::from_secs(1);
 /// Enough credit for what the pipes of a node's ranks still hold.
 const LAST_OUTPUT: u32 = 64 << 20;
 
@@ -65,6 +68,7 @@ pub struct Run {
     is_suspended: bool,
     /// Why the pool has ended it, if it was not ending by itself.
     halted: Option<(Cause, String)>,
+    doubted_until: Option<Instant>,
     errands: Vec<Errand>,
 }
 
@@ -81,7 +85,7 @@ pub fn status_of(cause: Cause) -> u8 {
 impl Run {
     pub fn new(id: RunId, attempt: u32, grant: Grant, driver: Driver) -> Self {
         let (steps, routes, places, open, errands) = Default::default();
-        let (parent, timer, halted) = (None, None, None);
+        let (parent, timer, halted, doubted_until) = Default::default();
         Self {
             id,
             attempt,
@@ -95,6 +99,7 @@ impl Run {
             open,
             is_suspended: false,
             halted,
+            doubted_until,
             errands,
         }
     }
@@ -204,9 +209,11 @@ impl Run {
     }
 
     pub fn halt(&mut self, cause: Cause, message: String) {
-        let status = status_of(cause);
+        let (status, explains_failure) =
+            (status_of(cause), matches!(cause, Cause::NodeLost | Cause::PoolStopped) && self.may_be_evicted());
         match &mut self.driver {
             _ if self.halted.is_some() => return,
+            _ if explains_failure => {}
             Driver::Keeper { job, .. } if job.is_stopping() || job.is_over() => return,
             Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Other { status, message: message.clone() }),
             Driver::Front { conclusion: Some(_), .. } => return,
@@ -219,6 +226,17 @@ impl Run {
             }
         }
         self.halted = Some((cause, message));
+    }
+
+    /// Whether it has failed as a job does whose allocation ends.
+    fn may_be_evicted(&self) -> bool {
+        let Driver::Keeper { job, .. } = &self.driver else { return false };
+        let statuses = [status_of(Cause::Cancelled), status_of(Cause::OutOfMemory), status::INTERNAL];
+        let is_lent = || {
+            self.grant.nodes().iter().any(|node| node.ends.is_some())
+                || self.routes.iter().any(|route| route.wing.is_some())
+        };
+        statuses.contains(&job.verdict().status()) && self.halted.is_none() && is_lent()
     }
 
     pub fn conclude(&mut self, status: u8, message: String) {
@@ -240,7 +258,7 @@ impl Run {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        if let Driver::Keeper { job, .. } = &self.driver { job.deadline() } else { None }
+        if let Driver::Keeper { job, .. } = &self.driver { self.doubted_until.or(job.deadline()) } else { None }
     }
 
     /// All that has become due.
@@ -260,7 +278,10 @@ impl Run {
     }
 
     /// None of its own processes is left, and how it went is known.
-    pub fn is_over(&self) -> bool {
+    pub fn is_over(&mut self, now: Instant) -> bool {
+        if self.open.is_empty() && self.may_be_evicted() {
+            return now >= *self.doubted_until.get_or_insert(now + DOUBT);
+        }
         let awaits_front = matches!(self.driver, Driver::Front { conclusion: None, .. }) && self.halted.is_none();
         self.open.is_empty() && !awaits_front
     }

@@ -71,7 +71,11 @@ fn ten_thousand_failures_under_a_low_limit_of_open_files_leave_the_pool_working(
         for n in $(seq 30); do m wait > /dev/null || true & done
         fails 1 "10000 failed" m wait
         wait
-        m run --pool -n 2 true
+        submit --hold true
+        for n in $(seq 30); do m wait 3 > /dev/null & m run --pool -d 3 $MUSTER mpirun true & done
+        soon eval '[ $(m jobs --state pending | wc -l) -gt 5 ]'
+        m release 3
+        for job in $(jobs -p); do wait $job; done
         test "$(descriptors)" -lt 32"#,
     );
 }
