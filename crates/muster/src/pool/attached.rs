@@ -72,7 +72,9 @@ fn queue(folder: &Folder, submission: Submission, Work { queued, settings }: Wor
     };
     let mut request = queued.request_for(id.into(), 1, folder.path());
     // The pool keeps the time, since only it knows when the job is suspended.
-    request.supervision.time_limit = None;
+    if request.supervision.time_limit.take().is_some() && request.supervision.stacks {
+        say("warning: the pool ends the job at its time limit, without showing its stacks");
+    }
     let plan = grant.plan(&request, queued.notes.is_script).map_err(Error::refused)?;
     let mut launch = prepare(&plan, &request, settings)?;
     launch.setup.environment = environment;

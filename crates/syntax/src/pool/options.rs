@@ -23,7 +23,7 @@ pub static SUBMIT: Dialect = Dialect {
     command: "submit",
     about: "Queue a job in the pool, and print its id.",
     sections: &SECTIONS,
-    finish,
+    finish: finish_detached,
     ..RUN
 };
 
@@ -40,6 +40,15 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
         return Err(SyntaxError::new("--script starts one program").help("launch the others from inside it"));
     }
     (RUN.finish)(draft)
+}
+
+fn finish_detached(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let supervision = &draft.request.supervision;
+    if supervision.stats || supervision.stacks || supervision.report.is_some() {
+        let error = SyntaxError::new("--stats, --report and --stacks need a launch command that stays");
+        return Err(error.help("write: muster submit --script -n 4 muster run --stats ./app"));
+    }
+    finish(draft)
 }
 
 fn finish_attached(draft: &mut Draft) -> Result<(), SyntaxError> {
