@@ -84,7 +84,7 @@ def memory() -> None:
         run(256, "sh", "-c", "echo $PPID; exec sleep 60"), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )
     assert front.stdout
-    shepherd = [int(front.stdout.readline()) for _ in range(256)][0]
+    [shepherd] = {int(front.stdout.readline()) for _ in range(256)}
     print("\n256 running ranks")
     figure("MB resident in the front and the shepherd", resident_mb(front.pid) + resident_mb(shepherd), 16)
     front.terminate()
