@@ -75,6 +75,11 @@ impl Fabric {
         &self.hosts[host.index()].name
     }
 
+    /// For a launch that is sure to use this machine.
+    pub fn fork_ahead(&mut self) {
+        self.hub.flock.fork_ahead();
+    }
+
     /// Known once the host is ready.
     pub fn limits(&self, host: HostId) -> Limits {
         self.hosts[host.index()].limits

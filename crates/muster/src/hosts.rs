@@ -44,6 +44,10 @@ impl Hosts {
         Ok(Self { fabric, remote: remote.clone(), reached: HashMap::new(), topologies: Vec::new() })
     }
 
+    pub fn fork_ahead(&mut self) {
+        self.fabric.fork_ahead();
+    }
+
     /// Starts an agent on each host that has none yet, and gives all the hosts' topologies.
     pub fn reach(&mut self, names: &[String]) -> Result<Inventory, Error> {
         let new: Vec<_> = names.iter().filter(|name| !self.reached.contains_key(*name)).cloned().collect();

@@ -37,6 +37,10 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
     let terms =
         Terms { settings: settings.hosts.clone(), wants_gpus: request.placement.needs_gpus(), reuses_shepherds: false };
     let mut hosts = Hosts::new(&request.placement.remote, terms)?;
+    let own_name = muster_node::machine::host_name();
+    if !request.preview.dry_run && muster_place::hosts_wanted(&request, &own_name) == [own_name] {
+        hosts.fork_ahead();
+    }
     let outcome = plan_and_run(&request, settings, &mut hosts);
     hosts.close();
     outcome.map(Outcome::conclude)

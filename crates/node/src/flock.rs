@@ -69,6 +69,12 @@ impl Flock {
         self.most_idle = most;
     }
 
+    /// Forks a shepherd for the first job now, so that it sets itself up while that job is being planned.
+    pub fn fork_ahead(&mut self) {
+        let forked = self.fork(true);
+        self.idle.extend(forked);
+    }
+
     /// Tells a child of this process apart from the orphans of a killed shepherd.
     pub fn spare(&mut self, pid: u32) {
         self.spared.push(pid);

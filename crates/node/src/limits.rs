@@ -38,8 +38,8 @@ impl Limits {
         }
     }
 
-    /// What a shepherd holds open at most: for each rank a pidfd, a wire-up socket and three streams.
+    /// What a shepherd holds open: for each rank a pidfd, a wire-up socket and two streams.
     pub fn open_files_for(ranks: u64) -> u64 {
-        ranks * 5 + 32
+        ranks * 4 + 32
     }
 }

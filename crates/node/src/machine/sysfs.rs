@@ -3,7 +3,7 @@
 use super::TopologyError;
 use muster_model::{CpuSet, Level, Object, Topology};
 use std::path::Path;
-use std::{fs, io};
+use std::{fs::File, io, mem::MaybeUninit};
 
 /// Reads every online CPU's objects below `sys`. Each object is read once, through its first CPU.
 pub fn read(sys: &Path) -> Result<Topology, TopologyError> {
@@ -51,7 +51,7 @@ fn read_kinds(sys: &Path, topology: &mut Topology) {
     }
     for file in ["cpu_capacity", "cpufreq/cpuinfo_max_freq"] {
         let speed = |core: &Object| {
-            let text = fs::read_to_string(sys.join(format!("devices/system/cpu/cpu{}/{file}", core.cpus.first()?)));
+            let text = read_attribute(&sys.join(format!("devices/system/cpu/cpu{}/{file}", core.cpus.first()?)));
             Some((text.ok()?.trim().parse().ok()?, core.cpus.clone()))
         };
         if topology.kinds().is_empty() {
@@ -63,7 +63,7 @@ fn read_kinds(sys: &Path, topology: &mut Topology) {
 
 /// Which of a CPU's `cache/indexN` folders describe its data caches.
 fn cache_indexes(cpu: &Path) -> Vec<(Level, u32)> {
-    let attribute = |index: u32, name: &str| fs::read_to_string(cpu.join(format!("cache/index{index}/{name}"))).ok();
+    let attribute = |index: u32, name: &str| read_attribute(&cpu.join(format!("cache/index{index}/{name}"))).ok();
     let caches = (0..).map_while(|index| Some((index, attribute(index, "level")?)));
     let data_cache = |(index, depth): (u32, String)| match depth.trim() {
         "1" if attribute(index, "type")?.trim() != "Instruction" => Some((Level::L1Cache, index)),
@@ -75,5 +75,11 @@ fn cache_indexes(cpu: &Path) -> Vec<(Level, u32)> {
 }
 
 pub fn read_list(path: &Path) -> io::Result<CpuSet> {
-    fs::read_to_string(path)?.trim().parse().map_err(io::Error::other)
+    read_attribute(path)?.trim().parse().map_err(io::Error::other)
+}
+
+/// The kernel gives an attribute whole, and at most a page long, in one read. A launch reads hundreds of them on a large machine.
+fn read_attribute(path: &Path) -> io::Result<String> {
+    let mut bytes = [const { MaybeUninit::uninit() }; 4096];
+    Ok(String::from_utf8_lossy(rustix::io::read(File::open(path)?, &mut bytes)?.0).into())
 }

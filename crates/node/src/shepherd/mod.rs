@@ -40,6 +40,7 @@ pub fn run(socket: OwnedFd, keeps_input: bool, serves_many: bool) {
         Err(error) => return eprintln!("muster: cannot set up a shepherd: {error}"),
     };
     while let Some(setup) = base.next_job() {
+        base.input.take_if(|_| !setup.hands_over_input);
         serve::Service::new(&mut base, *setup).run();
         if !serves_many {
             break;
@@ -61,6 +62,8 @@ impl Base {
         let spawner = Spawner::new(limits::raise_open_files())?;
         let (poller, signals) = (Poller::new()?, Signals::catch(&[signals::SIGCHLD, signals::SIGTERM])?);
         poller.add(&signals, Token::Signals.into(), crate::Interest::IN)?;
+        // Its first call asks the CPU what it can do, which is slow in a virtual machine. Now there is time for that.
+        std::hint::black_box(memchr::memchr(0, std::hint::black_box(b"warm")));
         let link = Some(Link::over(socket, &poller, Token::Link.into())?);
         Ok(Self { poller, link, signals, spawner, input })
     }

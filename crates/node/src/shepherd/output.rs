@@ -18,6 +18,10 @@ const LONGEST_LINE: usize = 1 << 20;
 /// The most that all unfinished lines together may hold.
 const MOST_PENDING: usize = 16 << 20;
 const READ_SIZE: usize = 256 << 10;
+/// What a pipe holds at first.
+const USUAL_PIPE: usize = 64 << 10;
+/// Pipes that are found full are widened, but only a few: all of a user's pipes share one allowance.
+const MOST_WIDENED: u32 = 16;
 
 #[derive(Debug)]
 pub struct Sink {
@@ -59,6 +63,7 @@ pub struct Outputs {
     timers: VecDeque<(Instant, u32)>,
     pending: usize,
     buffer: Vec<u8>,
+    widened: u32,
     pub reports: Vec<Report>,
 }
 
@@ -97,7 +102,11 @@ impl Outputs {
             Err(Errno::AGAIN) => return false,
             // A terminal ends with an error.
             Ok(0) | Err(_) => self.close(index),
-            Ok(_) => {
+            Ok(length) => {
+                if length == USUAL_PIPE && self.widened < MOST_WIDENED {
+                    self.widened += 1;
+                    let _ = rustix::pipe::fcntl_setpipe_size(&source.fd, READ_SIZE);
+                }
                 let time = SystemTime::now();
                 self.pending -= source.lines.pending();
                 let whole = source.lines.feed(&self.buffer, time);

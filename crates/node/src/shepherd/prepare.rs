@@ -112,7 +112,10 @@ impl<'a> Part<'a> {
 
     pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
         let ranks = (already_running + self.share.seats.len()) as u64;
-        let needed = crate::limits::Limits::open_files_for(ranks);
+        let stdio = &self.setup.stdio;
+        let own_files = [&stdio.stdout.file, &stdio.stderr.file].into_iter().flatten().filter(|name| !name.is_fixed());
+        let further = own_files.count() as u64 + u64::from(matches!(stdio.input, Input::All | Input::File(_)));
+        let needed = crate::limits::Limits::open_files_for(ranks) + ranks * further;
         match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
             Some(limit) if limit < needed => Err(refusal(format!(
                 "{} on one host need up to {needed} open files, but the hard limit is {limit}; raise 'ulimit -Hn' or use more hosts",

@@ -174,7 +174,9 @@ impl<'a> Service<'a> {
         if !self.prepared.contains_key(&WorldId(0)) {
             self.outputs.reports.extend(self.inputs.pump(&self.base.poller));
         }
-        if !self.is_finishing || self.ranks.running().len() > 0 {
+        // The only node of a job knows by itself that nothing more will come.
+        let is_alone_and_done = self.server.site().hosts.len() == 1 && self.started > 0 && self.prepared.is_empty();
+        if !(self.is_finishing || is_alone_and_done) || self.ranks.running().len() > 0 {
             return false;
         } else if self.ranks.collect_orphans() {
             self.ranks.stop_leftovers(self.setup.settings.grace, now);
