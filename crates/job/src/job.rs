@@ -209,7 +209,11 @@ impl Job {
             }
             Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
             Report::Inspected(view) => self.inspections.hear(node, view),
-            Report::Wire(_) | Report::Output(_) | Report::InputTaken { .. } | Report::Litter(_) => {}
+            Report::Wire(_)
+            | Report::Measured(_)
+            | Report::Output(_)
+            | Report::InputTaken { .. }
+            | Report::Litter(_) => {}
         }
         self.advance_inspections();
     }

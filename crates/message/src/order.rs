@@ -40,6 +40,8 @@ pub enum Order {
     /// The most bytes of memory that the job may use on the node. It comes ahead of the ranks, or lowers the limit.
     LimitMemory(u64),
     Wire(WireOrder),
+    /// Answer with `Report::Measured`, which is for the pool and not for the job.
+    Measure,
     /// Answer with `Report::Inspected`.
     Inspect {
         stacks: bool,

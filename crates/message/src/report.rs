@@ -33,6 +33,7 @@ pub enum Report {
     Litter(OsString),
     Wire(WireReport),
     Inspected(NodeView),
+    Measured(NodeView),
     /// The shepherd is gone or out of reach, for this reason. Whoever noticed says so in its name.
     Lost(String),
     /// Nothing of the job is left on the node, and all its output has been sent.

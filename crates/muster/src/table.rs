@@ -8,7 +8,7 @@ pub fn lines<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, number
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(printable)).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let cell = |(column, text): (usize, &String)| match widths[column] {
+    let cell = |(column, text): (usize, &String)| match widths[column].min(u16::MAX.into()) {
         width if numbers.contains(&column) => format!("{text:>width$}"),
         width => format!("{text:width$}"),
     };

@@ -77,6 +77,25 @@ impl Census {
         Self { own: Process::open("self").map(|(own, _)| own), by_parent }
     }
 
+    /// Only of the processes below this one, at a cost that does not grow with the rest of the machine. The kernel's
+    /// lists of children may skip one while another ends, so this is for measuring and not for signalling.
+    pub fn take_quickly() -> Self {
+        if !std::path::Path::new("/proc/thread-self/children").exists() {
+            return Self::take();
+        }
+        let (own, mut by_parent) = (Process::open("self").map(|(own, _)| own), HashMap::new());
+        let mut parents = Vec::from_iter(own);
+        while let Some(parent) = parents.pop() {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", parent.pid)).into_iter().flatten().flatten();
+            let ids: String =
+                threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+            let children: Vec<_> = ids.split_whitespace().filter_map(Process::open).map(|(child, _)| child).collect();
+            parents.extend(&children);
+            by_parent.insert(parent.pid, children);
+        }
+        Self { own, by_parent }
+    }
+
     pub fn children(&self) -> Vec<Process> {
         self.own.map(|own| self.children_of(&own).collect()).unwrap_or_default()
     }

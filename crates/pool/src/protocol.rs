@@ -165,6 +165,15 @@ pub enum ToKeeper {
     Controller(Command),
     Front(FromFront),
     Wing(FromWing),
+    /// Gets every running job's last [`Measurement`]s, and has new ones taken.
+    Watch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measurement {
+    pub run: RunId,
+    pub at: Duration,
+    pub view: muster_message::NodeView,
 }
 
 /// From the controller.

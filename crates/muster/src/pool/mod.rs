@@ -12,12 +12,14 @@ mod nodes;
 mod roles;
 mod submit;
 mod table;
+mod view;
 mod wait;
 mod wanted;
 
 pub use attached::{Way, choose_way};
 pub use inside::confine;
 pub use submit::submit;
+pub use view::PoolView;
 
 use crate::error::Error;
 use crate::launch::Words;

@@ -24,7 +24,7 @@ fn held_units(node: &NodeRow, name: &str) -> u64 {
     node.runs.iter().flat_map(|(_, part, _)| &part.devices).filter(|it| *it.name == *name).map(|it| it.units).sum()
 }
 
-fn state(node: &NodeRow) -> &'static str {
+pub fn state(node: &NodeRow) -> &'static str {
     match (node.is_drained, node.runs.is_empty()) {
         _ if node.lost.is_some() => "lost",
         (true, true) => "drained",

@@ -129,7 +129,7 @@ fn state(rank: &RankView) -> &'static str {
     }
 }
 
-fn phase(rank: &RankView) -> &'static str {
+pub fn phase(rank: &RankView) -> &'static str {
     match rank.phase {
         _ if rank.is_in_fence => "in a fence",
         Phase::Unconnected => "not yet",

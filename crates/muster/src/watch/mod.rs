@@ -1,10 +1,11 @@
 //! The commands that look at running launches: `ps`, `top` and `stacks`.
 
 pub mod contact;
-mod launch_view;
-mod screen;
+pub mod launch_view;
+pub mod screen;
 
 use crate::error::{Error, answer};
+use crate::pool::PoolView;
 use crate::table;
 use contact::{Launch, Query};
 use launch_view::LaunchView;
@@ -25,6 +26,9 @@ pub enum Command {
     Top {
         /// The launch, as `muster ps` lists it (default: the only one)
         id: Option<u32>,
+        /// The pool in this folder (default, with no launch running or with MUSTER_POOL set: the usual pool)
+        #[arg(long, value_name = "DIR", conflicts_with = "id")]
+        pool: Option<std::path::PathBuf>,
         /// Print one picture and end, as happens anyway when stdout is no terminal
         #[arg(long)]
         once: bool,
@@ -40,7 +44,16 @@ impl Command {
     pub fn run(self) -> Result<u8, Error> {
         match self {
             Self::Ps { json } => ps(json),
-            Self::Top { id, once } => screen::show(&mut LaunchView::new(choose(id)?), once),
+            Self::Top { id: None, pool, once } if pool.is_some() || PoolView::is_named() => {
+                screen::show(&mut PoolView::open(pool.as_deref())?, once)
+            }
+            Self::Top { id: None, once, .. } if launches()?.is_empty() => match PoolView::open(None) {
+                Ok(mut pool) => screen::show(&mut pool, once),
+                Err(_) => Err(Error::refused(
+                    "you have no launch and no pool running on this machine; --pool names a pool's folder",
+                )),
+            },
+            Self::Top { id, once, .. } => screen::show(&mut LaunchView::new(choose(id)?), once),
             Self::Stacks { id } => stacks(choose(id)?),
         }
     }

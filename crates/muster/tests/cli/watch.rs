@@ -129,3 +129,20 @@ fn the_doctor_knows_mpichs_descendants_and_mpi4py() {
     uses(Library::Mpich5.prefix().join("bin/python"), "MPICH");
     uses(Library::OpenMpi5.prefix().join("bin/python"), "Open MPI");
 }
+
+#[test]
+fn top_shows_a_pools_jobs_and_cores() {
+    let scratch = Scratch::new();
+    let script = r#"
+        export MUSTER_POOL=pool; $MUSTER pool start; trap '$MUSTER pool stop' EXIT
+        $MUSTER submit --exclusive python3 -c 'held = bytearray(b"x") * (300 << 20); open("up", "w"); any(iter(int, 1))'
+        $MUSTER submit true
+        until [ -e up ]; do sleep 0.02; done; $MUSTER top; $MUSTER cancel 1 2"#;
+    let shown = scratch.shell(script).stdout;
+    let row = |id: &str| {
+        shown.lines().map(|line| Vec::from_iter(line.split_whitespace())).find(|row| row.len() > 2 && row[0] == id)
+    };
+    let first = row("1").unwrap_or_else(|| panic!("{shown}"));
+    assert!(first[1] == "running" && first[4] != "0%" && first[5].parse::<u32>().unwrap() >= 300, "{shown}");
+    assert!(row("2").unwrap()[1] == "pending" && shown.contains("localhost  █"), "{shown}");
+}

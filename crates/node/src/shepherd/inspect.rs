@@ -12,7 +12,7 @@ use std::{fs, time::Duration};
 
 /// `is_thorough` spends time on finding the process that has loaded MPI.
 pub fn view<'a>(ranks: impl Iterator<Item = &'a Running>, server: &Server, is_thorough: bool) -> NodeView {
-    let census = Census::take();
+    let census = Census::take_quickly();
     let children: HashMap<_, _> = census.children().into_iter().map(|child| (child.pid, child)).collect();
     let view = |rank: &Running| {
         let family = census.families(vec![*children.get(&rank.pid.as_raw_pid())?]);

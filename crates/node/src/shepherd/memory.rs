@@ -1,6 +1,6 @@
 //! Keeps a job within its memory on this node: by a cgroup where the user may make one, and otherwise by watching.
 
-use crate::descendants::{self, Process};
+use crate::descendants::{Census, Process};
 use crate::machine::memory::own_cgroup;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -64,7 +64,8 @@ fn number_after(text: &str, label: &str) -> Option<u64> {
 
 /// In bytes, with shared pages counted once, which is only worked out if the plain sum is above `limit`.
 fn usage(limit: u64) -> u64 {
-    let (processes, page) = (descendants::all(), rustix::param::page_size() as u64);
+    let census = Census::take_quickly();
+    let (processes, page) = (census.families(census.children()), rustix::param::page_size() as u64);
     let resident = |process: &Process| process.resident_pages * page;
     let proportional = |process: &Process| match fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)) {
         Ok(rollup) => number_after(&rollup, "Pss:").unwrap_or(0) << 10,

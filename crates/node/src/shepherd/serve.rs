@@ -282,6 +282,7 @@ impl<'a> Service<'a> {
                 self.memory.limit(bytes, name.as_deref(), now);
             }
             Order::Wire(order) => self.server.obey(order),
+            Order::Measure => self.report(Report::Measured(inspect::view(self.ranks.running(), &self.server, false))),
             Order::Inspect { stacks } => {
                 let view = inspect::view(self.ranks.running(), &self.server, stacks);
                 if stacks { self.tracing.begin(view) } else { self.report(Report::Inspected(view)) }

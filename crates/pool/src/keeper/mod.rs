@@ -141,6 +141,10 @@ impl Keeper {
             Knock::Said(caller, ToKeeper::Controller(command)) => self.obey(caller, command, now),
             Knock::Said(caller, ToKeeper::Front(message)) => self.hear_front(caller, message, now),
             Knock::Said(caller, ToKeeper::Wing(message)) => self.hear_wing(caller, message, now),
+            Knock::Said(caller, ToKeeper::Watch) => {
+                self.touched.extend(self.runs.keys());
+                self.door.send(caller, &self.runs.values_mut().flat_map(Run::measure).collect::<Vec<_>>());
+            }
             Knock::Left(caller) if self.controller == Ok(caller) => self.controller = Err(now),
             Knock::Left(caller) => {
                 self.lose_front(caller);

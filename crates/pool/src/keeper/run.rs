@@ -5,7 +5,7 @@ use super::log::Log;
 use crate::door::Caller;
 use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
-use crate::protocol::ToFront;
+use crate::protocol::{Measurement, ToFront};
 use muster_job::{Action, Job};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::RunId;
@@ -39,6 +39,7 @@ struct Place {
     ranks: u32,
     /// Output that has not been made up for with credit.
     owed: u32,
+    measured: Option<Measurement>,
 }
 
 /// What the keeper must do for a run, in this order.
@@ -147,6 +148,12 @@ impl Run {
         }
     }
 
+    /// Gives the last measurements, and asks for new ones.
+    pub fn measure(&mut self) -> Vec<Measurement> {
+        self.broadcast(Order::Measure);
+        self.places.iter().filter_map(|place| place.measured.clone()).collect()
+    }
+
     fn broadcast(&mut self, order: Order) {
         self.errands.push(Errand::Order(self.open.clone(), order));
     }
@@ -167,6 +174,10 @@ impl Run {
             Report::Output(chunk) => place.owed = place.owed.saturating_add(chunk.bytes.len() as u32),
             Report::Done | Report::Lost(_) => {
                 (place.ranks, self.open) = (0, self.open.difference(&RangeSet::one(node.0)))
+            }
+            Report::Measured(view) => {
+                return place.measured =
+                    Some(Measurement { run: self.id, at: crate::wall_clock(), view: view.clone() });
             }
             Report::OutOfMemory(problem) => {
                 let problem = format!("out of memory on {}: {problem}", printable(&place.host));
