@@ -140,16 +140,16 @@ impl Book {
     pub fn row(&self, id: RunId, entry: &Entry) -> Row {
         let (job, unstarted) = (&entry.job, Run::default());
         let (run, text) =
-            (self.run(id).unwrap_or(&unstarted), |id: TextId| String::from_utf8_lossy(self.text(id)).into());
+            (self.run(id).unwrap_or(&unstarted), |id: TextId| String::from_utf8_lossy(self.texts.get(id)).into());
         let mut row = Row {
             id,
             state: self.state_of(id, entry),
             name: job.name.map(text),
-            command: text(job.command),
+            command: text(entry.command),
             priority: job.priority,
             time_limit: job.time_limit,
             is_held: entry.marks.is_held,
-            submitted: job.submitted,
+            submitted: entry.submitted,
             started: run.started,
             ending: self.ending(id).cloned(),
             attempts: run.attempts,

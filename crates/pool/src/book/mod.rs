@@ -2,29 +2,47 @@
 
 mod listing;
 mod state;
+mod texts;
 
 pub use listing::{Listing, Page, Row, Scope};
 pub use state::{State, Tally};
 
 use crate::journal::codec::{self, Damage};
-use crate::journal::format::{Ending, Job, Marks, Record, Reservation, Run, Stage, TextId};
+use crate::journal::format::{Ending, Job, Marks, Micros, Record, Reservation, Run, Stage, TextId};
 use crate::submission::Submission;
 use muster_model::resources::{JobId, RunId, Span};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use texts::Texts;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
-    pub job: Job,
+    /// Jobs that differ only in the next three fields share this, so its own values of those mean nothing.
+    pub job: Rc<Job>,
+    pub submitted: Micros,
+    words: TextId,
+    command: TextId,
     pub marks: Marks,
-    tally: Tally,
+    /// Of the elements that have a record.
+    touched: Option<Box<Tally>>,
     /// The elements that have no record of their own.
     untouched: u64,
 }
 
+impl Job {
+    fn texts(&self) -> impl Iterator<Item = TextId> + use<'_> {
+        let files = self.files.iter().flat_map(|&(path, content)| [path, content]);
+        [self.words, self.environment, self.folder, self.command].into_iter().chain(self.name).chain(files)
+    }
+}
+
 impl Entry {
+    fn record(&self) -> Job {
+        Job { submitted: self.submitted, words: self.words, command: self.command, ..Job::clone(&self.job) }
+    }
+
     pub fn tally(&self) -> Tally {
-        let mut tally = self.tally;
+        let mut tally = self.touched.as_deref().copied().unwrap_or_default();
         tally[self.untouched_state()] += self.untouched;
         tally
     }
@@ -50,8 +68,7 @@ impl Entry {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Book {
-    texts: Vec<Rc<[u8]>>,
-    text_ids: HashMap<Rc<[u8]>, TextId>,
+    texts: Texts,
     entries: Vec<Entry>,
     runs: BTreeMap<RunId, Run>,
     tally: Tally,
@@ -68,10 +85,7 @@ impl Book {
 
     pub fn apply(&mut self, record: Record) -> Result<(), &'static str> {
         match record {
-            Record::Text(text) => {
-                self.text_ids.insert(text.clone(), TextId(self.texts.len() as u32));
-                self.texts.push(text);
-            }
+            Record::Text(text) => self.texts.push(&text),
             Record::Job(job) => self.add(job)?,
             Record::Marks { job, marks } => self.change(JobId(job), |entry| entry.marks = marks)?,
             Record::Run { job, element, run } => {
@@ -79,8 +93,9 @@ impl Book {
                 self.entry(id.job).ok().filter(|entry| entry.has(element)).ok_or("is about an unknown job")?;
                 let before = self.runs.insert(id, run);
                 self.change(id.job, |entry| {
-                    *before.map_or(&mut entry.untouched, |before| &mut entry.tally[State::of(&before.stage)]) -= 1;
-                    entry.tally[state] += 1;
+                    let touched = entry.touched.get_or_insert_default();
+                    touched[state] += 1;
+                    *before.map_or(&mut entry.untouched, |before| &mut touched[State::of(&before.stage)]) -= 1;
                 })?;
             }
             Record::Reservation { name, reservation: Some(new) } => _ = self.reservations.insert(name, new),
@@ -92,16 +107,18 @@ impl Book {
     }
 
     fn add(&mut self, job: Job) -> Result<(), &'static str> {
-        let files = job.files.iter().flat_map(|&(path, content)| [path, content]);
-        let mut texts = [job.words, job.environment, job.folder, job.command].into_iter().chain(job.name).chain(files);
-        if texts.any(|text| text.0 as usize >= self.texts.len()) {
+        if job.texts().any(|text| text.0 >= self.texts.next_id().0) {
             return Err("refers to an unknown text");
         }
         let is_rising = job.array.windows(2).all(|pair| pair[0].1 < pair[1].0);
         if !is_rising || job.array.iter().any(|&(first, last, step)| first > last || step == 0) {
             return Err("has an impossible array");
         }
-        let mut entry = Entry { job, marks: Marks::default(), tally: Tally::default(), untouched: 0 };
+        let Job { submitted, words, command, .. } = job;
+        let job = Job { submitted: 0, words: job.folder, command: job.folder, ..job };
+        let job =
+            self.entries.last().filter(|last| *last.job == job).map_or_else(|| Rc::new(job), |last| last.job.clone());
+        let mut entry = Entry { job, submitted, words, command, marks: Marks::default(), touched: None, untouched: 0 };
         entry.untouched = entry.spans().map(Span::count).sum::<u64>().max(1);
         self.tally += entry.tally();
         self.entries.push(entry);
@@ -120,7 +137,7 @@ impl Book {
     pub fn take_back(&mut self, records: &[Record]) {
         for record in records {
             match record {
-                Record::Text(_) => self.texts.pop().into_iter().for_each(|text| _ = self.text_ids.remove(&text)),
+                Record::Text(_) => self.texts.pop(),
                 Record::Job(_) => self.entries.pop().into_iter().for_each(|entry| self.tally -= entry.tally()),
                 _ => {}
             }
@@ -131,28 +148,32 @@ impl Book {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let jobs = self.entries().flat_map(|(JobId(job), entry)| {
             let marks = (entry.marks != Marks::default()).then(|| Record::Marks { job, marks: entry.marks.clone() });
-            [Record::Job(entry.job.clone())].into_iter().chain(marks)
+            [Record::Job(entry.record())].into_iter().chain(marks)
         });
         let runs =
             self.runs.iter().map(|(id, run)| Record::Run { job: id.job.0, element: id.element, run: run.clone() });
         let reservations = self.reservations.clone().into_iter();
         let reservations = reservations.map(|(name, it)| Record::Reservation { name, reservation: Some(it) });
         let drains = self.drained.iter().map(|node| Record::Drain { node: node.clone(), is_drained: true });
-        self.texts.iter().cloned().map(Record::Text).chain(jobs).chain(runs).chain(reservations).chain(drains)
+        self.texts
+            .iter()
+            .map(|text| Record::Text(text.into()))
+            .chain(jobs)
+            .chain(runs)
+            .chain(reservations)
+            .chain(drains)
     }
 
     /// About as many as [`Self::records`] gives.
     pub fn size(&self) -> u64 {
-        (self.texts.len() + self.entries.len() + self.runs.len()) as u64
-    }
-
-    pub fn text(&self, id: TextId) -> &Rc<[u8]> {
-        &self.texts[id.0 as usize]
+        u64::from(self.texts.next_id().0) + (self.entries.len() + self.runs.len()) as u64
     }
 
     /// The text's id, or else the one that it would get.
     pub fn find_text(&self, text: &[u8]) -> Result<TextId, TextId> {
-        self.text_ids.get(text).copied().ok_or(TextId(self.texts.len() as u32))
+        let latest =
+            self.entries.last().into_iter().flat_map(|last| last.job.texts().chain([last.words, last.command]));
+        self.texts.find(text, latest).ok_or(self.texts.next_id())
     }
 
     pub fn next_id(&self) -> JobId {
@@ -222,8 +243,9 @@ impl Book {
         spans
     }
 
-    pub fn submission(&self, Job { words, environment, folder, files, .. }: &Job) -> Submission {
-        let text = |id: &TextId| self.text(*id).clone();
+    pub fn submission(&self, entry: &Entry) -> Submission {
+        let (words, Job { environment, folder, files, .. }) = (&entry.words, &*entry.job);
+        let text = |id: &TextId| Rc::from(self.texts.get(*id));
         let files = files.iter().map(|(path, content)| (text(path), text(content))).collect();
         Submission { words: text(words), environment: text(environment), folder: text(folder), files }
     }

@@ -11,7 +11,7 @@ impl Book {
     pub fn answer(&self, ask: &Ask) -> Option<Reply> {
         let answer = match ask {
             Ask::List(listing) => self.list(listing).map(Reply::Page),
-            Ask::Describe(id) => self.entry(*id).map(|entry| Reply::Submission(self.submission(&entry.job))),
+            Ask::Describe(id) => self.entry(*id).map(|entry| Reply::Submission(self.submission(entry))),
             Ask::Await { scope, .. } => self.count(scope).map(Reply::Tally),
             _ => return None,
         };

@@ -181,16 +181,16 @@ impl Queue {
             let stage = Stage::Holding(Holding { since: now, ran: 0, pause: None, stop: None });
             *run = Run { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };
         });
-        let job = &self.book.entry(id.job).expect("it was just changed").job;
-        match job.ticket {
+        let entry = self.book.entry(id.job).expect("it was just changed");
+        match entry.job.ticket {
             Some(ticket) => _ = self.tickets.remove(&ticket),
             None if self.taught.insert(id.job) => {
-                self.output.commands.push(Command::Learn(id.job, self.book.submission(job)))
+                self.output.commands.push(Command::Learn(id.job, self.book.submission(entry)))
             }
             None => {}
         }
         let attempt = self.book.run(id).map_or(1, |run| run.attempts);
-        self.output.commands.push(Command::Start { run: id, attempt, allocation, ticket: job.ticket });
+        self.output.commands.push(Command::Start { run: id, attempt, allocation, ticket: entry.job.ticket });
         // A shepherd takes a suspension at any time, even before its ranks have started.
         let _ = self.tell(&Event::Ready(id));
     }

@@ -110,13 +110,13 @@ impl Queue {
     /// Tells the scheduler what is left to do of a job. Those of its runs that hold resources are told apart.
     pub(super) fn restore(&mut self, id: JobId, last_read: &mut Option<(Submission, Work)>) -> Result<(), String> {
         let entry = self.book.entry(id)?;
-        let (tally, submission, is_held) = (entry.tally(), self.book.submission(&entry.job), entry.marks.is_held);
+        let (tally, submission, is_held) = (entry.tally(), self.book.submission(entry), entry.marks.is_held);
         let has_failed = tally.sum(&State::UNSUCCESSFUL) > 0;
         if tally.unfinished() == 0 {
             self.scheduler.replay_ended(id, !has_failed);
             return Ok(());
         }
-        let (submitted, is_attached) = (Time::from_micros(entry.job.submitted), entry.job.ticket.is_some());
+        let (submitted, is_attached) = (Time::from_micros(entry.submitted), entry.job.ticket.is_some());
         let spans = self.book.unfinished_spans(id, entry);
         let has_run = self.book.runs_of(id.into()).any(|(_, run)| run.attempts > 0);
         let (_, work) = match last_read.take().filter(|(known, _)| *known == submission) {

@@ -78,7 +78,7 @@ impl Queue {
         if entry.job.ticket.is_some() {
             return Err(format!("job {target} belonged to a launch command; run that again"));
         }
-        let (work, was_dropped) = (self.book.submission(&entry.job).work()?, entry.marks.dropped.is_some());
+        let (work, was_dropped) = (self.book.submission(entry).work()?, entry.marks.dropped.is_some());
         self.vet(&work, false)?;
         for id in self.each_in(target, &State::UNSUCCESSFUL) {
             let requeued = self.book.ending(id).map(|ending| ending.cause);
