@@ -74,6 +74,10 @@ impl Surroundings for Recorder<'_> {
     fn var(&self, name: &str) -> Option<OsString> {
         self.submission.var(name)
     }
+
+    fn process_id(&self) -> u32 {
+        self.outside.process_id()
+    }
 }
 
 impl Surroundings for Submission {

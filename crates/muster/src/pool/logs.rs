@@ -33,7 +33,7 @@ impl Options {
         let mut client = self.common.client()?;
         let submission = unpack!(client.ask(&Ask::Describe(self.id.job))?, Reply::Submission(submission) => submission);
         let queued = submission.work().map_err(Error::internal)?.queued;
-        if !queued.is_detached && queued.request.stdio.stdout.file.is_none() {
+        if !queued.is_detached {
             return Err(Error::refused(format!("the output of job {} went to the command that launched it", self.id)));
         }
         let states = State::ALL.into_iter().filter(|&state| self.follow || state != State::Pending).collect();

@@ -133,7 +133,6 @@ impl Queued {
             .env
             .extend(numbers.into_iter().filter_map(|(name, number)| Some(EnvChange::set(name, number?.to_string()))));
         request.env.push(EnvChange::set(FOLDER, pool));
-        request.resources.step.iter_mut().for_each(|step| step.job = run.job.0);
         if let Some((commands, element)) = self.notes.commands.as_ref().zip(run.element) {
             request.apps[0].program.argv = commands.argv(element);
         }

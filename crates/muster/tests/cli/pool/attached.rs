@@ -61,6 +61,8 @@ fn a_script_of_backgrounded_launches_packs_itself() {
         touch a.open b.open
         wait
         same "3 n1:2,n2:1" "$(uniq -c hosts | xargs)"
+        srun -o 'out.%j' true; srun -o 'out.%j' true
+        same 2 "$(ls out.* | wc -l)"
         same 4 "$(mpiexec hostname | wc -l)""#,
     );
 }
