@@ -25,4 +25,4 @@ pub mod tree;
 pub use broadcast::Parcel;
 pub use engine::Engine;
 pub use protocol::HostId;
-pub use root::{Event, Fabric, Progress};
+pub use root::{Event, Fabric};

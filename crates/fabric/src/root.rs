@@ -1,6 +1,7 @@
 //! The root of the tree: reaches the hosts, and carries jobs' orders and reports to and from them.
 
-use crate::broadcast::{Broadcast, Parcel};
+mod waiting;
+
 use crate::engine::{Engine, Kind};
 use crate::gate::Key;
 use crate::hub::Hub;
@@ -8,8 +9,8 @@ use crate::lobby::{Invitation, Lobby};
 use crate::protocol::{Down, HostId, Target, Terms, Up, Way};
 use crate::{addresses, tree};
 use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::{NodeId, Topology, hostlist, printable};
-use muster_node::{Interest, limits::Limits, machine, wait_for};
+use muster_model::{NodeId, Topology, printable};
+use muster_node::{Interest, limits::Limits, machine};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -17,10 +18,6 @@ use std::{io, rc::Rc};
 
 /// Only wakes the hub's poller; the hub passes over it.
 const LOBBY: u64 = u64::MAX - 2;
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-
-/// Is told now and then how much of a total is done.
-pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
 #[derive(Debug)]
 pub enum Event {
@@ -249,106 +246,12 @@ impl Fabric {
         self.branch_out(hosts.filter_map(target).collect(), u32::MAX, now);
     }
 
-    fn wait(&mut self, limit: Instant) -> Vec<Event> {
-        self.flush();
-        wait_for([self.as_fd()], self.deadline().into_iter().chain([limit]).min());
-        self.poll(Instant::now())
-    }
-
-    /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
-    pub fn await_hosts(&mut self, hosts: &[HostId], progress: Progress) -> Result<Vec<Topology>, String> {
-        let limit = self.hub.terms().settings.start_timeout;
-        let (give_up, mut found) = (Instant::now() + limit, BTreeMap::new());
-        while found.len() < hosts.len() {
-            for event in self.wait(give_up.min(Instant::now() + PROGRESS_INTERVAL)) {
-                match event {
-                    Event::Ready(host, topology) => _ = found.insert(host, topology),
-                    Event::Lost(host, reason) => {
-                        return Err(format!("cannot reach {}: {reason}", printable(self.name(host))));
-                    }
-                    Event::Report(..) => {}
-                }
-            }
-            progress(found.len() as u64, hosts.len() as u64);
-            if found.len() < hosts.len() && Instant::now() >= give_up {
-                return Err(
-                    self.explain_delay(hosts.iter().copied().filter(|host| !found.contains_key(host)).collect(), limit)
-                );
-            }
-        }
-        Ok(found.into_values().collect())
-    }
-
-    /// Waits until each of the hosts is there or is known not to come.
-    pub fn await_each(&mut self, hosts: &[HostId]) -> Vec<Result<Topology, String>> {
-        let limit = self.hub.terms().settings.start_timeout;
-        let (give_up, mut found) = (Instant::now() + limit, HashMap::new());
-        while found.len() < hosts.len() && Instant::now() < give_up {
-            found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
-                Event::Ready(host, topology) => Some((host, Ok(topology))),
-                Event::Lost(host, reason) => Some((host, Err(reason))),
-                Event::Report(..) => None,
-            }));
-        }
-        let problem = no_answer(limit);
-        hosts
-            .iter()
-            .map(|&host| found.remove(&host).unwrap_or_else(|| Err(self.add_launchers_words(host, &problem))))
-            .collect()
-    }
-
-    fn add_launchers_words(&mut self, host: HostId, problem: &str) -> String {
-        let from_lobby = self.lobbies.iter_mut().find_map(|lobby| lobby.explain_delay(host, problem));
-        from_lobby.unwrap_or_else(|| self.hub.explain_delay(host, problem))
-    }
-
-    fn explain_delay(&mut self, mut missing: Vec<HostId>, limit: Duration) -> String {
-        // The others only wait for these.
-        let is_to_blame = |host: &HostId| {
-            self.hosts[host.index()].standing == Standing::Approached
-                || self.lobbies.iter().any(|lobby| lobby.expects(*host))
-        };
-        if missing.iter().any(is_to_blame) {
-            missing.retain(is_to_blame);
-        }
-        let names = printable(hostlist::fold(missing.iter().map(|&host| self.name(host))));
-        self.add_launchers_words(missing[0], &format!("cannot reach {names}: {}", no_answer(limit)))
-    }
-
-    /// Puts the files into every host's cache, and gives the number of bytes that had to be sent. No job may run.
-    pub fn broadcast(&mut self, parcels: &[Parcel], progress: Progress) -> Result<u64, String> {
-        let ready = (0..).zip(&self.hosts).filter(|(_, host)| host.standing == Standing::Ready).map(|(id, _)| id);
-        let (mut broadcast, offer) = Broadcast::new(parcels, ready.collect());
-        self.hub.send(offer);
-        while !broadcast.is_done() {
-            for event in self.wait(Instant::now() + PROGRESS_INTERVAL) {
-                if let Event::Lost(host, reason) = event {
-                    return Err(format!("lost {}: {reason}", printable(self.name(host))));
-                }
-            }
-            for message in std::mem::take(&mut self.broadcast_answers) {
-                let Up::Files { host, answer } = message else { continue };
-                broadcast
-                    .hear(host, answer.map_err(|problem| format!("on {}: {problem}", printable(self.name(host))))?);
-            }
-            while let Some(piece) = broadcast.next_piece()? {
-                self.hub.send(piece);
-            }
-            progress(broadcast.sent, broadcast.total());
-        }
-        Ok(broadcast.sent)
-    }
-
     /// Ends every job and agent, and waits until they have gone.
     pub fn close(self) {
         let all_is_well = self.hosts.iter().all(|host| host.standing == Standing::Ready);
         self.hub.close();
         self.lobbies.into_iter().for_each(|lobby| lobby.close(all_is_well));
     }
-}
-
-fn no_answer(limit: Duration) -> String {
-    format!("no answer within {} (--start-timeout allows more)", humantime::format_duration(limit))
 }
 
 impl AsFd for Fabric {

@@ -1,16 +1,19 @@
 //! The life of a job: prepare, start, run, stop and finish, on all its nodes.
 
+mod clock;
+#[cfg(test)]
+mod tests;
+mod worlds;
+
 use crate::fences::Fences;
 use crate::inspection::{Inspection, Inspections, Purpose};
-use crate::names::{Asker, Names};
-use crate::{Cause, Launch, Place, Verdict, spawn, stacks};
-use muster_message::{Answer, Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Refusal, Report};
-use muster_message::{Setup, Share, Spawn, WireOrder, WireReport, World, WorldId};
-use muster_model::{NodeId, Seat, Supervision, Topology, printable, signal};
+use crate::names::Names;
+use crate::{Cause, Launch, Place, Verdict, stacks};
+use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
+use muster_message::{Setup, WireOrder, WireReport, World, WorldId};
+use muster_model::{NodeId, Supervision, Topology, printable, signal};
 use std::time::{Duration, Instant};
-
-/// How long past its time limit a job may run while its stacks are collected.
-const STACKS_PATIENCE: Duration = Duration::from_secs(120);
+use worlds::WorldState;
 
 /// What the job's driver must do, in this order.
 #[derive(Debug, PartialEq)]
@@ -19,17 +22,6 @@ pub enum Action {
     Send(RangeSet, Order),
     /// A line for the user.
     Say(String),
-}
-
-#[derive(Debug)]
-struct WorldState {
-    world: World,
-    nodes: RangeSet,
-    unprepared: u32,
-    port: Option<u16>,
-    /// Who waits to hear that the world has been spawned.
-    asker: Option<Asker>,
-    is_abandoned: bool,
 }
 
 #[derive(Debug)]
@@ -158,33 +150,6 @@ impl Job {
         }
     }
 
-    fn open_nodes(&mut self, nodes: &RangeSet) {
-        let new = nodes.difference(&self.open);
-        if !new.is_empty() {
-            self.open.insert_all(&new);
-            self.send(&new, Order::Setup(Box::new(self.setup.clone())));
-            for index in 0..self.worlds.len() {
-                self.send(&new, Order::World(Box::new(self.worlds[index].world.clone())));
-            }
-        }
-    }
-
-    fn add_world(&mut self, world: World, shares: Vec<(NodeId, Share)>, asker: Option<Asker>) {
-        let (id, nodes): (_, RangeSet) = (world.id, shares.iter().map(|(node, _)| node.0).collect());
-        self.open_nodes(&nodes);
-        self.broadcast(Order::World(Box::new(world.clone())));
-        for (node, share) in shares {
-            self.running[node.index()] += share.seats.len() as u32;
-            self.send_to(node, Order::Prepare(Box::new(share)));
-        }
-        self.running_in_all += u64::from(world.map.size());
-        // A lone node has nobody to wait for, and passes over the order if it cannot prepare.
-        if nodes.len() == 1 {
-            self.send(&nodes, Order::Start { world: id, port: None });
-        }
-        self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
-    }
-
     /// Output and input are the driver's business, and are passed over here.
     pub fn hear(&mut self, node: NodeId, report: Report, now: Instant) {
         if !self.open.contains(node.0) {
@@ -216,42 +181,6 @@ impl Job {
             | Report::Litter(_) => {}
         }
         self.advance_inspections();
-    }
-
-    fn prepared(&mut self, id: WorldId, port: Option<u16>) {
-        let state = &mut self.worlds[id.index()];
-        state.unprepared -= 1;
-        state.port = state.port.or(port);
-        if state.unprepared == 0 && self.setup.is_rehearsal {
-            self.end(signal::TERM);
-        } else if state.unprepared == 0 && !self.is_stopping {
-            let (nodes, port) = (state.nodes.clone(), state.port);
-            self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
-            if nodes.len() > 1 {
-                self.send(&nodes, Order::Start { world: id, port });
-            }
-        }
-    }
-
-    fn refused(&mut self, id: WorldId, refusal: Refusal) {
-        let state = &mut self.worlds[id.index()];
-        let Some(asker) = state.asker.take() else {
-            if !state.is_abandoned && !self.is_stopping {
-                self.fail(Cause::Refused(refusal));
-            }
-            return;
-        };
-        state.is_abandoned = true;
-        state.world.map.nodes().for_each(|node| self.running[node.index()] -= 1);
-        self.running_in_all -= u64::from(state.world.map.size());
-        self.broadcast(Order::Abandon(id));
-        self.deny_spawn(asker, &refusal.message);
-        self.finish_if_idle();
-    }
-
-    fn deny_spawn(&mut self, asker: Asker, problem: &str) {
-        self.actions.push(Action::Say(format!("cannot spawn: {problem}")));
-        self.names.answers.push((asker, Answer::Failed));
     }
 
     fn rank_ended(&mut self, node: NodeId, ending: Ending) {
@@ -334,24 +263,6 @@ impl Job {
         }
     }
 
-    fn spawn(&mut self, asker: Asker, parent: Proc, request: Spawn) {
-        let map = match spawn::place(&request.apps, &self.places, &self.running, asker.0) {
-            Ok(map) => map,
-            Err(problem) => return self.deny_spawn(asker, &problem),
-        };
-        let id = WorldId(self.worlds.len() as u32);
-        let share = |node: NodeId| Share {
-            world: id,
-            seats: vec![Seat::default(); map.ranks_on(node).count()],
-            env: Vec::new(),
-            topology: self.topologies[self.places[node.index()].topology].clone(),
-        };
-        let nodes: RangeSet = map.nodes().map(|node| node.0).collect();
-        let shares = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
-        let world = spawn::world(id, request, map, (parent, self.world(parent.world)));
-        self.add_world(world, shares, Some(asker));
-    }
-
     /// Ends the job: the ranks get SIGTERM, or the signal that is the cause, and SIGKILL after the grace.
     pub fn fail(&mut self, cause: Cause) {
         self.end(if let Cause::Signal(number) = cause { number } else { signal::TERM });
@@ -393,52 +304,4 @@ impl Job {
     pub fn kill(&mut self) {
         self.broadcast(Order::Stop { signal: signal::KILL, grace: Duration::ZERO });
     }
-
-    pub fn suspend(&mut self, now: Instant) {
-        self.suspended_since.get_or_insert(now);
-        self.broadcast(Order::Suspend);
-    }
-
-    /// The time in suspension counts against no limit.
-    pub fn resume(&mut self, now: Instant) {
-        if let Some(since) = self.suspended_since.take() {
-            self.time_is_up = self.time_is_up.map(|at| at + (now - since));
-            self.fences.postpone(now - since);
-            self.broadcast(Order::Resume);
-        }
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        let is_timed = self.suspended_since.is_none() && !self.is_stopping;
-        [self.time_is_up, self.fences.deadline(), self.names.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
-            .filter(|_| is_timed)
-    }
-
-    pub fn tick(&mut self, now: Instant) {
-        if self.deadline().is_none_or(|deadline| now < deadline) {
-            return;
-        }
-        self.names.tick(now);
-        for fence in self.fences.overdue(now) {
-            if fence.is_fatal {
-                return self.fail(Cause::FenceTimeout { missing: fence.missing, limit: fence.waited });
-            }
-            let waited = humantime::format_duration(fence.waited);
-            self.warn(format!("the start-up has been waiting {waited} for {} to call MPI_Init", fence.missing));
-        }
-        if let Some(limit) = self.supervision.time_limit.filter(|_| self.time_is_up.is_some_and(|at| at <= now)) {
-            if !std::mem::take(&mut self.supervision.stacks) {
-                return self.fail(Cause::TimeLimit(limit));
-            }
-            self.time_is_up = Some(now + STACKS_PATIENCE);
-            self.inspections.ask(Purpose::TimeLimit, true);
-            self.advance_inspections();
-        }
-    }
 }
-
-#[cfg(test)]
-mod tests;

@@ -15,3 +15,8 @@ pub use inspection::Inspection;
 pub use job::{Action, Job};
 pub use launch::{Caller, Launch, Place};
 pub use verdict::{Cause, Verdict};
+
+/// What the MPI libraries and the temporary files know a job by. No other job may have the number.
+pub fn name(number: u64) -> String {
+    format!("muster-{number:016x}")
+}

@@ -18,3 +18,10 @@ pub mod tuning;
 pub use flock::{Flock, Post};
 pub use link::{Cipher, Link};
 pub use poller::{Interest, Poller, wait_for};
+
+/// For names that no other job or process has, on any machine.
+pub fn random() -> u64 {
+    let mut bytes = [0; 8];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("the kernel has randomness");
+    u64::from_ne_bytes(bytes)
+}

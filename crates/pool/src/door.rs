@@ -129,7 +129,7 @@ impl Door {
     /// `role` starts the socket's name. A port is opened on each of the addresses that allows it.
     pub fn open(folder: &Folder, role: &str, addresses: &[IpAddr]) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
-        let (poller, key, socket) = (Poller::new()?, Key::fresh()?, format!("{role}-{:016x}", crate::random()));
+        let (poller, key, socket) = (Poller::new()?, Key::fresh()?, format!("{role}-{:016x}", muster_node::random()));
         let mut gate = Gate::new(key)?;
         let ports = addresses.iter().filter_map(|&address| gate.listen(address).ok()).collect();
         let listener = at_short_path(folder, &socket, |path| UnixListener::bind(path))?;

@@ -29,12 +29,6 @@ pub fn wall_clock() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-fn random() -> u64 {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("the kernel has randomness");
-    u64::from_ne_bytes(bytes)
-}
-
 /// Writes a line to the pool's own log, which is the stderr of its processes.
 fn note(message: impl std::fmt::Display) {
     let line = format!("{} {message}\n", humantime::format_rfc3339_seconds(SystemTime::now()));

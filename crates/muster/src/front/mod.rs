@@ -65,17 +65,10 @@ impl Outcome {
     }
 }
 
-/// A name that no other job has, on any machine.
-pub fn job_name() -> String {
-    let mut random = [0; 8];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty()).expect("the kernel has randomness");
-    format!("muster-{:016x}", u64::from_ne_bytes(random))
-}
-
 /// What a job takes over from this process.
 pub fn caller(settings: Settings) -> Caller {
     Caller {
-        job_name: job_name(),
+        job_name: muster_job::name(muster_node::random()),
         settings,
         environment: std::env::vars_os().collect(),
         // A folder that has been removed has no path, but ranks on this machine can still inherit it.

@@ -61,7 +61,7 @@ impl Start {
         let folder = match self.command.is_empty() || is_named {
             true => self.common.folder()?,
             false => {
-                client::folder(Some(&client::usual_place()?.join(crate::front::job_name().replace("muster", "pool"))))?
+                client::folder(Some(&client::usual_place()?.join(format!("pool-{:016x}", muster_node::random()))))?
             }
         };
         folder.prepare().map_err(Error::refused)?;

@@ -1,40 +1,23 @@
 //! A shepherd's loop for one job: orders in, reports out.
 
-use super::clients::{self, Clients};
-use super::prepare::{Entrant, Part};
-use super::ranks::{Ranks, Running};
-use super::start::{self, Additions, Started};
-use super::token::Token;
-use super::tracer::Tracing;
-use super::{Base, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
+mod files;
+mod worlds;
+
+use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
+use super::{ranks::Ranks, token::Token, tracer::Tracing};
+use crate::litter;
 use crate::sys::signals;
-use crate::{litter, tuning};
-use muster_message::{Order, Phase, Proc, RangeSet, Refusal, Report, Setup, Share, World, WorldId};
-use muster_model::{EnvChange, Input, Offer, Protocol, Rank, hostlist, printable, signal, status};
+use muster_message::{Order, Phase, Report, Setup, World, WorldId};
+use muster_model::{Input, hostlist, signal};
 use muster_wireup::{Effect, Server, Site};
 use rustix::process::Signal;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
-use std::{fmt, fs};
+use std::{fmt, net::TcpListener, path::PathBuf};
+use worlds::Prepared;
 
-/// Between batches of this many starts, the shepherd looks at its orders and at the ranks that run.
-const START_BATCH: usize = 16;
 /// With nobody left to wait for, a long grace would only leave processes about.
 const ORPHANED_GRACE: Duration = Duration::from_secs(2);
-
-/// A world whose ranks have not all started.
-struct Prepared {
-    share: Share,
-    entrants: VecDeque<Entrant>,
-    port: u16,
-    /// Keeps other jobs off the rendezvous port until rank 0 binds it.
-    rendezvous: Option<(TcpListener, u16)>,
-    /// Known once the world may start.
-    additions: Option<Additions>,
-}
 
 pub struct Service<'a> {
     base: &'a mut Base,
@@ -56,14 +39,6 @@ pub struct Service<'a> {
     is_finishing: bool,
 }
 
-fn private_folder(setup: &Setup) -> String {
-    let mut offered = Protocol::ALL.into_iter().rev().filter(|&protocol| setup.settings.mpi.includes(protocol));
-    let configured = offered.find_map(|protocol| setup.settings.options(protocol).tmpdir.as_deref());
-    let usual = setup.environment.get(std::ffi::OsStr::new("TMPDIR")).and_then(|folder| folder.to_str());
-    let parent = configured.or(usual.filter(|folder| folder.starts_with('/'))).unwrap_or("/tmp");
-    format!("{}/{}{}.{}", parent.trim_end_matches('/'), litter::FOLDER_PREFIX, setup.name, setup.node)
-}
-
 impl<'a> Service<'a> {
     pub fn new(base: &'a mut Base, mut setup: Setup) -> Self {
         environment::localize(&mut setup);
@@ -73,7 +48,7 @@ impl<'a> Service<'a> {
             hosts: hostlist::expand(&setup.hosts).unwrap_or_default(),
             universe: setup.universe,
             offer: setup.settings.mpi,
-            folder: private_folder(&setup),
+            folder: files::private_folder(&setup),
             crowded: false,
             trace: setup.trace,
         };
@@ -290,117 +265,6 @@ impl<'a> Service<'a> {
         }
     }
 
-    fn refuse(&mut self, world: WorldId, mut refusal: Refusal) {
-        if self.setup.home != Some(self.setup.node) {
-            refusal.message = format!("on {}: {}", printable(&self.host), refusal.message);
-        }
-        self.prepared.remove(&world);
-        self.report(Report::Refused { world, refusal });
-    }
-
-    /// Gives the rendezvous port, if this node has to choose it.
-    fn prepare(&mut self, share: Share) -> Result<Option<u16>, Refusal> {
-        let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
-        let mut entrants = part.check()?;
-        part.check_open_files(self.ranks.running().len())?;
-        if self.setup.is_rehearsal {
-            return Ok(None);
-        }
-        let no_port = |error| Refusal {
-            status: status::INTERNAL,
-            message: format!("cannot open a port on the loopback interface: {error}"),
-        };
-        let port = match self.setup.settings.mpi {
-            Offer::None => 0,
-            _ => self.clients.listen(share.world, &self.base.poller).map_err(no_port)?,
-        };
-        let chooses = self.setup.torch && part.world.map.node_of(Rank(0)) == self.setup.node;
-        let rendezvous =
-            chooses.then(|| clients::bind_free_port(Ipv4Addr::UNSPECIFIED)).transpose().map_err(no_port)?;
-        // With this, a program may bind the port, as PyTorch does, while the kernel still gives it to no other.
-        rendezvous.iter().for_each(|(socket, _)| _ = rustix::net::sockopt::set_socket_reuseaddr(socket, true));
-        part.deliver_files(&entrants)?;
-        part.open_files(&mut entrants)?;
-        if self.setup.home != Some(self.setup.node) && entrants.iter().any(|entrant| entrant.folder.is_none()) {
-            let (host, folder) = (printable(&self.host), printable(&self.setup.folder));
-            self.report(Report::Notice(format!(
-                "warning: {host} has no folder '{folder}', so its ranks start in the login folder"
-            )));
-        }
-        let crowded = self.ranks.running().len() + entrants.len() > share.topology.cpus().len() as usize;
-        self.server.seat(&share, crowded);
-        let chosen = rendezvous.as_ref().map(|&(_, port)| port);
-        self.prepared
-            .insert(share.world, Prepared { share, entrants: entrants.into(), port, rendezvous, additions: None });
-        Ok(chosen)
-    }
-
-    fn allow_start(&mut self, id: WorldId, rendezvous_port: Option<u16>) {
-        let Some(prepared) = self.prepared.get_mut(&id) else { return };
-        let (site, world) = (self.server.site(), &self.worlds[&id]);
-        let part = Part { setup: &self.setup, host: &self.host, world, share: &prepared.share };
-        let (socket, own_port) = prepared.rendezvous.take().unzip();
-        self.held_ports.extend(socket);
-        let mut further =
-            rendezvous_port.or(own_port).map(|port| environment::torch(site, world, port)).unwrap_or_default();
-        let mut programs: Vec<_> = prepared.entrants.iter().map(|entrant| &*entrant.executable).collect();
-        programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
-        let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
-        further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
-        if self.setup.settings.tune && site.hosts.len() == 1 {
-            let first = &prepared.entrants[0];
-            let env = part.overlay(&self.setup.environment, &part.identity(first.rank, first.local_rank));
-            let env = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-            let chosen = tuning::choose(&prepared.share.topology, &env, &programs);
-            further.extend(chosen.into_iter().map(|(name, value)| EnvChange::default(name, value)));
-        }
-        prepared.additions = Some(Additions::new(site, part, prepared.port, &further));
-    }
-
-    fn next_to_start(&self) -> Option<WorldId> {
-        let allowed = self.prepared.iter().find(|(_, prepared)| prepared.additions.is_some());
-        allowed.map(|(&id, _)| id).filter(|_| !self.is_suspended)
-    }
-
-    fn start_batch(&mut self) {
-        for _ in 0..START_BATCH {
-            let Some(id) = self.next_to_start() else { break };
-            let prepared = self.prepared.get_mut(&id).expect("it was just found");
-            let entrant = prepared.entrants.pop_front().expect("a world goes with its last entrant");
-            let (proc, links_mpi) = (Proc { world: id, rank: entrant.rank }, entrant.executable.links_mpi());
-            let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&id], share: &prepared.share };
-            let additions = prepared.additions.as_ref().expect("the world may start");
-            let started = start::start(part, entrant, additions, &mut self.base.spawner, &mut self.base.input);
-            if prepared.entrants.is_empty() {
-                self.prepared.remove(&id);
-            }
-            match started {
-                Ok(started) => {
-                    let watched = self.watch(proc, links_mpi, started);
-                    self.check("cannot watch a rank", watched);
-                }
-                Err(refusal) => self.refuse(id, refusal),
-            }
-        }
-        let released = self.base.spawner.release();
-        self.check("cannot close a rank's descriptors", released);
-    }
-
-    fn watch(
-        &mut self,
-        proc: Proc,
-        links_mpi: bool,
-        Started { pid, pidfd, ends, trace }: Started,
-    ) -> std::io::Result<()> {
-        let (index, poller) = (self.started, &self.base.poller);
-        self.started += 1;
-        self.outputs.reports.extend(trace.map(Report::Notice));
-        self.ranks.add(index, Running { proc, pid, pidfd, started: Instant::now(), links_mpi }, poller)?;
-        ends.sources.into_iter().try_for_each(|source| self.outputs.add(source, poller))?;
-        ends.input.map_or(Ok(()), |(fd, is_terminal)| self.inputs.add(index, fd, is_terminal))?;
-        ends.pmi.map_or(Ok(()), |socket| self.clients.add(socket, (proc.world, Some(proc)), &mut self.server, poller))
-    }
-
     fn apply_effects(&mut self) {
         for effect in self.server.effects() {
             match effect {
@@ -413,35 +277,5 @@ impl<'a> Service<'a> {
                 Effect::MakeFolder => self.make_folder(),
             }
         }
-    }
-
-    fn make_folder(&mut self) {
-        let folder = PathBuf::from(&self.server.site().folder);
-        if !self.litter.contains(&folder) {
-            let made = fs::DirBuilder::new().mode(0o700).create(&folder);
-            let parent = printable(folder.parent().unwrap_or(Path::new("/")));
-            if self
-                .check(&format!("cannot make the job's folder in '{parent}' (TMPDIR chooses another place)"), made)
-                .is_some()
-            {
-                self.remove_at_end(folder);
-            }
-        }
-    }
-
-    fn remove_at_end(&mut self, path: PathBuf) {
-        if self.litter.insert(path.clone()) {
-            self.report(Report::Litter(path.into()));
-        }
-    }
-
-    fn expect_mpich_litter(&mut self, id: WorldId) {
-        let blocks = self.worlds[&id].map.blocks().iter();
-        let mut earlier = RangeSet::default();
-        blocks.for_each(|block| {
-            earlier.insert_range(block.first_node..(block.first_node + block.nodes).min(self.setup.node.0))
-        });
-        let name = muster_wireup::world_name(&self.setup.name, id);
-        self.litter.extend(litter::mpich_segments(&name, earlier.len()));
     }
 }

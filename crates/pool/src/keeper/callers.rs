@@ -25,7 +25,7 @@ impl Keeper {
                 self.door.send(caller, &ToFront::Crowded)
             }
             (FromFront::Queue, None) => {
-                let ticket = crate::random();
+                let ticket = muster_node::random();
                 self.queued.insert(ticket, caller);
                 self.fronts.insert(caller, Front::Waiting(ticket));
                 self.door.send(caller, &ToFront::Ticket(ticket));

@@ -98,7 +98,7 @@ impl Keeper {
         }
         let lesson =
             self.lessons.get(&id.job).expect("a job is taught before it starts").as_ref().map_err(String::clone);
-        let name = format!("muster-{:016x}", self.next_key);
+        let name = muster_job::name(self.next_key);
         let launched = lesson.and_then(|lesson| lesson.launch(id, attempt, &grant, self.folder.path(), name));
         let (launch, warnings) = launched.map_err(|problem| (Cause::Failed, Some(status::REFUSED), problem))?;
         let mut log = Log::new(self.folder.log_of(id));

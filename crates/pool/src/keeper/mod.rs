@@ -85,7 +85,7 @@ impl Keeper {
             lessons,
             runs,
             keys,
-            next_key: crate::random() >> 1,
+            next_key: muster_node::random() >> 1,
             touched,
             timers,
             verdicts,

@@ -1,0 +1,111 @@
+//! The steps before a job, for which the caller waits: the hosts' arrival, and the sending of files.
+
+use super::{Event, Fabric, Standing};
+use crate::broadcast::{Broadcast, Parcel};
+use crate::protocol::{HostId, Up};
+use muster_model::{Topology, hostlist, printable};
+use muster_node::wait_for;
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Is told now and then how much of a total is done.
+type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+impl Fabric {
+    fn wait(&mut self, limit: Instant) -> Vec<Event> {
+        self.flush();
+        wait_for([self.as_fd()], self.deadline().into_iter().chain([limit]).min());
+        self.poll(Instant::now())
+    }
+
+    /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
+    pub fn await_hosts(&mut self, hosts: &[HostId], progress: Progress) -> Result<Vec<Topology>, String> {
+        let limit = self.hub.terms().settings.start_timeout;
+        let (give_up, mut found) = (Instant::now() + limit, BTreeMap::new());
+        while found.len() < hosts.len() {
+            for event in self.wait(give_up.min(Instant::now() + PROGRESS_INTERVAL)) {
+                match event {
+                    Event::Ready(host, topology) => _ = found.insert(host, topology),
+                    Event::Lost(host, reason) => {
+                        return Err(format!("cannot reach {}: {reason}", printable(self.name(host))));
+                    }
+                    Event::Report(..) => {}
+                }
+            }
+            progress(found.len() as u64, hosts.len() as u64);
+            if found.len() < hosts.len() && Instant::now() >= give_up {
+                return Err(
+                    self.explain_delay(hosts.iter().copied().filter(|host| !found.contains_key(host)).collect(), limit)
+                );
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    /// Waits until each of the hosts is there or is known not to come.
+    pub fn await_each(&mut self, hosts: &[HostId]) -> Vec<Result<Topology, String>> {
+        let limit = self.hub.terms().settings.start_timeout;
+        let (give_up, mut found) = (Instant::now() + limit, HashMap::new());
+        while found.len() < hosts.len() && Instant::now() < give_up {
+            found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
+                Event::Ready(host, topology) => Some((host, Ok(topology))),
+                Event::Lost(host, reason) => Some((host, Err(reason))),
+                Event::Report(..) => None,
+            }));
+        }
+        let problem = no_answer(limit);
+        hosts
+            .iter()
+            .map(|&host| found.remove(&host).unwrap_or_else(|| Err(self.add_launchers_words(host, &problem))))
+            .collect()
+    }
+
+    fn add_launchers_words(&mut self, host: HostId, problem: &str) -> String {
+        let from_lobby = self.lobbies.iter_mut().find_map(|lobby| lobby.explain_delay(host, problem));
+        from_lobby.unwrap_or_else(|| self.hub.explain_delay(host, problem))
+    }
+
+    fn explain_delay(&mut self, mut missing: Vec<HostId>, limit: Duration) -> String {
+        // The others only wait for these.
+        let is_to_blame = |host: &HostId| {
+            self.hosts[host.index()].standing == Standing::Approached
+                || self.lobbies.iter().any(|lobby| lobby.expects(*host))
+        };
+        if missing.iter().any(is_to_blame) {
+            missing.retain(is_to_blame);
+        }
+        let names = printable(hostlist::fold(missing.iter().map(|&host| self.name(host))));
+        self.add_launchers_words(missing[0], &format!("cannot reach {names}: {}", no_answer(limit)))
+    }
+
+    /// Puts the files into every host's cache, and gives the number of bytes that had to be sent. No job may run.
+    pub fn broadcast(&mut self, parcels: &[Parcel], progress: Progress) -> Result<u64, String> {
+        let ready = (0..).zip(&self.hosts).filter(|(_, host)| host.standing == Standing::Ready).map(|(id, _)| id);
+        let (mut broadcast, offer) = Broadcast::new(parcels, ready.collect());
+        self.hub.send(offer);
+        while !broadcast.is_done() {
+            for event in self.wait(Instant::now() + PROGRESS_INTERVAL) {
+                if let Event::Lost(host, reason) = event {
+                    return Err(format!("lost {}: {reason}", printable(self.name(host))));
+                }
+            }
+            for message in std::mem::take(&mut self.broadcast_answers) {
+                let Up::Files { host, answer } = message else { continue };
+                broadcast
+                    .hear(host, answer.map_err(|problem| format!("on {}: {problem}", printable(self.name(host))))?);
+            }
+            while let Some(piece) = broadcast.next_piece()? {
+                self.hub.send(piece);
+            }
+            progress(broadcast.sent, broadcast.total());
+        }
+        Ok(broadcast.sent)
+    }
+}
+
+fn no_answer(limit: Duration) -> String {
+    format!("no answer within {} (--start-timeout allows more)", humantime::format_duration(limit))
+}

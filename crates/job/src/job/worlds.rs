@@ -1,0 +1,101 @@
+//! How a job's worlds come about: the first one, and those that ranks spawn.
+
+use super::{Action, Job};
+use crate::names::Asker;
+use crate::{Cause, spawn};
+use muster_message::{Answer, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
+use muster_model::{NodeId, Seat, signal};
+
+#[derive(Debug)]
+pub(super) struct WorldState {
+    pub world: World,
+    nodes: RangeSet,
+    pub unprepared: u32,
+    port: Option<u16>,
+    /// Who waits to hear that the world has been spawned.
+    asker: Option<Asker>,
+    is_abandoned: bool,
+}
+
+impl Job {
+    pub(super) fn open_nodes(&mut self, nodes: &RangeSet) {
+        let new = nodes.difference(&self.open);
+        if !new.is_empty() {
+            self.open.insert_all(&new);
+            self.send(&new, Order::Setup(Box::new(self.setup.clone())));
+            for index in 0..self.worlds.len() {
+                self.send(&new, Order::World(Box::new(self.worlds[index].world.clone())));
+            }
+        }
+    }
+
+    pub(super) fn add_world(&mut self, world: World, shares: Vec<(NodeId, Share)>, asker: Option<Asker>) {
+        let (id, nodes): (_, RangeSet) = (world.id, shares.iter().map(|(node, _)| node.0).collect());
+        self.open_nodes(&nodes);
+        self.broadcast(Order::World(Box::new(world.clone())));
+        for (node, share) in shares {
+            self.running[node.index()] += share.seats.len() as u32;
+            self.send_to(node, Order::Prepare(Box::new(share)));
+        }
+        self.running_in_all += u64::from(world.map.size());
+        // A lone node has nobody to wait for, and passes over the order if it cannot prepare.
+        if nodes.len() == 1 {
+            self.send(&nodes, Order::Start { world: id, port: None });
+        }
+        self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
+    }
+
+    pub(super) fn prepared(&mut self, id: WorldId, port: Option<u16>) {
+        let state = &mut self.worlds[id.index()];
+        state.unprepared -= 1;
+        state.port = state.port.or(port);
+        if state.unprepared == 0 && self.setup.is_rehearsal {
+            self.end(signal::TERM);
+        } else if state.unprepared == 0 && !self.is_stopping {
+            let (nodes, port) = (state.nodes.clone(), state.port);
+            self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
+            if nodes.len() > 1 {
+                self.send(&nodes, Order::Start { world: id, port });
+            }
+        }
+    }
+
+    pub(super) fn refused(&mut self, id: WorldId, refusal: Refusal) {
+        let state = &mut self.worlds[id.index()];
+        let Some(asker) = state.asker.take() else {
+            if !state.is_abandoned && !self.is_stopping {
+                self.fail(Cause::Refused(refusal));
+            }
+            return;
+        };
+        state.is_abandoned = true;
+        state.world.map.nodes().for_each(|node| self.running[node.index()] -= 1);
+        self.running_in_all -= u64::from(state.world.map.size());
+        self.broadcast(Order::Abandon(id));
+        self.deny_spawn(asker, &refusal.message);
+        self.finish_if_idle();
+    }
+
+    pub(super) fn spawn(&mut self, asker: Asker, parent: Proc, request: Spawn) {
+        let map = match spawn::place(&request.apps, &self.places, &self.running, asker.0) {
+            Ok(map) => map,
+            Err(problem) => return self.deny_spawn(asker, &problem),
+        };
+        let id = WorldId(self.worlds.len() as u32);
+        let share = |node: NodeId| Share {
+            world: id,
+            seats: vec![Seat::default(); map.ranks_on(node).count()],
+            env: Vec::new(),
+            topology: self.topologies[self.places[node.index()].topology].clone(),
+        };
+        let nodes: RangeSet = map.nodes().map(|node| node.0).collect();
+        let shares = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
+        let world = spawn::world(id, request, map, (parent, self.world(parent.world)));
+        self.add_world(world, shares, Some(asker));
+    }
+
+    fn deny_spawn(&mut self, asker: Asker, problem: &str) {
+        self.actions.push(Action::Say(format!("cannot spawn: {problem}")));
+        self.names.answers.push((asker, Answer::Failed));
+    }
+}

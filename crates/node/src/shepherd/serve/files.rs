@@ -1,0 +1,49 @@
+//! Keeps track of the files that must not outlast the job.
+
+use super::Service;
+use crate::litter;
+use muster_message::{RangeSet, Report, Setup, WorldId};
+use muster_model::{Protocol, printable};
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+pub(super) fn private_folder(setup: &Setup) -> String {
+    let mut offered = Protocol::ALL.into_iter().rev().filter(|&protocol| setup.settings.mpi.includes(protocol));
+    let configured = offered.find_map(|protocol| setup.settings.options(protocol).tmpdir.as_deref());
+    let usual = setup.environment.get(std::ffi::OsStr::new("TMPDIR")).and_then(|folder| folder.to_str());
+    let parent = configured.or(usual.filter(|folder| folder.starts_with('/'))).unwrap_or("/tmp");
+    format!("{}/{}{}.{}", parent.trim_end_matches('/'), litter::FOLDER_PREFIX, setup.name, setup.node)
+}
+
+impl Service<'_> {
+    pub(super) fn make_folder(&mut self) {
+        let folder = PathBuf::from(&self.server.site().folder);
+        if !self.litter.contains(&folder) {
+            let made = fs::DirBuilder::new().mode(0o700).create(&folder);
+            let parent = printable(folder.parent().unwrap_or(Path::new("/")));
+            if self
+                .check(&format!("cannot make the job's folder in '{parent}' (TMPDIR chooses another place)"), made)
+                .is_some()
+            {
+                self.remove_at_end(folder);
+            }
+        }
+    }
+
+    pub(super) fn remove_at_end(&mut self, path: PathBuf) {
+        if self.litter.insert(path.clone()) {
+            self.report(Report::Litter(path.into()));
+        }
+    }
+
+    pub(super) fn expect_mpich_litter(&mut self, id: WorldId) {
+        let blocks = self.worlds[&id].map.blocks().iter();
+        let mut earlier = RangeSet::default();
+        blocks.for_each(|block| {
+            earlier.insert_range(block.first_node..(block.first_node + block.nodes).min(self.setup.node.0))
+        });
+        let name = muster_wireup::world_name(&self.setup.name, id);
+        self.litter.extend(litter::mpich_segments(&name, earlier.len()));
+    }
+}
