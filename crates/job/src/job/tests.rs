@@ -1,6 +1,6 @@
 use super::*;
-use muster_message::{FenceId, FenceKey, QuestionId, SpawnApp, Usage};
-use muster_model::{AppId, Program, Protocol};
+use muster_message::{Answer, FenceId, FenceKey, QuestionId, Refusal, Share, Spawn, SpawnApp, Usage};
+use muster_model::{AppId, Program, Protocol, Seat};
 use proptest::prelude::*;
 
 const SECOND: Duration = Duration::from_secs(1);
