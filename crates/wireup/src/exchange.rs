@@ -24,6 +24,7 @@ pub struct Site {
     pub folder: String,
     /// Ranks outnumber the node's cores.
     pub crowded: bool,
+    pub has_intel_mpi: bool,
     pub trace: bool,
 }
 

@@ -1,6 +1,7 @@
 //! The variables by which a rank finds its place and the server.
 
 use crate::exchange::Site;
+use crate::pmix::LARGEST_MAP;
 use crate::world::world_name;
 use muster_message::World;
 use muster_model::{EnvChange, Field, Protocol};
@@ -91,6 +92,8 @@ fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
         EnvChange::set("PMIX_NAMESPACE", world_name(&site.job, world.id)),
         EnvChange::set("PMIX_RANK", Field::Rank),
         EnvChange::set("PMIX_HOSTNAME", Field::Host),
+        // Otherwise newer clients file this node's facts under the name up to its first dot, and do not find them.
+        EnvChange::set("PMIX_MCA_pmix_keep_fqdn_hostnames", "1"),
         // Without this, PMIx 3 takes the server for one too old to hold the data of other worlds' ranks.
         EnvChange::set("PMIX_VERSION", "4.1.0"),
         EnvChange::set("PMIX_SECURITY_MODE", "native"),
@@ -106,6 +109,8 @@ fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
         EnvChange::set("OMPI_COMM_WORLD_NODE_RANK", Field::LocalRank),
         EnvChange::set("OMPI_UNIVERSE_SIZE", site.universe.to_string()),
     ];
+    // This part of Open MPI reorders ranks, which is optional and takes every rank's node.
+    changes.extend((world.map.size() > LARGEST_MAP).then(|| EnvChange::default("OMPI_MCA_topo", "^treematch")));
     // A client picks its encoding by the newest of these names that it knows.
     changes.extend(["21", "3", "4", "41"].map(|version| EnvChange::set(format!("PMIX_SERVER_URI{version}"), &uri)));
     changes

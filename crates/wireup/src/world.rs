@@ -58,8 +58,9 @@ impl World {
     }
 
     /// `PMI_process_mapping`, in which the world's own nodes count from 0. It is spelled out for all ranks where
-    /// `limit` allows, because Intel MPI misreads the short form, which other clients repeat.
-    pub fn process_mapping(&self, limit: usize) -> Option<String> {
+    /// `limit` allows, because Intel MPI misreads the short form, which other clients repeat. Without a mapping,
+    /// the ranks exchange their hosts' names.
+    pub fn process_mapping(&self, limit: usize, may_shorten: bool) -> Option<String> {
         let nodes = self.nodes();
         let number = |node: u32| nodes.intersection(&(0..node).into()).len();
         let blocks: Vec<_> =
@@ -70,6 +71,8 @@ impl World {
             Some(text + ")").filter(|text| text.len() < limit)
         };
         spell(&blocks).or_else(|| {
+            // MPICH repeats from the first block on node 0.
+            blocks.first().filter(|&&(first, ..)| may_shorten && first == 0)?;
             let repeats = |&period: &usize| {
                 let (last, earlier) = (blocks[blocks.len() - 1], blocks[(blocks.len() - 1) % period]);
                 let last_fits = last.0 == earlier.0 && last.1 <= earlier.1 && last.2 == earlier.2;
@@ -87,7 +90,7 @@ mod tests {
 
     fn mapping(nodes: impl IntoIterator<Item = u32>, limit: usize) -> Option<String> {
         let map = nodes.into_iter().map(|node| (NodeId(node), AppId(0))).collect();
-        World { map, ..World::default() }.process_mapping(limit)
+        World { map, ..World::default() }.process_mapping(limit, true)
     }
 
     #[test]
@@ -95,6 +98,7 @@ mod tests {
         assert_eq!(mapping([0, 1, 0, 1], 99).unwrap(), "(vector,(0,2,1),(0,2,1))");
         assert_eq!(mapping((0..101).map(|rank| rank % 2), 99).unwrap(), "(vector,(0,2,1))");
         assert_eq!(mapping((0..200).map(|rank| rank * rank / 50 % 7), 40), None);
+        assert_eq!(mapping((1..101).map(|rank| rank % 2), 99), None);
     }
 
     #[test]

@@ -48,6 +48,15 @@ fn mpich_5_spans_hosts() {
 }
 
 #[test]
+#[ignore = "needs scripts/install-conda-mpis"]
+fn open_mpi_5_finds_every_ranks_node_to_reorder_a_graph() {
+    let scratch = Scratch::new();
+    Library::OpenMpi5.compile(&scratch, "tour");
+    let ran = over_ssh(4, &scratch, "OMPI_MCA_btl=^ofi $MUSTER run --host h1,h2,h3,h4 -n 4 ./tour ring").succeeded();
+    assert!(ran.lines() == ["ring sum 6"; 4] && !ran.stderr.contains("modex"), "{ran:?}");
+}
+
+#[test]
 fn lammps_and_pmi_2_span_hosts() {
     let scratch = Scratch::new();
     scratch.write("in.melt", MELT);

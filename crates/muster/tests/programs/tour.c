@@ -32,6 +32,16 @@ static void neighbours(void) {
     printf("%d on this node, sum %d\n", size, sum_of_ranks(MPI_COMM_WORLD));
 }
 
+/* A ring whose ranks the library may reorder, for which it must know all their nodes. */
+static void ring(int rank) {
+    MPI_Comm ring;
+    int size, one = 1;
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    int next = (rank + 1) % size;
+    MPI_Dist_graph_create(MPI_COMM_WORLD, 1, &rank, &one, &next, &one, MPI_INFO_NULL, 1, &ring);
+    printf("ring sum %d\n", sum_of_ranks(ring));
+}
+
 /* The parents spawn two children, and all of them merge. */
 static void spawn(char *program) {
     MPI_Comm other, all;
@@ -96,6 +106,7 @@ int main(int argc, char **argv) {
     }
     if (!strcmp(argv[1], "names")) names(rank);
     if (!strcmp(argv[1], "neighbours")) neighbours();
+    if (!strcmp(argv[1], "ring")) ring(rank);
     if (!strcmp(argv[1], "spawn")) spawn(argv[0]);
     if (!strcmp(argv[1], "meet")) meet(rank);
     MPI_Barrier(MPI_COMM_WORLD);

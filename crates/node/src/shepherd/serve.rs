@@ -50,6 +50,7 @@ impl<'a> Service<'a> {
             offer: setup.settings.mpi,
             folder: files::private_folder(&setup),
             crowded: false,
+            has_intel_mpi: setup.environment.contains_key(std::ffi::OsStr::new("I_MPI_ROOT")),
             trace: setup.trace,
         };
         let mut inputs = Inputs::default();

@@ -32,8 +32,8 @@ impl Additions {
         let all = |channel| [&muster_wireup::rank_variables(site, part.world, port, channel), further].concat();
         // Intel MPI cannot resolve even the loopback address on a machine that has no other.
         let is_outward = |found: &if_addrs::Interface| found.ip().is_ipv4() && found.ip() != Ipv4Addr::LOCALHOST;
-        let port_is_useless = part.setup.environment.contains_key(std::ffi::OsStr::new("I_MPI_ROOT"))
-            && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
+        let port_is_useless =
+            site.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
         Self { with_descriptor: all(PmiChannel::Descriptor(PMI_FD)), with_port: all(PmiChannel::Port), port_is_useless }
     }
 }

@@ -56,6 +56,10 @@ impl Form {
     }
 }
 
+/// Up to version 4.1, MPICH silently cuts a value to what is left of 1024 bytes after the longest name and key that
+/// `get_maxes` allows, and 30 more.
+const LONGEST_MAPPING: usize = 1024 - 256 - 64 - 30;
+
 /// A key of the world's store, or one that the launcher itself defines.
 fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) -> Option<String> {
     let world = match name.filter(|name| !name.is_empty()) {
@@ -63,7 +67,7 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
         None => exchange.world(world),
     };
     match key {
-        "PMI_process_mapping" => world.process_mapping(1024),
+        "PMI_process_mapping" => world.process_mapping(LONGEST_MAPPING, !exchange.site.has_intel_mpi),
         "universeSize" => Some(exchange.site.universe.to_string()),
         _ => world.store.get(key).cloned(),
     }

@@ -17,7 +17,7 @@ pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Pa
             format!("initack\ncmd=set size={size}\ncmd=set rank={rank}\ncmd=set debug=0")
         }
         "init" => init(session, request, caller)?,
-        "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=256 vallen_max={MAX_VALUE}"),
+        "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE}"),
         "get_appnum" => format!("appnum rc=0 appnum={}", world.map.app_of(caller.known()?.rank)),
         "get_universe_size" => format!("universe_size rc=0 size={}", caller.exchange.site.universe),
         "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={}", world.name),

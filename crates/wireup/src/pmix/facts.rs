@@ -1,10 +1,14 @@
 //! What the launcher tells a PMIx client about a world and its ranks.
 
 use super::codec::Writer;
-use super::value::{Data, ProcName, Value, kind, write_pair};
+use super::value::{Data, Info, ProcName, Value, kind, write_pair};
 use crate::exchange::Exchange;
 use crate::world::World;
-use muster_model::{CpuSet, Level, Rank, Topology, ranges};
+use muster_model::{CpuSet, Level, NodeId, Rank, Topology, ranges};
+use std::collections::BTreeMap;
+
+/// In a larger world, clients are not told where all ranks are: each would spend about a kilobyte for every rank.
+pub const LARGEST_MAP: u32 = 16_384;
 
 type Facts = Vec<(&'static str, Value)>;
 
@@ -16,16 +20,47 @@ fn flag(is_set: bool) -> Value {
     Value::number(kind::BOOL, is_set)
 }
 
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> Value {
+    Value::text(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
+}
+
 /// The world's name and facts, and those of its ranks on this node. Other ranks' facts are fetched when needed.
 pub fn write_job_data(to: &mut Writer, exchange: &Exchange, world: &World) {
     to.one().string(&world.name);
     write_world(to, exchange, world);
-    for (&rank, local_rank) in world.members.keys().zip(0..) {
-        let mut blob = to.inner();
-        blob.one().unsigned(4, rank.0.into());
-        write_all(&mut blob, rank_facts(exchange, world, rank, local_rank));
-        write_pair(to, "pmix.pblob", &Value { kind: kind::BYTES, data: Data::Bytes(blob.into_bytes()) });
+    if world.map.size() <= LARGEST_MAP {
+        write_map(to, exchange, world);
     }
+    for (&rank, local_rank) in world.members.keys().zip(0..) {
+        write_blob(to, rank, rank_facts(exchange, world, rank, local_rank));
+    }
+}
+
+/// Where all ranks are. Clients look for this in their own store, and never ask.
+fn write_map(to: &mut Writer, exchange: &Exchange, world: &World) {
+    let mut ranks_by_node = BTreeMap::<NodeId, Vec<Rank>>::new();
+    for (node, rank) in world.map.nodes().zip((0..).map(Rank)) {
+        ranks_by_node.entry(node).or_default().push(rank);
+        if node != exchange.site.node {
+            write_blob(to, rank, location(exchange, node));
+        }
+    }
+    for (&node, ranks) in &ranks_by_node {
+        let facts = location(exchange, node).into_iter().chain([("pmix.lpeers", listed(ranks))]);
+        write_pair(to, "pmix.node.arr", &Value::infos(facts.map(|(key, value)| Info::new(key, value))));
+    }
+    write_pair(to, "pmix.nlist", &listed(ranks_by_node.keys().map(|&node| exchange.site.host(node))));
+}
+
+fn location(exchange: &Exchange, node: NodeId) -> Facts {
+    vec![("pmix.hname", Value::text(exchange.site.host(node))), ("pmix.nodeid", count(node.0))]
+}
+
+fn write_blob(to: &mut Writer, rank: Rank, facts: Facts) {
+    let mut blob = to.inner();
+    blob.one().unsigned(4, rank.0.into());
+    write_all(&mut blob, facts);
+    write_pair(to, "pmix.pblob", &Value { kind: kind::BYTES, data: Data::Bytes(blob.into_bytes()) });
 }
 
 pub fn write_world(to: &mut Writer, exchange: &Exchange, world: &World) {
@@ -53,18 +88,19 @@ pub fn write_world(to: &mut Writer, exchange: &Exchange, world: &World) {
         facts.extend([
             ("pmix.local.size", count(local.len() as u32)),
             ("pmix.node.size", count(local.len() as u32)),
-            ("pmix.lpeers", Value::text(local.iter().map(Rank::to_string).collect::<Vec<_>>().join(","))),
+            ("pmix.lpeers", listed(&local)),
             ("pmix.lldr", Value::number(kind::RANK, leader.0)),
         ]);
     }
-    if let Some(parent) = world.parent {
-        let name = ProcName { namespace: exchange.world(parent.world).name.clone(), rank: parent.rank.0 };
-        facts.extend([
-            ("pmix.spawned", flag(true)),
-            ("pmix.parent", Value { kind: kind::PROC, data: Data::Proc(name) }),
-        ]);
-    }
+    facts.extend(origin(exchange, world));
     write_all(to, facts);
+}
+
+/// Open MPI looks for this among the world's facts, and MPICH among the rank's.
+fn origin(exchange: &Exchange, world: &World) -> Facts {
+    let Some(parent) = world.parent else { return Vec::new() };
+    let name = ProcName { namespace: exchange.world(parent.world).name.clone(), rank: parent.rank.0 };
+    vec![("pmix.spawned", flag(true)), ("pmix.parent", Value { kind: kind::PROC, data: Data::Proc(name) })]
 }
 
 pub fn write_rank(to: &mut Writer, exchange: &Exchange, world: &World, rank: Rank) {
@@ -80,14 +116,14 @@ fn rank_facts(exchange: &Exchange, world: &World, rank: Rank, local_rank: u32) -
     let mut facts = vec![
         ("pmix.lrank", Value::number(kind::UINT16, local_rank as u16)),
         ("pmix.nrank", Value::number(kind::UINT16, member.map_or(local_rank, |member| member.node_rank) as u16)),
-        ("pmix.nodeid", count(node.0)),
         ("pmix.appnum", count(world.map.app_of(rank).0)),
-        ("pmix.hname", Value::text(exchange.site.host(node))),
     ];
+    facts.extend(location(exchange, node));
     if let Some(cpus) = member.and_then(|member| member.cpus.as_ref()) {
         facts.push(("pmix.locstr", Value::text(locality(&world.topology, cpus))));
         facts.push(("pmix.cpuset", Value::text(format!("hwloc:{cpus}"))));
     }
+    facts.extend(origin(exchange, world));
     facts
 }
 

@@ -6,6 +6,7 @@ mod reply;
 mod request;
 mod value;
 
+pub use facts::LARGEST_MAP;
 pub use reply::Form;
 
 use crate::Parsed;
@@ -36,8 +37,21 @@ mod status {
 pub struct Client {
     proc: Proc,
     encoding: Encoding,
-    /// The major version of its library, on which the layout of a few replies depends.
-    version: u8,
+    /// That of its library, on which the layout of a few messages depends.
+    version: [u8; 3],
+}
+
+impl Client {
+    /// Whether the messages about a group list its members.
+    fn lists_members(self) -> bool {
+        self.version >= [4, 2, 4]
+    }
+}
+
+/// Reads the numbers of `4.2.9rc1` and the like.
+fn parse_version(text: &str) -> [u8; 3] {
+    let mut numbers = text.split(|letter: char| !letter.is_ascii_digit());
+    [(); 3].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
 }
 
 #[derive(Debug, Default)]
@@ -95,7 +109,7 @@ fn greet(body: &[u8], caller: &mut Caller) -> Parsed<Client> {
     caller.exchange.effects.push(Effect::MakeFolder);
     // A status of success, and the client's index at the server.
     caller.send(vec![0; 8]);
-    Ok(Client { proc, encoding, version: version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0) })
+    Ok(Client { proc, encoding, version: parse_version(&version) })
 }
 
 fn frame(tag: u32, body: Writer) -> Vec<u8> {
@@ -120,4 +134,16 @@ pub fn pack_text(text: &str) -> Bytes {
 
 pub fn unpack_text(packed: &[u8]) -> Option<String> {
     Some(unpack_name(packed)?.as_text()?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_list_their_members_from_4_2_4() {
+        let client = |text| Client { proc: Proc::new(0, 0), encoding: Encoding::V41, version: parse_version(text) };
+        let lists = ["3.2.5a1", "4.2.3", "4.2.4rc1", "4.2.10", "5.0.0"].map(|text| client(text).lists_members());
+        assert_eq!(lists, [false, false, true, true, true]);
+    }
 }

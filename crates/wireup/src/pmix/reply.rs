@@ -70,11 +70,11 @@ impl Form {
     }
 
     fn write_group(&self, body: &mut Writer, exchange: &Exchange, members: &Procs, context: u64) {
-        if self.client.version >= 5 {
+        if self.client.lists_members() {
             let names: Vec<_> = members.iter().map(|proc| name_of(exchange, proc)).collect();
             body.list(&names, |to, name| name.write(to));
         }
-        if self.client.version >= 6 {
+        if self.client.version >= [6, 0, 0] {
             let has_context = 1;
             body.one().raw(&[has_context]);
         }

@@ -329,8 +329,8 @@ fn group_construct(request: &mut Request) -> Parsed<()> {
 fn group_destruct(request: &mut Request) -> Parsed<()> {
     let group = request.fields.one()?.text()?;
     request.detail = format!(" {group}");
-    // Version 4 does not say who the members are, and muster keeps nothing for a group that would need them.
-    if request.client.version < 5 {
+    // Older clients do not say who the members are, and muster keeps nothing for a group that would need them.
+    if !request.client.lists_members() {
         return request.status(status::SUCCESS);
     }
     request.fence(format!("destruct {group}"), |_| Expects::Status)

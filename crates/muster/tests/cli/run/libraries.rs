@@ -1,6 +1,6 @@
 //! Every MPI library gives one world with no flag, and gets what else it asks of a launcher.
 
-use crate::support::{Library, MUSTER, Ran, Run, Scratch};
+use crate::support::{Library, MUSTER, Ran, Run, Scratch, program_source, tools};
 
 fn run(library: Library, scratch: &Scratch, args: &[&str]) -> Ran {
     // On loopback alone, Open MPI needs this to reach another world, with any launcher.
@@ -113,4 +113,49 @@ fn one_wrapper_may_run_programs_of_both_families_in_turn() {
     Library::DebianOpenMpi4.compile(&scratch, "hello");
     let ran = scratch.muster(&["run", "-n2", "sh", "-c", "./first && ./hello && ./first"]).succeeded();
     assert_eq!(ran.stdout.matches("of 2, sum 1").count(), 6);
+}
+
+#[test]
+#[ignore = "needs scripts/install-conda-mpis"]
+fn the_pmix_6_client_is_served_on_a_host_whose_name_has_dots() {
+    let scratch = Scratch::new();
+    Library::OpenMpi5.compile(&scratch, "tour");
+    let preload = format!("LD_PRELOAD={}", tools("pmix6").join("lib/libpmix.so.2").display());
+    let tour = |part| {
+        let host = ["--launcher=fork", "--host=n1.cluster.test:3", "-n3", "--debug=wireup"];
+        run(Library::OpenMpi5, &scratch, &[&host[..], &["--env", &preload, "./tour", part]].concat()).succeeded()
+    };
+    assert_eq!(tour("neighbours").said("connect version=6.").lines(), ["3 on this node, sum 3"; 3]);
+    assert_eq!(tour("session").lines(), ["session sum 3"; 3]);
+    assert_eq!(tour("names").stdout, "found harbour\ngone\n");
+}
+
+#[test]
+#[ignore = "needs scripts/install-conda-mpis"]
+fn pmix_clients_know_where_all_ranks_are() {
+    let scratch = Scratch::new();
+    let debians = format!("/usr/lib/{}-linux-gnu/pmix2", std::env::consts::ARCH);
+    // Debian's library gives only its headers: it cannot look up another node's id under any launcher.
+    for prefix in [tools("openmpi5"), tools("pmix6")] {
+        let mut gcc = scratch.command("gcc");
+        gcc.arg(program_source("pmix.c")).args(["-o", "pmix", &format!("-I{debians}/include")]);
+        let lib = prefix.join("lib");
+        gcc.arg(lib.join("libpmix.so.2")).arg(format!("-Wl,-rpath,{}", lib.display())).ran().succeeded();
+        let ran = scratch.shell("$MUSTER run --launcher fork --host a.test:2,b --map-by node -n 3 ./pmix").succeeded();
+        assert_eq!(ran.lines(), ["0:a.test:0 2:a.test:0 1:b:1 "; 3], "{prefix:?}");
+    }
+}
+
+#[test]
+fn the_map_of_ranks_is_never_longer_than_mpich_4_has_room_for() {
+    let scratch = Scratch::new();
+    for size in [160, 168] {
+        let ask = "echo cmd=get_maxes >&$PMI_FD; echo cmd=get key=PMI_process_mapping >&$PMI_FD; head -2 <&$PMI_FD";
+        scratch.write("rank.sh", format!("[ $PMI_RANK != 0 ] || {{ {ask}; }}"));
+        let hosts = "--launcher fork --host a:99,b:99 --map-by node";
+        let ran = scratch.shell(&format!("$MUSTER run --mpi=pmi1 {hosts} -n {size} bash rank.sh")).succeeded();
+        let (maxes, map) = ran.stdout.split_once("cmd=get_result rc=0 value=").unwrap();
+        assert!(maxes.contains("kvsname_max=256 keylen_max=64") && map.trim().len() < 674, "{ran:?}");
+        assert_eq!(map == "(vector,(0,2,1))\n", size == 168, "{map}");
+    }
 }
