@@ -122,6 +122,8 @@ impl Engine {
                 words.splice(1..1, ["-o", "BatchMode=yes"].map(OsString::from));
                 let mut add = |more: &[&str]| words.extend(more.iter().map(OsString::from));
                 add(&["-T", "-o", "RemoteCommand=none", "-o", "ClearAllForwardings=yes"]);
+                // It still uses a shared connection that exists. One that it had opened would end with this job.
+                add(&["-o", "ControlMaster=no"]);
                 add(&[if self.remote.forward_x11 == Some(true) { "-X" } else { "-x" }]);
                 let login = self.remote.logins.get(host).cloned().unwrap_or_default();
                 login.user.iter().for_each(|user| add(&["-l", user]));

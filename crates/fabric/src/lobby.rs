@@ -140,7 +140,10 @@ impl Lobby {
             // srun goes on when one of its tasks has failed, and only says so.
             let has_ended = launcher.has_ended();
             if has_ended || launcher.has_said("Exited with exit code") {
-                let reason = launcher.explain_end(&self.poller);
+                let mut reason = launcher.explain_end(&self.poller);
+                if self.key_file.is_some() {
+                    reason += "; PBS writes what the agent said to the batch job's error file";
+                }
                 let missing = hosts.iter().filter(|host| self.expected.remove(host).is_some());
                 arrivals.failed.extend(missing.map(|&host| (host, reason.clone())));
             }

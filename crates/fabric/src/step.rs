@@ -6,28 +6,45 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::process::{Command, Stdio};
 
+const GPU: &str = "gpu";
+
+/// A host's generic resources that are devices, by name.
+type Resources = BTreeMap<String, u32>;
+
 /// The srun commands, each with the indexes of its hosts. It is one step, unless the hosts must ask for unlike numbers
 /// of GPUs, which no single step can. `srun` is the program with the user's arguments for it.
 pub fn commands(srun: &[OsString], hosts: &[&str]) -> Vec<(Vec<OsString>, Range<usize>)> {
-    let gpus = gpus_to_ask_for();
-    let counts: Vec<_> = hosts.iter().map(|&host| gpus.get(host).copied().unwrap_or(0)).collect();
-    if counts.iter().all(|&count| count == counts[0]) {
-        let gpus = (counts[0] > 0).then(|| format!("--gres=gpu:{}", counts[0]));
-        return vec![(command(srun, hosts, gpus.as_slice()), 0..hosts.len())];
+    let (held, nothing) = (held_by_host(), Resources::new());
+    let held: Vec<_> = hosts.iter().map(|&host| held.get(host).unwrap_or(&nothing)).collect();
+    let gres = |resources: &Resources| {
+        let items: Vec<_> = resources.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+        (!items.is_empty()).then(|| format!("--gres={}", items.join(",")))
+    };
+    if held.iter().all(|resources| !resources.contains_key(GPU)) {
+        return vec![(command(srun, hosts, &[]), 0..hosts.len())];
+    } else if held.iter().all(|&resources| resources == held[0]) {
+        return vec![(command(srun, hosts, gres(held[0]).as_slice()), 0..hosts.len())];
     }
-    let alone = |index: usize| match counts[index] {
-        0 => command(srun, &[hosts[index]], &["--gres=none".into()]),
-        count => command(srun, &[hosts[index]], &[format!("--gpus={count}"), "--gpus-per-task=0".into()]),
+    let alone = |index: usize| {
+        let mut others = held[index].clone();
+        let flags = match others.remove(GPU) {
+            Some(count) => {
+                [format!("--gpus={count}"), "--gpus-per-task=0".into()].into_iter().chain(gres(&others)).collect()
+            }
+            None => vec![gres(&others).unwrap_or("--gres=none".into())],
+        };
+        command(srun, &[hosts[index]], &flags)
     };
     (0..hosts.len()).map(|index| (alone(index), index..index + 1)).collect()
 }
 
-fn command(srun: &[OsString], hosts: &[&str], gpus: &[String]) -> Vec<OsString> {
+fn command(srun: &[OsString], hosts: &[&str], devices: &[String]) -> Vec<OsString> {
     let fixed = "--ntasks-per-node=1 --overlap --whole --mpi=none --cpu-bind=none --input=all --export=ALL \
                  --kill-on-bad-exit=0 --wait=0 --no-kill --chdir=/ --job-name=muster";
     let (count, list) = (hosts.len(), hostlist::fold(hosts.iter().copied()));
     let sizes = [format!("--nodes={count}"), format!("--ntasks={count}"), format!("--nodelist={list}")];
-    let ours = fixed.split_whitespace().map(String::from).chain(sizes).chain(gpus.iter().cloned()).map(OsString::from);
+    let ours =
+        fixed.split_whitespace().map(String::from).chain(sizes).chain(devices.iter().cloned()).map(OsString::from);
     srun[..1].iter().cloned().chain(ours).chain(srun[1..].iter().cloned()).collect()
 }
 
@@ -39,34 +56,40 @@ pub fn is_shaped_by(name: &OsStr) -> bool {
     name.starts_with("SRUN_") || name.strip_prefix("SLURM_").is_some_and(|rest| !KEPT.contains(&rest))
 }
 
-/// By host, the GPUs that the step must ask for by number. A step inherits the job's GPUs per node, but of those
-/// that were asked for per job, task or socket it gets as few as its own tasks need.
-fn gpus_to_ask_for() -> BTreeMap<String, u32> {
-    let is_needed =
-        ["", "_PER_TASK", "_PER_SOCKET"].iter().any(|per| std::env::var_os(format!("SLURM_GPUS{per}")).is_some());
-    let Some(job) = std::env::var_os("SLURM_JOB_ID").filter(|_| is_needed) else { return BTreeMap::new() };
-    let details = Command::new("scontrol").args(["--details", "show", "job"]).arg(job).stdin(Stdio::null()).output();
-    details.map(|details| gpus_in(&String::from_utf8_lossy(&details.stdout))).unwrap_or_default()
+/// A step must ask for GPUs by number: it inherits none that come with exclusive nodes, and of those that were asked
+/// for per job, task or socket only as many as its own tasks need. It then inherits no other resource either.
+fn held_by_host() -> BTreeMap<String, Resources> {
+    let Ok(job) = std::env::var("SLURM_JOB_ID") else { return BTreeMap::new() };
+    let details = Command::new("scontrol").args(["--details", "show", "job", &job]).stdin(Stdio::null()).output();
+    details.map(|details| held_in(&String::from_utf8_lossy(&details.stdout), &job)).unwrap_or_default()
 }
 
-/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0-1)`.
-fn gpus_in(details: &str) -> BTreeMap<String, u32> {
+/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0-1)`. An array's id shows all its jobs.
+fn held_in(details: &str, job: &str) -> BTreeMap<String, Resources> {
+    let own = details.split("\n\n").find(|record| record.starts_with(&format!("JobId={job} "))).unwrap_or_default();
     let line = |line: &str| {
         let (hosts, rest) = line.trim().strip_prefix("Nodes=")?.split_once(' ')?;
-        let resources = rest.split_once("GRES=")?.1.split(',').filter(|resource| resource.starts_with("gpu:"));
-        let count = |resource: &str| resource.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok();
-        let total = resources.filter_map(count).sum();
-        Some(hostlist::expand(hosts).ok()?.into_iter().map(move |host| (host, total)))
+        let mut resources = Resources::new();
+        for (name, count) in rest.split_once("GRES=")?.1.split(',').filter_map(devices) {
+            *resources.entry(name.into()).or_default() += count;
+        }
+        Some(hostlist::expand(hosts).ok()?.into_iter().map(move |host| (host, resources.clone())))
     };
-    details.lines().filter_map(line).flatten().collect()
+    own.lines().filter_map(line).flatten().collect()
+}
+
+fn devices(item: &str) -> Option<(&str, u32)> {
+    let counted = item.split_once("(IDX:")?.0;
+    Some((counted.split_once(':')?.0, counted.rsplit_once(':')?.1.parse().ok()?))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn gpus_of_several_types_add_up() {
-        let details = "JobId=1\n  Nodes=a[1-2] CPU_IDs=0 Mem=0 GRES=gpu:x:2(IDX:0,2),nic:1(IDX:0),gpu:y:1(IDX:3)\n  \
-                       Nodes=b CPU_IDs=0 Mem=0 GRES=\n";
-        assert_eq!(super::gpus_in(details), [("a1".into(), 3), ("a2".into(), 3), ("b".into(), 0)].into());
+    fn devices_of_several_types_add_up_and_other_jobs_do_not_count() {
+        let details = "JobId=12 ArrayJobId=1\n  Nodes=b CPU_IDs=1 Mem=0 GRES=gpu:1(IDX:0)\n\n\
+            JobId=1 ArrayJobId=1\n  Nodes=a CPU_IDs=0 Mem=0 GRES=gpu:x:2(IDX:0,2),nic:1(IDX:0),gpu:y:1(IDX:3)\n  \
+            Nodes=b CPU_IDs=0 Mem=0 GRES=\n";
+        assert_eq!(format!("{:?}", super::held_in(details, "1")), r#"{"a": {"gpu": 3, "nic": 1}, "b": {}}"#);
     }
 }

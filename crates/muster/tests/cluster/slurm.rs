@@ -46,10 +46,10 @@ fn the_agents_get_all_the_cpus_and_gpus_that_the_job_has() {
     let scratch = Scratch::new();
     scratch.write("rank.sh", "echo $(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES");
     let script = r#"
-        for asked in '-n4 -c2 --gpus-per-task=1' '-n2 -c4 --gres=gpu:2' '-n2 -c4 --gpus=4' '-n2 --gpus=3'; do
+        for asked in '-n4 -c2 --gpus-per-task=1' '-n2 -c4 --gres=gpu:2' '-n2 -c4 --gpus=4' '-n2 --gpus=3' --exclusive; do
             salloc -Q -N2 $asked $MUSTER mpirun --pernode sh rank.sh | sort | xargs
         done"#;
-    let expected = "n1 4 0,1 n2 4 0,1\nn1 4 0,1 n2 4 0,1\nn1 4 0,1 n2 4 0,1\nn1 1 0,1 n2 1 0\n";
+    let expected = "n1 4 0,1 n2 4 0,1\nn1 4 0,1 n2 4 0,1\nn1 4 0,1 n2 4 0,1\nn1 1 0,1 n2 1 0\nn1 8 0,1 n2 8 0,1\n";
     assert_eq!(under_slurm(2, &scratch, script).succeeded().stdout, expected);
 }
 
