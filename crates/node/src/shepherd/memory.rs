@@ -14,7 +14,7 @@ const THRIFT: u32 = 50;
 /// Names a delegated cgroup, with the memory controller enabled for its children.
 const DELEGATED: &str = "MUSTER_CGROUP";
 
-/// A cgroup of version 2 for one job. The shepherd is inside only while it starts ranks, so it is never the victim.
+/// A cgroup of version 2 for one job. The shepherd is inside only while it starts ranks.
 #[derive(Debug)]
 struct Cgroup {
     path: PathBuf,
@@ -34,21 +34,26 @@ impl Cgroup {
         fs::create_dir(&path).ok()?;
         let cgroup = Self { path, home };
         cgroup.set("memory.swap.max", "0");
-        cgroup.set("memory.oom.group", "1");
-        (cgroup.set("cgroup.procs", "0") && cgroup.leave()).then_some(cgroup)
+        (cgroup.enter() && cgroup.leave()).then_some(cgroup)
     }
 
     fn set(&self, file: &str, value: &str) -> bool {
         fs::write(self.path.join(file), value).is_ok()
     }
 
-    fn leave(&self) -> bool {
-        fs::write(self.home.join("cgroup.procs"), "0").is_ok()
+    /// The kernel may kill the job as a whole only while that would spare the shepherd.
+    fn enter(&self) -> bool {
+        self.set("memory.oom.group", "0");
+        self.set("cgroup.procs", "0")
     }
 
-    fn has_killed(&self) -> bool {
+    fn leave(&self) -> bool {
+        fs::write(self.home.join("cgroup.procs"), "0").is_ok() && self.set("memory.oom.group", "1")
+    }
+
+    fn has_seen(&self, event: &str) -> bool {
         fs::read_to_string(self.path.join("memory.events"))
-            .is_ok_and(|events| number_after(&events, "oom_kill ") > Some(0))
+            .is_ok_and(|events| number_after(&events, &format!("{event} ")) > Some(0))
     }
 }
 
@@ -93,9 +98,13 @@ impl Guard {
         (self.limit, self.next_look) = (Some(bytes), (!is_enforced).then_some(now + INTERVAL));
     }
 
+    pub fn cgroup_folder(&self) -> Option<PathBuf> {
+        self.cgroup.as_ref().map(|cgroup| cgroup.path.clone())
+    }
+
     /// Ranks that start between this and [`Self::leave`] are in the job's cgroup.
     pub fn enter(&self) {
-        self.cgroup.iter().for_each(|cgroup| _ = cgroup.set("cgroup.procs", "0"));
+        self.cgroup.iter().for_each(|cgroup| _ = cgroup.enter());
     }
 
     pub fn leave(&self) {
@@ -108,8 +117,12 @@ impl Guard {
 
     /// Says once that the kernel has killed the job for its memory.
     pub fn explain_death(&mut self) -> Option<String> {
-        let limit = self.limit.take_if(|_| self.cgroup.as_ref().is_some_and(Cgroup::has_killed))?;
-        Some(format!("it reached its limit of {} MB", limit >> 20))
+        let cgroup = self.cgroup.as_ref()?;
+        let limit = self.limit.take_if(|_| cgroup.has_seen("oom_kill"))?;
+        Some(match cgroup.has_seen("oom") {
+            true => format!("it reached its limit of {} MB", limit >> 20),
+            false => "the node or the allocation had none left, though the job was within its limit".into(),
+        })
     }
 
     /// Says once that the job is above its limit.

@@ -256,6 +256,7 @@ impl<'a> Service<'a> {
             Order::LimitMemory(bytes) => {
                 let name = (self.started == 0).then(|| format!("{}.{}", self.setup.name, self.setup.node));
                 self.memory.limit(bytes, name.as_deref(), now);
+                self.memory.cgroup_folder().into_iter().for_each(|folder| self.remove_at_end(folder));
             }
             Order::Wire(order) => self.server.obey(order),
             Order::Measure => self.report(Report::Measured(inspect::view(self.ranks.running(), &self.server, false))),
