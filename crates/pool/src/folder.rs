@@ -68,6 +68,8 @@ impl Folder {
             self.check_owner()?;
             let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o700));
         }
+        // The journal lasts only if the folders that lead to it do.
+        self.0.ancestors().take(2).for_each(|folder| _ = File::open(folder).and_then(|folder| folder.sync_all()));
         Ok(())
     }
 
@@ -154,8 +156,8 @@ impl Folder {
             }
             let (draft, path) = (self.draft(own).map_err(failed)?, self.numbered(EPOCH, last + 1));
             let linked = fs::hard_link(&draft, &path);
-            // NFS may lose the answer to a link that it has made, so the count of links is what tells.
-            let is_ours = fs::metadata(&draft).is_ok_and(|draft| draft.nlink() == 2);
+            // NFS may lose the answer to a link that it has made, and then the count of links tells.
+            let is_ours = linked.is_ok() || fs::metadata(&draft).is_ok_and(|draft| draft.nlink() == 2);
             let _ = fs::remove_file(&draft);
             if is_ours && self.latest(EPOCH).map_err(failed)? == Some(last + 1) {
                 holder.inspect(|holder| holder.remove_socket(self));

@@ -4,7 +4,7 @@ use super::codec;
 use super::format::Record;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 #[derive(Debug)]
@@ -20,12 +20,19 @@ pub struct Journal {
     records: u64,
 }
 
+/// NFS may report a failure for a rename that it has made.
+fn put_in_place(file: &File, draft: &Path, path: &Path) -> io::Result<()> {
+    let inode = |found: io::Result<fs::Metadata>| found.ok().map(|found| found.ino());
+    let is_there = || inode(fs::metadata(path)).is_some_and(|there| Some(there) == inode(file.metadata()));
+    fs::rename(draft, path).or_else(|error| if is_there() { Ok(()) } else { Err(error) })
+}
+
 impl Journal {
     /// Puts a journal of these records in the place of whatever is at `path`, in one step.
     pub fn create(path: &Path, records: impl Iterator<Item = Record>) -> io::Result<Self> {
         let draft = path.with_file_name(format!("draft.{}", std::process::id()));
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        let filled = fill(&file, records).and_then(|sizes| fs::rename(&draft, path).map(|()| sizes));
+        let filled = fill(&file, records).and_then(|sizes| put_in_place(&file, &draft, path).map(|()| sizes));
         let (synced, records) = filled.inspect_err(|_| _ = fs::remove_file(&draft))?;
         // Some file systems cannot sync a folder, and have no need to.
         let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
