@@ -51,6 +51,7 @@ fn surroundings() -> Scratch {
     Library::DebianOpenMpi4.compile(&scratch, "hello");
     scratch.write("examples/hello.c", fs::read(in_repository("examples/hello.c")).unwrap());
     scratch.write("node.xml", fs::read(in_repository("tests/conformance/topologies/twosocket.xml")).unwrap());
+    scratch.script("solve", "#!/bin/sh\n[ $1.$MUSTER_JOB_ATTEMPT != case77.1 ] || ! echo $1 does not converge");
     scratch.shell("for name in app sea boss hand; do ln hello $name; done; rm hello").succeeded();
     scratch
         .shell("$MUSTER link path && ln -s $MUSTER path/muster && ln -s /usr/bin/mpicc.openmpi path/mpicc")
