@@ -85,5 +85,6 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
 }
 
 pub fn main() -> ExitCode {
+    muster_node::sys::process::keep_freed_memory();
     ExitCode::from(dispatch(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(Error::report))
 }

@@ -117,6 +117,8 @@ impl Flock {
 
     fn fork(&mut self, keeps_input: bool) -> io::Result<u64> {
         let (near, far) = UnixStream::pair()?;
+        // Output that the socket cannot take has to be moved in the queue.
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&far, 1 << 20);
         // Out of the way of the numbers that the shepherd keeps for its ranks' descriptors.
         let far = rustix::io::fcntl_dupfd_cloexec(OwnedFd::from(far), crate::sys::spawn::PMI_FD + 1)?;
         let (token, serves_many) = (self.next_token, self.most_idle > 0);

@@ -16,6 +16,7 @@ use std::{io, thread};
 
 /// While more than this waits to be written, the shepherds get no credit.
 const MOST_BACKLOG: usize = 1 << 20;
+const USUAL_PIPE: usize = 64 << 10;
 /// What a reader that has been given up still gets for each last message.
 const LAST_CHANCE: Duration = Duration::from_millis(100);
 
@@ -58,10 +59,20 @@ fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
     Ok(())
 }
 
+/// A reader of much output is then woken less often. Other files than pipes refuse.
+fn widen(fd: BorrowedFd) {
+    if rustix::pipe::fcntl_getpipe_size(fd) == Ok(USUAL_PIPE) {
+        let _ = rustix::pipe::fcntl_setpipe_size(fd, MOST_BACKLOG);
+    }
+}
+
 fn start_writer(shared: Arc<Shared>) -> mpsc::Sender<(Stream, Vec<u8>)> {
     let (sender, queue) = mpsc::channel::<(Stream, Vec<u8>)>();
-    let mut has_failed = [false; 2];
+    let (mut has_failed, mut is_widened) = ([false; 2], false);
     let write = move |(stream, bytes): (Stream, Vec<u8>)| {
+        if bytes.len() > USUAL_PIPE && !std::mem::replace(&mut is_widened, true) {
+            widen(descriptor(stream));
+        }
         let failure = (!has_failed[stream as usize]).then(|| write_all(descriptor(stream), &bytes).err()).flatten();
         if let Some(error) = failure {
             has_failed[stream as usize] = true;

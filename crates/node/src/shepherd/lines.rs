@@ -38,48 +38,61 @@ impl Lines {
 
     /// The lines that `bytes` complete.
     pub fn feed(&mut self, bytes: &[u8], now: SystemTime) -> Option<Piece> {
-        let (whole, rest) = bytes.split_at(memchr::memrchr(b'\n', bytes).map_or(0, |newline| newline + 1));
-        let piece = (!whole.is_empty()).then(|| self.pass_on(whole, false, now));
-        self.pending.extend_from_slice(rest);
-        piece
+        self.pending.extend_from_slice(bytes);
+        self.cut(bytes.len(), now)
+    }
+
+    /// Where bytes can be read to without a copy. [`Self::cut`] must follow.
+    pub fn inlet(&mut self) -> &mut Vec<u8> {
+        &mut self.pending
+    }
+
+    /// The lines that the last `added` bytes complete.
+    pub fn cut(&mut self, added: usize, now: SystemTime) -> Option<Piece> {
+        let start = self.pending.len() - added;
+        let rest = self.pending.split_off(start + memchr::memrchr(b'\n', &self.pending[start..])? + 1);
+        let piece = self.pass_on(false, now);
+        self.pending = rest;
+        Some(piece)
     }
 
     /// Passes on the start of a line without waiting for its end.
     pub fn flush(&mut self, now: SystemTime) -> Option<Piece> {
-        (!self.pending.is_empty()).then(|| self.pass_on(&[], true, now))
+        (!self.pending.is_empty()).then(|| self.pass_on(true, now))
     }
 
     /// At the end of the stream. Only a labelled line gets a newline, since other output must arrive unchanged.
     pub fn finish(&mut self, now: SystemTime) -> Option<Piece> {
-        let end: &[u8] = if self.timestamps || !self.label.is_empty() { b"\n" } else { b"" };
-        (self.is_mid_line || !self.pending.is_empty()).then(|| self.pass_on(end, false, now))
+        (self.is_mid_line || !self.pending.is_empty()).then(|| {
+            self.pending.extend((self.timestamps || !self.label.is_empty()).then_some(b'\n'));
+            self.pass_on(false, now)
+        })
     }
 
-    /// The pending bytes, followed by `more`.
-    fn pass_on(&mut self, more: &[u8], unfinished: bool, now: SystemTime) -> Piece {
+    fn pass_on(&mut self, unfinished: bool, now: SystemTime) -> Piece {
         let mut label = Vec::new();
         if self.timestamps {
             label.extend(format!("{} ", humantime::format_rfc3339_millis(now)).bytes());
         }
         label.extend(&self.label);
         let goes_on = std::mem::replace(&mut self.is_mid_line, unfinished);
-        let mut bytes = std::mem::take(&mut self.pending);
-        if label.is_empty() {
-            bytes.extend_from_slice(more);
-        } else {
-            bytes.splice(..0, label.iter().copied().filter(|_| !goes_on));
-            bytes.reserve(more.len() + more.len() / 8);
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', more) {
-                if start > 0 {
-                    bytes.extend_from_slice(&label);
-                }
-                bytes.extend_from_slice(&more[start..=end]);
-                start = end + 1;
-            }
-        }
+        let bytes = std::mem::take(&mut self.pending);
+        let bytes = if label.is_empty() { bytes } else { labelled(&bytes, &label, goes_on) };
         Piece { bytes, unfinished, label: if goes_on { label } else { Vec::new() } }
     }
+}
+
+/// If the first line goes on from earlier bytes, it has had its label.
+fn labelled(text: &[u8], label: &[u8], goes_on: bool) -> Vec<u8> {
+    let (mut bytes, mut start) = (Vec::with_capacity(text.len() + text.len() / 4 + label.len()), 0);
+    for end in memchr::memchr_iter(b'\n', text).map(|newline| newline + 1).chain([text.len()]) {
+        if start < end && (start > 0 || !goes_on) {
+            bytes.extend_from_slice(label);
+        }
+        bytes.extend_from_slice(&text[start..end]);
+        start = end;
+    }
+    bytes
 }
 
 #[cfg(test)]

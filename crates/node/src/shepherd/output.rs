@@ -17,7 +17,9 @@ const LINE_PATIENCE: Duration = Duration::from_millis(100);
 const LONGEST_LINE: usize = 1 << 20;
 /// The most that all unfinished lines together may hold.
 const MOST_PENDING: usize = 16 << 20;
-const READ_SIZE: usize = 256 << 10;
+/// A read asks for a multiple of what the last one got, within these bounds.
+const SMALL_READ: usize = 4 << 10;
+const LARGE_READ: usize = 256 << 10;
 /// What a pipe holds at first.
 const USUAL_PIPE: usize = 64 << 10;
 /// Pipes that are found full are widened, but only a few: all of a user's pipes share one allowance.
@@ -62,7 +64,7 @@ pub struct Outputs {
     /// In the order of their times. An entry that its source no longer agrees with is stale.
     timers: VecDeque<(Instant, u32)>,
     pending: usize,
-    buffer: Vec<u8>,
+    last_read: usize,
     widened: u32,
     pub reports: Vec<Report>,
 }
@@ -96,20 +98,20 @@ impl Outputs {
             }
             return true;
         }
-        self.buffer.clear();
-        self.buffer.reserve(READ_SIZE);
-        match rustix::io::read(&source.fd, rustix::buffer::spare_capacity(&mut self.buffer)) {
+        let (held, inlet) = (source.lines.pending(), source.lines.inlet());
+        inlet.reserve((4 * self.last_read).clamp(SMALL_READ, LARGE_READ));
+        match rustix::io::read(&source.fd, rustix::buffer::spare_capacity(inlet)) {
             Err(Errno::AGAIN) => return false,
             // A terminal ends with an error.
             Ok(0) | Err(_) => self.close(index),
             Ok(length) => {
                 if length == USUAL_PIPE && self.widened < MOST_WIDENED {
                     self.widened += 1;
-                    let _ = rustix::pipe::fcntl_setpipe_size(&source.fd, READ_SIZE);
+                    let _ = rustix::pipe::fcntl_setpipe_size(&source.fd, LARGE_READ);
                 }
                 let time = SystemTime::now();
-                self.pending -= source.lines.pending();
-                let whole = source.lines.feed(&self.buffer, time);
+                (self.pending, self.last_read) = (self.pending - held, length);
+                let whole = source.lines.cut(length, time);
                 let room = LONGEST_LINE.min(MOST_PENDING.saturating_sub(self.pending));
                 let cannot_wait = source.pace == Pace::AtOnce || source.lines.pending() > room;
                 let start = if cannot_wait { source.lines.flush(time) } else { None };

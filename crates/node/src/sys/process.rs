@@ -36,6 +36,16 @@ pub fn detach(command: &mut std::process::Command, dies_with_parent: bool) {
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
 }
 
+/// Makes glibc keep the memory of output that has been passed on, which it would fault in anew for every chunk.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these calls take no pointer, and only set two of the allocator's thresholds.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}
+
 fn close_all_but(keep: &[RawFd]) {
     let (mut keep, mut first) = (keep.to_vec(), 3);
     keep.sort_unstable();
