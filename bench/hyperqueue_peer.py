@@ -10,7 +10,7 @@ from pathlib import Path
 hyperqueue = importlib.import_module("hyperqueue")
 local = importlib.import_module("hyperqueue.cluster")
 
-with local.LocalCluster(Path("hyperqueue").resolve(), local.WorkerConfig()) as cluster:
+with local.LocalCluster(str(Path("hyperqueue").resolve()), local.WorkerConfig()) as cluster:
     client = cluster.client()
     while True:
         job = hyperqueue.Job()

@@ -72,6 +72,9 @@ fn plan_and_run(request: &Request, settings: Settings, hosts: &mut Hosts) -> Res
     if !request.supervision.quiet {
         request.warnings.iter().chain(&plan.warnings).for_each(|warning| say(format!("warning: {warning}")));
     }
+    if request.preview.topology.is_some() && !request.preview.dry_run && !request.supervision.quiet {
+        say("warning: the job is launched as if the hosts were as --topology says; --dry-run only shows the plan");
+    }
     check_input(&plan, request)?;
     let preview = &request.preview;
     if !preview.dry_run {

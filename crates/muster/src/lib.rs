@@ -22,7 +22,8 @@ mod watch;
 
 use clap::{Parser, Subcommand};
 use error::Error;
-use muster_syntax::flags::Dialect;
+use muster_model::printable;
+use muster_syntax::{flags::Dialect, values::shell_word};
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
 /// One launcher for any MPI library's programs.
@@ -60,6 +61,12 @@ pub fn dialects() -> impl Iterator<Item = &'static Dialect> {
     [&muster_syntax::run::RUN].into_iter().chain(mpi::DIALECTS.iter().chain(slurm::DIALECTS).copied())
 }
 
+/// A program's path or a flag of a launch, where the command belongs.
+fn looks_like_launch(word: &OsString) -> bool {
+    let word = word.to_string_lossy();
+    word.contains('/') || (word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&&*word))
+}
+
 fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     // A link's name, or else the first word, may name a launch command, whose words are not for clap.
     let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
@@ -70,6 +77,18 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     }
     if words.get(1).is_some_and(|word| word == muster_syntax::pool::SUBMIT.command) {
         return pool::submit(&words[2..]);
+    }
+    match &words[1.min(words.len())..] {
+        [first, command]
+            if first == "help" && (command == "run" || muster_syntax::pool::dialect_named(command).is_some()) =>
+        {
+            return dispatch(&["muster".into(), command.clone(), "--help".into()]);
+        }
+        [first, ..] if looks_like_launch(first) => {
+            let typed: Vec<_> = words[1..].iter().map(|word| printable(shell_word(word))).collect();
+            return Err(Error::refused(format!("a command comes first, as in: muster run {}", typed.join(" "))));
+        }
+        _ => {}
     }
     match Cli::parse_from(words).command {
         Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),

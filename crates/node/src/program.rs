@@ -20,6 +20,8 @@ pub struct Executable {
     pub needed: Vec<String>,
     /// Where it looks for them first.
     pub run_path: Vec<PathBuf>,
+    /// Why a script cannot start, with the status for that.
+    flaw: Option<(u8, String)>,
 }
 
 /// Where a program is looked for.
@@ -39,6 +41,7 @@ impl Search<'_> {
             let path = std::env::split_paths(self.path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
             folders.extend(self.first.iter().map(PathBuf::from).chain(path).map(|folder| self.folders[0].join(folder)));
         }
+        let name = Path::new(name).strip_prefix(".").unwrap_or(name.as_ref());
         folders.iter().map(PathBuf::as_path).chain(self.folders).map(|folder| folder.join(name)).collect()
     }
 }
@@ -51,7 +54,9 @@ impl Executable {
             let problem = match path.metadata() {
                 Ok(found) if found.is_dir() => (!is_bare).then_some("it is a folder"),
                 Ok(found) if found.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok() => {
-                    return Ok(Self::inspect(path));
+                    let found = Self::inspect(path);
+                    let Some((status, problem)) = found.flaw else { return Ok(found) };
+                    return Err(Refusal { status, message: format!("cannot run '{}': {problem}", printable(name)) });
                 }
                 Ok(_) => Some("it is not executable; 'chmod +x' makes it so, unless its disk is mounted noexec"),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_bare => {
@@ -77,6 +82,7 @@ impl Executable {
             found.read_dynamic_section(&ReadCache::new(file));
         } else {
             found.needs_shell = !start.starts_with(b"#!") && !start[..length].contains(&0);
+            found.flaw = flaw_of_script(&start[..length]);
         }
         found
     }
@@ -113,6 +119,28 @@ impl Executable {
     pub fn is_client(&self) -> bool {
         self.links_mpi() || self.needed.iter().any(|library| library.starts_with("libpmi"))
     }
+}
+
+fn flaw_of_script(start: &[u8]) -> Option<(u8, String)> {
+    if start.starts_with("\u{feff}#!".as_bytes()) {
+        return Some((
+            status::CANNOT_RUN,
+            "a byte order mark hides its '#!' line; save it as UTF-8 without BOM".into(),
+        ));
+    }
+    let line = &start.strip_prefix(b"#!")?[..memchr::memchr(b'\n', start)? - 2];
+    let mut words = line.split(|byte| b" \t".contains(byte)).filter(|word| !word.is_empty());
+    let interpreter = words.next()?;
+    let named = if interpreter.ends_with(b"/env") { words.next()? } else { interpreter };
+    let interpreter = Path::new(OsStr::from_bytes(interpreter));
+    let problem = if named.ends_with(b"\r") {
+        "its '#!' line ends with a CR; save it with Unix line ends, as dos2unix does".into()
+    } else if interpreter.is_absolute() && !interpreter.exists() {
+        format!("its '#!' line names the interpreter '{}', which is missing", printable(interpreter))
+    } else {
+        return None;
+    };
+    Some((status::NOT_FOUND, problem))
 }
 
 pub fn is_mpi_library(file_name: &str) -> bool {

@@ -55,6 +55,15 @@ impl Folder {
         self.state().join("pool.log")
     }
 
+    /// Only a hint for the next start, so it may get lost.
+    pub fn note_hosts(&self, list: &str) {
+        let _ = fs::write(self.state().join("hosts"), list);
+    }
+
+    pub fn noted_hosts(&self) -> String {
+        fs::read_to_string(self.state().join("hosts")).unwrap_or_default()
+    }
+
     pub fn problem(&self, what: &str, error: impl std::fmt::Display) -> String {
         format!("cannot {what} the pool's folder '{}': {error}", printable(&self.0))
     }

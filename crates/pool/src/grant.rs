@@ -106,6 +106,9 @@ impl Grant {
         };
         let hosts: Vec<_> = self.amounts().map(|(name, cpus, _)| format!("{name}:{cpus}")).collect();
         plan.env.push(EnvChange::set(muster_syntax::pool::JOB_HOSTS, hosts.join(",")));
+        if once && let Ok(whole) = self.place(&mut request.clone(), &self.allocation) {
+            plan.env.push(EnvChange::set(muster_syntax::pool::JOB_TASKS, whole.map.size().to_string()));
+        }
         Ok(plan)
     }
 

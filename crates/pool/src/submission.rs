@@ -13,6 +13,9 @@ use std::{io, rc::Rc};
 
 type Text = Rc<[u8]>;
 
+/// Starts the description of a job whose commands come from a file.
+pub const COMMANDS_IN: &str = "the commands in";
+
 /// The fields are as [`crate::journal::format::Job`] describes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
@@ -139,7 +142,7 @@ impl Work {
     /// The programs and their arguments, as a shell would need them typed.
     pub fn command(&self) -> String {
         if let Some(file) = &self.queued.notes.commands {
-            return format!("the commands in {}", values::shell_word(&file.name));
+            return format!("{COMMANDS_IN} {}", values::shell_word(&file.name));
         }
         let program = |app: &muster_model::App| {
             let words = app.program.argv_for(&Identity::default());

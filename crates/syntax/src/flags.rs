@@ -125,6 +125,7 @@ impl Dialect {
         draft.read_segments(words)?;
         if draft.answer.is_none() {
             (self.finish)(&mut draft)?;
+            draft.check_preview()?;
         }
         match draft.answer {
             Some(text) => Ok((Parsed::Answer(text), draft.pool)),
@@ -206,6 +207,17 @@ impl Dialect {
 }
 
 impl Draft<'_> {
+    /// Whoever writes these flags expects no launch.
+    fn check_preview(&self) -> Result<(), SyntaxError> {
+        let preview = &self.request.preview;
+        let asks_for_json = preview.json && self.dialect.command != pool::SUBMIT.command;
+        if (preview.probe || asks_for_json) && !preview.dry_run && !self.request.resources.test_only {
+            let flag = if preview.probe { "--probe" } else { "--json" };
+            return Err(SyntaxError::new(format!("{flag} is for a dry run")).help("add --dry-run"));
+        }
+        Ok(())
+    }
+
     /// Counts a flag's hosts against the limit for the whole command.
     pub(crate) fn mention<T>(&mut self, hosts: Vec<T>) -> Result<Vec<T>, SyntaxError> {
         self.mentions.add(hosts.len()).map(|()| hosts).map_err(SyntaxError::new)

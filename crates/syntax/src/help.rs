@@ -34,11 +34,15 @@ pub fn rows(dialect: &Dialect, section: &Section) -> Vec<(String, String)> {
     section.flags.iter().filter_map(row).collect()
 }
 
+fn shown_sections(dialect: &Dialect) -> impl Iterator<Item = &&Section> {
+    dialect.sections.iter().filter(|section| !rows(dialect, section).is_empty())
+}
+
 pub fn text(dialect: &Dialect) -> String {
     let Dialect { command, about, .. } = dialect;
     let about = textwrap::fill(about, WIDTH);
     let mut text = format!("{about}\n\nUsage: muster {command} {USAGE}\n");
-    for section in dialect.sections {
+    for section in shown_sections(dialect) {
         let _ = writeln!(text, "\n{}:", section.title);
         for (spelling, meaning) in rows(dialect, section) {
             let mut margin = format!("  {spelling}");
@@ -57,7 +61,7 @@ pub fn text(dialect: &Dialect) -> String {
 pub fn markdown(dialect: &Dialect) -> String {
     let Dialect { command, about, .. } = dialect;
     let mut page = format!("# Options of `muster {command}`\n\n<!-- Generated from the option table. -->\n\n{about}\n");
-    for section in dialect.sections {
+    for section in shown_sections(dialect) {
         let _ = writeln!(page, "\n## {}\n\n| Option | Meaning |\n|---|---|", section.title);
         for (spelling, meaning) in rows(dialect, section) {
             let _ = writeln!(page, "| `{}` | {} |", spelling.replace('|', "\\|"), meaning.replace('|', "\\|"));

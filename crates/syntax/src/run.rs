@@ -44,7 +44,7 @@ const PROGRAMS: Section = Section {
         Flag::new(
             &["-n", "-np", "--ntasks"],
             Takes::One("N"),
-            "Number of ranks (default 1; for a lone program, one on each host)",
+            "Number of ranks (default: one on each host, or 1 for each of several programs)",
             |d, v| {
                 d.app.count = Some(values::count(v.text()?)?);
                 Ok(())

@@ -14,10 +14,10 @@ use std::ffi::OsString;
 
 #[derive(clap::Args)]
 pub struct Command {
-    /// The program to examine
+    /// The program to examine, on this machine; `muster run --dry-run --probe` looks for it on the hosts
     program: Option<OsString>,
     /// The hosts to try, as for `muster run` (default: the allocation's, or this machine)
-    #[arg(long, value_name = "LIST")]
+    #[arg(short = 'H', long, value_name = "LIST")]
     host: Option<OsString>,
     /// The same, from a file
     #[arg(long, value_name = "FILE")]

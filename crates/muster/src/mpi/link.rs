@@ -1,6 +1,6 @@
 //! `muster link DIR`.
 
-use crate::error::{Error, answer};
+use crate::error::{Error, answer, say};
 use muster_model::printable;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -34,6 +34,12 @@ pub fn run(options: &Options) -> Result<u8, Error> {
     for link in missing {
         let cleared = if link.is_symlink() { fs::remove_file(link) } else { Ok(()) };
         cleared.and_then(|()| std::os::unix::fs::symlink(&muster, link)).map_err(|error| failed(link, error))?;
+    }
+    let folder = fs::canonicalize(&options.dir).ok();
+    if !std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|it| fs::canonicalize(it).ok() == folder)
+    {
+        say(format!("to use these links, put '{}' first on PATH", printable(&options.dir)));
     }
     answer(|out| links.iter().try_for_each(|link| writeln!(out, "{} -> {}", printable(link), printable(&muster))))
 }

@@ -41,7 +41,16 @@ pub fn explain(refusal: &Refusal, request: &Request, inventory: &Inventory) -> E
     let fewer = count.and_then(|count| works((&["-n"], &["-n", &count])));
     let lines: Vec<String> = fewer.into_iter().chain(keeping_the_count.into_iter().find_map(works)).collect();
     let introduction = ["", "\nThis would work:", "\nEither of these would work:"][lines.len()];
-    Error::refused(format!("{refusal}{introduction}{}", lines.concat()))
+    let hosts = &request.placement.hosts;
+    let are_bare =
+        request.placement.scheduler.is_none() && !hosts.is_empty() && hosts.iter().all(|host| host.slots == Some(1));
+    let slots = match refusal {
+        Refusal::TooFewSlots { .. } if are_bare => {
+            "; a name alone has one slot, NAME:4 has four and 'NAME:*' one for each core"
+        }
+        _ => "",
+    };
+    Error::refused(format!("{refusal}{slots}{introduction}{}", lines.concat()))
 }
 
 fn working_line(typed: &CommandLine, (dropped, added): Edit, inventory: &Inventory) -> Option<String> {

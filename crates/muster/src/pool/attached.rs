@@ -8,7 +8,7 @@ use crate::outside::Outside;
 use crate::preview;
 use muster_job::{Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
-use muster_model::{NodeId, Plan, Request, Settings, hostlist};
+use muster_model::{NodeId, Plan, Request, Settings, hostlist, printable};
 use muster_pool::door::Connection;
 use muster_pool::folder::Folder;
 use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
@@ -17,7 +17,7 @@ use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, ATTACHED};
 use muster_syntax::run::RUN;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::{ffi::OsString, io, time::Duration, time::Instant};
+use std::{ffi::OsString, io, path::Path, time::Duration, time::Instant};
 
 pub enum Way {
     /// The launch has gone through the pool, and ended with this status.
@@ -39,6 +39,10 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
         Typed::Job(submission, work) => (submission, work),
     };
     let request = &work.queued.request;
+    let program = request.apps[0].program.argv_for(&muster_model::Identity::default()).into_iter().next();
+    if let Some(folder) = program.filter(|name| is_run && Path::new(name).join("state").is_dir()) {
+        return Err(Error::refused(format!("write --pool={}, since the folder may be left out", printable(folder))));
+    }
     match request.resources.test_only || request.preview.dry_run {
         true if request.resources.cluster.is_some() || request.preview.topology.is_some() => Ok(Way::Direct(dialect)),
         true => forecast(&mut Client::new(folder_for(&work)?)?, submission, &work).map(Way::Pool),

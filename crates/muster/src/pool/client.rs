@@ -1,11 +1,13 @@
 //! Finding the pool, and putting requests to it.
 
 use crate::error::{Error, answer};
-use muster_model::printable;
+use muster_model::{printable, resources::JobId};
 use muster_pool::book::{Book, Listing, Row, Tally};
 use muster_pool::door::{Address, Connection};
 use muster_pool::folder::Folder;
 use muster_pool::protocol::{Ask, Reply, Status};
+use muster_pool::submission::COMMANDS_IN;
+use muster_syntax::pool::Commands;
 use std::path::{Path, PathBuf};
 use std::{io, rc::Rc};
 
@@ -95,6 +97,8 @@ pub struct Client {
     connection: Option<Connection>,
     /// The journal, once it has had to stand in for the controller.
     book: Option<Rc<Book>>,
+    /// The file of the last job whose elements were listed.
+    commands: Option<(JobId, Option<Commands>)>,
 }
 
 /// The value of an expression if the controller's reply fits the pattern, as it always does within one release.
@@ -111,7 +115,7 @@ pub(super) use unpack;
 impl Client {
     pub fn new(folder: Folder) -> Result<Self, Error> {
         folder.check_owner().map_err(Error::refused)?;
-        Ok(Self { connection: connect(&folder, folder.controller())?, folder, book: None })
+        Ok(Self { connection: connect(&folder, folder.controller())?, folder, book: None, commands: None })
     }
 
     pub fn is_running(&self) -> bool {
@@ -155,7 +159,23 @@ impl Client {
     }
 
     pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Tally), Error> {
-        Ok(unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => (page.rows, page.tally)))
+        let mut page = unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => page);
+        for row in page.rows.iter_mut().filter(|row| row.command.starts_with(COMMANDS_IN)) {
+            if let Some(element) = row.id.element
+                && let Some(commands) = self.commands_of(row.id.job)?
+            {
+                row.command = commands.line(element).into();
+            }
+        }
+        Ok((page.rows, page.tally))
+    }
+
+    fn commands_of(&mut self, job: JobId) -> Result<Option<&Commands>, Error> {
+        if self.commands.as_ref().is_none_or(|(known, _)| *known != job) {
+            let submission = unpack!(self.ask(&Ask::Describe(job))?, Reply::Submission(submission) => submission);
+            self.commands = Some((job, submission.work().ok().and_then(|work| work.queued.notes.commands)));
+        }
+        Ok(self.commands.as_ref().and_then(|(_, commands)| commands.as_ref()))
     }
 
     /// Hands over the rows page by page, up to the listing's limit.

@@ -38,6 +38,7 @@ impl Targets {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true))]
 pub struct ResizeOptions {
+    /// A running job, or 7_3 for an element of an array
     #[arg(value_parser = run_id)]
     id: RunId,
     /// Grow by this many CPUs that are free now
@@ -81,8 +82,9 @@ impl ResizeOptions {
             None => Resize::GiveUp(self.idle_nodes(&client)?),
         };
         let parts = unpack!(client.ask(&Ask::Resize(self.id, change))?, Reply::Resized(parts) => parts);
+        let memory = self.mem.map(|most| format!(", and at most {most} MB on each")).unwrap_or_default();
         let value = json!({"id": self.id.job, "element": self.id.element, "nodes": json::shares(&parts)});
-        self.common.print(&value, &format!("job {} has {}", self.id, table::share(&parts)))
+        self.common.print(&value, &format!("job {} has {}{memory}", self.id, table::share(&parts)))
     }
 
     fn idle_nodes(&self, client: &Client) -> Result<Vec<String>, Error> {
@@ -119,6 +121,11 @@ impl ReserveOptions {
         if self.delete {
             self.common.client()?.ask(&Ask::Unreserve(name.clone()))?;
             return self.common.print(&json!({"name": name}), "");
+        }
+        if self.flags.is_empty() {
+            return Err(Error::refused(
+                "say what to reserve, as in -n 8; 'muster reserve' alone lists the reservations",
+            ));
         }
         self.flags.push("reservation".into());
         let queued = match Submission::take_down(&SUBMIT, &self.flags, &Outside)? {

@@ -6,12 +6,14 @@ use crate::error::Error;
 use crate::outside::Outside;
 use crate::planning::Planned;
 use muster_model::hostlist::HostIndex;
-use muster_model::placement::HostSlots;
+use muster_model::placement::{DefaultCount, HostSlots};
+use muster_model::resources::Demand;
 use muster_model::{CpuSet, Inventory, Node, Request, Seat, Settings, printable};
 use muster_node::machine;
 use muster_pool::door::Connection;
 use muster_pool::grant::Grant;
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
+use muster_syntax::values;
 
 /// A share of several nodes, which are reached through the pool's agents.
 pub struct Spread {
@@ -34,6 +36,7 @@ fn enclosing_grant() -> Option<(Connection, Grant)> {
 pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
     let is_imagined = request.resources.cluster.is_some() || request.preview.topology.is_some();
     let Some((keeper, grant)) = enclosing_grant().filter(|_| !is_imagined) else { return Ok(None) };
+    inherit_count(request);
     let (seats, is_spread) = (grant.seats().map_err(Error::internal)?, grant.nodes().len() > 1);
     let held: HostIndex = grant.nodes().iter().map(|node| &*node.name).collect();
     let name_of = |at: usize| if is_spread { grant.nodes()[at].name.clone() } else { machine::host_name() };
@@ -63,6 +66,23 @@ pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
         seats[0].cpus.as_ref().map(move_to).transpose()?;
     }
     Ok((is_spread && !request.preview.dry_run).then_some(Spread { keeper, grant, seats }))
+}
+
+/// As under sbatch, a launch that says nothing of its size has that of the script's job.
+fn inherit_count(request: &mut Request) {
+    let placement = &request.placement;
+    let is_open = placement.hosts.is_empty()
+        && placement.mapping.is_none()
+        && placement.default_count != DefaultCount::AllSlots
+        && request.resources.programs_by_rank.is_empty();
+    if let [app] = &mut request.apps[..]
+        && let Demand { nodes: None, tasks_per_node: None, required, .. } = &app.resources.demand
+        && is_open
+        && required.is_empty()
+        && app.placement.hosts.is_empty()
+    {
+        app.count = app.count.or_else(|| values::count(&std::env::var(muster_syntax::pool::JOB_TASKS).ok()?).ok());
+    }
 }
 
 fn move_to(cpus: &CpuSet) -> Result<(), Error> {

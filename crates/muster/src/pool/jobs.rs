@@ -128,6 +128,7 @@ fn print_json(client: &mut Client, listing: &Listing) -> Result<u8, Error> {
 
 #[derive(clap::Args)]
 pub struct Why {
+    /// A job, or 7_3 for an element of an array
     #[arg(value_parser = run_id)]
     id: RunId,
     #[command(flatten)]
@@ -147,7 +148,7 @@ impl Why {
         let row = client.page(&listing)?.0.remove(0);
         let (reason, expected) = match &row.ending {
             Some(ending) => (ending.message.to_string(), None),
-            None if !client.is_running() => ("the pool is not running".into(), None),
+            None if !client.is_running() => ("no more is known, since the pool has no controller".into(), None),
             None => unpack!(client.ask(&Ask::Why(self.id))?, Reply::Why { reason, expected } => (reason, expected)),
         };
         let mut text = format!(

@@ -8,6 +8,7 @@ use crate::hosts::engine;
 use crate::outside::Outside;
 use muster_message::Exit;
 use muster_model::{counted, hostlist, printable, status};
+use muster_node::machine;
 use muster_node::sys::signals::{self, Signals};
 use muster_pool::book::Scope;
 use muster_pool::controller::{Started, spawn};
@@ -54,6 +55,22 @@ fn names(wanted: &muster_pool::nodes::Wanted) -> Vec<String> {
     wanted.hosts.iter().map(|(name, _)| name.clone()).collect()
 }
 
+/// Jobs that were meant for a cluster must not start on its login node unasked.
+fn check_no_move(folder: &Folder) -> Result<(), Error> {
+    let earlier = folder.noted_hosts();
+    let is_elsewhere = !earlier.is_empty() && !hostlist::is_local(&earlier, &machine::host_name());
+    if is_elsewhere && connect(folder, folder.keeper())?.is_none() {
+        let unfinished = folder.read_book().map_or(0, |(book, _)| book.tally().unfinished());
+        if unfinished > 0 {
+            let (jobs, earlier) = (counted(unfinished, "unfinished job"), printable(earlier));
+            return Err(Error::refused(format!(
+                "the pool ran on {earlier} and has {jobs}; say where to go on, as in --host '{earlier}' or --host localhost"
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl Start {
     pub fn run(self) -> Result<u8, Error> {
         let charter = self.charter()?;
@@ -65,7 +82,15 @@ impl Start {
             }
         };
         folder.prepare().map_err(Error::refused)?;
+        let hosts = hostlist::fold(names(&charter.wanted).iter().map(String::as_str));
+        let is_by_default = !self.hosts.names_hosts() && self.cluster.is_none() && hosts == machine::host_name();
+        if is_by_default {
+            check_no_move(&folder)?;
+        }
         let started: Started = spawn("controller", &folder, &charter).map_err(Error::refused)?;
+        if !started.has_taken_back {
+            folder.note_hosts(if is_by_default { "" } else { &hosts });
+        }
         if started.torn_bytes > 0 {
             say(format!(
                 "the journal's last {} had not been written to the end, and are dropped",
@@ -117,6 +142,9 @@ impl Start {
             // The script has seen how its own launches went.
             let summary = wait::wait(&mut client, &Scope::SubmittedFrom(started.first_unfinished), 10)?;
             say(format!("the pool in '{}': {}", printable(client.folder.path()), summary.text()));
+            if summary.status() != status::SUCCESS {
+                say("other commands find this pool if MUSTER_POOL names its folder; 'retry' needs 'pool start' first");
+            }
             Ok(if status == status::SUCCESS { summary.status() } else { status })
         });
         stop(&mut client)?;

@@ -4,6 +4,7 @@ use super::client::{Common, connect};
 use super::{json, table};
 use crate::error::{Error, answer};
 use muster_model::{CpuSet, counted, hostlist, printable, status};
+use muster_pool::book::Tally;
 use muster_pool::protocol::{Ask, NodeRow};
 use serde_json::{Value, json};
 
@@ -73,8 +74,10 @@ pub fn list(common: &Common) -> Result<u8, Error> {
 /// As in "2 nodes with 16 CPUs".
 pub fn extent(nodes: &[NodeRow]) -> String {
     let serving = || nodes.iter().filter(|node| !node.is_drained);
+    let others = Some(nodes.len() - serving().count()).filter(|&count| count > 0);
+    let others = others.map(|count| format!(", and {count} out of service")).unwrap_or_default();
     format!(
-        "{} with {}",
+        "{} with {}{others}",
         counted(serving().count() as u64, "node"),
         counted(serving().map(|node| node.cpus).sum::<u32>(), "CPU")
     )
@@ -82,8 +85,14 @@ pub fn extent(nodes: &[NodeRow]) -> String {
 
 /// The status is 1 if the pool is not running.
 pub fn status(common: &Common) -> Result<u8, Error> {
+    let place = common.folder()?;
+    let (folder, shown) = (place.path().to_string_lossy(), printable(place.path()));
+    if place.state().try_exists().is_ok_and(|exists| !exists) {
+        let value =
+            json!({"folder": folder, "running": false, "keeper": null, "counts": json::tally(Tally::default())});
+        return common.print(&value, &format!("there is no pool in '{shown}'")).and(Ok(status::FAILURE));
+    }
     let mut client = common.client()?;
-    let (folder, shown) = (client.folder.path().to_string_lossy().into_owned(), printable(client.folder.path()));
     if !client.is_running() {
         let (tally, address) = (client.book()?.tally(), client.folder.keeper());
         let keeper = connect(&client.folder, address.clone())?.and(address).map(|keeper| keeper.pid);
@@ -96,7 +105,9 @@ pub fn status(common: &Common) -> Result<u8, Error> {
         return common.print(&value, &format!("the pool in '{shown}' {how}\njobs: {tally}")).and(Ok(status::FAILURE));
     }
     let it = client.status()?;
-    let policy = format!("{}, {}", it.policy.selector, it.policy.parameters);
+    let mut policy = format!("{}, {}", it.policy.selector, it.policy.parameters);
+    policy.extend(it.policy.preemption.map(|how| format!(", preemption by {how:?}").to_lowercase()));
+    policy.extend(it.policy.gang.as_ref().map(|gang| format!(", gang slices of {} s", gang.slice.as_secs())));
     let mut text = format!(
         "the pool in '{shown}' is running on {} (controller {}, keeper {})\nnodes: {}\npolicy: {policy}\njobs: {}",
         printable(&it.host),

@@ -5,6 +5,7 @@ use super::{json, table};
 use crate::error::{Error, answer, say};
 use crate::outside::Outside;
 use crate::preview;
+use muster_pool::book::{Listing, Scope, State};
 use muster_pool::folder::Folder;
 use muster_pool::protocol::{Ask, Reply};
 use muster_pool::submission::{Submission, Typed, Work};
@@ -22,6 +23,13 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
         return forecast(&mut client, submission, &work);
     }
     let id = unpack!(client.ask(&Ask::Submit { submission, ticket: None })?, Reply::Submitted(id) => id);
+    if request.resources.queueing.immediate {
+        let (scope, states) = (Scope::of(vec![id.into()]), vec![State::Cancelled]);
+        let (rows, _) = client.page(&Listing { scope, states, by_element: false, after: None, limit: 1 })?;
+        if let Some(ending) = rows.first().and_then(|row| row.ending.as_ref()) {
+            return Err(Error::refused(format!("job {id} has not started: {}", ending.message)));
+        }
+    }
     answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })
 }
 

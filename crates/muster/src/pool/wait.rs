@@ -11,12 +11,14 @@ use muster_pool::book::{Listing, Row, Scope, State, Tally};
 use muster_pool::protocol::{Ask, Reply};
 use muster_syntax::pool::{enclosing_job, run_id};
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The most failures that a summary spells out.
 const MOST_NAMED: u32 = 10;
 const FRAME: Duration = Duration::from_millis(200);
-const WITHOUT_BAR: Duration = Duration::from_secs(60);
+/// The pauses between looks for a standstill grow from one to the other.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,14 +68,35 @@ fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
     }
 }
 
+/// Why the first unfinished job waits, if nothing at all runs and its start cannot be foreseen.
+fn explain_standstill(client: &mut Client, scope: &Scope) -> Option<String> {
+    client.status().ok().filter(|status| status.tally[State::Running] == 0)?;
+    let states = State::UNFINISHED.into();
+    let listing = Listing { scope: scope.clone(), states, by_element: true, after: None, limit: 1 };
+    let id = client.page(&listing).ok()?.0.first()?.id;
+    let Ok(Reply::Why { reason, expected: None }) = client.ask(&Ask::Why(id)) else { return None };
+    Some(format!("no job is running, and job {id} waits: {}", printable(reason)))
+}
+
 pub fn wait(client: &mut Client, scope: &Scope, most_named: u32) -> Result<Summary, Error> {
-    let (mut bar, patience) = (Bar::new("waiting"), if std::io::stderr().is_terminal() { FRAME } else { WITHOUT_BAR });
+    let (mut bar, mut standstill) = (Bar::new("waiting"), None);
+    let (mut pause, mut next_look) = (FIRST_LOOK, Instant::now() + FIRST_LOOK);
     let tally = loop {
+        let patience = if std::io::stderr().is_terminal() { FRAME } else { pause };
         let tally = unpack!(client.ask(&Ask::Await { scope: scope.clone(), patience })?, Reply::Tally(tally) => tally);
         if tally.unfinished() == 0 {
             break tally;
         } else if !client.is_running() {
             reconnect(client, tally)?;
+        } else if Instant::now() >= next_look {
+            pause = LONGEST_PAUSE.min(2 * pause);
+            next_look = Instant::now() + pause;
+            let found = explain_standstill(client, scope);
+            if let Some(line) = found.as_ref().filter(|_| found != standstill) {
+                bar = Bar::new("waiting");
+                say(line);
+            }
+            standstill = found;
         }
         bar.show(tally.total() - tally.unfinished(), tally.total(), || tally.to_string());
     };

@@ -2,6 +2,7 @@
 
 mod limits;
 mod manuals;
+mod mistakes;
 mod mpi;
 mod pool;
 mod run;

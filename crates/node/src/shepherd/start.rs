@@ -193,12 +193,9 @@ fn open_plain_terminal(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
 fn explain(step: Step, error: &io::Error, proc: Proc, name: &OsString) -> Refusal {
     let cannot_run = |problem: &dyn std::fmt::Display| format!("cannot run '{}': {problem}", printable(name));
     let (status, message) = match (step, error.raw_os_error().unwrap_or_default()) {
-        (Step::Exec, libc::ENOENT) => (
-            status::NOT_FOUND,
-            cannot_run(
-                &"its interpreter or loader is missing; a script's '#!' line must name one, with no CR at its end",
-            ),
-        ),
+        (Step::Exec, libc::ENOENT) => {
+            (status::NOT_FOUND, cannot_run(&"the interpreter or the dynamic loader that it names is missing"))
+        }
         (Step::Exec, libc::ENOEXEC) => {
             (status::CANNOT_RUN, cannot_run(&"it is not a program for this kind of machine"))
         }

@@ -3,8 +3,8 @@
 use super::{Given, Part, Refusal, gpus};
 use crate::bind::Devices;
 use crate::{Claimed, Placed};
-use muster_model::placement::{DefaultCount, HostSlots, Mapping};
-use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per};
+use muster_model::placement::{Binding, DefaultCount, HostSlots, Mapping};
+use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per, Tenure};
 use muster_model::{App, CpuSet, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, Request, Seat};
 use std::collections::{BTreeMap, HashMap};
 
@@ -62,6 +62,10 @@ pub(super) fn place(
     };
     if by_node.iter().any(lacks_cores) {
         inner.placement.cpu_level.get_or_insert(Level::HwThread);
+    }
+    // Nobody knows which CPUs of a node are the job's if it has fewer than the cluster counts.
+    if parts.iter().any(|part| part.share.tenure != Tenure::Shared && part.fence().is_none()) {
+        inner.placement.binding.get_or_insert(Binding::Unbound);
     }
     let Placed { plan, claims } = crate::place(&inner, &inventory, claimed)?;
     Ok(Placed { plan: reseat(plan, request, given.inventory, parts)?, claims })

@@ -6,7 +6,7 @@ use crate::micros;
 use crate::nodes::{self, Node};
 use crate::protocol::{self, Command, Description};
 use muster_model::printable;
-use muster_model::resources::{Allocation, Demand, Event, NEVER, ReservationSpec};
+use muster_model::resources::{Allocation, Cluster, Demand, Event, NEVER, ReservationSpec};
 use std::time::Duration;
 
 impl Queue {
@@ -58,7 +58,10 @@ impl Queue {
         let _ = self.tell(&Event::Lose(name.into())).and_then(|()| self.configure());
     }
 
-    pub fn reload(&mut self, description: Description) -> Result<(), String> {
+    pub fn reload(&mut self, mut description: Description) -> Result<(), String> {
+        if let Some(earlier) = self.description.as_ref().filter(|_| description.cluster.nodes.is_empty()) {
+            description.cluster = Cluster { policy: description.cluster.policy, ..earlier.cluster.clone() };
+        }
         if let Some(stranger) = description.cluster.nodes.iter().find(|node| !self.nodes.contains_key(&node.name)) {
             let name = printable(&stranger.name);
             return Err(format!("the pool has no node '{name}'; add it with 'muster pool join --host {name}' first"));
@@ -70,6 +73,18 @@ impl Queue {
     pub fn drain(&mut self, names: Vec<String>, is_drained: bool) -> Result<(), String> {
         if let Some(stranger) = names.iter().find(|name| !self.nodes.contains_key(*name)) {
             return Err(format!("the pool has no node '{}'; 'muster nodes' lists them", printable(stranger)));
+        }
+        let described = self.description.as_ref().map(|description| &description.cluster);
+        let is_kept_out = |name: &&String| {
+            let is_down = described.iter().flat_map(|cluster| &cluster.nodes).any(|it| it.name == **name && it.drained);
+            is_down || !nodes::is_member(&self.nodes[*name], described)
+        };
+        if let Some(name) = names.iter().filter(|_| !is_drained).find(is_kept_out) {
+            let (why, name) = (self.nodes[name].lost.as_ref(), printable(name));
+            return Err(match why {
+                Some(_) => format!("{name} is lost; 'muster pool join --host {name}' brings it back"),
+                None => format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'"),
+            });
         }
         for node in names {
             self.announce_node(if is_drained { "drained" } else { "restored" }, &node);

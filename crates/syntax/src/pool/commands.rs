@@ -24,8 +24,12 @@ impl Commands {
     }
 
     /// The commands count from 1.
+    pub fn line(&self, number: u32) -> &str {
+        &self.lines[number as usize - 1]
+    }
+
     pub(super) fn argv(&self, number: u32) -> Vec<Template> {
-        ["/bin/sh", "-c", &self.lines[number as usize - 1]].map(Template::from).into()
+        ["/bin/sh", "-c", self.line(number)].map(Template::from).into()
     }
 }
 

@@ -12,12 +12,14 @@ use crate::{Surroundings, SyntaxError, mpi, slurm};
 use muster_model::resources::{JobId, RunId};
 use muster_model::{EnvChange, Input, Request, Stream};
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::{num::NonZero, path::Path};
 
 /// Names the pool's folder.
 pub const FOLDER: &str = "MUSTER_POOL";
 pub const JOB_ID: &str = "MUSTER_JOB_ID";
 pub const JOB_HOSTS: &str = "MUSTER_JOB_HOSTS";
+/// Tells a script how many ranks its job was submitted for.
+pub const JOB_TASKS: &str = "MUSTER_JOB_TASKS";
 pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
 const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
 
@@ -73,7 +75,7 @@ pub fn read(dialect: &'static Dialect, words: &[OsString], outside: &dyn Surroun
 /// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
 /// own, so it must not see these.
 pub fn describes_allocation(name: &OsStr) -> bool {
-    const NAMES: [&str; 14] = [
+    const NAMES: [&str; 15] = [
         "PBS_NODEFILE",
         "PBS_JOBID",
         "PBS_ENVIRONMENT",
@@ -86,6 +88,7 @@ pub fn describes_allocation(name: &OsStr) -> bool {
         "PE_HOSTFILE",
         JOB_ID,
         JOB_HOSTS,
+        JOB_TASKS,
         ARRAY_INDEX,
         ATTEMPT,
     ];
@@ -114,7 +117,12 @@ pub fn describes_allocation(name: &OsStr) -> bool {
 /// `7`, or `7_3` for an element of an array.
 pub fn run_id(text: &str) -> Result<RunId, String> {
     let (job, element) = text.split_once('_').map_or((text, None), |(job, element)| (job, Some(element)));
-    let id = || Some(RunId { job: JobId(job.parse().ok()?), element: element.map(str::parse).transpose().ok()? });
+    let id = || {
+        Some(RunId {
+            job: JobId(job.parse::<NonZero<u32>>().ok()?.get()),
+            element: element.map(str::parse).transpose().ok()?,
+        })
+    };
     id().ok_or_else(|| "expected a job's id, as in 7, or 7_3 for an element of an array".into())
 }
 

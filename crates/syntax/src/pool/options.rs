@@ -9,7 +9,7 @@ use muster_model::Stream;
 use muster_model::resources::JobId;
 
 const MOST_RETRIES: u32 = 1_000_000;
-const OWN: [&Section; 2] = [&JOB, &QUEUEING];
+const OWN: [&Section; 3] = [&DETACHED, &JOB, &QUEUEING];
 
 const SECTIONS: [&Section; OWN.len() + RUN.sections.len()] = {
     let mut sections = [&JOB; OWN.len() + RUN.sections.len()];
@@ -23,13 +23,14 @@ pub static SUBMIT: Dialect = Dialect {
     command: "submit",
     about: "Queue a job in the pool, and print its id.",
     sections: &SECTIONS,
-    finish: finish_detached,
+    finish,
     ..RUN
 };
 
 pub static ATTACHED: Dialect = Dialect {
     command: "run --pool",
     about: "Queue a job in the pool, and then run it as 'muster run' does.",
+    sections: SECTIONS.split_at(1).1,
     finish: finish_attached,
     ..SUBMIT
 };
@@ -40,15 +41,6 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
         return Err(SyntaxError::new("--script starts one program").help("launch the others from inside it"));
     }
     (RUN.finish)(draft)
-}
-
-fn finish_detached(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let supervision = &draft.request.supervision;
-    if supervision.stats || supervision.stacks || supervision.report.is_some() {
-        let error = SyntaxError::new("--stats, --report and --stacks need a launch command that stays");
-        return Err(error.help("write: muster submit --script -n 4 muster run --stats ./app"));
-    }
-    finish(draft)
 }
 
 fn finish_attached(draft: &mut Draft) -> Result<(), SyntaxError> {
@@ -79,6 +71,21 @@ pub const POOL: Section = Section {
     )],
 };
 
+const DETACHED: Section = Section {
+    title: "The pool",
+    flags: &[
+        Flag::new(&["--pool"], Takes::One("DIR"), "Use the pool in this folder (default: MUSTER_POOL's)", |d, v| {
+            d.pool.folder = Some(v.raw(0).into());
+            Ok(())
+        }),
+        Flag::refused(
+            &["--stats", "--report", "--stacks"],
+            "it needs a launch command that stays, as in: muster submit --script -n 4 muster run --stats ./app",
+        ),
+        Flag::refused(&["--cluster", "--topology"], "a pool knows its own nodes"),
+    ],
+};
+
 fn stream(draft: &mut Draft, value: &Values, stream: Stream) -> Result<(), SyntaxError> {
     draft.pool.streams[stream as usize] = Some(value.raw(0).into());
     let (stdio, file) = (&mut draft.request.stdio, streams::file(&draft.pool, stream, JobId(0).into()).transpose()?);
@@ -94,13 +101,13 @@ const JOB: Section = Section {
     title: "The job",
     flags: &[
         Flag::new(&["-J", "--job-name"], Takes::One("NAME"), "A name for listings, and for %x", |d, v| {
-            d.pool.name = Some(v.text()?.into());
+            d.pool.name = Some(v.text()?).filter(|name| !name.is_empty()).map(Into::into);
             Ok(())
         }),
         Flag::new(
             &["--commands"],
             Takes::One("FILE"),
-            "In place of a program: a shell command on each line, each run as one element of an array; - is the standard input",
+            "In place of a program: a shell command on each line, each run as one element of an array, which counts them from 1; - is the standard input",
             |d, v| {
                 d.pool.commands = Some(Commands::read(&Source::read(v.raw(0), d.outside)?)?);
                 Ok(())
@@ -109,7 +116,7 @@ const JOB: Section = Section {
         Flag::new(
             &["--script"],
             Takes::Nothing,
-            "Start the program once, as sbatch does; launches inside it use all the job's resources",
+            "Start the program once; launches inside it use the job's resources and count. #SBATCH lines are not read",
             |d, _| {
                 d.pool.is_script = true;
                 Ok(())
@@ -125,9 +132,12 @@ const JOB: Section = Section {
             "Write stdout, and stderr unless --error is given, to files and not to the pool's log: %j is the job, %a the array's element, %x the name, %r the rank, %l the local rank, %h the host, %n the node's number, and %3a pads with zeros; none discards",
             |d, v| stream(d, v, Stream::Stdout),
         ),
-        Flag::new(&["-e", "--error"], Takes::One("PATTERN"), "Write stderr to files of its own", |d, v| {
-            stream(d, v, Stream::Stderr)
-        }),
+        Flag::new(
+            &["-e", "--error"],
+            Takes::One("PATTERN"),
+            "Write stderr to files of its own, named as for --output",
+            |d, v| stream(d, v, Stream::Stderr),
+        ),
         Flag::new(
             &["--test-only"],
             Takes::Nothing,

@@ -93,7 +93,7 @@ fn dependencies(text: &str) -> Result<Dependencies, SyntaxError> {
             _ => return Err(format!("'{kind}' is none of after, afterany, afterok and afternotok").into()),
         };
         for id in ids.split(':') {
-            on.push((after, JobId(id.parse().map_err(|_| format!("'{id}' is not a job's id"))?)));
+            on.push((after, JobId(id.parse().map_err(|_| format!("'{id}' is not the id of a job or a whole array"))?)));
         }
     }
     Ok(Dependencies { on, any })

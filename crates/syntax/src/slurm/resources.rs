@@ -69,7 +69,7 @@ pub const RUN_RESOURCES: Section = Section {
             },
         ),
         Flag::new(&["-x", "--exclude"], Takes::One("NODES"), "Nodes that must not be used", |d, v| {
-            if v.text()?.contains('=') {
+            if v.text()?.contains('=') || d.outside.var(v.text()?).is_some() {
                 return Err(SyntaxError::new("-x excludes nodes here")
                     .help("set a variable with --env, or with --export under srun"));
             }

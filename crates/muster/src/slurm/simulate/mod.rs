@@ -65,13 +65,16 @@ impl Options {
                 Some(deadline) => sizing::fewest_nodes(&cluster, &workload, deadline)?,
                 None => sizing::compare(&cluster, &workload, &self.nodes)?,
             };
+            if let Some(largest) = trials.refusing_cluster(&cluster) {
+                self.name_refusals(&workload, &engine::simulate(largest, &workload, false)?);
+            }
             return answer(|out| if self.json { trials.json(out) } else { trials.table(out) });
         }
 
         let simulated = engine::simulate(cluster, &workload, self.json || self.svg.is_some())?;
         self.name_refusals(&workload, &simulated);
         if let Some(path) = &self.svg {
-            let failed = |error| Error::internal(format!("cannot write '{}': {error}", printable(path)));
+            let failed = |error| Error::refused(format!("cannot write '{}': {error}", printable(path)));
             std::fs::write(path, timeline::svg(&simulated)).map_err(failed)?;
         }
         answer(|out| if self.json { json::write(out, &workload, &simulated) } else { summary::write(out, &simulated) })

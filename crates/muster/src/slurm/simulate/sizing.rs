@@ -68,6 +68,12 @@ impl Trials {
         Ok(&self.by_size.entry(size).or_insert((simulated.tally, summary)).0)
     }
 
+    /// The largest that was tried, if even that rejects jobs.
+    pub fn refusing_cluster(&self, cluster: &Cluster) -> Option<Cluster> {
+        let (&size, (tally, _)) = self.by_size.last_key_value()?;
+        (tally.rejected > 0).then(|| resized(cluster, size))
+    }
+
     pub fn table(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "  nodes     makespan  utilisation    mean wait  left out")?;
         for (size, (tally, _)) in &self.by_size {

@@ -3,6 +3,7 @@
 mod attached;
 mod basics;
 mod journal;
+mod mistakes;
 mod nodes;
 mod policies;
 mod safety;

@@ -118,7 +118,7 @@ fn method<'a>(name: &str, fields: &mut impl Iterator<Item = &'a str>) -> Result<
             Mapping::Pattern { ranks: values::count(ranks)?, unit }
         }
         _ => Mapping::Object(level(name).ok_or_else(|| {
-            let choices = format!("slot, node, {LEVELS}, hwthread, ppr:N:OBJECT, seq, rankfile or pe-list=CPUS");
+            let choices = format!("slot, node, {LEVELS}, hwthread, gpu, ppr:N:OBJECT, seq, rankfile or pe-list=CPUS");
             unknown("mapping", name, &choices)
         })?),
     }))

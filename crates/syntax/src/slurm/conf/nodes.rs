@@ -35,6 +35,10 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record]) -> Result<(), Synta
 }
 
 fn kind(record: &Record) -> Result<NodeKind, SyntaxError> {
+    for (guess, key) in [("Cores", "CoresPerSocket"), ("Threads", "ThreadsPerCore"), ("Memory", "RealMemory")] {
+        record
+            .read(guess, |_| Err::<(), _>(SyntaxError::new("a node has no such key").help(format!("write {key}"))))?;
+    }
     let (sockets, cores, threads) = shape(record)?;
     let kept_back = record.read("MemSpecLimit", memory)?.unwrap_or(0);
     let mut kind = NodeKind::new(

@@ -6,6 +6,12 @@ use std::{ops::Range, path::Path, rc::Rc};
 /// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
 const MOST_FILES: usize = 256;
 
+/// Those that muster reads, and last those of Slurm's others that are a slip away from them.
+const KNOWN_KEYS: &str = "AutoDetect Boards CPUs ClusterName Cores CoresPerSocket Count DefMemPerCPU DefMemPerNode \
+    Feature Features File Gres MemSpecLimit Name NodeName Nodes OverSubscribe PartitionName PreemptMode Procs RealMemory \
+    SchedulerParameters SchedulerTimeSlice SchedulerType SelectType SelectTypeParameters Sockets SocketsPerBoard State \
+    SwitchName Switches ThreadsPerCore TopologyPlugin Type Weight DefMemPerGPU Files";
+
 #[derive(Clone)]
 pub(super) struct Pair {
     key: String,
@@ -78,10 +84,26 @@ fn read_nested(path: &Path, outside: &dyn Surroundings, files: &mut usize) -> Re
 type Word = (String, Range<usize>);
 
 fn pair((word, span): Word, source: &Rc<Source>) -> Result<Pair, SyntaxError> {
-    match word.split_once('=') {
-        Some((key, value)) => Ok(Pair { key: key.into(), value: value.into(), source: source.clone(), span }),
-        None => Err(source.error(span, "expected Key=Value").help("put a value with spaces in double quotes")),
+    let Some((key, value)) = word.split_once('=') else {
+        return Err(source.error(span, "expected Key=Value").help("put a value with spaces in double quotes"));
+    };
+    match meant_by(key) {
+        Some(known) => Err(source.error(span, format!("unknown key '{key}'")).help(format!("did you mean '{known}'?"))),
+        None => Ok(Pair { key: key.into(), value: value.into(), source: source.clone(), span }),
     }
+}
+
+/// A site's file has hundreds of keys that do not concern muster, so only one that is a slip away from a known key
+/// is a mistake.
+fn meant_by(key: &str) -> Option<&'static str> {
+    let known = || KNOWN_KEYS.split_whitespace();
+    if known().any(|known| known.eq_ignore_ascii_case(key)) {
+        return None;
+    }
+    let key = key.to_ascii_lowercase();
+    known().find(|known| {
+        known.len().abs_diff(key.len()) < 2 && strsim::osa_distance(&known.to_ascii_lowercase(), &key) == 1
+    })
 }
 
 /// The words of each line that has any. Space beside an `=` does not end a word.

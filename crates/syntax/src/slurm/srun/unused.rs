@@ -60,7 +60,7 @@ pub(super) const REFUSED: Section = Section {
     flags: &[
         Flag::refused(
             &["-b", "--begin", "-d", "--dependency", "-H", "--hold"],
-            "this job starts at once; a job that waits needs a queue",
+            "srun starts its job as soon as it can; 'muster submit' and 'muster run --pool' take these",
         ),
         Flag::refused(&["--jobid"], "muster cannot enter another allocation; run the command inside it"),
         Flag::refused(&["--het-group", "--pack-group"], "write the components with ':', each with its own -w"),

@@ -98,7 +98,13 @@ pub(super) fn read(source: &Source, outside: &dyn Surroundings) -> Result<Worklo
 }
 
 fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
-    let message = error.to_string();
+    let message = match line.text.trim_start().starts_with('[') {
+        true => "a workload is no JSON array".into(),
+        false => error
+            .to_string()
+            .replace("expected f64", "expected a number of seconds")
+            .replace("expected u32", "expected a whole number"),
+    };
     let at = (0..error.column().min(line.text.len())).rfind(|&at| line.text.is_char_boundary(at)).unwrap_or(0);
     let problem = SyntaxError::new(message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem));
     line.blame(
