@@ -56,12 +56,12 @@ impl Folder {
     }
 
     /// Only a hint for the next start, so it may get lost.
-    pub fn note_hosts(&self, list: &str) {
-        let _ = fs::write(self.state().join("hosts"), list);
+    pub fn note_site(&self, note: &[u8]) {
+        let _ = fs::write(self.state().join("site"), note);
     }
 
-    pub fn noted_hosts(&self) -> String {
-        fs::read_to_string(self.state().join("hosts")).unwrap_or_default()
+    pub fn noted_site(&self) -> Vec<u8> {
+        fs::read(self.state().join("site")).unwrap_or_default()
     }
 
     pub fn problem(&self, what: &str, error: impl std::fmt::Display) -> String {

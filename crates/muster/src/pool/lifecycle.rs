@@ -1,6 +1,7 @@
 //! `muster pool start`, `stop`, `reload` and `join`.
 
 use super::client::{self, Client, Common, connect, not_running};
+use super::earlier::{Earlier, Site};
 use super::wanted::HostOptions;
 use super::{json, nodes, wait};
 use crate::error::{Error, say};
@@ -55,25 +56,9 @@ fn names(wanted: &muster_pool::nodes::Wanted) -> Vec<String> {
     wanted.hosts.iter().map(|(name, _)| name.clone()).collect()
 }
 
-/// Jobs that were meant for a cluster must not start on its login node unasked.
-fn check_no_move(folder: &Folder) -> Result<(), Error> {
-    let earlier = folder.noted_hosts();
-    let is_elsewhere = !earlier.is_empty() && !hostlist::is_local(&earlier, &machine::host_name());
-    if is_elsewhere && connect(folder, folder.keeper())?.is_none() {
-        let unfinished = folder.read_book().map_or(0, |(book, _)| book.tally().unfinished());
-        if unfinished > 0 {
-            let (jobs, earlier) = (counted(unfinished, "unfinished job"), printable(earlier));
-            return Err(Error::refused(format!(
-                "the pool ran on {earlier} and has {jobs}; say where to go on, as in --host '{earlier}' or --host localhost"
-            )));
-        }
-    }
-    Ok(())
-}
-
 impl Start {
-    pub fn run(self) -> Result<u8, Error> {
-        let charter = self.charter()?;
+    pub fn run(mut self) -> Result<u8, Error> {
+        let mut charter = self.charter()?;
         let is_named = self.common.pool.is_some() || client::folder_in_variable().is_some();
         let folder = match self.command.is_empty() || is_named {
             true => self.common.folder()?,
@@ -82,14 +67,18 @@ impl Start {
             }
         };
         folder.prepare().map_err(Error::refused)?;
-        let hosts = hostlist::fold(names(&charter.wanted).iter().map(String::as_str));
-        let is_by_default = !self.hosts.names_hosts() && self.cluster.is_none() && hosts == machine::host_name();
-        if is_by_default {
-            check_no_move(&folder)?;
+        let is_by_default =
+            !self.hosts.names_hosts() && self.cluster.is_none() && names(&charter.wanted) == [machine::host_name()];
+        if is_by_default && let Some(site) = Earlier::site_to_resume(&folder)? {
+            (self.hosts, self.cluster) = (self.hosts.or(site.options), site.cluster);
+            charter = self.charter()?;
         }
         let started: Started = spawn("controller", &folder, &charter).map_err(Error::refused)?;
         if !started.has_taken_back {
-            folder.note_hosts(if is_by_default { "" } else { &hosts });
+            let cluster = charter.description.map(|description| description.path);
+            let site = Site { options: self.hosts.for_any_folder(), cluster };
+            let hosts = hostlist::fold(names(&charter.wanted).iter().map(String::as_str));
+            Earlier { hosts, site: charter.wanted.ends.is_none().then_some(site) }.note(&folder);
         }
         if started.torn_bytes > 0 {
             say(format!(

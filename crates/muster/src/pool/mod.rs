@@ -3,6 +3,7 @@
 mod attached;
 mod client;
 mod control;
+mod earlier;
 mod inside;
 mod jobs;
 mod json;

@@ -10,11 +10,12 @@ use muster_node::machine;
 use muster_pool::nodes::{Cores, Wanted};
 use muster_syntax::flags::Parsed;
 use muster_syntax::{Surroundings, config, run::RUN, values};
+use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-#[derive(clap::Args)]
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 pub struct HostOptions {
     /// The hosts, as in a,b:8,n[1-4]; a number after a name says how many cores to take
     #[arg(short = 'H', long, visible_alias = "hosts", value_name = "LIST")]
@@ -76,6 +77,24 @@ fn time_left(scheduler: Scheduler) -> Option<Duration> {
 impl HostOptions {
     pub fn names_hosts(&self) -> bool {
         self.host.is_some() || self.hostfile.is_some()
+    }
+
+    /// With what these leave open taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            host: self.host.or(other.host),
+            hostfile: self.hostfile.or(other.hostfile),
+            launcher: self.launcher.or(other.launcher),
+            iface: self.iface.or(other.iface),
+            start_timeout: self.start_timeout.or(other.start_timeout),
+            host_timeout: self.host_timeout.or(other.host_timeout),
+            time: self.time.or(other.time),
+        }
+    }
+
+    pub fn for_any_folder(&self) -> Self {
+        let hostfile = self.hostfile.as_ref().and_then(|path| std::path::absolute(path).ok());
+        Self { hostfile: hostfile.map(Into::into), ..self.clone() }
     }
 
     /// `described` gives the hosts if none are named, and it has any.

@@ -52,7 +52,7 @@ fn scripts_run_as_a_shell_would_run_them() {
     scratch.script("bare", "echo \"$1\"\n");
     assert_eq!(scratch.muster(&["run", "bare", "$HOME *"]).succeeded().stdout, "$HOME *\n");
     scratch.script("dos", "#!/bin/sh\r\ntrue\r\n");
-    scratch.muster(&["run", "-n2", "./dos"]).ended_with(127).said("with no CR at its end");
+    scratch.muster(&["run", "-n2", "./dos"]).ended_with(127).said("its '#!' line ends with a CR");
 }
 
 #[test]
