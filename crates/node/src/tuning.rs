@@ -8,6 +8,8 @@ use std::{ffi::OsStr, fs};
 
 /// Open MPI's transports that need such a device.
 const FABRIC_TRANSPORTS: [&str; 4] = ["ofi", "openib", "uct", "usnic"];
+/// The parts of hwloc that look for devices. Reading each one's PCI registers takes longer than the rest of MPI_Init.
+const DEVICE_DISCOVERY: &str = "-linux:pci,-linux:io,-pci,-opencl,-gl";
 
 /// The variables for ranks that would otherwise have `env`. The job must lie on this one machine.
 pub fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Vec<(String, String)> {
@@ -15,7 +17,8 @@ pub fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) 
         return Vec::new();
     }
     let texts = parameter_files(env, programs).into_iter().filter_map(|path| fs::read(path).ok());
-    decide(env, &texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect::<Vec<_>>().join("\n"))
+    let parameters = texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect::<Vec<_>>().join("\n");
+    decide(env, &parameters, programs)
 }
 
 fn has_device(topology: &Topology) -> bool {
@@ -52,7 +55,7 @@ fn parameter_files(env: &Environment, programs: &[&Executable]) -> BTreeSet<Path
 }
 
 /// `parameters` is the text of Open MPI's parameter files.
-fn decide(env: &Environment, parameters: &str) -> Vec<(String, String)> {
+fn decide(env: &Environment, parameters: &str, programs: &[&Executable]) -> Vec<(String, String)> {
     let is_set = |name: &str| env.contains_key(OsStr::new(name));
     let values = |wanted: &str| -> Vec<&str> {
         let pairs = parameters.lines().filter_map(|line| line.split('#').next()?.split_once('='));
@@ -77,6 +80,12 @@ fn decide(env: &Environment, parameters: &str) -> Vec<(String, String)> {
     if !wants_libfabric {
         chosen.push(("I_MPI_FABRICS", "shm".into()));
     }
+    // Any other program may want the devices for itself, as lstopo does.
+    let leaves_hwloc_to_mpi =
+        |program: &&Executable| program.links_mpi() && !program.needed.iter().any(|name| name.starts_with("libhwloc"));
+    if programs.iter().all(leaves_hwloc_to_mpi) {
+        chosen.push(("HWLOC_COMPONENTS", DEVICE_DISCOVERY.into()));
+    }
     chosen.into_iter().filter(|(name, _)| !is_set(name)).map(|(name, value)| (name.into(), value)).collect()
 }
 
@@ -86,7 +95,7 @@ mod tests {
 
     fn chosen(env: &[&str], parameters: &str, name: &str) -> Option<String> {
         let env = env.iter().map(|name| (name.into(), "x".into())).collect();
-        decide(&env, parameters).into_iter().find(|(set, _)| set == name).map(|(_, value)| value)
+        decide(&env, parameters, &[]).into_iter().find(|(set, _)| set == name).map(|(_, value)| value)
     }
 
     #[test]
@@ -95,6 +104,17 @@ mod tests {
         assert_eq!(chosen(&[], site, "OMPI_MCA_btl").unwrap(), "^ofi,openib,tcp,uct,usnic");
         assert_eq!(chosen(&[], site, "OMPI_MCA_pml").unwrap(), "ob1");
         assert_eq!(chosen(&[], "pml = ^ob1", "OMPI_MCA_pml"), None);
+    }
+
+    #[test]
+    fn devices_are_hidden_only_from_an_mpi_library() {
+        let hides = |needed: &[&str]| {
+            let mut program = Executable::default();
+            program.needed = needed.iter().map(|name| name.to_string()).collect();
+            decide(&Environment::new(), "", &[&program]).iter().any(|(name, _)| name == "HWLOC_COMPONENTS")
+        };
+        assert!(hides(&["libmpi.so.40", "libc.so.6"]));
+        assert!(!hides(&["libmpi.so.40", "libhwloc.so.15"]) && !hides(&["libc.so.6"]));
     }
 
     #[test]
