@@ -118,11 +118,10 @@ fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, S
     let base: Environment = std::env::vars_os().collect();
     let mut env = EnvOverlay::new(&base);
     env.apply([&plan.env, &request.env, &plan.programs[who.app.index()].env, &seat.env].into_iter().flatten(), &who);
-    let env: Environment = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
     let may_look = !request.preview.dry_run || request.preview.probe;
     let programs = may_look.then(|| staging::find_programs(plan).ok()).flatten().unwrap_or_default();
     let programs: Vec<_> = programs.values().collect();
-    let mut chosen = muster_node::tuning::choose(plan.topology_of(NodeId(0)), &env, &programs);
-    chosen.extend(muster_node::container::variables(&programs).filter(|(name, _)| !env.contains_key(OsStr::new(name))));
+    let mut chosen = muster_node::tuning::Tuner::default().choose(plan.topology_of(NodeId(0)), &env, &programs);
+    chosen.extend(muster_node::container::variables(&programs).filter(|(name, _)| env.get(OsStr::new(name)).is_none()));
     chosen
 }

@@ -1,9 +1,10 @@
 //! Quick start: variables that spare an MPI library from probing for a fabric on a machine that has none.
 
 use crate::program::Executable;
-use muster_model::{Environment, Topology};
+use muster_model::{EnvOverlay, Environment, Topology};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{ffi::OsStr, fs};
 
 /// Open MPI's transports that need such a device.
@@ -11,8 +12,36 @@ const FABRIC_TRANSPORTS: [&str; 4] = ["ofi", "openib", "uct", "usnic"];
 /// The parts of hwloc that look for devices. Reading each one's PCI registers takes longer than the rest of MPI_Init.
 const DEVICE_DISCOVERY: &str = "-linux:pci,-linux:io,-pci,-opencl,-gl";
 
-/// The variables for ranks that would otherwise have `env`. The job must lie on this one machine.
-pub fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Vec<(String, String)> {
+/// The choice sees only the variables that start so.
+const HEEDED: [&str; 10] =
+    ["OMPI_MCA_", "OPAL_", "UCX_", "FI_", "I_MPI_", "HWLOC_", "PATH", "LD_LIBRARY_PATH", "CONDA_PREFIX", "HOME"];
+/// How long a choice stands without a new look at the files.
+const FRESH: Duration = Duration::from_millis(100);
+
+type Variables = Vec<(String, String)>;
+
+/// Keeps its last choice, since a pool's shepherd may start a thousand like jobs a second.
+#[derive(Debug, Default)]
+pub struct Tuner(Option<(Instant, Environment, Vec<Executable>, Variables)>);
+
+impl Tuner {
+    /// The variables for ranks that would otherwise have `env`. The job must lie on this one machine.
+    pub fn choose(&mut self, topology: &Topology, env: &EnvOverlay, programs: &[&Executable]) -> Variables {
+        let is_heeded = |name: &OsStr| HEEDED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
+        let env = env.iter().filter(|(name, _)| is_heeded(name));
+        let env: Environment = env.map(|(name, value)| (name.clone(), value.clone())).collect();
+        self.0.take_if(|(made, its_env, its_programs, _)| {
+            made.elapsed() > FRESH || *its_env != env || its_programs.iter().ne(programs.iter().copied())
+        });
+        let (.., chosen) = self.0.get_or_insert_with(|| {
+            let chosen = choose(topology, &env, programs);
+            (Instant::now(), env, programs.iter().copied().cloned().collect(), chosen)
+        });
+        chosen.clone()
+    }
+}
+
+fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Variables {
     if has_device(topology) {
         return Vec::new();
     }
@@ -55,7 +84,7 @@ fn parameter_files(env: &Environment, programs: &[&Executable]) -> BTreeSet<Path
 }
 
 /// `parameters` is the text of Open MPI's parameter files.
-fn decide(env: &Environment, parameters: &str, programs: &[&Executable]) -> Vec<(String, String)> {
+fn decide(env: &Environment, parameters: &str, programs: &[&Executable]) -> Variables {
     let is_set = |name: &str| env.contains_key(OsStr::new(name));
     let values = |wanted: &str| -> Vec<&str> {
         let pairs = parameters.lines().filter_map(|line| line.split('#').next()?.split_once('='));

@@ -17,8 +17,11 @@ mod tracer;
 
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;
+use crate::tuning::Tuner;
 use crate::{Link, Poller, limits};
 use muster_message::Order;
+use muster_model::{CpuSet, Seat};
+use rustix::thread::CpuSet as CpuMask;
 use std::{io, os::fd::OwnedFd};
 use token::Token;
 
@@ -31,11 +34,14 @@ struct Base {
     spawner: Spawner,
     /// The caller's input, until a rank takes it.
     input: Option<OwnedFd>,
+    tuner: Tuner,
+    /// Where it may run, if it serves one job after another.
+    all_cpus: Option<CpuMask>,
 }
 
 /// The life of a freshly forked shepherd.
 pub fn run(socket: OwnedFd, keeps_input: bool, serves_many: bool) {
-    let mut base = match Base::new(socket, keeps_input) {
+    let mut base = match Base::new(socket, keeps_input, serves_many) {
         Ok(base) => base,
         Err(error) => return eprintln!("muster: cannot set up a shepherd: {error}"),
     };
@@ -49,7 +55,7 @@ pub fn run(socket: OwnedFd, keeps_input: bool, serves_many: bool) {
 }
 
 impl Base {
-    fn new(socket: OwnedFd, keeps_input: bool) -> io::Result<Self> {
+    fn new(socket: OwnedFd, keeps_input: bool, serves_many: bool) -> io::Result<Self> {
         // Neither a terminal's keys nor a signal to the front's process group may reach it.
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -65,7 +71,18 @@ impl Base {
         // Its first call asks the CPU what it can do, which is slow in a virtual machine. Now there is time for that.
         std::hint::black_box(memchr::memchr(0, std::hint::black_box(b"warm")));
         let link = Some(Link::over(socket, &poller, Token::Link.into())?);
-        Ok(Self { poller, link, signals, spawner, input })
+        let all_cpus = serves_many.then(|| rustix::thread::sched_getaffinity(None).ok()).flatten();
+        Ok(Self { poller, link, signals, spawner, input, tuner: Tuner::default(), all_cpus })
+    }
+
+    /// In a pool the other CPUs are other jobs', and a start would queue behind their ranks.
+    fn keep_to(&self, seats: &[Seat]) {
+        let Some(mut mask) = self.all_cpus else { return };
+        if let Some(cpus) = seats.iter().map(|seat| seat.cpus.as_ref()).collect::<Option<CpuSet>>() {
+            mask = CpuMask::new();
+            cpus.iter().map(|cpu| cpu as usize).filter(|&cpu| cpu < CpuMask::MAX_CPU).for_each(|cpu| mask.set(cpu));
+        }
+        let _ = rustix::thread::sched_setaffinity(None, &mask);
     }
 
     /// Passes over what is left of the last job's orders.

@@ -108,6 +108,17 @@ fn jobs_are_bound_to_cores_of_their_own() {
 }
 
 #[test]
+fn a_reused_shepherd_keeps_to_the_cpus_of_its_present_job() {
+    script(
+        r#"
+        m pool start
+        cpus_of='grep -h Cpus_allowed_list'
+        same 1 "$(m run --pool sh -c "$cpus_of /proc/self/status /proc/\$PPID/status" | uniq | wc -l)"
+        same "$($cpus_of /proc/self/status)" "$(m run --pool --exclusive --bind-to none $cpus_of /proc/self/status)""#,
+    );
+}
+
+#[test]
 fn jobs_see_only_their_own_gpus() {
     script(
         r#"

@@ -5,7 +5,6 @@ use crate::shepherd::prepare::{Entrant, Part};
 use crate::shepherd::ranks::Running;
 use crate::shepherd::start::{self, Additions, Started};
 use crate::shepherd::{clients, environment};
-use crate::tuning;
 use muster_message::{Proc, Refusal, Report, Share, WorldId};
 use muster_model::{EnvChange, Offer, Rank, printable, status};
 use std::collections::VecDeque;
@@ -37,6 +36,9 @@ impl Service<'_> {
 
     /// Gives the rendezvous port, if this node has to choose it.
     pub(super) fn prepare(&mut self, share: Share) -> Result<Option<u16>, Refusal> {
+        if share.world == WorldId(0) {
+            self.base.keep_to(&share.seats);
+        }
         let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
         let mut entrants = part.check()?;
         part.check_open_files(self.ranks.running().len())?;
@@ -87,8 +89,7 @@ impl Service<'_> {
         if self.setup.settings.tune && site.hosts.len() == 1 {
             let first = &prepared.entrants[0];
             let env = part.overlay(&self.setup.environment, &part.identity(first.rank, first.local_rank));
-            let env = env.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-            let chosen = tuning::choose(&prepared.share.topology, &env, &programs);
+            let chosen = self.base.tuner.choose(&prepared.share.topology, &env, &programs);
             further.extend(chosen.into_iter().map(|(name, value)| EnvChange::default(name, value)));
         }
         prepared.additions = Some(Additions::new(site, part, prepared.port, &further));
