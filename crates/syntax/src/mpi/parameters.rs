@@ -37,11 +37,17 @@ const PARAMETERS: &[(&[&str], Setter)] = &[
     (&["hwloc_base_binding_policy", "hwloc_default_binding_policy"], |d, text| {
         set(&mut d.mpi.policy.defaults.bind_to, open_mpi::bind_to(text))
     }),
-    (&["rmaps_base_oversubscribe"], |d, text| when(text, || d.mpi.policy.defaults.oversubscribe = Some(true))),
-    (&["rmaps_base_no_oversubscribe"], |d, text| when(text, || d.mpi.policy.defaults.oversubscribe = Some(false))),
-    (&["rmaps_base_no_schedule_local"], |d, text| when(text, || d.request.placement.no_local = true)),
-    (&["hwloc_base_use_hwthreads_as_cpus"], |d, text| when(text, || use_hwthreads(d))),
-    (&["hwloc_base_report_bindings"], |d, text| when(text, || d.request.preview.report = true)),
+    (&["rmaps_base_oversubscribe"], |d, text| switch(text, &mut d.mpi.policy.defaults.oversubscribe, true)),
+    (&["rmaps_base_no_oversubscribe"], |d, text| switch(text, &mut d.mpi.policy.defaults.oversubscribe, false)),
+    (&["rmaps_base_no_schedule_local"], |d, text| {
+        values::switch(text).map(|is_on| d.request.placement.no_local = is_on)
+    }),
+    (&["hwloc_base_use_hwthreads_as_cpus"], |d, text| {
+        let placement = &mut d.request.placement;
+        switch(text, &mut placement.cpu_level, Level::HwThread)?;
+        switch(text, &mut placement.slot_level, Level::HwThread)
+    }),
+    (&["hwloc_base_report_bindings"], |d, text| values::switch(text).map(|is_on| d.request.preview.report = is_on)),
     (&["orte_abort_on_non_zero_status", "prte_abort_on_non_zero_status"], |d, text| {
         values::switch(text).map(|aborts| d.request.supervision.keep_going = !aborts)
     }),
@@ -73,7 +79,34 @@ const VARIABLES: &[(&[&str], Setter)] = &[
     (&["MPIEXEC_COMM"], communication),
 ];
 
-pub fn read_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
+/// Below the user's home. A site's files lie under a prefix that only the library knows.
+const PARAMETER_FILES: [&str; 2] = [".openmpi/mca-params.conf", ".prte/mca-params.conf"];
+
+/// What holds before the first flag.
+pub fn read_defaults(draft: &mut Draft) -> Result<(), SyntaxError> {
+    for path in variable(draft.outside, "HOME").iter().flat_map(|home| PARAMETER_FILES.map(|it| format!("{home}/{it}")))
+    {
+        if let Ok(bytes) = draft.outside.read(path.as_ref()) {
+            read_parameter_file(draft, &Source::new(&path, &bytes)?)?;
+        }
+    }
+    read_variables(draft)
+}
+
+/// The library reads the file too, so all other lines are its business.
+fn read_parameter_file(draft: &mut Draft, source: &Source) -> Result<(), SyntaxError> {
+    for line in source.lines() {
+        let Some((name, value)) = line.text.split('#').next().and_then(|text| text.split_once('=')) else { continue };
+        let Some((_, apply)) = PARAMETERS.iter().find(|(names, _)| names.contains(&name.trim())) else { continue };
+        let value = value.trim().trim_matches('"');
+        if !value.is_empty() {
+            apply(draft, value).map_err(|error| line.blame(value, error))?;
+        }
+    }
+    Ok(())
+}
+
+fn read_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
     for (prefixes, table) in [(&[""][..], VARIABLES), (&["OMPI_MCA_", "PRTE_MCA_"], PARAMETERS)] {
         for (names, apply) in table {
             for name in prefixes.iter().flat_map(|prefix| names.iter().map(move |name| format!("{prefix}{name}"))) {
@@ -148,8 +181,13 @@ pub fn set<T>(place: &mut Option<T>, value: Result<T, SyntaxError>) -> Result<()
     value.map(|value| *place = Some(value))
 }
 
-fn when(switch: &str, act: impl FnOnce()) -> Result<(), SyntaxError> {
-    values::switch(switch).map(|is_on| _ = is_on.then(act))
+/// Switching off takes back only what the same switch has set in a weaker place.
+fn switch<T: PartialEq>(text: &str, place: &mut Option<T>, value: T) -> Result<(), SyntaxError> {
+    match values::switch(text)? {
+        true => *place = Some(value),
+        false => _ = place.take_if(|old| *old == value),
+    }
+    Ok(())
 }
 
 pub fn default_hostfile(draft: &mut Draft, origin: &str, path: &str) -> Result<(), SyntaxError> {

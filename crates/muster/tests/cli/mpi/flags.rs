@@ -77,6 +77,21 @@ fn the_command_lines_of_tools_give_their_plans() {
 }
 
 #[test]
+fn the_users_parameter_files_hold_unless_a_variable_or_a_flag_differs() {
+    let scratch = Scratch::new();
+    scratch.shell("mkdir .openmpi .prte").succeeded();
+    scratch.write(".openmpi/mca-params.conf", "\u{feff}btl = ^it's\r\n\trmaps_base_oversubscribe = true # for CI\r\n");
+    assert_eq!(hosts(&scratch, "mpirun -H a -n 2 x"), "a a");
+    dry_run(&scratch, "laptop", "OMPI_MCA_rmaps_base_oversubscribe=0 mpirun -H a -n 2 x").ended_with(2);
+    dry_run(&scratch, "laptop", "mpirun --mca rmaps_base_oversubscribe 0 -H a -n 2 x").ended_with(2);
+    scratch.write(".prte/mca-params.conf", "rmaps_default_mapping_policy = \"node\"\n");
+    assert_eq!(hosts(&scratch, "mpirun -H a:2,b:2 x"), "a b a b");
+    assert_eq!(hosts(&scratch, "mpirun -H a:2,b:2 --map-by slot x"), "a a b b");
+    scratch.write(".prte/mca-params.conf", "\nrmaps_default_mapping_policy = nod\n");
+    dry_run(&scratch, "laptop", "mpirun x").ended_with(2).said(".prte/mca-params.conf:2:32");
+}
+
+#[test]
 fn what_muster_cannot_do_is_refused_by_name() {
     let scratch = Scratch::new();
     let refused = |line| dry_run(&scratch, "laptop", line).ended_with(2);

@@ -45,7 +45,7 @@ pub static MPIRUN: Dialect = Dialect {
     about: "Start a parallel job with the flags and defaults of Open MPI's mpirun. The flags of mpiexec work too.",
     sections: sections!(MPIRUN_ONLY),
     joins_letters: false,
-    begin: parameters::read_variables,
+    begin: parameters::read_defaults,
     finish: |draft| finish(draft, Family::OpenMpi),
 };
 
@@ -54,7 +54,7 @@ pub static MPIEXEC: Dialect = Dialect {
     about: "Start a parallel job with the flags and defaults of Hydra's and OSC's mpiexec. The flags of mpirun work too.",
     sections: sections!(MPIEXEC_ONLY),
     joins_letters: false,
-    begin: parameters::read_variables,
+    begin: parameters::read_defaults,
     finish: |draft| finish(draft, Family::Hydra),
 };
 
