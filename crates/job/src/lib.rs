@@ -1,6 +1,6 @@
 //! One running job as a state machine: its worlds, free slots, fences, published names and verdict.
 //!
-//! Reports and the time go into a [`Job`], and [`Action`]s come out. The front and a pool's controller both drive it.
+//! Reports and the time go into a [`Job`], and [`Action`]s come out. The front and a pool's keeper both drive it.
 
 mod fences;
 mod inspection;
@@ -9,6 +9,7 @@ mod launch;
 mod names;
 mod spawn;
 pub mod stacks;
+pub mod statistics;
 mod verdict;
 
 pub use inspection::Inspection;

@@ -17,8 +17,21 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// As in `1.5 KiB`.
+pub fn byte_size(count: u64) -> String {
+    let step = (count.max(1).ilog2() / 10).min(4);
+    let amount = count as f64 / (1u64 << (10 * step)) as f64;
+    let decimals = usize::from(amount < 10.0 && step > 0);
+    format!("{amount:.decimals$} {}", ["B", "KiB", "MiB", "GiB", "TiB"][step as usize])
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn sizes_take_the_largest_unit() {
+        assert_eq!([0, 1536, 64 << 20].map(super::byte_size), ["0 B", "1.5 KiB", "64 MiB"]);
+    }
+
     #[test]
     fn control_characters_are_escaped_and_accents_kept() {
         assert_eq!(super::printable("é\x1b[2J\n"), "é\\u{1b}[2J\\n");

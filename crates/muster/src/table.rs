@@ -15,13 +15,6 @@ pub fn lines<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, number
     rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().into()).collect()
 }
 
-pub fn bytes(count: u64) -> String {
-    let step = (count.max(1).ilog2() / 10).min(4);
-    let amount = count as f64 / (1u64 << (10 * step)) as f64;
-    let decimals = usize::from(amount < 10.0 && step > 0);
-    format!("{amount:.decimals$} {}", ["B", "KiB", "MiB", "GiB", "TiB"][step as usize])
-}
-
 /// As in `1:02:03` or `2:03`.
 pub fn clock(span: Duration) -> String {
     let (minutes, seconds) = (span.as_secs() / 60, span.as_secs() % 60);
@@ -40,7 +33,6 @@ mod tests {
     fn columns_align_and_control_characters_show() {
         let rows = [["a\x1b", "1", "x"], ["b", "20", ""]].map(|row| row.map(String::from));
         assert_eq!(lines(rows, &[1]), ["a\\u{1b}   1  x", "b        20"]);
-        assert_eq!([0, 1536, 64 << 20].map(bytes), ["0 B", "1.5 KiB", "64 MiB"]);
         assert_eq!([59, 3723].map(Duration::from_secs).map(clock), ["0:59", "1:02:03"]);
     }
 }

@@ -11,6 +11,7 @@ pub mod machine;
 mod peer;
 mod poller;
 pub mod program;
+mod report_file;
 mod shepherd;
 pub mod sys;
 pub mod tuning;
@@ -18,6 +19,7 @@ pub mod tuning;
 pub use flock::{Flock, Post};
 pub use link::{Cipher, Link};
 pub use poller::{Interest, Poller, wait_for};
+pub use report_file::ReportFile;
 
 /// For names that no other job or process has, on any machine.
 pub fn random() -> u64 {

@@ -167,6 +167,8 @@ pub enum ToKeeper {
     Wing(FromWing),
     /// Gets every running job's last [`Measurement`]s, and has new ones taken.
     Watch,
+    /// Gets [`ToFront::Stacks`] of a submitted job, or a `Halt` with the reason why not.
+    Stacks(RunId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -265,6 +267,7 @@ pub enum ToFront {
     Halt(u8, String),
     /// The verdict has been taken.
     Released,
+    Stacks(Vec<String>),
 }
 
 /// From `muster pool join`, which reaches further hosts for the keeper.

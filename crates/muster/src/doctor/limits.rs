@@ -1,7 +1,7 @@
 //! Which of a host's limits will bite a job that has a rank on each core.
 
 use super::{Finding, Grade};
-use crate::table;
+use muster_model::byte_size;
 use muster_node::limits::Limits;
 use muster_node::program::{Executable, Search};
 
@@ -36,7 +36,7 @@ pub fn examine(limits: &Limits, cores: u32) -> Vec<Finding> {
         judge(
             limits.locked_bytes.is_none() || !limits.has_rdma,
             Grade::Problem,
-            format!("locked memory: {}, {rdma}", limits.locked_bytes.map_or("unlimited".into(), table::bytes)),
+            format!("locked memory: {}, {rdma}", limits.locked_bytes.map_or("unlimited".into(), byte_size)),
             "set 'memlock' to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for the batch daemon",
         ),
         judge(
@@ -44,8 +44,8 @@ pub fn examine(limits: &Limits, cores: u32) -> Vec<Finding> {
             Grade::Note,
             format!(
                 "/dev/shm: at least {} free, and a rank on each core may use {}",
-                table::bytes(free),
-                table::bytes(ranks * SHARED_BYTES_PER_RANK)
+                byte_size(free),
+                byte_size(ranks * SHARED_BYTES_PER_RANK)
             ),
             "a full /dev/shm ends ranks with SIGBUS; remount it with a larger size, or give the container --shm-size",
         ),

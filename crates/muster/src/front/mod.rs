@@ -5,14 +5,13 @@ mod desk;
 mod input;
 mod merger;
 mod screen;
-mod statistics;
 pub mod terminal;
 
 use crate::error::Error;
 use bell::Bell;
 use desk::Desk;
 use input::Relay;
-use muster_job::{Action, Caller, Cause, Job, Launch, Verdict};
+use muster_job::{Action, Caller, Cause, Job, Launch, Verdict, statistics};
 use muster_message::{Exit, Order, RangeSet, Report};
 use muster_model::{NodeId, Settings, Supervision, printable, signal};
 use muster_node::sys::signals::{self, Caught, Signals};
@@ -109,8 +108,9 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
         .report
         .as_deref()
         .filter(|_| !launch.setup.is_rehearsal)
-        .map(statistics::ReportFile::open)
-        .transpose()?;
+        .map(muster_node::ReportFile::open)
+        .transpose()
+        .map_err(Error::refused)?;
     let mut front = Front {
         screen: Screen::new(&launch.setup.stdio, &bell),
         desk: Desk::open(&launch.setup.name).map_err(Error::internal)?,
@@ -132,7 +132,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     front.carrier.conclude(front.job.verdict());
     front.drain();
     front.raw_mode.leave();
-    if let Some(Err(problem)) = report_file.map(|file| file.write(&front.job, wall)) {
+    if let Some(Err(problem)) = report_file.map(|file| file.write(statistics::report(&front.job, wall))) {
         front.job.fail(Cause::internal(problem));
     }
     front.report(&supervision);

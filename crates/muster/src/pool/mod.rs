@@ -20,7 +20,7 @@ mod wanted;
 pub use attached::{Way, choose_way};
 pub use inside::confine;
 pub use submit::submit;
-pub use view::PoolView;
+pub use view::{PoolView, stacks};
 
 use crate::error::Error;
 use crate::launch::Words;

@@ -1,4 +1,4 @@
-//! What `muster top` shows of a pool.
+//! What `muster top` and `muster stacks` show of a pool.
 
 use super::client::{self, Client};
 use super::{nodes, table};
@@ -6,10 +6,10 @@ use crate::error::Error;
 use crate::watch::launch_view::phase;
 use crate::watch::screen::{self, Picture, Subject};
 use muster_model::resources::RunId;
-use muster_model::{CpuSet, counted, printable};
+use muster_model::{CpuSet, byte_size, counted, printable};
 use muster_pool::book::{Listing, Row, Scope, State};
 use muster_pool::door::Connection;
-use muster_pool::protocol::{Measurement, NodeRow, Status, ToKeeper};
+use muster_pool::protocol::{Measurement, NodeRow, Status, ToFront, ToKeeper};
 use std::collections::HashMap;
 use std::{path::Path, time::Duration};
 
@@ -20,6 +20,17 @@ const MEASURING_TIME: Duration = Duration::from_millis(150);
 
 /// By job, one for each of its nodes.
 type Measurements = HashMap<RunId, Vec<Measurement>>;
+
+pub fn stacks(id: RunId, named: Option<&Path>) -> Result<Vec<String>, Error> {
+    let folder = client::folder(named)?;
+    let mut keeper = client::connect(&folder, folder.keeper())?.ok_or_else(|| client::not_running(&folder))?;
+    keeper.send(&ToKeeper::Stacks(id));
+    match keeper.receive() {
+        Ok(ToFront::Stacks(lines)) => Ok(lines),
+        Ok(ToFront::Halt(status, reason)) => Err(Error::new(status, reason)),
+        _ => Err(client::not_running(&folder)),
+    }
+}
 
 pub struct PoolView {
     client: Client,
@@ -93,7 +104,7 @@ impl PoolView {
                 .map(|cpus| cpus.to_string())
                 .unwrap_or_default(),
             load.unwrap_or_default(),
-            memory.map(crate::table::bytes).unwrap_or_default(),
+            memory.map(byte_size).unwrap_or_default(),
             slowest.map(phase).unwrap_or_default().into(),
             table::node_list(parts),
             row.name.clone().unwrap_or_else(|| row.command.clone()),

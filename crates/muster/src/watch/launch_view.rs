@@ -5,7 +5,7 @@ use super::screen::{self, Picture, Subject};
 use crate::error::Error;
 use crate::table;
 use muster_message::{CpuClock, Exit, NodeView, Phase, RankView};
-use muster_model::{counted, printable, signal};
+use muster_model::{byte_size, counted, printable, signal};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
@@ -89,8 +89,7 @@ fn rank_table(earlier: &Snapshot, latest: &Snapshot) -> Vec<String> {
     let mut rows = BTreeMap::new();
     for (host, rank) in latest.nodes.iter().flat_map(|(host, view)| view.ranks.iter().map(move |rank| (host, rank))) {
         let used = rank.cpu.saturating_sub(cpu_before.get(&rank.proc).copied().unwrap_or_default());
-        let (load, memory) =
-            (format!("{:.0}%", 100.0 * used.div_duration_f64(span)), table::bytes(rank.resident_bytes));
+        let (load, memory) = (format!("{:.0}%", 100.0 * used.div_duration_f64(span)), byte_size(rank.resident_bytes));
         rows.insert(
             rank.proc,
             [

@@ -9,6 +9,7 @@ use crate::pool::PoolView;
 use crate::table;
 use contact::{Launch, Query};
 use launch_view::LaunchView;
+use muster_model::resources::RunId;
 use std::time::Duration;
 
 /// How long `ps` waits for a launch on a very busy machine.
@@ -33,10 +34,16 @@ pub enum Command {
         #[arg(long)]
         once: bool,
     },
-    /// Show where each rank of a launch is, with equal stacks merged
+    /// Show where each rank of a launch or of a pool's job is, with equal stacks merged
     Stacks {
         /// The launch, as `muster ps` lists it (default: the only one)
         id: Option<u32>,
+        /// A job that was submitted to the pool, or 7_3 for an element of an array
+        #[arg(long, value_name = "ID", conflicts_with = "id", value_parser = muster_syntax::pool::run_id)]
+        job: Option<RunId>,
+        /// The pool in this folder (default: MUSTER_POOL's, or the usual pool)
+        #[arg(long, value_name = "DIR", requires = "job")]
+        pool: Option<std::path::PathBuf>,
     },
 }
 
@@ -54,7 +61,8 @@ impl Command {
                 )),
             },
             Self::Top { id, once, .. } => screen::show(&mut LaunchView::new(choose(id)?), once),
-            Self::Stacks { id } => stacks(choose(id)?),
+            Self::Stacks { job: Some(job), pool, .. } => print(&crate::pool::stacks(job, pool.as_deref())?),
+            Self::Stacks { id, .. } => print(&stacks(choose(id)?)?),
         }
     }
 }
@@ -68,9 +76,9 @@ fn choose(id: Option<u32>) -> Result<Launch, Error> {
     launches.retain(|launch| id.is_none_or(|id| launch.pid == id));
     match (launches.len(), id) {
         (1, _) => Ok(launches.remove(0)),
-        (0, None) => {
-            Err(Error::refused("you have no launch running on this machine; ask on the one where it was typed"))
-        }
+        (0, None) => Err(Error::refused(
+            "you have no launch running on this machine; ask on the one where it was typed, or for a pool's job use 'muster stacks --job ID'",
+        )),
         (0, Some(id)) => {
             Err(Error::refused(format!("you have no launch {id} on this machine; 'muster ps' lists them")))
         }
@@ -111,7 +119,7 @@ fn ps(json: bool) -> Result<u8, Error> {
     })
 }
 
-fn stacks(mut launch: Launch) -> Result<u8, Error> {
+fn stacks(mut launch: Launch) -> Result<Vec<String>, Error> {
     launch.ask(Query::Stacks);
     let snapshot = loop {
         match launch.answer(Duration::from_millis(200)) {
@@ -123,6 +131,9 @@ fn stacks(mut launch: Launch) -> Result<u8, Error> {
             Err(_) => return Err(Error::refused(format!("launch {} has ended", launch.pid))),
         }
     };
-    let lines = muster_job::stacks::describe(snapshot.nodes.iter().map(|(host, view)| (host.as_str(), view)));
+    Ok(muster_job::stacks::describe(snapshot.nodes.iter().map(|(host, view)| (host.as_str(), view))))
+}
+
+fn print(lines: &[String]) -> Result<u8, Error> {
     answer(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}")))
 }

@@ -66,6 +66,13 @@ impl Keeper {
         self.fronts.insert(caller, Front::Driving(key));
     }
 
+    pub(super) fn ask_for_stacks(&mut self, caller: Caller, id: RunId) {
+        let run = self.keys.get(&id).copied().and_then(|key| self.touch(key));
+        if let Err(problem) = run.ok_or("is not running").and_then(|run| run.ask_for_stacks(caller)) {
+            self.door.send(caller, &ToFront::Halt(status::REFUSED, format!("job {id} {problem}")));
+        }
+    }
+
     pub(super) fn lose_front(&mut self, caller: Caller) {
         match self.fronts.remove(&caller) {
             Some(Front::Waiting(ticket)) if self.queued.remove(&ticket).is_some() => {

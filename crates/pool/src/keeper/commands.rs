@@ -1,6 +1,7 @@
 //! What the keeper does for the controller.
 
 use super::Keeper;
+use super::account::Account;
 use super::callers::Front;
 use super::lesson::Lesson;
 use super::log::Log;
@@ -37,6 +38,8 @@ impl Keeper {
             }
             Command::Suspend(run) => self.with_steps(run, |run| run.suspend(true, now)),
             Command::Resume(run) => self.with_steps(run, |run| run.suspend(false, now)),
+            Command::Halt(run, Cause::TimedOut)
+                if self.keys.get(&run).is_some_and(|key| self.runs[key].keeps_own_time) => {}
             Command::Halt(run, cause) => self.with_steps(run, |run| run.halt(cause, cause.words().1.into())),
             Command::Dismiss(ticket, cause) => {
                 let refusal = ToFront::Halt(status_of(cause), cause.words().1.into());
@@ -100,15 +103,20 @@ impl Keeper {
             self.lessons.get(&id.job).expect("a job is taught before it starts").as_ref().map_err(String::clone);
         let name = muster_job::name(self.next_key);
         let launched = lesson.and_then(|lesson| lesson.launch(id, attempt, &grant, self.folder.path(), name));
-        let (launch, warnings) = launched.map_err(|problem| (Cause::Failed, Some(status::REFUSED), problem))?;
+        let refused = |problem| (Cause::Failed, Some(status::REFUSED), problem);
+        let (launch, warnings) = launched.map_err(refused)?;
         let mut log = Log::new(self.folder.log_of(id));
         warnings
             .iter()
             .filter(|_| !launch.supervision.quiet)
             .for_each(|warning| log.say(&format!("warning: {warning}")));
         let hosts: Vec<_> = launch.places.iter().map(|place| place.host.clone()).collect();
-        let key =
-            self.add(Run::new(id, attempt, grant, Driver::Keeper { job: Box::new(Job::start(launch, now)), log }));
+        let account = Account::open(&launch, now).map_err(refused)?;
+        let keeps_own_time = launch.supervision.stacks && launch.supervision.time_limit.is_some();
+        let driver = Driver::Keeper { job: Box::new(Job::start(launch, now)), log, account };
+        let mut run = Run::new(id, attempt, grant, driver);
+        run.keeps_own_time = keeps_own_time;
+        let key = self.add(run);
         self.place(key, hosts.into_iter());
         Ok(())
     }

@@ -2,6 +2,7 @@
 //!
 //! It decides nothing. It forks this host's shepherds, so it has one thread.
 
+mod account;
 mod callers;
 mod commands;
 mod hosts;
@@ -145,6 +146,7 @@ impl Keeper {
                 self.touched.extend(self.runs.keys());
                 self.door.send(caller, &self.runs.values_mut().flat_map(Run::measure).collect::<Vec<_>>());
             }
+            Knock::Said(caller, ToKeeper::Stacks(id)) => self.ask_for_stacks(caller, id),
             Knock::Left(caller) if self.controller == Ok(caller) => self.controller = Err(now),
             Knock::Left(caller) => {
                 self.lose_front(caller);

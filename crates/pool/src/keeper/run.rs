@@ -1,15 +1,17 @@
 //! One job on the pool's agents. The keeper drives it, or relays for a front that does.
 
+use super::account::Account;
 use super::hosts::Route;
 use super::log::Log;
 use crate::door::Caller;
 use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
 use crate::protocol::{Measurement, ToFront};
-use muster_job::{Action, Job};
+use muster_job::{Action, Job, stacks};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::RunId;
 use muster_model::{NodeId, printable, signal, status};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// For a job whose front cannot be relied on to end it.
@@ -25,6 +27,7 @@ pub enum Driver {
     Keeper {
         job: Box<Job>,
         log: Log,
+        account: Account,
     },
     /// `front` is `None` once it has left. `conclusion` is the status and the message that it has given.
     Front {
@@ -62,7 +65,11 @@ pub struct Run {
     pub routes: Vec<Route>,
     /// The deadline under which the keeper has filed it.
     pub timer: Option<Instant>,
+    /// It ends itself at its time limit, once it has collected its stacks.
+    pub keeps_own_time: bool,
     driver: Driver,
+    /// Those who wait for its stacks, in the order of their asking.
+    askers: VecDeque<Caller>,
     places: Vec<Place>,
     /// The nodes that have a shepherd which is not done.
     open: RangeSet,
@@ -95,7 +102,9 @@ impl Run {
             steps,
             routes,
             timer,
+            keeps_own_time: false,
             driver,
+            askers: VecDeque::new(),
             places,
             open,
             is_suspended: false,
@@ -154,6 +163,15 @@ impl Run {
         self.places.iter().filter_map(|place| place.measured.clone()).collect()
     }
 
+    pub fn ask_for_stacks(&mut self, asker: Caller) -> Result<(), &'static str> {
+        let Driver::Keeper { job, .. } = &mut self.driver else {
+            return Err("has a launch command of its own, which 'muster ps' lists where it was typed");
+        };
+        job.inspect(0, true);
+        self.askers.push_back(asker);
+        Ok(())
+    }
+
     fn broadcast(&mut self, order: Order) {
         self.errands.push(Errand::Order(self.open.clone(), order));
     }
@@ -186,7 +204,7 @@ impl Run {
             _ => {}
         }
         match (&mut self.driver, report) {
-            (Driver::Keeper { job, log }, Report::Output(chunk)) => {
+            (Driver::Keeper { job, log, .. }, Report::Output(chunk)) => {
                 if let Err(error) = log.write(&chunk.bytes) {
                     job.fail(muster_job::Cause::internal(format!(
                         "cannot write to '{}': {error}",
@@ -275,8 +293,12 @@ impl Run {
     /// All that has become due.
     pub fn errands(&mut self, now: Instant) -> Vec<Errand> {
         let mut orders = Vec::new();
-        if let Driver::Keeper { job, log } = &mut self.driver {
+        if let Driver::Keeper { job, log, .. } = &mut self.driver {
             job.tick(now);
+            for (_, views) in job.inspected() {
+                let lines = stacks::describe(views.iter().map(|(node, view)| (&*self.places[node.index()].host, view)));
+                self.errands.extend(self.askers.pop_front().map(|asker| Errand::Tell(asker, ToFront::Stacks(lines))));
+            }
             for action in job.actions() {
                 match action {
                     Action::Send(to, order) => orders.push((to, order)),
@@ -303,7 +325,8 @@ impl Run {
                 let (status, message) = conclusion.take().unwrap_or_default();
                 (status, message, false)
             }
-            Driver::Keeper { job, log } => {
+            Driver::Keeper { job, log, account } => {
+                account.close(job, log);
                 let (verdict, lines) = (job.verdict(), job.verdict().lines());
                 // A log that exists should be whole, but a job that has said nothing needs none.
                 lines.iter().take(if log.is_begun() { usize::MAX } else { 0 }).for_each(|line| log.say(line));

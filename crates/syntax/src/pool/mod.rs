@@ -152,6 +152,11 @@ impl Queued {
             stdio.merge = stdio.stderr.file.is_none();
             stdio.append |= attempt > 1;
             stdio.input = Input::None;
+            if let Some(path) = &mut request.supervision.report
+                && let Ok(filled) = streams::fill(path.as_os_str(), &self.notes, run)
+            {
+                *path = filled.render(&Default::default()).into();
+            }
         }
         request
     }

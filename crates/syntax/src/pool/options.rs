@@ -78,10 +78,6 @@ const DETACHED: Section = Section {
             d.pool.folder = Some(v.raw(0).into());
             Ok(())
         }),
-        Flag::refused(
-            &["--stats", "--report", "--stacks"],
-            "it needs a launch command that stays, as in: muster submit --script -n 4 muster run --stats ./app",
-        ),
         Flag::refused(&["--cluster", "--topology"], "a pool knows its own nodes"),
     ],
 };

@@ -9,7 +9,11 @@ use std::os::unix::ffi::OsStrExt;
 
 /// The file for one of the run's streams, if a pattern was given for it.
 pub(super) fn file(notes: &Notes, stream: Stream, run: RunId) -> Option<Result<Template, SyntaxError>> {
-    let (mut rest, mut filled) = (notes.streams[stream as usize].as_ref()?.as_bytes(), Vec::new());
+    notes.streams[stream as usize].as_ref().map(|pattern| fill(pattern, notes, run))
+}
+
+pub(super) fn fill(pattern: &OsStr, notes: &Notes, run: RunId) -> Result<Template, SyntaxError> {
+    let (mut rest, mut filled) = (pattern.as_bytes(), Vec::new());
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
         let digits = rest[percent + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         let (field, after) = rest[percent..].split_at((digits + 2).min(rest.len() - percent));
@@ -26,5 +30,5 @@ pub(super) fn file(notes: &Notes, stream: Stream, run: RunId) -> Option<Result<T
     }
     filled.extend_from_slice(rest);
     let help = "use %j, %a, %x, %r, %l, %h or %n, or %% for a percent sign";
-    Some(run::file_pattern(OsStr::from_bytes(&filled)).map_err(|error| error.help(help)))
+    run::file_pattern(OsStr::from_bytes(&filled)).map_err(|error| error.help(help))
 }

@@ -45,7 +45,6 @@ fn what_could_never_run_is_refused_at_once() {
         fails 2 "there is no job 4" m submit -d afterok:4 true
         fails 2 "unknown option '--retrys'" m submit --retrys 1 true
         fails 2 "sends no files" m submit --bcast true
-        fails 2 "needs a launch command that stays" m submit --stats true
         fails 2 "cannot read 'todo'" m submit --commands todo
         fails 0 "would start now, with 3 CPUs of n[1-2]" m submit --test-only -n 3 true
         same "n1 n1 n2" "$(m submit --dry-run --json -n 3 true | json '*(rank["host"] for rank in it["ranks"])')"

@@ -7,6 +7,7 @@ mod mistakes;
 mod nodes;
 mod policies;
 mod safety;
+mod watching;
 
 use crate::support::{Ran, Run, Scratch, pool::PRELUDE};
 
