@@ -61,18 +61,16 @@ impl Options {
             }
         }
         if self.within.is_some() || !self.nodes.is_empty() {
-            let trials = match self.within {
+            let mut trials = match self.within {
                 Some(deadline) => sizing::fewest_nodes(&cluster, &workload, deadline)?,
                 None => sizing::compare(&cluster, &workload, &self.nodes)?,
             };
-            if let Some(largest) = trials.refusing_cluster(&cluster) {
-                self.name_refusals(&workload, &engine::simulate(largest, &workload, false)?);
-            }
+            self.name_refusals(std::mem::take(&mut trials.refusals).into_iter());
             return answer(|out| if self.json { trials.json(out) } else { trials.table(out) });
         }
 
         let simulated = engine::simulate(cluster, &workload, self.json || self.svg.is_some())?;
-        self.name_refusals(&workload, &simulated);
+        self.name_refusals(refusals(&workload, &simulated));
         if let Some(path) = &self.svg {
             let failed = |error| Error::refused(format!("cannot write '{}': {error}", printable(path)));
             std::fs::write(path, timeline::svg(&simulated)).map_err(failed)?;
@@ -99,13 +97,7 @@ impl Options {
         Ok(())
     }
 
-    fn name_refusals(&self, workload: &Workload, simulated: &Simulated) {
-        let jobs = workload.jobs.iter().zip(&simulated.jobs).zip(1..);
-        let rejected = jobs.filter_map(|((job, fate), id)| {
-            Some((job.line, format!("job {id} is rejected: {}", fate.rejected.as_ref()?)))
-        });
-        let events = simulated.refused_events.iter().map(|(line, why)| (*line, format!("the event is refused: {why}")));
-        let mut all = rejected.chain(events);
+    fn name_refusals(&self, mut all: impl Iterator<Item = (u32, String)>) {
         for (line, message) in all.by_ref().take(SHOWN_REFUSALS) {
             say(format!("warning: {}:{line}: {message}", printable(&self.workload)));
         }
@@ -113,4 +105,13 @@ impl Options {
             say(format!("warning: and {more} more; --json lists them all"));
         }
     }
+}
+
+/// Each with its line in the workload.
+fn refusals(workload: &Workload, simulated: &Simulated) -> impl Iterator<Item = (u32, String)> {
+    let jobs = workload.jobs.iter().zip(&simulated.jobs).zip(1..);
+    let rejected = jobs
+        .filter_map(|((job, fate), id)| Some((job.line, format!("job {id} is rejected: {}", fate.rejected.as_ref()?))));
+    let events = simulated.refused_events.iter().map(|(line, why)| (*line, format!("the event is refused: {why}")));
+    rejected.chain(events)
 }

@@ -18,6 +18,8 @@ pub struct Trials {
     by_size: BTreeMap<u32, (Tally, serde_json::Value)>,
     /// The time that was to be met, and the fewest nodes that were found to meet it.
     verdict: Option<(Duration, Option<u32>)>,
+    /// Those of the largest cluster that was tried, if even that rejects jobs.
+    pub refusals: Vec<(u32, String)>,
 }
 
 pub fn compare(cluster: &Cluster, workload: &Workload, sizes: &[u32]) -> Result<Trials, Error> {
@@ -64,14 +66,12 @@ fn resized(cluster: &Cluster, size: u32) -> Cluster {
 impl Trials {
     fn run(&mut self, cluster: &Cluster, workload: &Workload, size: u32) -> Result<&Tally, Error> {
         let simulated = engine::simulate(resized(cluster, size), workload, false)?;
+        if self.by_size.last_key_value().is_none_or(|(&largest, _)| size > largest) {
+            let rejects = simulated.tally.rejected > 0;
+            self.refusals = if rejects { super::refusals(workload, &simulated).collect() } else { Vec::new() };
+        }
         let summary = json::summary(&simulated.cluster, &simulated.tally);
         Ok(&self.by_size.entry(size).or_insert((simulated.tally, summary)).0)
-    }
-
-    /// The largest that was tried, if even that rejects jobs.
-    pub fn refusing_cluster(&self, cluster: &Cluster) -> Option<Cluster> {
-        let (&size, (tally, _)) = self.by_size.last_key_value()?;
-        (tally.rejected > 0).then(|| resized(cluster, size))
     }
 
     pub fn table(&self, out: &mut dyn Write) -> io::Result<()> {
