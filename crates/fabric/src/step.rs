@@ -1,12 +1,10 @@
 //! The Slurm step in which the agents run. It overlaps other steps, and asks for all that the job has.
 
-use muster_model::hostlist;
+use muster_model::{hostlist, resources::GPU};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::process::{Command, Stdio};
-
-const GPU: &str = "gpu";
 
 /// A host's generic resources that are devices, by name.
 type Resources = BTreeMap<String, u32>;

@@ -288,10 +288,13 @@ impl Job {
         std::mem::take(&mut self.inspections.answered)
     }
 
+    pub fn describe_stacks(&self, views: &Inspection) -> Vec<String> {
+        stacks::describe(views.iter().map(|(node, view)| (self.places[node.index()].host.as_str(), view)))
+    }
+
     fn advance_inspections(&mut self) {
         if let Some(views) = self.inspections.conclude(&self.open).filter(|_| !self.is_stopping) {
-            let lines =
-                stacks::describe(views.iter().map(|(node, view)| (self.places[node.index()].host.as_str(), view)));
+            let lines = self.describe_stacks(&views);
             self.actions.push(Action::Say(format!("at the time limit: {}", lines.join("\n"))));
             self.fail(Cause::TimeLimit(self.supervision.time_limit.unwrap_or_default()));
         }

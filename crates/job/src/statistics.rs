@@ -73,8 +73,8 @@ pub fn report(job: &Job, wall: Duration) -> serde_json::Value {
     let (cpu, peak_bytes, imbalance) =
         sums(&endings).map(|sums| (sums.cpu, sums.peak_bytes, sums.imbalance)).unwrap_or_default();
     json!({
-                "status": verdict.status(), "cause": verdict.causes.first().map(ToString::to_string),
-                "seconds": wall.as_secs_f64(), "cpu_seconds": cpu.as_secs_f64(), "peak_bytes": peak_bytes,
-                "imbalance": imbalance, "ranks": endings.iter().map(rank).collect::<Vec<_>>(),
+        "status": verdict.status(), "cause": verdict.causes.first().map(ToString::to_string),
+        "seconds": wall.as_secs_f64(), "cpu_seconds": cpu.as_secs_f64(), "peak_bytes": peak_bytes,
+        "imbalance": imbalance, "ranks": endings.iter().map(rank).collect::<Vec<_>>(),
     })
 }

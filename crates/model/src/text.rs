@@ -17,6 +17,12 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The name and the value in a line of one of Open MPI's parameter files.
+pub fn mca_parameter(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.split('#').next()?.split_once('=')?;
+    Some((name.trim(), value.trim().trim_matches('"')))
+}
+
 /// As in `1.5 KiB`.
 pub fn byte_size(count: u64) -> String {
     let step = (count.max(1).ilog2() / 10).min(4);

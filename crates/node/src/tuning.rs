@@ -1,7 +1,7 @@
 //! Quick start: variables that spare an MPI library from probing for a fabric on a machine that has none.
 
 use crate::program::Executable;
-use muster_model::{EnvOverlay, Environment, Topology};
+use muster_model::{EnvOverlay, Environment, Topology, mca_parameter};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use std::{ffi::OsStr, fs};
 
 /// Open MPI's transports that need such a device.
 const FABRIC_TRANSPORTS: [&str; 4] = ["ofi", "openib", "uct", "usnic"];
-/// The parts of hwloc that look for devices. Reading each one's PCI registers takes longer than the rest of MPI_Init.
+/// The parts of hwloc that look for devices. Reading each one's PCI registers takes a third of a short job's time.
 const DEVICE_DISCOVERY: &str = "-linux:pci,-linux:io,-pci,-opencl,-gl";
 
 /// The choice sees only the variables that start so.
@@ -87,8 +87,12 @@ fn parameter_files(env: &Environment, programs: &[&Executable]) -> BTreeSet<Path
 fn decide(env: &Environment, parameters: &str, programs: &[&Executable]) -> Variables {
     let is_set = |name: &str| env.contains_key(OsStr::new(name));
     let values = |wanted: &str| -> Vec<&str> {
-        let pairs = parameters.lines().filter_map(|line| line.split('#').next()?.split_once('='));
-        pairs.filter(|(name, _)| name.trim() == wanted).map(|(_, value)| value.trim().trim_matches('"')).collect()
+        parameters
+            .lines()
+            .filter_map(mca_parameter)
+            .filter(|&(name, _)| name == wanted)
+            .map(|(_, value)| value)
+            .collect()
     };
     // `None` if some file lists what to use, which leaves nothing to choose.
     let excluded = |framework: &str| -> Option<BTreeSet<&str>> {

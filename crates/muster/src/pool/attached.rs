@@ -1,6 +1,6 @@
 //! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
 
-use super::client::{Client, connect, folder_in_variable, not_running, unpack};
+use super::client::{Client, folder_in_variable, not_running, running_keeper, unpack};
 use super::submit::{folder_for, forecast};
 use crate::error::{Error, answer, say};
 use crate::front::{self, Carrier, Outcome};
@@ -52,7 +52,7 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
 
 fn get_ticket(folder: &Folder) -> Result<(Connection, u64), Error> {
     loop {
-        let mut keeper = connect(folder, folder.keeper())?.ok_or_else(|| not_running(folder))?;
+        let mut keeper = running_keeper(folder)?;
         keeper.send(&ToKeeper::Front(FromFront::Queue));
         match keeper.receive() {
             Ok(ToFront::Ticket(ticket)) => return Ok((keeper, ticket)),

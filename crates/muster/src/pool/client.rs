@@ -92,6 +92,10 @@ pub fn not_running(folder: &Folder) -> Error {
     ))
 }
 
+pub fn running_keeper(folder: &Folder) -> Result<Connection, Error> {
+    connect(folder, folder.keeper())?.ok_or_else(|| not_running(folder))
+}
+
 pub struct Client {
     pub folder: Folder,
     connection: Option<Connection>,

@@ -86,13 +86,7 @@ fn inherit_count(request: &mut Request) {
 }
 
 fn move_to(cpus: &CpuSet) -> Result<(), Error> {
-    let mut mask = rustix::thread::CpuSet::new();
-    cpus.iter()
-        .map(|cpu| cpu as usize)
-        .filter(|&cpu| cpu < rustix::thread::CpuSet::MAX_CPU)
-        .for_each(|cpu| mask.set(cpu));
-    rustix::thread::sched_setaffinity(None, &mask)
-        .map_err(|error| Error::internal(format!("cannot move to the job's CPUs {cpus}: {error}")))
+    machine::move_to(cpus).map_err(|error| Error::internal(format!("cannot move to the job's CPUs {cpus}: {error}")))
 }
 
 impl Spread {

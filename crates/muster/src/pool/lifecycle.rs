@@ -1,6 +1,6 @@
 //! `muster pool start`, `stop`, `reload` and `join`.
 
-use super::client::{self, Client, Common, connect, not_running};
+use super::client::{self, Client, Common, connect};
 use super::earlier::{Earlier, Site};
 use super::wanted::HostOptions;
 use super::{json, nodes, wait};
@@ -242,7 +242,7 @@ impl Join {
     pub fn run(self) -> Result<u8, Error> {
         let (folder, (wanted, remote, settings)) = (self.common.folder()?, self.hosts.resolve(None)?);
         folder.check_owner().map_err(Error::refused)?;
-        let (keeper, names) = (connect(&folder, folder.keeper())?.ok_or_else(|| not_running(&folder))?, names(&wanted));
+        let (keeper, names) = (client::running_keeper(&folder)?, names(&wanted));
         let (engine, mut has_joined) = (engine(&remote, &settings, &names)?, false);
         let served = muster_pool::wing::serve(keeper, &wanted, settings, engine, || {
             has_joined = true;

@@ -23,7 +23,7 @@ type Measurements = HashMap<RunId, Vec<Measurement>>;
 
 pub fn stacks(id: RunId, named: Option<&Path>) -> Result<Vec<String>, Error> {
     let folder = client::folder(named)?;
-    let mut keeper = client::connect(&folder, folder.keeper())?.ok_or_else(|| client::not_running(&folder))?;
+    let mut keeper = client::running_keeper(&folder)?;
     keeper.send(&ToKeeper::Stacks(id));
     match keeper.receive() {
         Ok(ToFront::Stacks(lines)) => Ok(lines),
@@ -49,7 +49,7 @@ impl PoolView {
     pub fn open(named: Option<&Path>) -> Result<Self, Error> {
         let mut client = Client::new(client::folder(named)?)?;
         let (status, folder) = (client.status()?, &client.folder);
-        let keeper = client::connect(folder, folder.keeper())?.ok_or_else(|| client::not_running(folder))?;
+        let keeper = client::running_keeper(folder)?;
         Ok(Self { client, keeper, status, rows: Vec::new(), earlier: HashMap::new(), latest: HashMap::new() })
     }
 

@@ -114,9 +114,7 @@ fn ps(json: bool) -> Result<u8, Error> {
         [id.to_string(), state.into(), time, ranks, hosts, command]
     });
     let heading = ["ID", "STATE", "TIME", "RANKS", "HOSTS", "COMMAND"].map(String::from);
-    answer(|out| {
-        table::lines([heading].into_iter().chain(rows), &[0, 2, 3]).iter().try_for_each(|line| writeln!(out, "{line}"))
-    })
+    print(&table::lines([heading].into_iter().chain(rows), &[0, 2, 3]))
 }
 
 fn stacks(mut launch: Launch) -> Result<Vec<String>, Error> {

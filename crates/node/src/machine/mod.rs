@@ -8,7 +8,8 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 
-use muster_model::{Topology, printable};
+use muster_model::{CpuSet, Topology, printable};
+use rustix::{process::Pid, thread::CpuSet as CpuMask};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -26,10 +27,22 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// The CPUs on which the process may run; `None` stands for this one.
+pub(crate) fn affinity(pid: Option<Pid>) -> io::Result<CpuSet> {
+    let mask = rustix::thread::sched_getaffinity(pid)?;
+    Ok((0..CpuMask::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u32).collect())
+}
+
+/// Keeps this thread, and what it starts, to these CPUs.
+pub fn move_to(cpus: &CpuSet) -> io::Result<()> {
+    let mut mask = CpuMask::new();
+    cpus.iter().map(|cpu| cpu as usize).filter(|&cpu| cpu < CpuMask::MAX_CPU).for_each(|cpu| mask.set(cpu));
+    Ok(rustix::thread::sched_setaffinity(None, &mask)?)
+}
+
 /// The part of this machine that the process may run on. The affinity mask already lies inside the cpuset.
 pub fn topology() -> Result<Topology, TopologyError> {
-    let mask = rustix::thread::sched_getaffinity(None).map_err(|error| TopologyError::Affinity(error.into()))?;
-    let allowed = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u32).collect();
+    let allowed = affinity(None).map_err(TopologyError::Affinity)?;
     Ok(sysfs::read(Path::new("/sys"))?.restricted(&allowed))
 }
 

@@ -2,9 +2,9 @@
 
 use super::ranks::Running;
 use crate::descendants::{Census, Process};
+use crate::machine;
 use crate::program::is_mpi_library;
 use muster_message::{CpuClock, NodeView, RankView};
-use muster_model::CpuSet;
 use muster_wireup::Server;
 use rustix::process::Pid;
 use std::collections::HashMap;
@@ -25,7 +25,7 @@ pub fn view<'a>(ranks: impl Iterator<Item = &'a Running>, server: &Server, is_th
             proc: rank.proc,
             pid: worker.pid as u32,
             state: worker.state,
-            cpus: affinity(Pid::from_raw(worker.pid)),
+            cpus: machine::affinity(Pid::from_raw(worker.pid)).unwrap_or_default(),
             cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
             resident_bytes: pages * rustix::param::page_size() as u64,
             phase,
@@ -33,7 +33,8 @@ pub fn view<'a>(ranks: impl Iterator<Item = &'a Running>, server: &Server, is_th
             stack: None,
         })
     };
-    let (allowed, clocks) = (affinity(None), fs::read_to_string("/proc/stat").unwrap_or_default());
+    let (allowed, clocks) =
+        (machine::affinity(None).unwrap_or_default(), fs::read_to_string("/proc/stat").unwrap_or_default());
     let cpus = clocks.lines().filter_map(read_clock).filter(|clock| allowed.contains(clock.cpu)).collect();
     NodeView { ranks: ranks.filter_map(view).collect(), cpus }
 }
@@ -41,11 +42,6 @@ pub fn view<'a>(ranks: impl Iterator<Item = &'a Running>, server: &Server, is_th
 fn has_loaded_mpi(process: &Process) -> bool {
     let maps = fs::read(format!("/proc/{}/maps", process.pid)).unwrap_or_default();
     String::from_utf8_lossy(&maps).lines().filter_map(|line| line.rsplit('/').next()).any(is_mpi_library)
-}
-
-fn affinity(pid: Option<Pid>) -> CpuSet {
-    let Ok(mask) = rustix::thread::sched_getaffinity(pid) else { return CpuSet::default() };
-    (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u32).collect()
 }
 
 /// A line of /proc/stat, whose fourth and fifth counts are idle time and whose counts after the eighth are repeats.

@@ -18,10 +18,9 @@ mod tracer;
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;
 use crate::tuning::Tuner;
-use crate::{Link, Poller, limits};
+use crate::{Link, Poller, limits, machine};
 use muster_message::Order;
 use muster_model::{CpuSet, Seat};
-use rustix::thread::CpuSet as CpuMask;
 use std::{io, os::fd::OwnedFd};
 use token::Token;
 
@@ -36,7 +35,7 @@ struct Base {
     input: Option<OwnedFd>,
     tuner: Tuner,
     /// Where it may run, if it serves one job after another.
-    all_cpus: Option<CpuMask>,
+    all_cpus: Option<CpuSet>,
 }
 
 /// The life of a freshly forked shepherd.
@@ -71,18 +70,15 @@ impl Base {
         // Its first call asks the CPU what it can do, which is slow in a virtual machine. Now there is time for that.
         std::hint::black_box(memchr::memchr(0, std::hint::black_box(b"warm")));
         let link = Some(Link::over(socket, &poller, Token::Link.into())?);
-        let all_cpus = serves_many.then(|| rustix::thread::sched_getaffinity(None).ok()).flatten();
+        let all_cpus = serves_many.then(|| machine::affinity(None).ok()).flatten();
         Ok(Self { poller, link, signals, spawner, input, tuner: Tuner::default(), all_cpus })
     }
 
     /// In a pool the other CPUs are other jobs', and a start would queue behind their ranks.
     fn keep_to(&self, seats: &[Seat]) {
-        let Some(mut mask) = self.all_cpus else { return };
-        if let Some(cpus) = seats.iter().map(|seat| seat.cpus.as_ref()).collect::<Option<CpuSet>>() {
-            mask = CpuMask::new();
-            cpus.iter().map(|cpu| cpu as usize).filter(|&cpu| cpu < CpuMask::MAX_CPU).for_each(|cpu| mask.set(cpu));
-        }
-        let _ = rustix::thread::sched_setaffinity(None, &mask);
+        let Some(all) = &self.all_cpus else { return };
+        let bound: Option<CpuSet> = seats.iter().map(|seat| seat.cpus.as_ref()).collect();
+        let _ = machine::move_to(bound.as_ref().unwrap_or(all));
     }
 
     /// Passes over what is left of the last job's orders.

@@ -7,7 +7,7 @@ use crate::door::Caller;
 use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
 use crate::protocol::{Measurement, ToFront};
-use muster_job::{Action, Job, stacks};
+use muster_job::{Action, Job};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::RunId;
 use muster_model::{NodeId, printable, signal, status};
@@ -296,7 +296,7 @@ impl Run {
         if let Driver::Keeper { job, log, .. } = &mut self.driver {
             job.tick(now);
             for (_, views) in job.inspected() {
-                let lines = stacks::describe(views.iter().map(|(node, view)| (&*self.places[node.index()].host, view)));
+                let lines = job.describe_stacks(&views);
                 self.errands.extend(self.askers.pop_front().map(|asker| Errand::Tell(asker, ToFront::Stacks(lines))));
             }
             for action in job.actions() {

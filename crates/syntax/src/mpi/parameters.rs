@@ -6,7 +6,7 @@ use super::{Family, variable};
 use crate::flags::Draft;
 use crate::{Source, SyntaxError, values};
 use muster_model::placement::Merge;
-use muster_model::{EnvChange, Level, Offer};
+use muster_model::{EnvChange, Level, Offer, mca_parameter};
 use std::ffi::OsStr;
 
 type Setter = fn(&mut Draft, &str) -> Result<(), SyntaxError>;
@@ -96,11 +96,8 @@ pub fn read_defaults(draft: &mut Draft) -> Result<(), SyntaxError> {
 /// The library reads the file too, so all other lines are its business.
 fn read_parameter_file(draft: &mut Draft, source: &Source) -> Result<(), SyntaxError> {
     for line in source.lines() {
-        let Some((name, value)) = line.text.split('#').next().and_then(|text| text.split_once('=')) else { continue };
-        let Some((_, apply)) = PARAMETERS.iter().find(|(names, _)| names.contains(&name.trim())) else { continue };
-        let value = value.trim().trim_matches('"');
-        if !value.is_empty() {
-            apply(draft, value).map_err(|error| line.blame(value, error))?;
+        if let Some((name, value)) = mca_parameter(line.text).filter(|(_, value)| !value.is_empty()) {
+            obey(draft, name, value).map_err(|error| line.blame(value, error))?;
         }
     }
     Ok(())
@@ -126,10 +123,12 @@ pub fn parameter(draft: &mut Draft, prefix: &str, name: &OsStr, value: &OsStr) -
     let name = name.to_str().filter(|name| !name.is_empty() && !name.contains('=') && !name.starts_with('-'));
     let name = name.ok_or("expected a parameter's name, then its value")?;
     draft.request.env.push(EnvChange::set(format!("{prefix}{name}"), value));
-    match PARAMETERS.iter().find(|(names, _)| names.contains(&name)) {
-        Some((_, apply)) => apply(draft, &value.to_string_lossy()),
-        None => Ok(()),
-    }
+    obey(draft, name, &value.to_string_lossy())
+}
+
+/// Passes over a parameter that is not the launcher's.
+fn obey(draft: &mut Draft, name: &str, value: &str) -> Result<(), SyntaxError> {
+    PARAMETERS.iter().find(|(names, _)| names.contains(&name)).map_or(Ok(()), |(_, apply)| apply(draft, value))
 }
 
 /// Open MPI's `--tune`: lines of `NAME = VALUE`, or of `--mca` and `-x` flags.
