@@ -2,15 +2,34 @@
 
 use crate::{Identity, Template};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 pub type Environment = BTreeMap<OsString, OsString>;
+
+/// The variable that lists what muster chose for a rank's launch alone, as `NAME=VALUE;NAME=VALUE`.
+pub const DEFAULTS: &str = "MUSTER_DEFAULTS";
+
+/// Whether the variable still has the value that an enclosing launch chose. `record` is the value of [`DEFAULTS`].
+pub fn is_inherited_default(record: &OsStr, name: &OsStr, value: &OsStr) -> bool {
+    let mut entries = record.as_bytes().split(|&byte| byte == b';');
+    entries.any(|entry| {
+        entry.strip_prefix(name.as_bytes()).and_then(|rest| rest.strip_prefix(b"=")) == Some(value.as_bytes())
+    })
+}
+
+/// Removes what an enclosing launch chose, so that a new launch chooses for itself. What the user set stays.
+pub fn drop_inherited_defaults(env: &mut Environment) {
+    if let Some(record) = env.remove(OsStr::new(DEFAULTS)) {
+        env.retain(|name, value| !is_inherited_default(&record, name, value));
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum EnvChange {
     Set(OsString, Template),
-    /// Yields to a value that is already there.
+    /// muster's own choice. It yields to a value that is already there, and does not reach a nested launch.
     Default(OsString, Template),
     Unset(OsString),
 }
@@ -43,14 +62,16 @@ pub enum Inherit {
 pub struct EnvOverlay<'a> {
     base: &'a Environment,
     changed: BTreeMap<OsString, Option<OsString>>,
+    /// The variables whose values come from an [`EnvChange::Default`].
+    defaulted: BTreeSet<OsString>,
 }
 
 impl<'a> EnvOverlay<'a> {
     pub fn new(base: &'a Environment) -> Self {
-        Self { base, changed: BTreeMap::new() }
+        Self { base, changed: BTreeMap::new(), defaulted: BTreeSet::new() }
     }
 
-    pub fn get(&self, name: &std::ffi::OsStr) -> Option<&OsString> {
+    pub fn get(&self, name: &OsStr) -> Option<&OsString> {
         self.changed.get(name).map_or_else(|| self.base.get(name), Option::as_ref)
     }
 
@@ -61,11 +82,29 @@ impl<'a> EnvOverlay<'a> {
                 EnvChange::Set(_, value) | EnvChange::Default(_, value) => Some(value.render(who)),
                 EnvChange::Unset(_) => None,
             };
+            if matches!(change, EnvChange::Default(..)) {
+                self.defaulted.insert(change.name().clone());
+            } else {
+                self.defaulted.remove(change.name());
+            }
             if self.base.get(change.name()) == value.as_ref() {
                 self.changed.remove(change.name());
             } else {
                 self.changed.insert(change.name().clone(), value);
             }
+        }
+    }
+
+    /// Sets [`DEFAULTS`], once all changes have been applied.
+    pub fn record_defaults(&mut self) {
+        let mut record = OsString::new();
+        for name in &self.defaulted {
+            let separator = if record.is_empty() { "" } else { ";" };
+            let value = self.get(name).expect("a default has a value");
+            record.extend([separator.as_ref(), name.as_os_str(), "=".as_ref(), value]);
+        }
+        if !record.is_empty() {
+            self.changed.insert(DEFAULTS.into(), Some(record));
         }
     }
 
@@ -99,5 +138,19 @@ mod tests {
         let all: Vec<_> =
             overlay.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect();
         assert_eq!(all, ["KEPT=mine", "R=r007"]);
+    }
+
+    #[test]
+    fn a_nested_launch_loses_only_the_defaults_that_are_unchanged() {
+        let base = Environment::from([("USERS".into(), "1".into())]);
+        let mut changes = Vec::from(["USERS", "CHOSEN", "EDITED", "FLAG"].map(|name| EnvChange::default(name, "1")));
+        changes.push(EnvChange::set("FLAG", "1"));
+        let mut overlay = EnvOverlay::new(&base);
+        overlay.apply(&changes, &Identity::default());
+        overlay.record_defaults();
+        let mut env: Environment = overlay.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
+        env.insert("EDITED".into(), "12".into());
+        drop_inherited_defaults(&mut env);
+        assert_eq!(Vec::from_iter(env.keys()), ["EDITED", "FLAG", "USERS"]);
     }
 }

@@ -34,10 +34,11 @@ fn belongs_to_host(name: &OsStr) -> bool {
     NAMES.contains(&name) || name.starts_with("SSH_") || name.starts_with("XDG_SESSION_")
 }
 
-/// Fits the caller's environment to this node: it loses the marks of an enclosing job, and away from home it
-/// takes this host's values for what belongs to a host.
+/// Fits the caller's environment to this node: it loses the marks and the defaults of an enclosing job, and away from
+/// home it takes this host's values for what belongs to a host.
 pub fn localize(setup: &mut Setup) {
     let env = &mut setup.environment;
+    muster_model::drop_inherited_defaults(env);
     env.retain(|name, _| !muster_wireup::is_stale_variable(name));
     if setup.home != Some(setup.node) {
         let lacks_tmpdir = env.get(OsStr::new("TMPDIR")).is_some_and(|folder| !Path::new(folder).is_dir());

@@ -85,6 +85,7 @@ pub fn start(
     if let Some(folder) = entrant.folder.as_ref().filter(|_| program.chdir.is_some()) {
         overlay.apply([&EnvChange::set("PWD", folder.as_os_str())], &who);
     }
+    overlay.record_defaults();
     let mut path = entrant.executable.path.as_path();
     if entrant.executable.needs_shell {
         words.splice(..1, [SHELL.into(), path.into()]);
