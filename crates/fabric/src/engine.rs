@@ -86,11 +86,10 @@ impl Engine {
         if self.words[0].as_encoded_bytes().contains(&b'/') {
             return Ok(());
         }
-        let is_program =
-            |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
-        let mut found = std::env::split_paths(path).map(|folder| folder.join(&self.words[0])).filter(is_program);
-        let real =
-            found.find(|file| self.kind != Kind::Srun || !std::fs::read(file).is_ok_and(|bytes| is_muster(&bytes)));
+        let real = match self.kind {
+            Kind::Srun => find_real_program(&self.words[0], path),
+            _ => programs_on_path(&self.words[0], path).next(),
+        };
         let real = real.ok_or_else(|| {
             let but = if self.kind == Kind::Srun { ", other than muster itself," } else { "" };
             format!(
@@ -143,6 +142,16 @@ impl Engine {
         }
         Ok(words)
     }
+}
+
+fn programs_on_path<'a>(name: &'a OsStr, path: &'a OsStr) -> impl Iterator<Item = PathBuf> + 'a {
+    let is_program = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
+    std::env::split_paths(path).map(move |folder| folder.join(name)).filter(is_program)
+}
+
+/// The first program of this name on `path` that is not muster standing in for it.
+pub fn find_real_program(name: &OsStr, path: &OsStr) -> Option<PathBuf> {
+    programs_on_path(name, path).find(|file| !std::fs::read(file).is_ok_and(|bytes| is_muster(&bytes)))
 }
 
 /// Whether a file is any build of muster, or a script that calls it.

@@ -23,6 +23,6 @@ mod store;
 pub mod tree;
 
 pub use broadcast::Parcel;
-pub use engine::Engine;
+pub use engine::{Engine, find_real_program};
 pub use protocol::HostId;
 pub use root::{Event, Fabric};

@@ -1,6 +1,7 @@
 //! The life of a job: prepare, start, run, stop and finish, on all its nodes.
 
 mod clock;
+mod stop;
 #[cfg(test)]
 mod tests;
 mod worlds;
@@ -12,7 +13,7 @@ use crate::{Cause, Launch, Place, Verdict, stacks};
 use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
 use muster_message::{Setup, WireOrder, WireReport, World, WorldId};
 use muster_model::{NodeId, Supervision, Topology, printable, signal};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use worlds::WorldState;
 
 /// What the job's driver must do, in this order.
@@ -41,6 +42,11 @@ pub struct Job {
     names: Names,
     inspections: Inspections,
     time_is_up: Option<Instant>,
+    warning_is_due: Option<Instant>,
+    /// Some node waits for the filters of its ranks' output.
+    is_filtering: bool,
+    /// A batch system has sent SIGTERM on some node.
+    is_terminated: bool,
     suspended_since: Option<Instant>,
     is_stopping: bool,
     has_warned: bool,
@@ -50,10 +56,14 @@ pub struct Job {
 
 impl Job {
     pub fn start(launch: Launch, now: Instant) -> Self {
-        let Launch { setup, world, shares, places, own_nodes, topologies, supervision } = launch;
+        let Launch { setup, world, shares, places, own_nodes, topologies, supervision, time_left, memory_limits } =
+            launch;
         let mut job = Self {
             running: vec![0; places.len()],
             time_is_up: supervision.time_limit.map(|limit| now + limit),
+            warning_is_due: clock::time_to_warning(&supervision, time_left).map(|span| now + span),
+            is_filtering: false,
+            is_terminated: false,
             setup,
             places,
             topologies,
@@ -73,6 +83,11 @@ impl Job {
         };
         // A front can fork shepherds only now, while it has one thread, even where no rank runs yet.
         job.open_nodes(&own_nodes.iter().chain(0..shares.len() as u32).collect());
+        for (node, limit) in (0..).map(NodeId).zip(memory_limits) {
+            if let Some(megabytes) = limit {
+                job.send_to(node, Order::LimitMemory(megabytes << 20));
+            }
+        }
         job.add_world(world, (0..).map(NodeId).zip(shares).collect(), None);
         job
     }
@@ -162,15 +177,16 @@ impl Job {
             Report::Ended(ending) => self.rank_ended(node, ending),
             Report::Wire(report) if !self.is_stopping => self.serve(node, report, now),
             Report::Notice(line) => self.actions.push(Action::Say(line)),
-            Report::Failed(problem) | Report::OutOfMemory(problem) => {
-                self.fail(Cause::internal(format!("on {}: {problem}", host(self))))
+            Report::Failed(problem) => self.fail(Cause::internal(format!("on {}: {problem}", host(self)))),
+            Report::OutOfMemory(problem) => {
+                let message = format!("out of memory on {}: {problem}", host(self));
+                self.fail(Cause::Other { status: Exit::Signal(signal::KILL).status(), message });
             }
+            Report::Terminated => self.is_terminated = true,
+            Report::Filtering => self.is_filtering = true,
             Report::Lost(reason) => {
                 self.open = self.open.difference(&RangeSet::one(node.0));
-                self.fail(Cause::internal(format!("lost {}: {reason}", host(self))));
-                // Most of the promised time has gone into noticing the loss.
-                let grace = self.setup.settings.hosts.host_timeout / 5;
-                self.broadcast(Order::Stop { signal: signal::TERM, grace });
+                self.fail_for_loss(Cause::internal(format!("lost {}: {reason}", host(self))));
             }
             Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
             Report::Inspected(view) => self.inspections.hear(node, view),
@@ -200,7 +216,7 @@ impl Job {
             if self.supervision.keep_going && !self.is_stopping && self.running_in_all > 0 {
                 self.warn(format!("{cause}; the others go on"));
             } else {
-                self.end(signal::TERM);
+                self.end_for(&cause);
             }
             self.verdict.causes.push(cause);
         } else if ending.links_mpi && ending.phase == Phase::Unconnected && !self.has_warned {
@@ -217,7 +233,6 @@ impl Job {
 
     fn finish_if_idle(&mut self) {
         if self.running_in_all == 0 && !self.is_stopping {
-            self.time_is_up = None;
             self.broadcast(Order::Finish);
         }
     }
@@ -263,21 +278,6 @@ impl Job {
         }
     }
 
-    /// Ends the job: the ranks get SIGTERM, or the signal that is the cause, and SIGKILL after the grace.
-    pub fn fail(&mut self, cause: Cause) {
-        self.end(if let Cause::Signal(number) = cause { number } else { signal::TERM });
-        if !self.verdict.causes.contains(&cause) {
-            self.verdict.causes.push(cause);
-        }
-    }
-
-    fn end(&mut self, signal: i32) {
-        if !std::mem::replace(&mut self.is_stopping, true) {
-            self.broadcast(Order::Stop { signal, grace: self.setup.settings.grace });
-            self.broadcast(Order::Finish);
-        }
-    }
-
     /// Asks every node what its ranks are doing. The answer comes under `ticket` from [`Job::inspected`].
     pub fn inspect(&mut self, ticket: u64, stacks: bool) {
         self.inspections.ask(Purpose::Asked(ticket), stacks);
@@ -301,10 +301,5 @@ impl Job {
         if let Some(stacks) = self.inspections.begin_next(&self.open) {
             self.broadcast(Order::Inspect { stacks });
         }
-    }
-
-    /// Cuts the grace short.
-    pub fn kill(&mut self) {
-        self.broadcast(Order::Stop { signal: signal::KILL, grace: Duration::ZERO });
     }
 }

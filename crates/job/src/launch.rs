@@ -1,8 +1,9 @@
 //! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
 
 use muster_message::{RangeSet, Setup, Share, Staged, Window, World, WorldId};
-use muster_model::{Environment, NodeId, Plan, Request, Settings, Supervision, Topology, hostlist};
-use std::ffi::OsString;
+use muster_model::resources::Megabytes;
+use muster_model::{CallerLimits, Environment, NodeId, Plan, Request, Settings, Supervision, Topology, hostlist};
+use std::{ffi::OsString, time::Duration};
 
 /// The output that all of a job's shepherds together may have under way.
 const OUTPUT_IN_FLIGHT: u32 = 16 << 20;
@@ -21,6 +22,9 @@ pub struct Caller {
     /// The reading rank may inherit the caller's input, should it run on the caller's machine.
     pub offers_input: bool,
     pub screen: Option<Window>,
+    pub limits: Option<CallerLimits>,
+    /// When a pool or a batch system will end the job, counted from its start.
+    pub time_left: Option<Duration>,
 }
 
 /// A host on which the job has ranks or may spawn some.
@@ -45,6 +49,9 @@ pub struct Launch {
     pub own_nodes: RangeSet,
     pub topologies: Vec<Topology>,
     pub supervision: Supervision,
+    pub time_left: Option<Duration>,
+    /// By `NodeId`, for the nodes that have ranks.
+    pub memory_limits: Vec<Option<Megabytes>>,
 }
 
 impl Launch {
@@ -76,6 +83,7 @@ impl Launch {
             settings: caller.settings,
             environment: caller.environment,
             folder: caller.folder,
+            limits: caller.limits,
             stdio: request.stdio.clone(),
             hands_over_input: caller.offers_input && reader_is_home && !request.stdio.terminal,
             screen: caller.screen,
@@ -105,6 +113,8 @@ impl Launch {
             own_nodes,
             topologies: plan.topologies.clone(),
             supervision: request.supervision.clone(),
+            time_left: caller.time_left,
+            memory_limits: plan.nodes.iter().map(|node| node.memory).collect(),
         }
     }
 }

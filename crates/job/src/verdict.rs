@@ -34,6 +34,11 @@ pub enum Cause {
     /// The front got this signal.
     Signal(i32),
     Refused(Refusal),
+    /// The pool has ended the job, for instance because it was cancelled. Ranks get the time for a checkpoint.
+    Halted {
+        status: u8,
+        message: String,
+    },
     /// Whoever drives the job has a reason of its own; an empty message goes unsaid.
     Other {
         status: u8,
@@ -53,7 +58,7 @@ impl Cause {
             Self::Deserted { .. } | Self::FenceTimeout { .. } => status::FAILURE,
             Self::TimeLimit(_) => status::TIME_LIMIT,
             Self::Signal(number) => Exit::Signal(*number).status(),
-            Self::Refused(Refusal { status, .. }) | Self::Other { status, .. } => *status,
+            Self::Refused(Refusal { status, .. }) | Self::Halted { status, .. } | Self::Other { status, .. } => *status,
         }
     }
 
@@ -90,7 +95,9 @@ impl fmt::Display for Cause {
             }
             Self::TimeLimit(limit) => write!(f, "the time limit of {} has passed", span(limit)),
             Self::Signal(number) => write!(f, "ended by {}", signal::name(*number)),
-            Self::Refused(Refusal { message, .. }) | Self::Other { message, .. } => f.write_str(message),
+            Self::Refused(Refusal { message, .. }) | Self::Halted { message, .. } | Self::Other { message, .. } => {
+                f.write_str(message)
+            }
         }
     }
 }

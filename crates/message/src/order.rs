@@ -1,9 +1,11 @@
 //! What a job tells its shepherds.
 
 use crate::{Proc, WireOrder, WorldId};
-use muster_model::{EnvChange, Environment, NodeId, Program, RankMap, Seat, Settings, Stdio, Topology};
+use muster_model::{
+    CallerLimits, EnvChange, Environment, Grace, NodeId, Program, RankMap, Seat, Settings, Stdio, Topology,
+};
 use serde::{Deserialize, Serialize};
-use std::{ffi::OsString, time::Duration};
+use std::ffi::OsString;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
@@ -21,13 +23,17 @@ pub enum Order {
     /// Forget a prepared world, which another node could not prepare.
     Abandon(WorldId),
     /// Pass a signal on to the ranks.
-    Signal(i32),
+    Signal {
+        signal: i32,
+        origin: Origin,
+    },
     Suspend,
     Resume,
     /// Send the signal to every process of the job, and SIGKILL after the grace.
     Stop {
         signal: i32,
-        grace: Duration,
+        origin: Origin,
+        grace: Grace,
     },
     /// Once the node's ranks have ended, clear up after them and answer with `Done`.
     Finish,
@@ -37,7 +43,7 @@ pub enum Order {
     Window(Window),
     /// This many more bytes of output may be sent.
     Credit(u32),
-    /// The most bytes of memory that the job may use on the node. It comes ahead of the ranks, or lowers the limit.
+    /// The most bytes of memory that the job may use on the node. It comes ahead of the ranks, and can only lower the limit.
     LimitMemory(u64),
     Wire(WireOrder),
     /// Answer with `Report::Measured`, which is for the pool and not for the job.
@@ -46,6 +52,22 @@ pub enum Order {
     Inspect {
         stacks: bool,
     },
+}
+
+/// Where a signal for the ranks comes from. A batch system may send one signal to the front, the agents and the ranks
+/// themselves, or to any of them, so a shepherd needs this to deliver it exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// The job has failed.
+    Failure,
+    /// The user, a time limit or the pool has asked for it.
+    Request,
+    /// It may be the echo of a batch system's signal: a script has passed it on, or a rank has died of it.
+    Relayed,
+    BatchToFront,
+    BatchToAgent,
+    /// The shepherd has got it, and so have the ranks.
+    BatchToRanks,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +90,8 @@ pub struct Setup {
     pub settings: Settings,
     pub environment: Environment,
     pub folder: OsString,
+    /// `None` leaves the ranks with those of the shepherd.
+    pub limits: Option<CallerLimits>,
     pub stdio: Stdio,
     /// The reading rank inherits the caller's input; otherwise `Order::Input` brings it.
     pub hands_over_input: bool,

@@ -29,6 +29,11 @@ pub enum Report {
     Failed(String),
     /// The job has passed its `Order::LimitMemory`, by these figures, and its processes have been killed.
     OutOfMemory(String),
+    /// A batch system has sent SIGTERM to the job on this node, and will kill what is left of it. This comes ahead of
+    /// the ends of the ranks that have had the signal.
+    Terminated,
+    /// The node's ranks have ended, and it waits for processes that filter their output.
+    Filtering,
     /// A path that must not outlast the job. The shepherd's parent removes it if the shepherd is killed.
     Litter(OsString),
     Wire(WireReport),

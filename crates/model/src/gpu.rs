@@ -2,6 +2,10 @@
 
 use crate::CpuSet;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Those of [`GpuVendor::all_variables`] that are set, with their values.
+pub type GpuVariables = BTreeMap<String, String>;
 
 /// Where a machine has several makes, the earliest is the one that jobs get: the others are likely to drive a screen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -33,6 +37,11 @@ impl GpuVendor {
             Self::Amd => &[&["ROCR_VISIBLE_DEVICES"], &["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]],
             Self::Intel => &[&["ZE_AFFINITY_MASK"]],
         }
+    }
+
+    /// Every maker's variables. A name may come twice.
+    pub fn all_variables() -> impl Iterator<Item = &'static str> {
+        Self::ALL.into_iter().flat_map(Self::variables).flat_map(|layer| layer.iter().copied())
     }
 
     /// The setting that makes the runtime number GPUs by their PCI addresses.

@@ -1,7 +1,7 @@
 //! The policies by which ranks are mapped, ranked and bound.
 
 use crate::{CpuSet, Level, MemoryPolicy, Remote};
-use std::{collections::BTreeMap, fmt, ops::Range};
+use std::{fmt, ops::Range};
 
 /// What the whole job asks of the mapper. A policy left at `None` follows from the others.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -272,8 +272,10 @@ pub struct GpuRequest {
     pub is_selected: bool,
     /// A rank sees the host's other GPUs too, after its own.
     pub reachable: bool,
-    /// Those of [`GpuVendor::variables`](crate::GpuVendor::variables) that are set already, with their values.
-    pub visible: BTreeMap<&'static str, String>,
+    /// The caller's variables. They hold only for hosts that are described, since a real host has its own.
+    pub inherited: crate::GpuVariables,
+    /// The variables that the request sets for the ranks, on every host.
+    pub assigned: crate::GpuVariables,
 }
 
 /// One process stands for all ranks of a program on a host, and forks them itself.

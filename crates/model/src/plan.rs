@@ -1,5 +1,6 @@
 //! Who runs where: the mapper's result, as plain data.
 
+use crate::resources::Megabytes;
 use crate::{
     AppId, CpuSet, EnvChange, Identity, Inventory, Level, LocalRank, NodeId, Program, Rank, RankMap, Topology,
 };
@@ -48,6 +49,8 @@ pub struct NodePlan {
     pub seating: usize,
     /// Changes for all ranks on this node, applied after the seats'.
     pub env: Vec<EnvChange>,
+    /// The most that they may use together, if the request has named an amount.
+    pub memory: Option<Megabytes>,
 }
 
 /// A host that the job may use, now or for ranks that it spawns.
@@ -149,7 +152,8 @@ impl PlanBuilder {
             });
             if !seating.is_empty() {
                 let seating = seatings.intern(seating);
-                nodes.push(NodePlan { host: node.name.clone(), topology: node.topology, seating, env: Vec::new() });
+                let host = node.name.clone();
+                nodes.push(NodePlan { host, topology: node.topology, seating, env: Vec::new(), memory: None });
             }
         }
         Plan {

@@ -50,9 +50,20 @@ pub struct App {
     pub resources: AppResources,
 }
 
+/// A signal that tells the ranks that their time is nearly up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeWarning {
+    pub signal: i32,
+    /// How long before the end it is sent.
+    pub before: Duration,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Supervision {
     pub time_limit: Option<Duration>,
+    pub warning: Option<TimeWarning>,
+    /// The signals to pass on to the ranks, if not [`signal::FORWARDED`](crate::signal::FORWARDED).
+    pub forwarded: Option<Vec<i32>>,
     /// Let the other ranks run on after one fails, for as long as none waits for it.
     pub keep_going: bool,
     /// List every rank's exit status at the end.

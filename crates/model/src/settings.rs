@@ -77,13 +77,33 @@ pub struct ProtocolOptions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub mpi: Offer,
-    /// The time between SIGTERM and SIGKILL.
-    pub grace: Duration,
+    pub grace: Grace,
     /// Spare the MPI library from probing for a fabric that is not there.
     pub tune: bool,
     /// In the order of [`Protocol::ALL`].
     pub protocols: [ProtocolOptions; 3],
     pub hosts: HostSettings,
+}
+
+/// The time between the signal that ends a job and SIGKILL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grace {
+    pub short: Duration,
+    /// For a rank that handles the signal, and so may be writing a checkpoint.
+    pub long: Duration,
+}
+
+impl Grace {
+    /// The same for every rank.
+    pub const fn fixed(span: Duration) -> Self {
+        Self { short: span, long: span }
+    }
+}
+
+impl Default for Grace {
+    fn default() -> Self {
+        Self { short: Duration::from_secs(2), long: Duration::from_secs(30) }
+    }
 }
 
 /// For launches that span hosts.
@@ -118,7 +138,7 @@ impl Settings {
 impl Default for Settings {
     fn default() -> Self {
         let (protocols, hosts) = Default::default();
-        Self { mpi: Offer::Auto, grace: Duration::from_secs(2), tune: true, protocols, hosts }
+        Self { mpi: Offer::Auto, grace: Grace::default(), tune: true, protocols, hosts }
     }
 }
 
@@ -130,4 +150,6 @@ pub struct Overrides {
     pub tune: Option<bool>,
     pub host_timeout: Option<Duration>,
     pub start_timeout: Option<Duration>,
+    /// For every protocol.
+    pub tmpdir: Option<String>,
 }

@@ -1,6 +1,6 @@
 //! One machine's packages, memory nodes, caches, cores and hardware threads.
 
-use crate::{CpuSet, Gpu};
+use crate::{CpuSet, Gpu, GpuVariables};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -42,6 +42,7 @@ pub struct Topology {
     memory_nodes: CpuSet,
     kinds: Vec<CpuSet>,
     gpus: Vec<Gpu>,
+    gpu_variables: Option<GpuVariables>,
     /// In megabytes. It is zero unless a pool has asked, so that machines that differ only in it compare equal.
     memory: u64,
 }
@@ -130,6 +131,15 @@ impl Topology {
         let vendor = gpus.iter().map(|gpu| gpu.vendor).min();
         gpus.retain(|gpu| Some(gpu.vendor) == vendor);
         self.gpus = gpus;
+    }
+
+    /// What hides some of the GPUs from the user on this machine. `None` if the machine has only been described.
+    pub fn gpu_variables(&self) -> Option<&GpuVariables> {
+        self.gpu_variables.as_ref()
+    }
+
+    pub fn set_gpu_variables(&mut self, variables: GpuVariables) {
+        self.gpu_variables = Some(variables);
     }
 
     /// The logical indexes of the level's objects that hold any of `cpus`.

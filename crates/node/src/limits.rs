@@ -1,5 +1,7 @@
 //! The limits that a job may run into. muster raises the one on open files for itself, and not for the ranks.
 
+use muster_model::CallerLimits;
+use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::OnceLock;
 
@@ -12,6 +14,18 @@ pub fn raise_open_files() -> Rlimit {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
         original
     })
+}
+
+/// This process's own, as they were when it started. It must have one thread, since the umask is read by setting it.
+pub fn of_caller() -> CallerLimits {
+    let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(umask);
+    CallerLimits {
+        umask: umask.bits(),
+        stack_bytes: getrlimit(Resource::Stack).current,
+        core_bytes: getrlimit(Resource::Core).current,
+        open_files: raise_open_files().current,
+    }
 }
 
 /// `None` stands for no limit.

@@ -38,7 +38,7 @@ impl Shape {
     pub fn new(topology: Topology, cpu_level: Level, gpus: &GpuRequest) -> Self {
         let cpus = fast_first(&topology, cpu_level);
         let whole = Group { threads: topology.cpus(), members: (0..cpus.len() as u32).collect() };
-        let gpus = Devices::new(topology.gpus(), gpus);
+        let gpus = Devices::new(&topology, gpus);
         Self { topology, cpu_level, cpus, whole, gpus, levels: Default::default() }
     }
 

@@ -1,6 +1,6 @@
 //! What a job has been given, with all that planning needs to know about its nodes.
 
-use crate::nodes::{self, Node};
+use crate::nodes::Node;
 use muster_model::placement::Placement;
 use muster_model::resources::{Allocation, Cluster, ClusterNode, Demand, Megabytes, Switch};
 use muster_model::{App, EnvChange, Inventory, NodeId, Plan, Request, Seat, hostlist::HostIndex, printable};
@@ -93,7 +93,8 @@ impl Grant {
                 });
             inventory.nodes.push(muster_model::Node { name: node.name.clone(), topology });
         }
-        request.placement.gpus.visible = nodes::gpu_variables(&self.nodes[0].visible_gpus);
+        // The GPUs are counted among those that each node has for the pool, whatever the job's own variables say.
+        request.placement.gpus.assigned.clear();
         let given = Given { cluster: &self.cluster, allocation, inventory: &inventory };
         slurm::plan(request, &given, &Claimed::new()).map(|placed| placed.plan).map_err(|refusal| refusal.to_string())
     }

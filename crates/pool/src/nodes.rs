@@ -2,7 +2,7 @@
 
 use muster_model::placement::GpuRequest;
 use muster_model::resources::{Cluster, ClusterNode, Megabytes, Memory, NodeKind, Policy, Switch, Time, Tweak};
-use muster_model::{GpuVendor, MAX_CPUS, NodeId, Topology};
+use muster_model::{MAX_CPUS, NodeId, Topology};
 use muster_place::slurm;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
@@ -28,8 +28,6 @@ pub struct Wanted {
     pub memory: Option<Megabytes>,
     /// When they will be taken away.
     pub ends: Option<Time>,
-    /// The variables that hide some of their GPUs.
-    pub visible_gpus: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +36,6 @@ pub struct Node {
     pub cores: Cores,
     pub memory: Megabytes,
     pub ends: Option<Time>,
-    pub visible_gpus: BTreeMap<String, String>,
     pub topology: Rc<Topology>,
     /// Why it is gone, if it is.
     pub lost: Option<String>,
@@ -55,7 +52,6 @@ impl Wanted {
             cores: *cores,
             memory: topology.take_memory().min(self.memory.unwrap_or(Megabytes::MAX)),
             ends: self.ends,
-            visible_gpus: self.visible_gpus.clone(),
             topology: shared.entry(topology).or_insert_with_key(|topology| Rc::new(topology.clone())).clone(),
             lost: None,
         };
@@ -63,17 +59,10 @@ impl Wanted {
     }
 }
 
-/// The variables as a request holds them.
-pub fn gpu_variables(visible: &BTreeMap<String, String>) -> BTreeMap<&'static str, String> {
-    let names = GpuVendor::ALL.iter().flat_map(|vendor| vendor.variables()).copied().flatten();
-    names.filter_map(|&name| Some((name, visible.get(name)?.clone()))).collect()
-}
-
 impl Node {
     /// The machine as the selector counts it, with a CPU for each core.
     fn kind(&self) -> NodeKind {
-        let gpus = GpuRequest { visible: gpu_variables(&self.visible_gpus), ..GpuRequest::default() };
-        let mut kind = slurm::kind_of(&self.topology, self.memory, &gpus);
+        let mut kind = slurm::kind_of(&self.topology, self.memory, &GpuRequest::default());
         let threads = std::mem::replace(&mut kind.threads_per_core, 1);
         let cores = match self.cores {
             Cores::All | Cores::AsDescribed => kind.cores(),

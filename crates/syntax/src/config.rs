@@ -3,7 +3,7 @@
 mod file;
 
 use crate::{Source, Surroundings, SyntaxError, mpi, values};
-use muster_model::{Overrides, Protocol, Settings};
+use muster_model::{Grace, Overrides, Protocol, Settings};
 use std::collections::BTreeMap;
 use std::{io, time::Duration};
 
@@ -44,7 +44,14 @@ const SETTINGS: &[Setting] = &[
         set: |to, text| put(&mut to.hosts.fanout, values::number(text, 1, 1 << 20)),
         show: |of| of.hosts.fanout.to_string(),
     },
-    Setting { name: "grace", set: |to, text| put(&mut to.grace, values::seconds(text)), show: |of| span(of.grace) },
+    Setting {
+        name: "grace",
+        set: |to, text| put(&mut to.grace, values::seconds(text).map(Grace::fixed)),
+        show: |of| match of.grace {
+            Grace { short, long } if short == long => span(short),
+            Grace { short, long } => format!("{} or {}", span(short), span(long)),
+        },
+    },
     Setting {
         name: "host_timeout",
         set: |to, text| put(&mut to.hosts.host_timeout, patience(text)),
@@ -109,7 +116,10 @@ pub fn resolve(flags: &Overrides, outside: &dyn Surroundings) -> Result<Resolved
     }
     let settings = &mut resolved.settings;
     settings.mpi = flags.mpi.unwrap_or(settings.mpi);
-    settings.grace = flags.grace.unwrap_or(settings.grace);
+    settings.grace = flags.grace.map_or(settings.grace, Grace::fixed);
+    for options in &mut settings.protocols {
+        options.tmpdir = flags.tmpdir.clone().or(options.tmpdir.take());
+    }
     settings.tune = flags.tune.unwrap_or(settings.tune);
     settings.hosts.host_timeout = flags.host_timeout.unwrap_or(settings.hosts.host_timeout);
     settings.hosts.start_timeout = flags.start_timeout.unwrap_or(settings.hosts.start_timeout);

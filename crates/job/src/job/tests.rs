@@ -2,6 +2,7 @@ use super::*;
 use muster_message::{Answer, FenceId, FenceKey, QuestionId, Refusal, Share, Spawn, SpawnApp, Usage};
 use muster_model::{AppId, Program, Protocol, Seat};
 use proptest::prelude::*;
+use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
 

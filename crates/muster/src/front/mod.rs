@@ -12,7 +12,7 @@ use bell::Bell;
 use desk::Desk;
 use input::Relay;
 use muster_job::{Action, Caller, Cause, Job, Launch, Verdict, statistics};
-use muster_message::{Exit, Order, RangeSet, Report};
+use muster_message::{Exit, Order, Origin, RangeSet, Report};
 use muster_model::{NodeId, Settings, Supervision, printable, signal};
 use muster_node::sys::signals::{self, Caught, Signals};
 use screen::Screen;
@@ -75,6 +75,7 @@ pub fn caller(settings: Settings) -> Caller {
         // A rank has no controlling terminal, so it would read the keys even while the job is in the background.
         offers_input: !io::stdin().is_terminal(),
         screen: terminal::size(),
+        limits: Some(muster_node::limits::of_caller()),
         ..Caller::default()
     }
 }
@@ -208,12 +209,14 @@ impl Front<'_> {
     /// After a signal, a reader that has stalled does not keep the job alive.
     fn patience_ends(&self) -> Option<Instant> {
         let (_, since) = self.ended_by.filter(|_| self.screen.is_patient())?;
-        Some(since + self.job.setup().settings.grace + LAST_WORDS)
+        Some(since + self.job.setup().settings.grace.long + LAST_WORDS)
     }
 
     fn take_signal(&mut self, caught: Caught, now: Instant) {
         match (caught.signal, self.ended_by) {
-            (signals::SIGUSR1 | signals::SIGUSR2, _) => self.job.broadcast(Order::Signal(caught.signal)),
+            (signals::SIGUSR1 | signals::SIGUSR2, _) => {
+                self.job.broadcast(Order::Signal { signal: caught.signal, origin: Origin::Request })
+            }
             (signals::SIGWINCH, _) => {
                 terminal::size().into_iter().for_each(|size| self.job.broadcast(Order::Window(size)))
             }
@@ -228,7 +231,7 @@ impl Front<'_> {
             }
             (number, None) => {
                 self.ended_by = Some((caught, now));
-                self.job.fail(Cause::Signal(number));
+                self.job.interrupt(number, Origin::Request);
             }
             (signals::SIGINT, Some((_, since))) if now > since + DOUBLE_DELIVERY => {
                 self.job.kill();
@@ -250,7 +253,8 @@ impl Front<'_> {
 
     fn report(&mut self, supervision: &Supervision) {
         let verdict = self.job.verdict();
-        let is_about_ranks = |cause: &Cause| !matches!(cause, Cause::Refused(_) | Cause::Other { .. });
+        let is_about_ranks =
+            |cause: &Cause| !matches!(cause, Cause::Refused(_) | Cause::Halted { .. } | Cause::Other { .. });
         if !(supervision.quiet && verdict.causes.first().is_some_and(is_about_ranks)) {
             verdict.lines().iter().for_each(|line| self.screen.say(line));
         }

@@ -137,7 +137,7 @@ impl Carrier for Relay {
         while let Some(message) = (!self.is_released).then(|| self.keeper.poll().transpose()).flatten() {
             match message {
                 Ok(ToFront::Report(node, report)) => reports.push((node, report)),
-                Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Other { status, message }),
+                Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Halted { status, message }),
                 Ok(ToFront::Ticket(_) | ToFront::Crowded | ToFront::Granted { .. } | ToFront::Stacks(_)) => {}
                 Ok(ToFront::Released) | Err(_) => {
                     self.halt = self.halt.take().or(message.err().map(|_| Cause::internal("the pool has ended")));

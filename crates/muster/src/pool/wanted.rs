@@ -120,7 +120,6 @@ impl HostOptions {
             hosts: hosts.unwrap_or_else(|| self.hosts(&placement)),
             memory: batch.and_then(|_| number("SLURM_MEM_PER_NODE")).filter(|&megabytes| megabytes > 0),
             ends: self.time.or_else(|| time_left(batch?)).map(|left| muster_pool::wall_clock() + left),
-            visible_gpus: placement.gpus.visible.into_iter().map(|(name, value)| (name.into(), value)).collect(),
         };
         Ok((wanted, placement.remote, settings))
     }

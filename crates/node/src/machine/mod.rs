@@ -8,7 +8,7 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 
-use muster_model::{CpuSet, Topology, printable};
+use muster_model::{CpuSet, GpuVendor, Topology, printable};
 use rustix::{process::Pid, thread::CpuSet as CpuMask};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -46,11 +46,14 @@ pub fn topology() -> Result<Topology, TopologyError> {
     Ok(sysfs::read(Path::new("/sys"))?.restricted(&allowed))
 }
 
-/// As [`topology`], and if asked with the GPUs that the process may open. Looking for them takes time.
+/// As [`topology`], and if asked with the GPUs that the process may open and the variables that hide some.
+/// Looking for them takes time.
 pub fn survey(with_gpus: bool) -> Result<Topology, TopologyError> {
     let mut topology = topology()?;
     if with_gpus {
         topology.set_gpus(gpus::usable(Path::new("/"), &topology.cpus()));
+        let value = |name: &str| Some((name.to_owned(), std::env::var_os(name)?.to_string_lossy().into_owned()));
+        topology.set_gpu_variables(GpuVendor::all_variables().filter_map(value).collect());
     }
     Ok(topology)
 }

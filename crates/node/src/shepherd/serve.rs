@@ -7,8 +7,8 @@ use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory:
 use super::{ranks::Ranks, token::Token, tracer::Tracing};
 use crate::litter;
 use crate::sys::signals;
-use muster_message::{Order, Phase, Report, Setup, World, WorldId};
-use muster_model::{Input, hostlist, signal};
+use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
+use muster_model::{Grace, Input, hostlist, signal};
 use muster_wireup::{Effect, Server, Site};
 use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet};
@@ -138,7 +138,10 @@ impl<'a> Service<'a> {
         }
         if let Some(problem) = self.memory.tick(now) {
             self.report(Report::OutOfMemory(problem));
-            self.obey(Order::Stop { signal: signal::KILL, grace: Duration::ZERO }, now);
+            self.obey(
+                Order::Stop { signal: signal::KILL, origin: Origin::Failure, grace: Grace::fixed(Duration::ZERO) },
+                now,
+            );
         }
         self.server.tick(now);
         self.apply_effects();
@@ -155,7 +158,7 @@ impl<'a> Service<'a> {
         if !(self.is_finishing || is_alone_and_done) || self.ranks.running().len() > 0 {
             return false;
         } else if self.ranks.collect_orphans() {
-            self.ranks.stop_leftovers(self.setup.settings.grace, now);
+            self.ranks.stop_leftovers(self.setup.settings.grace.short, now);
             return false;
         }
         self.outputs.drain(&self.base.poller, now)
@@ -216,7 +219,14 @@ impl<'a> Service<'a> {
         self.base.link.take().into_iter().for_each(|link| link.close(&self.base.poller));
         // Ranks that write while they shut down must not block.
         self.grant(i64::MAX);
-        self.obey(Order::Stop { signal: signals::SIGTERM, grace: self.setup.settings.grace.min(ORPHANED_GRACE) }, now);
+        self.obey(
+            Order::Stop {
+                signal: signals::SIGTERM,
+                origin: Origin::Failure,
+                grace: Grace::fixed(self.setup.settings.grace.short.min(ORPHANED_GRACE)),
+            },
+            now,
+        );
         self.obey(Order::Finish, now);
     }
 
@@ -240,14 +250,14 @@ impl<'a> Service<'a> {
                 self.prepared.remove(&world);
                 self.clients.stop_listening(world);
             }
-            Order::Signal(number) => self.ranks.signal_ranks(named(number)),
+            Order::Signal { signal: number, .. } => self.ranks.signal_ranks(named(number)),
             Order::Suspend | Order::Resume => {
                 self.is_suspended = order == Order::Suspend;
                 self.ranks.signal_all(&[if self.is_suspended { Signal::STOP } else { Signal::CONT }]);
             }
-            Order::Stop { signal, grace } => {
+            Order::Stop { signal, grace, .. } => {
                 self.prepared.clear();
-                self.ranks.stop(named(signal), grace, now);
+                self.ranks.stop(named(signal), grace.long, now);
             }
             Order::Finish => self.is_finishing = true,
             Order::Input(bytes) => self.inputs.receive(&bytes),

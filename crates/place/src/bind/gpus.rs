@@ -4,7 +4,7 @@ use super::OnHost;
 use crate::Refusal;
 use crate::hosts::Cluster;
 use muster_model::placement::GpuRequest;
-use muster_model::{CpuSet, EnvChange, Gpu, GpuVendor};
+use muster_model::{CpuSet, EnvChange, Gpu, GpuVendor, Topology};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
@@ -27,13 +27,16 @@ pub struct Devices {
 }
 
 impl Devices {
-    pub fn new(gpus: &[Gpu], request: &GpuRequest) -> Self {
+    pub fn new(topology: &Topology, request: &GpuRequest) -> Self {
+        let gpus = topology.gpus();
+        let own = topology.gpu_variables().unwrap_or(&request.inherited);
+        let value_of = |name: &'static str| Some((name, request.assigned.get(name).or(own.get(name))?));
         let Some(vendor) = gpus.first().map(|gpu| gpu.vendor) else { return Self::default() };
         let visible = (0..gpus.len() as u32).map(|index| Device { index: Some(index), name: index.to_string() });
         let variable = vendor.variables()[0][0];
         let mut devices = Self { vendor: Some(vendor), visible: visible.collect(), variable, inherited: None };
         for layer in vendor.variables() {
-            if let Some((variable, value)) = layer.iter().find_map(|name| request.visible.get_key_value(name)) {
+            if let Some((variable, value)) = layer.iter().find_map(|name| value_of(name)) {
                 // As in the runtimes, the list ends at the first entry that names no device.
                 let visible = value.split(',').map_while(|name| devices.named(name.trim(), gpus)).collect();
                 devices = Self { visible, variable, inherited: Some(value.clone()), ..devices };

@@ -18,7 +18,7 @@ pub(super) fn held(part: &Part) -> Vec<(u32, u64)> {
 /// A seat that has GPUs already names them by their places among those that the part holds.
 pub(super) fn give(seats: &mut [Seat], part: &Part, request: &Request) -> Result<(), Refusal> {
     let (app, held) = (&request.apps[part.app.index()], held(part));
-    let visible = Devices::new(part.topology.gpus(), &request.placement.gpus);
+    let visible = Devices::new(part.topology, &request.placement.gpus);
     if held.is_empty() {
         // They may be another job's.
         if part.kind.devices.iter().any(|device| device.name == GPU) {

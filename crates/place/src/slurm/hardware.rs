@@ -17,7 +17,7 @@ pub fn kind_of(topology: &Topology, memory: Megabytes, gpus: &GpuRequest) -> Nod
         if sizes.iter().all(|size| size * sizes.len() == cores.len()) { sizes.len().max(1) as u32 } else { 1 };
     let mut kind = NodeKind::new(sockets, cores.len().max(1) as u32 / sockets, threads, memory);
 
-    let visible = Devices::new(topology.gpus(), gpus);
+    let visible = Devices::new(topology, gpus);
     for (index, real) in (0..).zip(visible.indexes(&(0..visible.count()).collect())) {
         let near =
             topology.gpus().get(real as usize).into_iter().flat_map(|gpu| topology.touched_by(Level::Core, &gpu.cpus));

@@ -5,7 +5,7 @@ use crate::bind::Devices;
 use crate::{Claimed, Placed};
 use muster_model::placement::{Binding, DefaultCount, HostSlots, Mapping};
 use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per, Tenure};
-use muster_model::{App, CpuSet, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, Request, Seat};
+use muster_model::{App, CpuSet, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, Request, Seat};
 use std::collections::{BTreeMap, HashMap};
 
 /// Whether the number of ranks follows from the mapping, and so from what the nodes hold.
@@ -51,7 +51,7 @@ pub(super) fn place(
     let inventory = confined(request, given.inventory, &by_node, has_gpus);
     let mut inner = inside(request, parts, order);
     if has_gpus {
-        inner.placement.gpus.visible.clear();
+        inner.placement.gpus.assigned.clear();
     }
     // The selector counts each hardware thread as a CPU.
     let lacks_cores = |(node, parts): (&NodeId, &Vec<&Part>)| {
@@ -113,9 +113,10 @@ fn confined(
             let whole = &inventory.topologies[*whole];
             let mut part = fence.iter().fold(whole.clone(), |topology, fence| topology.restricted(fence));
             if has_gpus {
-                let visible = Devices::new(whole.gpus(), &request.placement.gpus);
+                let visible = Devices::new(whole, &request.placement.gpus);
                 let real = visible.indexes(&gpus.iter().filter(|&gpu| gpu < visible.count()).collect());
                 part.set_gpus(real.iter().filter_map(|&gpu| whole.gpus().get(gpu as usize)).cloned().collect());
+                part.set_gpu_variables(GpuVariables::new());
             }
             confined.topologies.push(part);
             confined.topologies.len() - 1

@@ -17,7 +17,7 @@ pub use programs::assign_programs;
 use crate::{Claimed, Placed};
 use hardware::CpuMap;
 use muster_model::hostlist::HostIndex;
-use muster_model::resources::{Allocation, Cluster, CpuBind, NodeKind, Share, Tenure};
+use muster_model::resources::{Allocation, Cluster, CpuBind, Memory, NodeKind, Share, Tenure};
 use muster_model::{
     App, AppId, CpuSet, EnvChange, Inventory, MAX_RANKS, NodeId, PlanBuilder, Request, Seat, SeatId, Topology,
 };
@@ -91,6 +91,7 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
         }
         None => mapped::place(request, given, &parts, &order, claimed)?,
     };
+    limit_memory(&mut plan, request, &parts);
     let short = parts.iter().find(|part| part.share.tenure != Tenure::Shared && part.fence().is_none());
     if let Some(part) = short.filter(|_| request.resources.cluster.is_some()) {
         let (host, has, said) = (part.host, part.topology.cpus().len(), part.kind.cpus());
@@ -99,6 +100,22 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
         ));
     }
     Ok(Placed { plan: assign_programs(plan, request)?, claims })
+}
+
+/// A node has a limit if each program there has asked for an amount. The limit is their sum.
+fn limit_memory(plan: &mut muster_model::Plan, request: &Request, parts: &[Part]) {
+    let mut sums = HashMap::new();
+    for part in parts {
+        let asked = request.apps[part.app.index()].resources.demand.memory;
+        let amount = asked.filter(|&memory| memory != Memory::All && memory != Memory::NONE).map(|_| part.share.memory);
+        let sum = sums.entry(part.node).or_insert(Some(0));
+        *sum = sum.zip(amount).map(|(sum, amount)| sum + amount);
+    }
+    for (node, sum) in sums {
+        if let Some(planned) = plan.hosts[node.index()].node {
+            plan.nodes[planned.index()].memory = sum.filter(|&sum| sum > 0);
+        }
+    }
 }
 
 fn parts_of<'a>(given: &Given<'a>, app: AppId, hosts: &HostIndex) -> Result<Vec<Part<'a>>, Refusal> {

@@ -8,9 +8,9 @@ use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
 use crate::protocol::{Measurement, ToFront};
 use muster_job::{Action, Job};
-use muster_message::{JobKey, Order, RangeSet, Report};
+use muster_message::{JobKey, Order, Origin, RangeSet, Report};
 use muster_model::resources::RunId;
-use muster_model::{NodeId, printable, signal, status};
+use muster_model::{Grace, NodeId, printable, signal, status};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -244,13 +244,16 @@ impl Run {
             _ if self.halted.is_some() => return,
             _ if explains_failure => {}
             Driver::Keeper { job, .. } if job.is_stopping() || job.is_over() => return,
-            Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Other { status, message: message.clone() }),
+            Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Halted { status, message: message.clone() }),
             Driver::Front { conclusion: Some(_), .. } => return,
             Driver::Front { front, .. } => {
                 self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Halt(status, message.clone()))));
                 // The front may be stopped, or stuck behind the reader of its output.
-                let orders =
-                    [Order::Stop { signal: signal::TERM, grace: GRACE }, Order::Finish, Order::Credit(LAST_OUTPUT)];
+                let orders = [
+                    Order::Stop { signal: signal::TERM, origin: Origin::Request, grace: Grace::fixed(GRACE) },
+                    Order::Finish,
+                    Order::Credit(LAST_OUTPUT),
+                ];
                 orders.into_iter().for_each(|order| self.broadcast(order));
             }
         }

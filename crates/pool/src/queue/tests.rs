@@ -33,7 +33,6 @@ impl Keeper {
             cores: Cores::All,
             memory: 1000,
             ends: None,
-            visible_gpus: BTreeMap::new(),
             topology: Topology::uniform(1, 2, 2).into(),
             lost: None,
         };

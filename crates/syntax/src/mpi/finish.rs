@@ -85,13 +85,22 @@ fn family_of_variables(draft: &Draft) -> Option<Family> {
     }
 }
 
+/// Tells the variables that the flags set from those that the ranks only inherit.
+pub fn note_gpu_variables(draft: &mut Draft) {
+    for name in GpuVendor::all_variables() {
+        let app = &draft.request.apps[0];
+        let Some(value) = value_for(draft, app, name) else { continue };
+        let sets_it = |change: &EnvChange| matches!(change, EnvChange::Set(..)) && change.name() == name;
+        let is_assigned = draft.request.env.iter().chain(&app.program.env).any(sets_it);
+        let gpus = &mut draft.request.placement.gpus;
+        let variables = if is_assigned { &mut gpus.assigned } else { &mut gpus.inherited };
+        variables.insert(name.into(), value.to_string_lossy().into());
+    }
+}
+
 fn place(draft: &mut Draft, family: Family) -> Result<(), SyntaxError> {
     note_threads(draft);
-    let variables = GpuVendor::ALL.iter().flat_map(|vendor| vendor.variables()).copied().flatten();
-    let visible = variables
-        .filter_map(|&name| Some((name, value_for(draft, &draft.request.apps[0], name)?.to_string_lossy().into())))
-        .collect();
-    draft.request.placement.gpus.visible = visible;
+    note_gpu_variables(draft);
     let origin = hosts::resolve(draft, family)?;
     if draft.mpi.universe_is_slots {
         let slots = draft.request.placement.hosts.iter().map(|host| host.slots.unwrap_or(1));

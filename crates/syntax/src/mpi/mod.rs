@@ -16,7 +16,7 @@ mod tests;
 pub use batch::{BatchJob, batch_job};
 pub(crate) use files::hostfile::check_name;
 pub use files::words::split as split_words;
-pub use finish::finish_run;
+pub use finish::{finish_run, note_gpu_variables};
 pub use options::{MPIEXEC, MPIRUN, RUN_PLACEMENT};
 
 use crate::SyntaxError;

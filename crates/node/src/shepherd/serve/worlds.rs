@@ -60,12 +60,6 @@ impl Service<'_> {
         rendezvous.iter().for_each(|(socket, _)| _ = rustix::net::sockopt::set_socket_reuseaddr(socket, true));
         part.deliver_files(&entrants)?;
         part.open_files(&mut entrants)?;
-        if self.setup.home != Some(self.setup.node) && entrants.iter().any(|entrant| entrant.folder.is_none()) {
-            let (host, folder) = (printable(&self.host), printable(&self.setup.folder));
-            self.report(Report::Notice(format!(
-                "warning: {host} has no folder '{folder}', so its ranks start in the login folder"
-            )));
-        }
         let crowded = self.ranks.running().len() + entrants.len() > share.topology.cpus().len() as usize;
         self.server.seat(&share, crowded);
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);

@@ -5,7 +5,6 @@ use crate::mpi::batch_job;
 use crate::slurm::values::node_count;
 use crate::slurm::{host_file, segment};
 use crate::{Surroundings, SyntaxError, values};
-use muster_model::GpuVendor;
 use muster_model::resources::{IMITATED_JOB, NodeCount};
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -135,14 +134,12 @@ impl Surroundings for InCpus<'_> {
     }
 }
 
-/// The hosts of the batch job around the command, and the GPUs that the caller's variables leave visible.
+/// The hosts of the batch job around the command, and the variables that hide GPUs.
 pub(super) fn read_allocation(draft: &mut Draft) -> Result<(), SyntaxError> {
     let (placement, outside) = (&mut draft.request.placement, draft.outside);
     if let Some(job) = batch_job(&InCpus(outside))? {
         (placement.scheduler, placement.hosts) = (Some(job.scheduler), job.hosts);
     }
-    let names = GpuVendor::ALL.iter().flat_map(|vendor| vendor.variables()).copied().flatten();
-    placement.gpus.visible =
-        names.filter_map(|&name| Some((name, outside.var(name)?.to_string_lossy().into()))).collect();
+    crate::mpi::note_gpu_variables(draft);
     Ok(())
 }
