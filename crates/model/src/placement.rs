@@ -69,6 +69,8 @@ pub struct AppPlacement {
     pub hosts: Vec<HostSlots>,
     /// Under [`Mapping::FreeSlots`]: each shell pattern starts one rank on every host that it matches.
     pub host_patterns: Vec<String>,
+    /// Under [`Mapping::FreeSlots`]: the file and the number of the program's line, as in `config:3`.
+    pub line: Option<String>,
     /// How many threads each rank is expected to start.
     pub threads: Option<Threads>,
 }

@@ -11,6 +11,11 @@ pub fn printable(text: impl AsRef<OsStr>) -> String {
     shown
 }
 
+/// The same for text whose line breaks are muster's own.
+pub fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
 /// A count with its noun: "1 rank", "2 ranks".
 pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     let count = count.into();

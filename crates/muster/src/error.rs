@@ -1,6 +1,6 @@
 //! Why a command could not do its work, and the status that it ends with.
 
-use muster_model::status;
+use muster_model::{printable_lines, status};
 use std::fmt::Display;
 use std::io::{self, Write};
 
@@ -39,7 +39,7 @@ impl From<muster_syntax::SyntaxError> for Error {
 
 /// Writes one of muster's own messages to stderr. There is nowhere to complain if that fails.
 pub fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("muster: {message}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("muster: {}\n", printable_lines(&message.to_string())).as_bytes());
 }
 
 /// Writes a command's answer to stdout.

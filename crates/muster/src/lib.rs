@@ -22,8 +22,8 @@ mod watch;
 
 use clap::{Parser, Subcommand};
 use error::Error;
-use muster_model::printable;
-use muster_syntax::{flags::Dialect, values::shell_word};
+use muster_model::{printable, printable_lines};
+use muster_syntax::{flags::Dialect, values::shell_line};
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
 /// One launcher for any MPI library's programs.
@@ -67,6 +67,14 @@ fn looks_like_launch(word: &OsString) -> bool {
     word.contains('/') || (word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&&*word))
 }
 
+/// clap quotes words as they are, so its message is made anew from words whose control characters are escaped.
+fn escaped(error: clap::Error, words: &[OsString]) -> clap::Error {
+    match Cli::try_parse_from(words.iter().map(printable)) {
+        Err(again) if again.kind() == error.kind() => again,
+        _ => clap::Error::raw(error.kind(), printable_lines(error.to_string().trim_start_matches("error: "))),
+    }
+}
+
 fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     // A link's name, or else the first word, may name a launch command, whose words are not for clap.
     let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
@@ -85,12 +93,14 @@ fn dispatch(words: &[OsString]) -> Result<u8, Error> {
             return dispatch(&["muster".into(), command.clone(), "--help".into()]);
         }
         [first, ..] if looks_like_launch(first) => {
-            let typed: Vec<_> = words[1..].iter().map(|word| printable(shell_word(word))).collect();
-            return Err(Error::refused(format!("a command comes first, as in: muster run {}", typed.join(" "))));
+            return Err(Error::refused(format!(
+                "a command comes first, as in: muster run {}",
+                shell_line(&words[1..])
+            )));
         }
         _ => {}
     }
-    match Cli::parse_from(words).command {
+    match Cli::try_parse_from(words).unwrap_or_else(|error| escaped(error, words).exit()).command {
         Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
         Command::Mpi(command) => command.run(),
         Command::Slurm(command) => command.run(),

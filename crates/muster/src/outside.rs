@@ -18,7 +18,12 @@ impl Surroundings for Outside {
     }
 
     fn var(&self, name: &str) -> Option<OsString> {
-        std::env::var_os(name).filter(|_| !slurm::is_imitated(name, |name| std::env::var_os(name)))
+        let value = std::env::var_os(name).filter(|_| !slurm::is_imitated(name, |name| std::env::var_os(name)))?;
+        // What an enclosing launch has chosen for its own ranks is no wish of the user's.
+        let defaults = std::env::var_os(muster_model::DEFAULTS);
+        let is_default =
+            defaults.is_some_and(|record| muster_model::is_inherited_default(&record, name.as_ref(), &value));
+        (!is_default).then_some(value)
     }
 
     fn process_id(&self) -> u32 {

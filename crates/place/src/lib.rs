@@ -20,7 +20,8 @@ pub use hosts::hosts_wanted;
 pub use refusal::Refusal;
 
 use hosts::Cluster;
-use muster_model::{CpuSet, Inventory, NodeId, Plan, Request};
+use muster_model::placement::Mapping;
+use muster_model::{CpuSet, EnvChange, Identity, Inventory, NodeId, Plan, Request, printable};
 use policy::Policy;
 use process::Layout;
 use std::collections::BTreeMap;
@@ -60,5 +61,37 @@ pub fn place(request: &Request, inventory: &Inventory, claimed: &Claimed) -> Res
         }
         claims = partial(&layout);
     }
-    Ok(Placed { plan: seat::plan(layout, request, &cluster, inventory)?, claims })
+    let idle_lines = lines_without_rank(request, &layout);
+    let mut plan = seat::plan(layout, request, &cluster, inventory)?;
+    plan.warnings.extend(idle_lines);
+    name_interfaces(&mut plan, request);
+    Ok(Placed { plan, claims })
+}
+
+/// OSC's lines settle for what is free, which may be nothing.
+fn lines_without_rank(request: &Request, layout: &Layout) -> Vec<String> {
+    let Some(Mapping::FreeSlots { total }) = request.placement.mapping else { return Vec::new() };
+    let mut has_rank = vec![false; request.apps.len()];
+    layout.processes.iter().for_each(|process| has_rank[process.app.index()] = true);
+    let mut warnings = Vec::new();
+    for (at, app) in request.apps.iter().enumerate().filter(|(at, _)| !has_rank[*at]) {
+        let why = match total {
+            Some(total) if !has_rank[at..].contains(&true) => format!("the lines above it have reached -n {total}"),
+            _ if app.placement.host_patterns.is_empty() => "no slot is free".into(),
+            _ => format!("no host with a free slot matches '{}'", app.placement.host_patterns.join(" ")),
+        };
+        let program = app.program.argv[0].render(&Identity::default());
+        let line = app.placement.line.as_deref().unwrap_or("a line");
+        warnings.push(printable(format!("{line}: '{}' gets no rank, since {why}", program.display())));
+    }
+    warnings
+}
+
+/// A hostfile's `ifhn` reaches the library in the variable that Hydra uses for it.
+fn name_interfaces(plan: &mut Plan, request: &Request) {
+    for node in &mut plan.nodes {
+        if let Some(name) = request.placement.remote.logins.get(&node.host).and_then(|it| it.interface_name.as_ref()) {
+            node.env.push(EnvChange::set("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", name));
+        }
+    }
 }

@@ -98,7 +98,7 @@ pub fn resolve(flags: &Overrides, outside: &dyn Surroundings) -> Result<Resolved
     for path in [SITE_FILE.into()].into_iter().chain(own) {
         use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
         match outside.read(path.as_ref()) {
-            Ok(bytes) => resolved.read(&Source::new(&path, &bytes)?)?,
+            Ok(bytes) => resolved.read(&Source::new_with(&path, &bytes, crate::Comments::Trailing)?)?,
             // After `su`, HOME may be a folder that this user cannot enter.
             Err(error)
                 if named.as_ref() != Some(&path)

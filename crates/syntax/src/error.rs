@@ -63,7 +63,9 @@ fn abridged(text: impl fmt::Display) -> String {
 fn excerpt(line: &str, span: Range<usize>) -> (String, Range<usize>) {
     let start = if line.len() > LONGEST_QUOTE { span.start.saturating_sub(LONGEST_QUOTE / 2) } else { 0 };
     let (start, end) = (line.floor_char_boundary(start), line.floor_char_boundary(start + LONGEST_QUOTE));
-    (line[start..end].into(), span.start - start..span.end.min(end) - start)
+    // Tabs stay, since the renderer lines them up.
+    let shown = |upto: usize| Vec::from_iter(line[start..upto].split('\t').map(muster_model::printable)).join("\t");
+    (shown(end), shown(span.start).len()..shown(span.end.min(end)).len())
 }
 
 impl From<String> for SyntaxError {

@@ -2,7 +2,8 @@
 
 use crate::flags::{Dialect, Draft, Flag, Section, Takes};
 use crate::{SyntaxError, common, mpi, slurm, values};
-use muster_model::{Field, MAX_CPUS, Template};
+use muster_model::{Field, MAX_CPUS, Output, Template};
+use std::ffi::OsStr;
 
 pub static RUN: Dialect = Dialect {
     command: "run",
@@ -33,7 +34,7 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
         app.program.chdir.clone_from(&folder);
     }
     let stdio = &mut draft.request.stdio;
-    stdio.merge = stdio.stdout.file.is_some() && stdio.stderr.file.is_none();
+    stdio.merge = stdio.stdout.file.is_some() && stdio.stderr.file.is_none() && !stdio.stderr.echo;
     slurm::finish_run(draft)?;
     mpi::finish_run(draft)
 }
@@ -104,15 +105,11 @@ const STDIO: Section = Section {
         Flag::new(
             &["-o", "--output"],
             Takes::One("PATTERN"),
-            "Write stdout, and stderr unless --error is given, to files: %r is the rank, %l the local rank, %h the host, %n the node's number, and %3r pads with zeros; none discards",
-            |d, v| {
-                d.request.stdio.stdout.file = Some(file_pattern(v.raw(0))?);
-                Ok(())
-            },
+            "Write stdout, and stderr unless --error is given, to files: %r is the rank, %l the local rank, %h the host, %n the node's number, and %3r pads with zeros; none discards, and - is the terminal",
+            |d, v| redirect(&mut d.request.stdio.stdout, v.raw(0), file_pattern),
         ),
         Flag::new(&["-e", "--error"], Takes::One("PATTERN"), "Write stderr to files of its own", |d, v| {
-            d.request.stdio.stderr.file = Some(file_pattern(v.raw(0))?);
-            Ok(())
+            redirect(&mut d.request.stdio.stderr, v.raw(0), file_pattern)
         }),
         Flag::new(&["--stdin"], Takes::One("WHO"), "Who reads the input: a rank (default 0), all or none", |d, v| {
             d.request.stdio.input = values::input(v.text()?)?;
@@ -121,7 +118,18 @@ const STDIO: Section = Section {
     ],
 };
 
-pub(crate) fn file_pattern(text: &std::ffi::OsStr) -> Result<Template, SyntaxError> {
+/// Sends the stream to the files that `read` makes of the text, or for `-` to the caller's own stream.
+pub(crate) fn redirect(
+    output: &mut Output,
+    text: &OsStr,
+    read: impl FnOnce(&OsStr) -> Result<Template, SyntaxError>,
+) -> Result<(), SyntaxError> {
+    output.echo = values::is_terminal(text);
+    output.file = if output.echo { None } else { Some(read(text)?) };
+    Ok(())
+}
+
+pub(crate) fn file_pattern(text: &OsStr) -> Result<Template, SyntaxError> {
     if text == "none" { Ok("/dev/null".into()) } else { values::pattern(text, FILE_FIELDS) }
 }
 

@@ -37,21 +37,71 @@ pub struct Source {
     text: String,
 }
 
+/// Stands in the text for bytes that are not UTF-8.
+const STRAY: char = '\u{fffd}';
+
+/// Where a format has its comments, in which bytes that are not UTF-8 do no harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comments {
+    /// Lines that start with `#` or `;`.
+    WholeLines,
+    /// From `#` or `//` on. A reader to which these marks may be text passes what it keeps to [`Source::check`].
+    Trailing,
+}
+
+impl Comments {
+    /// The part of the line that is certainly no comment.
+    fn before(self, line: &str) -> &str {
+        match self {
+            Self::WholeLines if line.trim_start().starts_with(['#', ';']) => &line[..0],
+            Self::WholeLines => line,
+            Self::Trailing => {
+                let line = &line[..line.find('#').unwrap_or(line.len())];
+                let starts_word = |&at: &usize| at == 0 || line[..at].ends_with(char::is_whitespace);
+                &line[..line.match_indices("//").map(|(at, _)| at).find(starts_word).unwrap_or(line.len())]
+            }
+        }
+    }
+}
+
 impl Source {
+    /// Reads a file whose comments are whole lines.
     pub fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Self, SyntaxError> {
+        Self::read_with(path, outside, Comments::WholeLines)
+    }
+
+    pub fn read_with(path: &OsStr, outside: &dyn Surroundings, comments: Comments) -> Result<Self, SyntaxError> {
         let name = path.to_string_lossy();
         let bytes = outside.read(path).map_err(|error| SyntaxError::new(format!("cannot read '{name}': {error}")))?;
-        Self::new(&name, &bytes)
+        Self::new_with(&name, &bytes, comments)
+    }
+
+    pub fn new(name: &str, bytes: &[u8]) -> Result<Self, SyntaxError> {
+        Self::new_with(name, bytes, Comments::WholeLines)
     }
 
     /// Takes UTF-8, with or without a byte-order mark, whose lines end in LF, CRLF or CR.
-    pub fn new(name: &str, bytes: &[u8]) -> Result<Self, SyntaxError> {
+    pub fn new_with(name: &str, bytes: &[u8], comments: Comments) -> Result<Self, SyntaxError> {
         let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
         let source = Self { name: name.into(), text: text.strip_prefix('\u{feff}').unwrap_or(&text).into() };
-        match source.text.find(['\u{fffd}', '\0']) {
-            Some(at) => Err(source.error(at..at, "this is not UTF-8 text").help("save the file as UTF-8")),
-            None => Ok(source),
+        if source.text.contains([STRAY, '\0']) {
+            source.lines().try_for_each(|line| source.check(source.span_of(comments.before(line.text))))?;
         }
+        Ok(source)
+    }
+
+    /// Refuses the bytes `span` of the whole text unless they were UTF-8 text in the file.
+    pub fn check(&self, span: Range<usize>) -> Result<(), SyntaxError> {
+        match self.text[span.clone()].find([STRAY, '\0']).map(|at| span.start + at) {
+            Some(at) => Err(self.error(at..at, "this is not UTF-8 text").help("save the file as UTF-8")),
+            None => Ok(()),
+        }
+    }
+
+    /// The lines that say something, each with its text less a trailing comment and the blanks around it.
+    pub fn entries(&self) -> impl Iterator<Item = (Line<'_>, &str)> {
+        let entries = self.lines().map(|line| (line, Comments::Trailing.before(line.text).trim()));
+        entries.filter(|(_, text)| !text.is_empty())
     }
 
     pub fn name(&self) -> &str {
@@ -119,6 +169,15 @@ mod tests {
         let expected =
             "not a number\n --> hosts:2:13\n  |\n2 | birch slots=x\n  |             ^\n  |\n  = help: write slots=4";
         assert_eq!(error.to_string(), expected);
+    }
+
+    #[test]
+    fn a_stray_byte_does_harm_only_outside_a_comment() {
+        let is_read = |bytes: &[u8], comments| Source::new_with("f", bytes, comments).is_ok();
+        assert!(is_read(b" # M\xfcller\0\necho", Comments::WholeLines));
+        assert!(!is_read(b"echo '# M\xfcller'", Comments::WholeLines));
+        assert!(is_read(b"ash # M\xfcller\n// \xfc\nelm // \xfc", Comments::Trailing));
+        assert!(!is_read(b"a//\xfc # b", Comments::Trailing));
     }
 
     #[test]

@@ -72,12 +72,47 @@ pub fn split_assignment(text: &OsStr) -> (&OsStr, Option<&OsStr>) {
     (parts.next().unwrap_or_default(), parts.next())
 }
 
-/// The word as a shell would need it typed.
+/// The word as a shell would need it typed. The result holds no control character: a word that has any, or bytes that
+/// are not UTF-8, is written as `$'...'`.
 pub fn shell_word(word: impl AsRef<OsStr>) -> String {
-    let word = word.as_ref().to_string_lossy();
-    let is_plain =
-        !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "-_./:=,+@%".contains(letter));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    let word = word.as_ref();
+    let Some(text) = word.to_str().filter(|text| !text.contains(char::is_control)) else {
+        return with_escapes(word.as_bytes());
+    };
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "-_./:=,+@%".contains(letter));
+    // zsh expands a word that starts with `=`.
+    if is_plain && !text.is_empty() && !text.starts_with('=') {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+fn with_escapes(word: &[u8]) -> String {
+    // Octal, since shells disagree on where `\x` ends.
+    let octal = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>();
+    let mut text = String::from("$'");
+    for chunk in word.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            match letter {
+                '\n' | '\t' | '\r' | '\\' | '\'' => text.extend(letter.escape_default()),
+                _ if letter.is_control() => text += &octal(letter.encode_utf8(&mut [0; 4]).as_bytes()),
+                _ => text.push(letter),
+            }
+        }
+        text += &octal(chunk.invalid());
+    }
+    text + "'"
+}
+
+/// The words as one line for a shell.
+pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    words.into_iter().map(shell_word).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether the name of a file to write stands for the command's own output.
+pub fn is_terminal(name: &OsStr) -> bool {
+    name == "-"
 }
 
 /// `NAME=VALUE`.
@@ -124,6 +159,17 @@ mod tests {
         }
         assert_eq!((time_limit("0"), time_limit("UNLIMITED")), (Ok(None), Ok(None)));
         assert!(["", "1:2:3:4", "soon", "1-"].iter().all(|text| time_limit(text).is_err()));
+    }
+
+    #[test]
+    fn a_shell_reads_quoted_words_as_they_were() {
+        let mut words: Vec<Vec<u8>> = (1..=255).map(|byte| vec![b'\'', byte, b'7', b'\\']).collect();
+        words.extend(["", "=a", "é\u{9b}\n", "a b", "~", "{a,b}", "!x"].map(Vec::from));
+        let line = shell_line(words.iter().map(|word| OsStr::from_bytes(word)));
+        assert!(!line.contains(char::is_control));
+        let script = format!("printf '%s\\0' {line}");
+        let printed = std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout;
+        assert_eq!(printed, [words.join(&0), vec![0]].concat());
     }
 
     #[test]

@@ -3,11 +3,11 @@
 use crate::error::Error;
 use crate::outside::Outside;
 use muster_model::placement::{CommandLine, Mapping};
-use muster_model::{Inventory, Request, printable};
+use muster_model::{Inventory, Request};
 use muster_place::{Claimed, Refusal};
 use muster_syntax::flags::Parsed;
 use muster_syntax::values::shell_word;
-use muster_syntax::{Source, Surroundings};
+use muster_syntax::{Comments, Source, Surroundings};
 use std::ffi::{OsStr, OsString};
 use std::io;
 
@@ -19,7 +19,7 @@ const PATTERNS: &[&str] = &["--map-by", "-N", "--npernode", "--pernode", "--nper
 
 pub fn explain(refusal: &Refusal, request: &Request, inventory: &Inventory) -> Error {
     if let (Refusal::InList { cause, span }, Some(Mapping::Listed(list))) = (refusal, &request.placement.mapping)
-        && let Ok(source) = Source::new(&list.file, list.text.as_bytes())
+        && let Ok(source) = Source::new_with(&list.file, list.text.as_bytes(), Comments::Trailing)
         && !span.is_empty()
     {
         return source.error(span.clone(), cause).into();
@@ -58,7 +58,7 @@ fn working_line(typed: &CommandLine, (dropped, added): Edit, inventory: &Invento
     let words: Vec<OsString> = added.iter().map(Into::into).chain(dialect.without(&typed.words, dropped)).collect();
     let Ok(Parsed::Launch(request)) = dialect.parse(&words, &PlainFiles) else { return None };
     muster_place::place(&request, inventory, &Claimed::new()).ok()?;
-    let words: String = words.iter().map(|word| format!(" {}", printable(shell_word(word)))).collect();
+    let words: String = words.iter().map(|word| format!(" {}", shell_word(word))).collect();
     Some(format!("\n  muster {}{words}", typed.command))
 }
 

@@ -1,16 +1,17 @@
 //! The plan as a picture. Nodes that are alike in all but their ranks' numbers are drawn once.
 
 use super::{Screen, Tuning, cores};
-use muster_model::{Identity, NodeId, Plan, Rank, Seat, counted, hostlist, printable, ranges};
+use muster_model::{Identity, NodeId, Plan, Rank, Seat, Template, counted, hostlist, printable, ranges};
 use muster_syntax::values::shell_word;
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::hash::Hash;
 use std::io::{self, Write};
 
 /// How many of the nodes that are not drawn have their ranks listed.
 const LISTED_NODES: usize = 4;
-/// How many programs are listed.
-const LISTED_PROGRAMS: usize = 16;
+/// How many command lines are listed.
+const LISTED_COMMANDS: usize = 32;
 /// A longer list of ranks shows only its ends.
 const LISTED_RUNS: usize = 8;
 /// Up to this many seats get a line each.
@@ -19,20 +20,7 @@ const LISTED_ALONE: usize = 8;
 pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -> io::Result<()> {
     let mut page = Page { out, screen };
     page.line(0, &format!("{} on {}", counted(plan.map.size(), "rank"), counted(plan.nodes.len() as u64, "host")))?;
-    let programs = grouped(plan.map.app_runs(), |(app, _)| *app);
-    for runs in programs.iter().take(LISTED_PROGRAMS) {
-        let (app, ranks) = (runs[0].0, || runs.iter().flat_map(|(_, ranks)| ranks.clone()));
-        let (program, rank) = (&plan.programs[app.index()], Rank(runs[0].1.start));
-        let (node, size) = (plan.map.node_of(rank), plan.map.size());
-        let host = &plan.nodes[node.index()].host;
-        let who = Identity { rank, size, node, host, app, offset: program.offset_of(rank), ..Identity::default() };
-        let command: Vec<String> = program.argv_for(&who).iter().map(shell_word).collect();
-        let hosts = if programs.len() > 1 { format!(" on {}", hosts_of(plan, ranks())) } else { String::new() };
-        page.line(2, &format!("{}{hosts}: {}", rank_list(ranks()), command.join(" ")))?;
-    }
-    if programs.len() > LISTED_PROGRAMS {
-        page.line(2, "... (--json lists every rank)")?;
-    }
+    page.commands(plan)?;
 
     let mut ranks_on = vec![Vec::new(); plan.nodes.len()];
     (0..).zip(plan.map.nodes()).for_each(|(rank, node)| ranks_on[node.index()].push(rank));
@@ -70,6 +58,46 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
+    /// A line for each program, or for each of its ranks if their arguments differ.
+    fn commands(&mut self, plan: &Plan) -> io::Result<()> {
+        let programs = grouped(plan.map.app_runs(), |(app, _)| *app);
+        let (mut listed, mut is_cut) = (0, false);
+        for runs in &programs {
+            let (app, ranks) = (runs[0].0, || runs.iter().flat_map(|(_, ranks)| ranks.clone()));
+            let program = &plan.programs[app.index()];
+            if listed >= LISTED_COMMANDS {
+                is_cut = true;
+                break;
+            }
+            if program.argv.iter().all(Template::is_fixed) {
+                let hosts = if programs.len() > 1 { format!(" on {}", hosts_of(plan, ranks())) } else { String::new() };
+                self.command(&format!("{}{hosts}:", rank_list(ranks())), &program.argv_for(&Identity::default()))?;
+                listed += 1;
+                continue;
+            }
+            let room = ((LISTED_COMMANDS - listed) / 2).max(1);
+            for (who, _) in plan.ranks().filter(|(who, _)| who.app == app).take(room.min(ranks().count())) {
+                self.command(&format!("rank {} on {}:", who.rank, who.host), &program.argv_for(&who))?;
+                listed += 1;
+            }
+            is_cut |= ranks().nth(room).is_some();
+        }
+        if is_cut { self.line(2, "... (--json lists every rank)") } else { Ok(()) }
+    }
+
+    /// Breaks the line only between arguments, so that each is shown as it is.
+    fn command(&mut self, heading: &str, argv: &[OsString]) -> io::Result<()> {
+        let mut line = format!("  {}", printable(heading));
+        for word in argv.iter().map(shell_word) {
+            if line.chars().count() + 1 + word.chars().count() > self.screen.width {
+                writeln!(self.out, "{line}")?;
+                line = " ".repeat(5);
+            }
+            line = format!("{line} {word}");
+        }
+        writeln!(self.out, "{line}")
+    }
+
     fn nodes(&mut self, plan: &Plan, alike: &[usize], ranks_on: &[Vec<u32>]) -> io::Result<()> {
         let name = |node: usize| &*plan.nodes[node].host;
         let heading = |node: usize| format!("{}: {}", name(node), rank_list(ranks_on[node].iter().copied()));

@@ -1,6 +1,6 @@
 //! Finding GPUs without loading their makers' libraries.
 
-use super::sysfs::read_list;
+use super::sysfs::{read_attribute, read_list};
 use muster_model::{CpuSet, Gpu, GpuVendor};
 use rustix::fs::Access;
 use std::fs;
@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 pub fn on_bus(sys: &Path, all: &CpuSet) -> Vec<(PathBuf, Gpu)> {
     let gpu = |folder: PathBuf| {
         let number = |name: &str| {
-            let text = fs::read_to_string(folder.join(name)).ok()?;
-            u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok()
+            let text = read_attribute(&folder.join(name)).ok()?;
+            u32::from_str_radix(text.trim_start_matches("0x"), 16).ok()
         };
         let vendor = GpuVendor::of_device(number("vendor")? as u16, (number("class")? >> 8) as u16)?;
         let gpu = Gpu { vendor, uuid: None, cpus: neighbours(&folder, all) };

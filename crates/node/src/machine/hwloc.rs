@@ -10,11 +10,11 @@ const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 100;
 
 pub fn read(path: &Path) -> Result<Topology, String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     match read.map_err(|error| error.to_string())? {
         length if length as u64 > MAX_BYTES => Err(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)),
-        _ => parse(&text),
+        _ => parse(&String::from_utf8_lossy(&bytes)),
     }
 }
 
@@ -25,10 +25,19 @@ pub fn parse(text: &str) -> Result<Topology, String> {
     let objects: Vec<Node> = document.descendants().filter(|node| node.has_tag_name("object")).collect();
     let mut topology = Topology::default();
     let mut covered: [CpuSet; Level::ALL.len()] = Default::default();
+    let mut found = Vec::new();
     for (node, level) in objects.iter().filter_map(|&node| Some((node, level_of(node)?))) {
-        // A second kind of memory beside the same CPUs is a NUMA node without any.
-        let cpus = cpus_of(node, "cpuset")?.unwrap_or_default().difference(&covered[level as usize]);
-        covered[level as usize].extend(cpus.iter());
+        found.push((node, level, cpus_of(node, "cpuset")?.unwrap_or_default()));
+    }
+    // A CPU belongs to the nearest memory. Memory that serves the whole machine, or a second kind beside the same
+    // CPUs, is a NUMA node without any.
+    let mut narrowest_first: Vec<_> = found.iter_mut().collect();
+    narrowest_first.sort_by_key(|(.., cpus)| cpus.len());
+    for (_, level, cpus) in narrowest_first {
+        *cpus = cpus.difference(&covered[*level as usize]);
+        covered[*level as usize].extend(cpus.iter());
+    }
+    for (node, level, cpus) in found {
         let os_index = node.attribute("os_index").and_then(|index| index.parse().ok());
         let os_index = os_index.filter(|&index| index < muster_model::MAX_CPUS);
         topology.push(

@@ -8,14 +8,15 @@ mod sysfs;
 #[cfg(test)]
 mod tests;
 
+use crate::sys;
 use muster_model::{CpuSet, GpuVendor, Topology, printable};
-use rustix::{process::Pid, thread::CpuSet as CpuMask};
+use rustix::process::Pid;
 use std::io;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TopologyError {
-    #[error("cannot read the list of CPUs in {}: {source}; mount sysfs, or name a topology with --topology", printable(.path))]
+    #[error("cannot read the list of CPUs in {}: {source}; mount sysfs, or name a whole topology with --topology", printable(.path))]
     Unreadable { path: PathBuf, source: io::Error },
     #[error("cannot read the topology '{}': {}; write one with 'lstopo --of xml'", printable(.path), printable(.problem))]
     BadFile { path: PathBuf, problem: String },
@@ -29,21 +30,18 @@ pub fn host_name() -> String {
 
 /// The CPUs on which the process may run; `None` stands for this one.
 pub(crate) fn affinity(pid: Option<Pid>) -> io::Result<CpuSet> {
-    let mask = rustix::thread::sched_getaffinity(pid)?;
-    Ok((0..CpuMask::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).map(|cpu| cpu as u32).collect())
+    sys::affinity::get(pid)
 }
 
 /// Keeps this thread, and what it starts, to these CPUs.
 pub fn move_to(cpus: &CpuSet) -> io::Result<()> {
-    let mut mask = CpuMask::new();
-    cpus.iter().map(|cpu| cpu as usize).filter(|&cpu| cpu < CpuMask::MAX_CPU).for_each(|cpu| mask.set(cpu));
-    Ok(rustix::thread::sched_setaffinity(None, &mask)?)
+    sys::affinity::set(cpus)
 }
 
 /// The part of this machine that the process may run on. The affinity mask already lies inside the cpuset.
 pub fn topology() -> Result<Topology, TopologyError> {
     let allowed = affinity(None).map_err(TopologyError::Affinity)?;
-    Ok(sysfs::read(Path::new("/sys"))?.restricted(&allowed))
+    Ok(sysfs::read(Path::new("/sys"), sysfs::Origin::Kernel)?.restricted(&allowed))
 }
 
 /// As [`topology`], and if asked with the GPUs that the process may open and the variables that hide some.
@@ -63,7 +61,7 @@ pub fn read_topology(path: &Path) -> Result<Topology, TopologyError> {
     if !path.is_dir() {
         return hwloc::read(path).map_err(|problem| TopologyError::BadFile { path: path.into(), problem });
     }
-    let mut topology = sysfs::read(path)?;
+    let mut topology = sysfs::read(path, sysfs::Origin::Copy)?;
     topology.set_gpus(gpus::on_bus(path, &topology.cpus()).into_iter().map(|(_, gpu)| gpu).collect());
     Ok(topology)
 }

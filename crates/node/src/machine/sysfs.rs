@@ -2,46 +2,166 @@
 
 use super::TopologyError;
 use muster_model::{CpuSet, Level, Object, Topology};
-use std::path::Path;
-use std::{fs::File, io, mem::MaybeUninit};
+use std::io::{self, ErrorKind::NotFound, Read};
+use std::path::{Path, PathBuf};
+use std::{fs, mem::MaybeUninit};
+
+/// Whose files these are, which says what their absence means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// A sandbox may list its CPUs and give them no shape.
+    Kernel,
+    /// The copy is incomplete.
+    Copy,
+}
+
+/// The names that kernels have had for one set of CPUs. Those that end in `list` hold ranges, and the others masks.
+const PACKAGE: &[&str] = &["core_siblings_list", "package_cpus_list", "core_siblings", "package_cpus"];
+const CORE: &[&str] = &["thread_siblings_list", "core_cpus_list", "thread_siblings", "core_cpus"];
+const CACHE: &[&str] = &["shared_cpu_list", "shared_cpu_map"];
+const NUMA: &[&str] = &["cpulist", "cpumap"];
+
+const CACHE_LEVELS: [Level; 3] = [Level::L1Cache, Level::L2Cache, Level::L3Cache];
+/// Far more than the longest list of CPUs.
+const MOST_BYTES: u64 = 1 << 20;
 
 /// Reads every online CPU's objects below `sys`. Each object is read once, through its first CPU.
-pub fn read(sys: &Path) -> Result<Topology, TopologyError> {
+pub fn read(sys: &Path, origin: Origin) -> Result<Topology, TopologyError> {
     let system = sys.join("devices/system");
     let path = system.join("cpu/online");
-    let online = read_list(&path).map_err(|source| TopologyError::Unreadable { path, source })?;
-    let folder_of = |cpu: u32| system.join(format!("cpu/cpu{cpu}"));
-    let mut topology = Topology::default();
-
-    let mut read_level = |level: Level, file: &str, assumed: &dyn Fn(u32) -> CpuSet| {
-        let mut covered = CpuSet::default();
-        for cpu in online.iter() {
-            if !covered.contains(cpu) {
-                let listed = read_list(&folder_of(cpu).join(file)).unwrap_or_else(|_| assumed(cpu));
-                let cpus = listed.intersection(&online).difference(&covered);
-                covered.extend(cpus.iter());
-                topology.push(level, Object { os_index: None, cpus });
-            }
-        }
-    };
-    // Sandboxes may list CPUs and say nothing of their shape: then each is a core of one package.
-    read_level(Level::Package, "topology/core_siblings_list", &|_| online.clone());
-    read_level(Level::Core, "topology/thread_siblings_list", &|cpu| CpuSet::from_iter([cpu]));
-    for (level, index) in cache_indexes(&folder_of(online.first().unwrap_or(0))) {
-        read_level(level, &format!("cache/index{index}/shared_cpu_list"), &|_| CpuSet::default());
+    let online = read_list(&path).map_err(|source| unreadable(&path, source))?;
+    if online.is_empty() {
+        return Err(unreadable(&path, io::Error::other("it is empty")));
     }
-
+    let mut reader = Reader { system, online, topology: Topology::default() };
+    reader.siblings(Level::Package, PACKAGE, origin)?;
+    reader.siblings(Level::Core, CORE, origin)?;
+    reader.caches()?;
+    reader.numa_nodes()?;
+    let Reader { online, mut topology, .. } = reader;
     for cpu in online.iter() {
         topology.push(Level::HwThread, Object { os_index: Some(cpu), cpus: CpuSet::from_iter([cpu]) });
     }
-    // A kernel without NUMA support has no such folder, and all memory is one node.
-    let numa_nodes = read_list(&system.join("node/online")).unwrap_or_else(|_| CpuSet::from_iter([0]));
-    for node in numa_nodes.iter() {
-        let cpus = read_list(&system.join(format!("node/node{node}/cpulist"))).unwrap_or_else(|_| online.clone());
-        topology.push(Level::Numa, Object { os_index: Some(node), cpus: cpus.intersection(&online) });
-    }
     read_kinds(sys, &mut topology);
     Ok(topology.sorted())
+}
+
+struct Reader {
+    system: PathBuf,
+    online: CpuSet,
+    topology: Topology,
+}
+
+impl Reader {
+    fn folder(&self, cpu: u32, name: &str) -> PathBuf {
+        self.system.join(format!("cpu/cpu{cpu}/{name}"))
+    }
+
+    fn add(&mut self, level: Level, cpus: &CpuSet, covered: &mut CpuSet) {
+        let cpus = cpus.intersection(&self.online).difference(covered);
+        covered.extend(cpus.iter());
+        self.topology.push(level, Object { os_index: None, cpus });
+    }
+
+    fn siblings(&mut self, level: Level, names: &[&str], origin: Origin) -> Result<(), TopologyError> {
+        let (mut covered, mut missing) = (CpuSet::default(), None);
+        for cpu in self.online.clone().iter() {
+            if !covered.contains(cpu) {
+                let folder = self.folder(cpu, "topology");
+                match read_around(cpu, &folder, names)? {
+                    Some(cpus) => self.add(level, &cpus, &mut covered),
+                    None => missing = missing.or(Some(folder.join(names[0]))),
+                }
+            }
+        }
+        let Some(missing) = missing else { return Ok(()) };
+        if origin == Origin::Copy || !covered.is_empty() {
+            return Err(unreadable(&missing, io::Error::new(NotFound, "the file is missing")));
+        }
+        // The kernel knows no shape. A rank that is bound to one CPU, or to all, then gets just what it is shown.
+        let online = self.online.clone();
+        match level {
+            Level::Package => self.add(level, &online, &mut covered),
+            _ => online.iter().for_each(|cpu| self.add(level, &CpuSet::from_iter([cpu]), &mut covered)),
+        }
+        Ok(())
+    }
+
+    /// Cores differ in their caches and in how they number them, so each CPU's own folders are asked.
+    fn caches(&mut self) -> Result<(), TopologyError> {
+        let mut covered: [CpuSet; CACHE_LEVELS.len()] = Default::default();
+        for cpu in self.online.clone().iter() {
+            for index in 0.. {
+                if covered.iter().all(|covered| covered.contains(cpu)) {
+                    break;
+                }
+                let folder = self.folder(cpu, &format!("cache/index{index}"));
+                let Some(depth) = if_present(&folder.join("level"), read_number)? else { break };
+                let at = depth.wrapping_sub(1);
+                let Some(covered) = covered.get_mut(at).filter(|covered| !covered.contains(cpu)) else { continue };
+                if if_present(&folder.join("type"), read_attribute)?.as_deref() != Some("Instruction")
+                    && let Some(cpus) = read_set(&folder, CACHE)?
+                {
+                    // Some kernels leave the set of a private cache empty.
+                    self.add(CACHE_LEVELS[at], &cpus.union(&CpuSet::from_iter([cpu])), covered);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn numa_nodes(&mut self) -> Result<(), TopologyError> {
+        let folder = self.system.join("node");
+        let nodes = match if_present(&folder.join("online"), read_list)? {
+            Some(nodes) => nodes,
+            None => if_present(&folder, numbered_folders)?.unwrap_or_default(),
+        };
+        // A kernel without NUMA support has no such folders, and all memory is one node.
+        if nodes.is_empty() {
+            self.topology.push(Level::Numa, Object { os_index: Some(0), cpus: self.online.clone() });
+        }
+        for node in nodes.iter() {
+            let folder = folder.join(format!("node{node}"));
+            let missing = || unreadable(&folder.join(NUMA[0]), io::Error::new(NotFound, "the file is missing"));
+            let cpus = read_set(&folder, NUMA)?.ok_or_else(missing)?.intersection(&self.online);
+            self.topology.push(Level::Numa, Object { os_index: Some(node), cpus });
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(path: &Path, source: io::Error) -> TopologyError {
+    TopologyError::Unreadable { path: path.into(), source }
+}
+
+/// Only a missing file is no error.
+fn if_present<T>(path: &Path, read: fn(&Path) -> io::Result<T>) -> Result<Option<T>, TopologyError> {
+    match read(path) {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == NotFound => Ok(None),
+        Err(error) => Err(unreadable(path, error)),
+    }
+}
+
+/// The first of the files that the folder has.
+fn read_set(folder: &Path, names: &[&str]) -> Result<Option<CpuSet>, TopologyError> {
+    let read = |name: &&str| if_present(&folder.join(name), if name.ends_with("list") { read_list } else { read_mask });
+    names.iter().map(read).find_map(Result::transpose).transpose()
+}
+
+/// The same for a set that must hold the CPU.
+fn read_around(cpu: u32, folder: &Path, names: &[&str]) -> Result<Option<CpuSet>, TopologyError> {
+    match read_set(folder, names)? {
+        Some(cpus) if !cpus.contains(cpu) => {
+            Err(unreadable(&folder.join(names[0]), io::Error::other(format!("it lacks CPU {cpu} itself"))))
+        }
+        cpus => Ok(cpus),
+    }
+}
+
+fn numbered_folders(nodes: &Path) -> io::Result<CpuSet> {
+    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("node")?.parse::<u16>().ok();
+    fs::read_dir(nodes)?.filter_map(|entry| entry.map(number).transpose()).map(|node| node.map(u32::from)).collect()
 }
 
 /// Intel's small cores have a performance monitor of their own. Other makers' differ in capacity or top frequency.
@@ -52,7 +172,7 @@ fn read_kinds(sys: &Path, topology: &mut Topology) {
     for file in ["cpu_capacity", "cpufreq/cpuinfo_max_freq"] {
         let speed = |core: &Object| {
             let text = read_attribute(&sys.join(format!("devices/system/cpu/cpu{}/{file}", core.cpus.first()?)));
-            Some((text.ok()?.trim().parse().ok()?, core.cpus.clone()))
+            Some((text.ok()?.parse().ok()?, core.cpus.clone()))
         };
         if topology.kinds().is_empty() {
             topology
@@ -61,25 +181,26 @@ fn read_kinds(sys: &Path, topology: &mut Topology) {
     }
 }
 
-/// Which of a CPU's `cache/indexN` folders describe its data caches.
-fn cache_indexes(cpu: &Path) -> Vec<(Level, u32)> {
-    let attribute = |index: u32, name: &str| read_attribute(&cpu.join(format!("cache/index{index}/{name}"))).ok();
-    let caches = (0..).map_while(|index| Some((index, attribute(index, "level")?)));
-    let data_cache = |(index, depth): (u32, String)| match depth.trim() {
-        "1" if attribute(index, "type")?.trim() != "Instruction" => Some((Level::L1Cache, index)),
-        "2" if attribute(index, "type")?.trim() != "Instruction" => Some((Level::L2Cache, index)),
-        "3" => Some((Level::L3Cache, index)),
-        _ => None,
-    };
-    caches.filter_map(data_cache).collect()
-}
-
 pub fn read_list(path: &Path) -> io::Result<CpuSet> {
-    read_attribute(path)?.trim().parse().map_err(io::Error::other)
+    read_attribute(path)?.parse().map_err(io::Error::other)
 }
 
-/// The kernel gives an attribute whole, and at most a page long, in one read. A launch reads hundreds of them on a large machine.
-fn read_attribute(path: &Path) -> io::Result<String> {
-    let mut bytes = [const { MaybeUninit::uninit() }; 4096];
-    Ok(String::from_utf8_lossy(rustix::io::read(File::open(path)?, &mut bytes)?.0).into())
+fn read_mask(path: &Path) -> io::Result<CpuSet> {
+    CpuSet::from_mask(&read_attribute(path)?.replace(',', "")).ok_or_else(|| io::Error::other("it is no mask of CPUs"))
+}
+
+fn read_number(path: &Path) -> io::Result<usize> {
+    read_attribute(path)?.parse().map_err(io::Error::other)
+}
+
+/// The value without its newline, and without the NUL that some kernels put after that.
+pub fn read_attribute(path: &Path) -> io::Result<String> {
+    // A launch reads hundreds of these on a large machine, and the kernel gives up to a page in one read.
+    let (file, mut page) = (fs::File::open(path)?, [const { MaybeUninit::uninit() }; 4096]);
+    let (read, unused) = rustix::io::read(&file, &mut page)?;
+    let mut bytes = read.to_vec();
+    if unused.len() <= 1 {
+        file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_matches(|letter: char| letter == '\0' || letter.is_whitespace()).into())
 }

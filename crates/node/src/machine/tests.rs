@@ -66,6 +66,79 @@ fn larger_machines_come_in_hwlocs_order() {
     }
 }
 
+fn machine(shape: &str) -> Topology {
+    lstopo(&["--input", shape])
+}
+
+const TWO_PACKAGES: &str = "package:2 numa:1 l3:1 l2:2 l1d:1 core:1 pu:2";
+
+/// Reads a copy of a machine with two packages after `edit` has changed it.
+fn edited(edit: impl Fn(&Path), origin: sysfs::Origin) -> Result<Topology, String> {
+    let sys = tempfile::tempdir().unwrap();
+    as_sysfs(&machine(TWO_PACKAGES), sys.path());
+    edit(&sys.path().join("devices/system"));
+    sysfs::read(sys.path(), origin).map_err(|error| error.to_string())
+}
+
+#[test]
+fn older_kernels_files_read_like_newer_ones() {
+    let edit = |system: &Path| {
+        fs::write(system.join("node/node1/cpulist"), "4-7\n\0").unwrap();
+        fs::remove_file(system.join("node/online")).unwrap();
+        fs::remove_file(system.join("cpu/cpu4/topology/core_siblings_list")).unwrap();
+        write(system, "cpu/cpu4/topology/core_siblings", "00000000,000000f0");
+        write(system, "cpu/online", format!("{}4-7", "0-3,".repeat(2000)));
+    };
+    assert_same_objects(&edited(edit, sysfs::Origin::Kernel).unwrap(), &machine(TWO_PACKAGES));
+}
+
+#[test]
+fn what_cannot_be_read_is_refused() {
+    for file in ["cpu/cpu4/topology/core_siblings_list", "cpu/cpu2/topology/thread_siblings_list", "node/node1/cpulist"]
+    {
+        let garbled = edited(|system| write(system, file, "4-x"), sysfs::Origin::Kernel);
+        let missing = edited(|system| fs::remove_file(system.join(file)).unwrap(), sysfs::Origin::Kernel);
+        assert!([garbled, missing].into_iter().all(|read| read.unwrap_err().contains(file)), "{file}");
+    }
+}
+
+#[test]
+fn only_the_running_kernel_may_know_no_shape() {
+    let bare = |system: &Path| {
+        (0..8).for_each(|cpu| fs::remove_dir_all(system.join(format!("cpu/cpu{cpu}"))).unwrap());
+        fs::remove_dir_all(system.join("node")).unwrap();
+    };
+    assert_eq!(edited(bare, sysfs::Origin::Kernel).unwrap().count(Level::Core), 8);
+    assert!(edited(bare, sysfs::Origin::Copy).unwrap_err().contains("cpu0/topology/core_siblings_list"));
+}
+
+#[test]
+fn caches_are_looked_up_on_every_cpu() {
+    let edit = |system: &Path| {
+        for cpu in 0..4 {
+            let cache = system.join(format!("cpu/cpu{cpu}/cache"));
+            fs::remove_dir_all(cache.join("index2")).unwrap();
+            fs::rename(cache.join("index3"), cache.join("index2")).unwrap();
+        }
+    };
+    let topology = edited(edit, sysfs::Origin::Copy).unwrap();
+    let caches = |level| listed(topology.objects(level).iter().map(|cache| &cache.cpus));
+    assert_eq!([caches(Level::L2Cache), caches(Level::L3Cache)], [["4-5", "6-7"], ["0-3", "4-7"]]);
+}
+
+#[test]
+fn memory_high_in_the_tree_takes_no_cpus() {
+    let topology = hwloc::parse(
+        r#"<topology><object type="Machine" cpuset="0x3"><object type="NUMANode" os_index="2" cpuset="0x3"/>
+          <object type="Package" cpuset="0x1"><object type="NUMANode" os_index="0" cpuset="0x1"/><object type="PU" cpuset="0x1"/></object>
+          <object type="Package" cpuset="0x2"><object type="NUMANode" os_index="1" cpuset="0x2"/><object type="PU" cpuset="0x2"/></object>
+        </object></topology>"#,
+    )
+    .unwrap();
+    assert_eq!(listed(topology.objects(Level::Numa).iter().map(|node| &node.cpus)), ["0", "1"]);
+    assert_eq!(topology.memory_nodes().to_string(), "0-2");
+}
+
 #[test]
 fn the_old_xml_format_reads_like_the_new() {
     let machine = ["--input", "package:2 numa:1 l3:1 l2:20 l1d:1 l1i:1 core:1 pu:2"];
@@ -101,7 +174,7 @@ fn bad_xml_gets_a_message() {
 #[test]
 fn intels_small_cores_are_the_slow_kind() {
     let sys = tempfile::tempdir().unwrap();
-    write(sys.path(), "devices/system/cpu/online", "0-5");
+    as_sysfs(&machine("package:1 l3:1 l2:6 l1d:1 core:1 pu:1"), sys.path());
     write(sys.path(), "devices/cpu_atom/cpus", "2-5");
     assert_eq!(listed(read_topology(sys.path()).unwrap().kinds()), ["0-1", "2-5"]);
 }

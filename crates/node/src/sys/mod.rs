@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper. All of muster's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub(crate) mod affinity;
 pub mod process;
 pub mod signals;
 pub(crate) mod spawn;

@@ -28,6 +28,7 @@ fn entries<'a>(table: &'a DeTable<'a>) -> impl Iterator<Item = Entry<'a>> {
 impl<'a> Entry<'a> {
     /// Numbers and switches read alike with and without quotes.
     fn text(&self, source: &'a Source) -> Result<&'a str, SyntaxError> {
+        source.check(self.key_span.start..self.value.span().end)?;
         match self.value.get_ref() {
             DeValue::String(text) => Ok(text),
             DeValue::Table(_) | DeValue::Array(_) => Err(source.error(self.value.span(), "expected a single value")),

@@ -1,8 +1,8 @@
 //! The allocation of the batch job that the command runs in.
 
-use super::files::{affinity, hostfile};
+use super::files::{self, affinity, hostfile};
 use super::variable;
-use crate::{Source, Surroundings, SyntaxError, values};
+use crate::{Surroundings, SyntaxError, values};
 use muster_model::hostlist::{self, MAX_HOSTS};
 use muster_model::placement::{HostSlots, RankList, Scheduler};
 
@@ -18,7 +18,7 @@ pub struct BatchJob {
 /// Reads the variables of Slurm, PBS, LSF and Grid Engine, in that order.
 pub fn batch_job(outside: &dyn Surroundings) -> Result<Option<BatchJob>, SyntaxError> {
     let first_of = |names: &[&'static str]| names.iter().find_map(|&name| Some((name, variable(outside, name)?)));
-    let read = |(name, path): (&str, String)| Source::read(path.as_ref(), outside).map_err(|error| error.within(name));
+    let read = |(name, path): (&str, String)| files::read(path.as_ref(), outside).map_err(|error| error.within(name));
     let from_file = |variable| {
         let one_a_line = |host: HostSlots| HostSlots { slots: host.slots.or(Some(1)), ..host };
         let lines = hostfile::read(&read(variable)?)?.into_iter().map(|line| one_a_line(line.host));

@@ -1,9 +1,9 @@
 //! After the last word: programs from a file, then hosts, then policies.
 
-use super::files::{osc, segments};
+use super::files::{self, osc, segments};
 use super::{Family, ProgramFile, hosts, policy};
+use crate::SyntaxError;
 use crate::flags::Draft;
-use crate::{Source, SyntaxError};
 use muster_model::placement::{DefaultBinding, DefaultCount, Mapping, Threads};
 use muster_model::resources::{AppResources, DeviceDemand, GPU, Per};
 use muster_model::{App, EnvChange, GpuVendor, Identity, Inherit, Request};
@@ -116,7 +116,7 @@ fn read_program_file(draft: &mut Draft) -> Result<(), SyntaxError> {
         let error = SyntaxError::new(format!("the programs come from '{}'", path.to_string_lossy()));
         return Err(error.help("leave out the program on the command line, or the file"));
     }
-    let source = Source::read(&path, draft.outside)?;
+    let source = files::read(&path, draft.outside)?;
     let common = std::mem::take(&mut draft.app);
     draft.mpi.hosts.widen();
     draft.mpi.is_in_file = true;

@@ -1,7 +1,7 @@
 //! Which hosts the job and each program get: from lists, hostfiles, variables or the batch job around it.
 
 use super::files::hostfile::{self, Mention};
-use super::{BatchJob, Family, batch_job};
+use super::{BatchJob, Family, batch_job, files};
 use crate::flags::{Draft, Values};
 use crate::{Source, SyntaxError};
 use muster_model::hostlist::HostIndex;
@@ -51,7 +51,7 @@ pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> 
 }
 
 pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
-    let source = Source::read(values.raw(0), draft.outside)?;
+    let source = files::read(values.raw(0), draft.outside)?;
     let (program, mentions) = (Some(draft.request.apps.len()), draft.mention(hostfile::read(&source)?)?);
     draft.mpi.hosts.given.push(Given { program, file: Some(source), mentions });
     Ok(())
@@ -66,7 +66,7 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
         batch => batch?.filter(|_| !ignores_batch_job),
     };
     if let Some((variable, path)) = default_file.filter(|_| given.is_empty()) {
-        let source = Source::read(path.as_ref(), draft.outside).map_err(|error| error.within(variable))?;
+        let source = files::read(path.as_ref(), draft.outside).map_err(|error| error.within(variable))?;
         given.push(Given { program: None, mentions: hostfile::read(&source)?, file: Some(source) });
     }
     widen_first_program(&mut given, draft.request.apps.len(), family == Family::Hydra || batch.is_none());
@@ -83,9 +83,9 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
         if family == Family::Hydra && group.len() > 1 {
             return Err(SyntaxError::new("the hosts are given twice").help("keep one list or one file"));
         }
-        let (files, lists): (Vec<_>, Vec<_>) = group.into_iter().partition(|given| given.file.is_some());
-        check_listed(&lists, &files)?;
-        let mut chosen = if lists.is_empty() { files } else { lists };
+        let (hostfiles, lists): (Vec<_>, Vec<_>) = group.into_iter().partition(|given| given.file.is_some());
+        check_listed(&lists, &hostfiles)?;
+        let mut chosen = if lists.is_empty() { hostfiles } else { lists };
         origin.hostfile = origin.hostfile.or(chosen[0].file.take());
         let hosts = with_slots(chosen, default_slots, batch.as_ref().filter(|_| family == Family::OpenMpi));
         match program.and_then(|program| draft.request.apps.get_mut(program)) {

@@ -14,7 +14,8 @@ mod policy;
 mod tests;
 
 pub use batch::{BatchJob, batch_job};
-pub(crate) use files::hostfile::check_name;
+pub use files::hostfile::{Mention, list as host_list, read as read_hostfile};
+pub(crate) use files::hostfile::{check_name, check_no_count};
 pub use files::words::split as split_words;
 pub use finish::{finish_run, note_gpu_variables};
 pub use options::{MPIEXEC, MPIRUN, RUN_PLACEMENT};

@@ -1,6 +1,6 @@
 //! Launchers' settings that come by name: Open MPI's MCA parameters, and the variables of Hydra, Intel and OSC.
 
-use super::files::words;
+use super::files::{self, words};
 use super::policy::{hydra, open_mpi};
 use super::{Family, variable};
 use crate::flags::Draft;
@@ -133,7 +133,7 @@ fn obey(draft: &mut Draft, name: &str, value: &str) -> Result<(), SyntaxError> {
 
 /// Open MPI's `--tune`: lines of `NAME = VALUE`, or of `--mca` and `-x` flags.
 pub fn read_tune_file(draft: &mut Draft, path: &str) -> Result<(), SyntaxError> {
-    let source = Source::read(path.as_ref(), draft.outside)?;
+    let source = files::read(path.as_ref(), draft.outside)?;
     for line in words::lines(&source)? {
         let span = line[0].span.start..line[line.len() - 1].span.end;
         let words: Vec<&str> = line.iter().map(|word| &*word.text).collect();

@@ -1,19 +1,25 @@
 //! Files of node names: the value of `-w` or `-x` with a slash, and `SLURM_HOSTFILE`.
 
 use super::values::host_list;
-use crate::{Source, Surroundings, SyntaxError, values};
+use crate::mpi::check_no_count;
+use crate::{Comments, Source, Surroundings, SyntaxError, values};
 use muster_model::hostlist::{self, MAX_HOSTS};
 use std::ffi::OsStr;
 
 pub(super) fn list_or_file(text: &str, outside: &dyn Surroundings) -> Result<Vec<String>, SyntaxError> {
-    if text.contains('/') { read(text.as_ref(), outside) } else { host_list(text) }
+    if text.contains('/') {
+        return read(text.as_ref(), outside);
+    }
+    check_no_count(text, "list only names, and give the count with --ntasks-per-node")?;
+    host_list(text)
 }
 
 /// The names in the order written, with `name*count` spelled out.
 pub(super) fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Vec<String>, SyntaxError> {
-    let (source, mut names) = (Source::read(path, outside)?, Vec::new());
-    for line in source.lines() {
-        let text = line.text.split('#').next().unwrap_or_default();
+    let (source, mut names) = (Source::read_with(path, outside, Comments::Trailing)?, Vec::new());
+    for (line, text) in source.entries() {
+        check_no_count(&text.replace(char::is_whitespace, ","), "write a node's tasks after a star, as in ash*4")
+            .map_err(|error| line.blame(text, error))?;
         for item in text.split_whitespace().flat_map(hostlist::items) {
             let (list, times) = item.split_once('*').unwrap_or((item, "1"));
             let times = values::count(times).map_err(|error| line.blame(times, error))? as usize;

@@ -56,7 +56,7 @@ fn records(source: &Source) -> Result<Vec<Record<'_>>, SyntaxError> {
         if text.is_empty() || text.starts_with('#') {
             continue;
         }
-        let mut words = words(line, &mut lines)?.into_iter();
+        let mut words = words(source, line, &mut lines)?.into_iter();
         let list = words.next().unwrap_or_default();
         let mut record = Record { line, ranks: Vec::new(), argv: words.collect() };
         if list != Template::from("*") {
@@ -81,9 +81,14 @@ fn records(source: &Source) -> Result<Vec<Record<'_>>, SyntaxError> {
 }
 
 /// The words of the record that starts on `first`, which takes its continuations from `following`.
-fn words<'a>(first: Line<'a>, following: &mut impl Iterator<Item = Line<'a>>) -> Result<Vec<Template>, SyntaxError> {
+fn words<'a>(
+    source: &Source,
+    first: Line<'a>,
+    following: &mut impl Iterator<Item = Line<'a>>,
+) -> Result<Vec<Template>, SyntaxError> {
     let (mut words, mut word, mut open_quote, mut next) = (Vec::new(), None::<Template>, None, Some(first));
     while let Some(line) = next.take() {
+        source.check(source.span_of(line.text))?;
         let mut letters = line.text.char_indices().peekable();
         while let Some((at, letter)) = letters.next() {
             let grown = |word: Option<Template>, text: &str| Some(word.unwrap_or_default().text(text));

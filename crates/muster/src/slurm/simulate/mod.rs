@@ -29,7 +29,7 @@ pub struct Options {
     /// Print every job's start, nodes and history as JSON
     #[arg(long)]
     json: bool,
-    /// Draw a timeline of the jobs into this file
+    /// Draw a timeline of the jobs into this file; with - the drawing takes the place of the summary
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
     /// Give each job without --time its run time as its limit, so that backfill can plan
@@ -72,6 +72,9 @@ impl Options {
         let simulated = engine::simulate(cluster, &workload, self.json || self.svg.is_some())?;
         self.name_refusals(refusals(&workload, &simulated));
         if let Some(path) = &self.svg {
+            if values::is_terminal(path.as_os_str()) {
+                return answer(|out| out.write_all(timeline::svg(&simulated).as_bytes()));
+            }
             let failed = |error| Error::refused(format!("cannot write '{}': {error}", printable(path)));
             std::fs::write(path, timeline::svg(&simulated)).map_err(failed)?;
         }

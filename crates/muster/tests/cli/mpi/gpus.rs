@@ -3,12 +3,18 @@
 use super::{dry_run, ranks, seats};
 use crate::support::Scratch;
 
+/// A CPU that is a core of this package.
+fn describe_cpu(scratch: &Scratch, cpu: usize, package: &str) {
+    let folder = format!("sys/devices/system/cpu/cpu{cpu}/topology");
+    scratch.write(&format!("{folder}/core_siblings_list"), format!("{package}\n"));
+    scratch.write(&format!("{folder}/thread_siblings_list"), format!("{cpu}\n"));
+}
+
 /// A copy of `/sys` for two packages of four cores. Of the GPUs, 0 and 1 are beside the second package.
 pub fn gpu_machine(scratch: &Scratch, vendor: &str) {
     scratch.write("sys/devices/system/cpu/online", "0-7\n");
     for cpu in 0..8 {
-        let package = if cpu < 4 { "0-3\n" } else { "4-7\n" };
-        scratch.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/core_siblings_list"), package);
+        describe_cpu(scratch, cpu, if cpu < 4 { "0-3" } else { "4-7" });
     }
     let devices = [("03", "0x030000", "0x1a03", "0-3"), ("05", "0x020000", vendor, "0-3")];
     let gpus =
@@ -68,6 +74,7 @@ fn fast_cores_come_first_and_one_kind_can_be_picked() {
     let scratch = Scratch::new();
     scratch.write("sys/devices/system/cpu/online", "0-5\n");
     for (cpu, capacity) in [446, 446, 446, 446, 1024, 1024].into_iter().enumerate() {
+        describe_cpu(&scratch, cpu, "0-5");
         scratch.write(&format!("sys/devices/system/cpu/cpu{cpu}/cpu_capacity"), format!("{capacity}\n"));
     }
     assert_eq!(seats(&scratch, "sys", "mpirun -H a:3 x"), "a:4 a:5 a:0");

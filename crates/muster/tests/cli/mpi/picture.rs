@@ -52,5 +52,5 @@ fn the_picture_fits_the_terminal_and_honours_no_color() {
 #[test]
 fn control_characters_in_arguments_are_escaped() {
     let picture = dry_run(&Scratch::new(), "laptop", r"run x $'\e[2J'").succeeded().stdout;
-    assert!(picture.contains(r"\u{1b}[2J") && !picture.contains('\x1b'), "{picture}");
+    assert!(picture.contains(r"\033[2J") && !picture.contains('\x1b'), "{picture}");
 }

@@ -1,6 +1,5 @@
 //! LSF's affinity file: a line for each task with its host, its CPUs, and perhaps its memory nodes and policy.
 
-use super::entries;
 use crate::{Source, SyntaxError};
 use muster_model::placement::{Pin, RankLine, RankList};
 use muster_model::{CpuSet, MemoryPolicy};
@@ -8,7 +7,7 @@ use muster_model::{CpuSet, MemoryPolicy};
 /// LSF leaves the file without CPUs for a job that asked for no affinity.
 pub fn read(source: &Source) -> Result<Option<RankList>, SyntaxError> {
     let mut lines = Vec::new();
-    for (line, text) in entries(source) {
+    for (line, text) in source.entries() {
         let set = |word: &str| word.parse::<CpuSet>().map_err(|error| line.blame(word, SyntaxError::new(error)));
         let words: Vec<&str> = text.split_whitespace().collect();
         let memory = match words.get(2..).unwrap_or_default() {

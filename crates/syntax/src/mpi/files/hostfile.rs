@@ -1,6 +1,6 @@
 //! Hostfiles and host lists, in every launcher's spelling.
 
-use super::{entries, first_setting, first_word};
+use super::{first_setting, first_word};
 use crate::{Line, Source, SyntaxError, values};
 use muster_model::hostlist::{self, BadHostList, MAX_HOSTS};
 use muster_model::placement::HostSlots;
@@ -19,7 +19,7 @@ pub struct Mention {
 
 pub fn read(source: &Source) -> Result<Vec<Mention>, SyntaxError> {
     let mut mentions = Vec::new();
-    for (line, text) in entries(source) {
+    for (line, text) in source.entries() {
         let (hosts, settings) = first_word(text);
         let first = mentions.len();
         add_list(&mut mentions, hosts, None).map_err(|error| line.blame(hosts, error))?;
@@ -38,11 +38,12 @@ pub fn read(source: &Source) -> Result<Vec<Mention>, SyntaxError> {
 /// `a,b:4,n[1-3]:2`. A name without a count gets `bare`; the count `*` leaves it to the host's cores.
 pub fn list(text: &str, bare: Option<u32>) -> Result<Vec<Mention>, SyntaxError> {
     let mut mentions = Vec::new();
-    text.split_whitespace().try_for_each(|part| add_list(&mut mentions, part, bare))?;
+    add_list(&mut mentions, &Vec::from_iter(text.split_whitespace()).join(","), bare)?;
     if mentions.is_empty() { Err("expected hosts, as in ash:4,birch:4".into()) } else { Ok(mentions) }
 }
 
 fn add_list(mentions: &mut Vec<Mention>, text: &str, bare: Option<u32>) -> Result<(), SyntaxError> {
+    check_no_count(text, "write a host's slots after a colon, as in ash:4")?;
     for item in hostlist::items(text) {
         let (user, item) = item.rsplit_once('@').map_or((None, item), |(user, host)| (Some(user), host));
         user.into_iter().try_for_each(check_name)?;
@@ -65,6 +66,17 @@ fn add_list(mentions: &mut Vec<Mention>, text: &str, bare: Option<u32>) -> Resul
         }
     }
     Ok(())
+}
+
+/// A spreadsheet saves a host and its count as `ash,4`, which would read as two hosts.
+pub fn check_no_count(list: &str, fix: &str) -> Result<(), SyntaxError> {
+    let is_number = |item: &&str| item.bytes().all(|byte| byte.is_ascii_digit());
+    match hostlist::items(list).find(is_number) {
+        Some(number) if !hostlist::items(list).all(|item| is_number(&item)) => {
+            Err(SyntaxError::new(format!("'{number}' is a number, where a host's name belongs")).help(fix))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// An IPv6 address takes a count only in brackets.

@@ -7,12 +7,12 @@ pub mod rankfile;
 pub mod segments;
 pub mod words;
 
-use crate::{Line, Source};
+use crate::{Comments, Source, Surroundings, SyntaxError};
+use std::ffi::OsStr;
 
-/// The lines that say something, each with its text less the comment and the blanks around it.
-fn entries(source: &Source) -> impl Iterator<Item = (Line<'_>, &str)> {
-    let entries = source.lines().map(|line| (line, line.text.split('#').next().unwrap_or_default().trim()));
-    entries.filter(|(_, text)| !text.is_empty())
+/// Every format here may have a comment at the end of a line.
+pub fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Source, SyntaxError> {
+    Source::read_with(path, outside, Comments::Trailing)
 }
 
 /// The first word, and the rest without its leading blanks.

@@ -7,7 +7,15 @@ use muster_model::App;
 const SHAPE: &str = "write '-n 2 : ./app' or 'node* : ./app'";
 
 pub fn read(source: &Source) -> Result<Vec<App>, SyntaxError> {
-    words::lines(source)?.into_iter().map(|line| program(source, line)).collect()
+    let (mut apps, mut counted_to, mut number) = (Vec::new(), 0, 1);
+    for line in words::lines(source)? {
+        number += source.text()[counted_to..line[0].span.start].matches('\n').count();
+        counted_to = line[0].span.start;
+        let mut app = program(source, line)?;
+        app.placement.line = Some(format!("{}:{number}", source.name()));
+        apps.push(app);
+    }
+    Ok(apps)
 }
 
 fn program(source: &Source, line: Vec<Word>) -> Result<App, SyntaxError> {

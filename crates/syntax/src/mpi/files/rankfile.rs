@@ -1,6 +1,6 @@
 //! Rankfiles, whose lines are `rank R=HOST slot=CORES`, and sequences, whose lines are hosts.
 
-use super::{entries, first_setting, hostfile};
+use super::{first_setting, hostfile};
 use crate::{Line, Source, SyntaxError, values};
 use muster_model::placement::{LogicalCpus, Pin, RankLine, RankList};
 use muster_model::{MAX_CPUS, MAX_RANKS, counted, ranges};
@@ -10,7 +10,7 @@ const SHAPE: &str = "write: rank 0=ash slot=0-1";
 /// `hosts` are the job's, which `+nK` counts in. Only the first `needed` ranks must be there.
 pub fn read(source: &Source, hosts: &[&str], needed: Option<usize>) -> Result<RankList, SyntaxError> {
     let mut numbered = Vec::new();
-    for (line, text) in entries(source) {
+    for (line, text) in source.entries() {
         numbered.push(rank_line(source, line, text, hosts)?);
     }
     numbered.sort_by_key(|&(rank, ..)| rank);

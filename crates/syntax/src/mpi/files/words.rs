@@ -17,11 +17,16 @@ impl Word {
     }
 }
 
-/// The words of each line that has any. A `#` that starts a word begins a comment, and a final backslash continues
-/// the line.
+/// The words of each line that has any. A `#` that starts a word begins a comment, as does a `//` that starts a line,
+/// and a final backslash continues the line.
 pub fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
     let (mut lines, mut words) = (Vec::new(), Vec::new());
     for line in source.lines() {
+        // A path may start with two slashes too, but then it has a third.
+        let first = line.text.split_whitespace().next().and_then(|word| word.strip_prefix("//"));
+        if words.is_empty() && first.is_some_and(|rest| !rest.trim_start_matches('/').contains('/')) {
+            continue;
+        }
         let start = source.span_of(line.text).start;
         let unclosed = |at: usize| source.error(start + at..start + at + 1, UNCLOSED).help("add the closing quote");
         if !scan(line.text, start, &mut words).map_err(unclosed)? && !words.is_empty() {
@@ -29,6 +34,7 @@ pub fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
         }
     }
     lines.extend((!words.is_empty()).then_some(words));
+    lines.iter().flatten().try_for_each(|word| source.check(word.span.clone()))?;
     Ok(lines)
 }
 
@@ -90,7 +96,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn quoting_for_a_shell_loses_nothing(words in vec("[ a-c'\"\\\\#$é\t]{0,6}", 0..6)) {
+        fn quoting_for_a_shell_loses_nothing(words in vec("[ a-c'\"\\\\#$é]{0,6}", 0..6)) {
             let line: Vec<_> = words.iter().map(crate::values::shell_word).collect();
             prop_assert_eq!(split(&line.join(" ")).unwrap(), words);
         }

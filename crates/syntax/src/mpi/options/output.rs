@@ -2,7 +2,7 @@
 
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Draft, Flag, Section, Values};
-use crate::mpi::parameters::set;
+use crate::run::redirect;
 use crate::{SyntaxError, values};
 use muster_model::{EnvChange, Field, Input, Stdio, Template};
 
@@ -27,10 +27,10 @@ pub const OUTPUT: Section = Section {
         }),
         Flag::new(&["--merge-stderr-to-stdout"], Nothing, "Treat stderr as stdout", |d, _| output(d, "merge")),
         Flag::new(&["-outfile-pattern", "-outfile"], One("PATTERN"), "Write stdout to files", |d, v| {
-            set(&mut d.request.stdio.stdout.file, values::pattern(v.raw(0), FIELDS))
+            redirect(&mut d.request.stdio.stdout, v.raw(0), |text| values::pattern(text, FIELDS))
         }),
         Flag::new(&["-errfile-pattern", "-errfile"], One("PATTERN"), "Write stderr to files", |d, v| {
-            set(&mut d.request.stdio.stderr.file, values::pattern(v.raw(0), FIELDS))
+            redirect(&mut d.request.stdio.stderr, v.raw(0), |text| values::pattern(text, FIELDS))
         }),
         Flag::new(
             &["--output-filename", "--output-directory"],
@@ -106,7 +106,7 @@ pub fn stdin(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
 }
 
 /// One item of Open MPI 5's `--output`.
-fn output(draft: &mut Draft, item: &str) -> Result<(), SyntaxError> {
+pub fn output(draft: &mut Draft, item: &str) -> Result<(), SyntaxError> {
     let (mut item, mut echo) = (item, true);
     while let Some((before, qualifier)) = item.rsplit_once(':') {
         match &*qualifier.to_ascii_lowercase() {
@@ -127,6 +127,10 @@ fn output(draft: &mut Draft, item: &str) -> Result<(), SyntaxError> {
             ("rank", true) => output.label = around_rank("[", format!("]<{stream}>: ")),
             ("timestamp", true) => *timestamps = true,
             ("merge" | "merge-stderr-to-stdout", true) => *merge = true,
+            ("-", true) => output.file = None,
+            ("dir" | "directory" | "file" | "filename", false) if values::is_terminal(path.as_ref()) => {
+                output.file = None
+            }
             ("dir" | "directory", false) => {
                 (output.file, output.echo) = (around_rank(&format!("{path}/1/rank."), format!("/{stream}")), echo);
             }

@@ -5,8 +5,8 @@ use super::{Notes, hydra, listed, note_oversubscribe};
 use crate::flags::Draft;
 use crate::mpi::finish::value_for;
 use crate::mpi::hosts::Origin;
-use crate::mpi::{Family, choose};
-use crate::{Source, SyntaxError, values};
+use crate::mpi::{Family, choose, files};
+use crate::{SyntaxError, values};
 use muster_model::placement::{Binding, DefaultBinding, Mapping, Placement, Ranking, Unit};
 use std::ffi::OsString;
 
@@ -99,7 +99,7 @@ fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Resul
             *ordered |= bind.ordered;
         }
     }
-    let file = notes.rankfile.or(map.file.map(OsString::from)).map(|path| Source::read(&path, *outside));
+    let file = notes.rankfile.or(map.file.map(OsString::from)).map(|path| files::read(&path, *outside));
     listed::set_mapping(request, map.method, file.transpose()?, origin)
 }
 

@@ -1,6 +1,6 @@
 //! Lines of `Key=Value` pairs, with comments, continuations and `Include` resolved.
 
-use crate::{Source, Surroundings, SyntaxError};
+use crate::{Comments, Source, Surroundings, SyntaxError};
 use std::{ops::Range, path::Path, rc::Rc};
 
 /// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
@@ -68,7 +68,7 @@ fn read_nested(path: &Path, outside: &dyn Surroundings, files: &mut usize) -> Re
             SyntaxError::new(format!("more than {MOST_FILES} files are included")).help("does a file include itself?")
         );
     }
-    let (source, mut records) = (Rc::new(Source::read(path.as_ref(), outside)?), Vec::new());
+    let (source, mut records) = (Rc::new(Source::read_with(path.as_ref(), outside, Comments::Trailing)?), Vec::new());
     for words in lines(&source)? {
         match &words[..] {
             [(first, _), (name, span)] if first.eq_ignore_ascii_case("include") => {
@@ -109,13 +109,14 @@ fn meant_by(key: &str) -> Option<&'static str> {
 /// The words of each line that has any. Space beside an `=` does not end a word.
 fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
     let (mut lines, mut words, mut is_in_word) = (Vec::new(), Vec::<Word>::new(), false);
-    for line in source.lines() {
+    for line in source.lines().filter(|line| !line.text.trim_start().starts_with("//")) {
         let start = source.span_of(line.text).start;
         let is_comment = |&(at, _): &(usize, &str)| !line.text[..at].ends_with('\\');
         let text =
             line.text[..line.text.match_indices('#').find(is_comment).map_or(line.text.len(), |(at, _)| at)].trim_end();
         let (text, is_continued) = text.strip_suffix('\\').map_or((text, false), |text| (text, true));
         let mut open_quote = None;
+        source.check(source.span_of(text))?;
         for (offset, letter) in text.char_indices() {
             let at = start + offset;
             if letter.is_whitespace() && open_quote.is_none() {

@@ -22,7 +22,7 @@ pub(super) const STREAMS: Section = Section {
         Flag::new(
             &["-o", "--output"],
             Takes::One("PATTERN"),
-            "Write stdout, and stderr unless --error is given, to files: %t is the task, %n the node's number, %N its name, %j the job, %s the step, %J both, %x the job's name, %u the user, and %3t pads with zeros; none discards",
+            "Write stdout, and stderr unless --error is given, to files: %t is the task, %n the node's number, %N its name, %j the job, %s the step, %J both, %x the job's name, %u the user, and %3t pads with zeros; none discards, and - is the terminal",
             note::<1>,
         ),
         Flag::new(&["-e", "--error"], Takes::One("PATTERN"), "Write stderr to files of its own", note::<2>),
@@ -63,7 +63,7 @@ pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
         }
         None => demand.tasks_on(demand.nodes.map_or(1, |nodes| nodes.max).max(demand.required.len() as u32)) == 1,
     };
-    draft.request.stdio.input = match &input {
+    draft.request.stdio.input = match input.as_ref().filter(|text| !values::is_terminal(text)) {
         Some(text) => match text.to_str().and_then(|text| values::input(text).ok()) {
             Some(reader) => reader,
             None => Input::File(pattern(text, draft).map_err(|error| error.within("--input"))?),
@@ -83,7 +83,7 @@ pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
 }
 
 fn file(text: Option<&OsStr>, draft: &Draft) -> Result<Option<Template>, SyntaxError> {
-    let Some(text) = text else { return Ok(None) };
+    let Some(text) = text.filter(|text| !values::is_terminal(text)) else { return Ok(None) };
     match text.to_str().and_then(|text| values::input(text).ok()) {
         Some(Input::All) => Ok(None),
         Some(Input::None) => Ok(Some("/dev/null".into())),
