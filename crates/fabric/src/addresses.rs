@@ -1,13 +1,22 @@
 //! The addresses under which other hosts may find this one.
 
 use ipnet::IpNet;
-use muster_model::printable;
-use std::net::IpAddr;
+use muster_model::{hostlist, printable};
+use std::net::{IpAddr, ToSocketAddrs};
 
 /// `wanted` lists interfaces and subnets, with commas between.
 pub fn own(wanted: Option<&str>) -> Result<Vec<IpAddr>, String> {
     let all = if_addrs::get_if_addrs().map_err(|error| format!("cannot list the network interfaces: {error}"))?;
     choose(&all.iter().map(|found| (found.name.as_str(), found.ip())).collect::<Vec<_>>(), wanted)
+}
+
+/// Whether the name stands for this machine. It is looked up only if its text does not tell.
+pub fn is_this_machine(name: &str) -> bool {
+    let is_own = |address: IpAddr| {
+        address.is_loopback() || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|found| found.ip() == address))
+    };
+    hostlist::is_local(name, &muster_node::machine::host_name())
+        || (name, 0).to_socket_addrs().is_ok_and(|mut found| found.any(|address| is_own(address.ip())))
 }
 
 /// Unless told otherwise, an agent tries all but the loopback addresses, and keeps the first that answers.

@@ -4,10 +4,13 @@ use crate::binary::Binary;
 use crate::gate::{Gate, Key, Passage};
 use crate::hub::Hub;
 use crate::login::READY;
-use crate::protocol::{Down, Greeting, Up};
+use crate::protocol::{Down, Greeting, HostId, Up};
 use crate::pulse::{Metronome, Silence};
-use crate::tree;
-use muster_node::{Interest, Link, Poller, wait_for};
+use crate::{addresses, tree};
+use muster_message::{Order, Origin};
+use muster_model::signal;
+use muster_node::sys::signals::{self, Caught, Signals};
+use muster_node::{Interest, Link, Poller, machine, wait_for};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -18,6 +21,13 @@ pub use crate::login::WRONG_BUILD;
 /// An agent that nobody has spoken to ends after this long, even if its link never closes.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
+/// How much later than the front a node may get a batch system's SIGTERM.
+const TERMINATION_LAG: Duration = Duration::from_secs(1);
+
+const PARENT: u64 = 0;
+const HUB: u64 = 1;
+const SIGNALS: u64 = 2;
+
 /// How an agent that a batch system has started finds the root.
 #[derive(Debug)]
 pub struct Dial {
@@ -25,6 +35,8 @@ pub struct Dial {
     /// `None` if the key comes on stdin.
     pub key_file: Option<PathBuf>,
     pub who: String,
+    /// The host that it was meant for, unless the batch system vouches for that.
+    pub meant_for: Option<String>,
     /// Let another agent become the parent.
     pub listens: bool,
 }
@@ -36,6 +48,8 @@ pub fn is_build(build: &str) -> bool {
 /// Without `dial`, stdin and stdout are the link.
 pub fn run(dial: Option<Dial>) -> io::Result<()> {
     let poller = Poller::new()?;
+    let watched: Vec<_> =
+        signals::OF_BATCH_SYSTEMS.into_iter().filter(|&number| !signals::is_ignored(number)).collect();
     let (link, key) = match dial {
         Some(dial) => dial_in(dial, &poller).map(|(link, key)| (link, Some(key)))?,
         None => (take_stdio(&poller)?, None),
@@ -43,20 +57,18 @@ pub fn run(dial: Option<Dial>) -> io::Result<()> {
     let null = fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
-    // Ranks start here when their own folder is missing on this host.
-    std::env::home_dir().into_iter().for_each(|home| _ = std::env::set_current_dir(home));
     // The end of the link is how an agent is told to go, and its parent knows the reason for any other failure.
-    let _ = serve(link, key, &poller);
+    let _ = serve(link, key, &Signals::catch(&watched)?, &poller);
     Ok(())
 }
 
 fn take_stdio(poller: &Poller) -> io::Result<Link> {
     let (input, mut output) = (io::stdin(), io::stdout());
     output.write_all(READY.as_bytes()).and_then(|()| output.flush())?;
-    Link::new(input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?, poller, 0)
+    Link::new(input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?, poller, PARENT)
 }
 
-fn dial_in(Dial { addresses, key_file, who, listens }: Dial, poller: &Poller) -> io::Result<(Link, Key)> {
+fn dial_in(Dial { addresses, key_file, who, meant_for, listens }: Dial, poller: &Poller) -> io::Result<(Link, Key)> {
     let text = key_file.map_or_else(|| io::stdin().lines().next().unwrap_or(Ok(String::new())), fs::read_to_string);
     let key = text
         .and_then(|text| text.parse())
@@ -67,7 +79,8 @@ fn dial_in(Dial { addresses, key_file, who, listens }: Dial, poller: &Poller) ->
     // Thousands of agents that dial at once may overflow the root's queue.
     let mut root = gate.reach_any(&addresses).or_else(|_| gate.reach_any(&addresses)).map_err(unreachable)?;
     let address = listens.then(|| gate.listen(root.socket.local_addr()?.ip())).transpose()?;
-    root.greet(&Greeting { who, address })?;
+    let wrong_host = meant_for.filter(|name| !addresses::is_this_machine(name)).map(|_| machine::host_name());
+    root.greet(&Greeting { who, address, wrong_host })?;
     let give_up = Instant::now() + LONGEST_WAIT;
     let parent = loop {
         let [from_root, _] = wait_for([root.socket.as_fd(), gate.as_fd()], gate.deadline().or(Some(give_up)));
@@ -77,10 +90,10 @@ fn dial_in(Dial { addresses, key_file, who, listens }: Dial, poller: &Poller) ->
             _ => {}
         }
     };
-    Ok((parent.into_link(poller, 0)?, key))
+    Ok((parent.into_link(poller, PARENT)?, key))
 }
 
-fn serve(mut parent: Link, key: Option<Key>, poller: &Poller) -> io::Result<()> {
+fn serve(mut parent: Link, key: Option<Key>, signals: &Signals, poller: &Poller) -> io::Result<()> {
     let give_up = Instant::now() + LONGEST_WAIT;
     let (host, below, terms) = loop {
         match parent.receive()? {
@@ -92,16 +105,59 @@ fn serve(mut parent: Link, key: Option<Key>, poller: &Poller) -> io::Result<()> 
     };
     let (now, settings) = (Instant::now(), terms.settings.clone());
     let mut hub = Hub::new(terms, false, now)?;
-    poller.add(&hub, 1, Interest::IN)?;
+    poller.add(&hub, HUB, Interest::IN)?;
+    poller.add(signals, SIGNALS, Interest::IN)?;
     key.map_or(Ok(()), |key| hub.use_key(key))?;
     hub.reach(tree::branches(below, settings.fanout), now);
     hub.serve(&[host]);
-    let ended = relay(&mut parent, &mut hub, Metronome::new(settings.host_timeout, now), poller);
+    let mut relay = SignalRelay { signals, host, is_batch_task: key.is_some(), is_terminated: false };
+    let ended = forward(&mut parent, &mut hub, &mut relay, Metronome::new(settings.host_timeout, now), poller);
+    relay.await_termination(&mut hub);
     hub.close();
     ended
 }
 
-fn relay(parent: &mut Link, hub: &mut Hub, mut metronome: Metronome, poller: &Poller) -> io::Result<()> {
+/// Keeps the agent alive through a batch system's signals, and passes them on to the jobs on its host.
+struct SignalRelay<'a> {
+    signals: &'a Signals,
+    host: HostId,
+    /// A batch system has started the agent, so every signal is meant for the job.
+    is_batch_task: bool,
+    is_terminated: bool,
+}
+
+impl SignalRelay<'_> {
+    /// Gives the message for the parent, if there is one.
+    fn pass_on(&mut self, hub: &mut Hub) -> Option<Up> {
+        let was_terminated = self.is_terminated;
+        while let Some(Caught { signal, from_batch_system, .. }) = self.signals.take() {
+            if !self.is_batch_task && !from_batch_system && signal::ENDING.contains(&signal) {
+                signals::suffer(signal);
+            }
+            self.is_terminated |= signal == signal::TERM;
+            hub.flock.send_to_all(&Order::Signal { signal, origin: Origin::BatchToAgent });
+        }
+        (self.is_terminated && !was_terminated).then_some(Up::Terminated(self.host))
+    }
+
+    /// When an allocation ends, the front may be killed before this node has had its SIGTERM. The ranks would take that
+    /// for a plain loss, and get no time for a checkpoint.
+    fn await_termination(&mut self, hub: &mut Hub) {
+        if self.is_batch_task && !self.is_terminated && hub.flock.has_jobs() {
+            wait_for([self.signals.as_fd()], Some(Instant::now() + TERMINATION_LAG));
+            self.pass_on(hub);
+            hub.flock.flush();
+        }
+    }
+}
+
+fn forward(
+    parent: &mut Link,
+    hub: &mut Hub,
+    relay: &mut SignalRelay,
+    mut metronome: Metronome,
+    poller: &Poller,
+) -> io::Result<()> {
     // `None` while the parent has paused.
     let mut silence = Some(Silence::default());
     loop {
@@ -121,8 +177,14 @@ fn relay(parent: &mut Link, hub: &mut Hub, mut metronome: Metronome, poller: &Po
         hub.flush();
         parent.flush(poller);
         let deadline = hub.deadline().into_iter().chain([metronome.deadline()]).min();
+        let ready = poller.wait(deadline);
+        if ready.contains(&SIGNALS)
+            && let Some(message) = relay.pass_on(hub)
+        {
+            parent.send(&message);
+        }
         // A long message counts as a sign of life while it is still coming.
-        if poller.wait(deadline).contains(&0) && parent.fill()? > 0 {
+        if ready.contains(&PARENT) && parent.fill()? > 0 {
             silence = Some(Silence::default());
         }
     }

@@ -29,6 +29,8 @@ pub struct Engine {
     pub(crate) remote: Remote,
     /// For pbsdsh, the host of each line of the node file.
     lines: Vec<(String, u32)>,
+    /// Slurm's name for this node, if that is the only host and still gets a step.
+    pub(crate) own_node: Option<String>,
 }
 
 impl Engine {
@@ -59,7 +61,19 @@ impl Engine {
         };
         let program = command.is_empty().then(|| program.into());
         let words = program.into_iter().chain(command.iter().chain(&remote.launcher_args).map(Into::into)).collect();
-        Ok(Self { kind, words, remote: remote.clone(), lines: lines.unwrap_or_default() })
+        Ok(Self { kind, words, remote: remote.clone(), lines: lines.unwrap_or_default(), own_node: None })
+    }
+
+    /// For a launch on this machine alone: a step, if it runs in a Slurm batch script and the user has chosen no other
+    /// launcher.
+    pub fn for_own_node(remote: &Remote) -> Option<Self> {
+        let own_node = crate::step::own_node()?;
+        let engine = Self::choose(remote, Some((Scheduler::Slurm, Vec::new()))).ok()?;
+        (engine.kind == Kind::Srun).then_some(Self { own_node: Some(own_node), ..engine })
+    }
+
+    pub fn is_slurm(&self) -> bool {
+        self.kind == Kind::Srun
     }
 
     /// As messages call it.
@@ -81,8 +95,14 @@ impl Engine {
         }
     }
 
-    /// Replaces a bare program name with the first on the path that is not muster under another name.
+    /// Replaces a bare program name with the first on the path that is not muster under another name, and reads the
+    /// list that pbsdsh counts in.
     pub fn locate(&mut self, path: &OsStr) -> Result<(), String> {
+        if self.kind == Kind::Pbsdsh
+            && let Some(slots) = crate::pbs::slots()
+        {
+            self.lines = slots.into_iter().map(|host| (host, 1)).collect();
+        }
         if self.words[0].as_encoded_bytes().contains(&b'/') {
             return Ok(());
         }
@@ -132,7 +152,10 @@ impl Engine {
             Kind::Pbsdsh => {
                 let before = self.lines.iter().take_while(|(name, _)| !hostlist::is_local(name, host));
                 if before.clone().count() == self.lines.len() {
-                    return Err(format!("{} is not in PBS_NODEFILE, so pbsdsh cannot reach it", printable(host)));
+                    return Err(format!(
+                        "{} is not among the PBS job's hosts, so pbsdsh cannot reach it",
+                        printable(host)
+                    ));
                 }
                 add(&["-n", &before.map(|(_, count)| count).sum::<u32>().to_string(), "--"]);
             }

@@ -63,7 +63,7 @@ pub struct Hub {
 impl Hub {
     pub fn new(terms: Terms, is_root: bool, now: Instant) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
-        let (poller, flock) = (Poller::new()?, Flock::new()?);
+        let (poller, flock) = (Poller::new()?, Flock::new(is_root && !terms.reuses_shepherds)?);
         poller.add(&flock, FLOCK, Interest::IN)?;
         let (router, children, waiting, unflushed, binary, gate, store) = Default::default();
         let metronome = Metronome::new(terms.settings.host_timeout, now);

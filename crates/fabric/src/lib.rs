@@ -14,6 +14,7 @@ mod launcher;
 mod lobby;
 mod login;
 mod noise;
+mod pbs;
 pub mod protocol;
 mod pulse;
 mod root;

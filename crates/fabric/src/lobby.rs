@@ -7,7 +7,7 @@ use crate::hub::FAREWELL;
 use crate::launcher::Launcher;
 use crate::protocol::{Greeting, HostId, Target, Way};
 use crate::step;
-use muster_model::hostlist;
+use muster_model::{CpuSet, hostlist, printable};
 use muster_node::{Interest, Poller};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -30,8 +30,7 @@ impl KeyFile {
         let path = home.join(format!(".muster-key-{}-{}", muster_node::machine::host_name(), std::process::id()));
         let file = fs::File::options().write(true).create_new(true).mode(0o600).open(&path);
         let written = file.and_then(|mut file| writeln!(file, "{key}").map(|()| Self(path.clone())));
-        written
-            .map_err(|error| format!("cannot write the agents' key to '{}': {error}", muster_model::printable(&path)))
+        written.map_err(|error| format!("cannot write the agents' key to '{}': {error}", printable(&path)))
     }
 }
 
@@ -63,6 +62,8 @@ pub struct Invitation<'a> {
     pub addresses: &'a [IpAddr],
     /// The agents are too many to be the root's children, so they must listen for a parent.
     pub forms_tree: bool,
+    /// For an agent that stands in for the caller on its own node.
+    pub cpus: Option<CpuSet>,
 }
 
 #[derive(Debug, Default)]
@@ -91,6 +92,7 @@ impl Lobby {
         let mut agent: Vec<OsString> = vec![binary.path.clone().into(), "agent".into(), binary.build.clone().into()];
         agent.extend(["--dial".into(), ports.join(",").into()]);
         agent.extend(invitation.forms_tree.then(|| "--listen".into()));
+        agent.extend(invitation.cpus.iter().flat_map(|cpus| ["--cpus".into(), cpus.to_string().into()]));
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
         let commands: Vec<(Vec<OsString>, Vec<HostId>)> = if engine.kind == Kind::Srun {
@@ -98,9 +100,9 @@ impl Lobby {
             let steps = step::commands(&engine.words, &names).into_iter();
             steps.map(|(srun, served)| ([srun, agent.clone()].concat(), ids[served].into())).collect()
         } else {
-            let own = |host: &HostId| vec!["--host".into(), host.to_string().into()];
+            let own = |host: &HostId, name: &str| ["--host", &host.to_string(), "--name", name].map(Into::into).into();
             let command = |(host, name): (&HostId, &String)| {
-                Ok(([engine.command_for(name)?, agent.clone(), own(host)].concat(), vec![*host]))
+                Ok(([engine.command_for(name)?, agent.clone(), own(host, name)].concat(), vec![*host]))
             };
             hosts.iter().map(command).collect::<Result<_, String>>()?
         };
@@ -131,7 +133,7 @@ impl Lobby {
         let (mut arrivals, was_waiting) = (Arrivals::default(), !self.expected.is_empty());
         for passage in self.gate.poll(now) {
             if let Passage::Admitted(channel, greeting) = passage {
-                self.admit(channel, greeting);
+                arrivals.failed.extend(self.admit(channel, greeting));
             }
         }
         for token in self.poller.ready() {
@@ -160,16 +162,21 @@ impl Lobby {
         arrivals
     }
 
-    fn admit(&mut self, channel: Channel, Greeting { who, address }: Greeting) {
+    /// Gives the host whose agent has come up on another machine, with the message for that.
+    fn admit(&mut self, channel: Channel, Greeting { who, address, wrong_host }: Greeting) -> Option<(HostId, String)> {
         let by_name = |fits: fn(&str, &str) -> bool| {
             self.expected.iter().find(|(_, name)| fits(name, &who)).map(|(&host, _)| host)
         };
         let host = by_name(str::eq).or_else(|| by_name(hostlist::is_local)).or(who.parse().ok().map(HostId));
-        if let Some((host, name)) = host.and_then(|host| self.expected.remove_entry(&host)) {
-            let address = address.unwrap_or(SocketAddr::from(([0; 4], 0)));
-            self.arrived.push(Target { host, name, way: Way::Dial(address) });
-            self.channels.insert(host, channel);
+        let (host, name) = self.expected.remove_entry(&host?)?;
+        if let Some(actual) = wrong_host {
+            let fix = "name the hosts as the batch system does, or use --launcher ssh";
+            return Some((host, format!("the batch system has started its agent on {}; {fix}", printable(actual))));
         }
+        let address = address.unwrap_or(SocketAddr::from(([0; 4], 0)));
+        self.arrived.push(Target { host, name, way: Way::Dial(address) });
+        self.channels.insert(host, channel);
+        None
     }
 
     /// The connection on which the host's agent has dialled in, unless it has been taken before.

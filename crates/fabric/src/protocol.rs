@@ -110,6 +110,8 @@ pub enum Up {
         node: NodeId,
         report: Report,
     },
+    /// A batch system has sent SIGTERM to the host's agent.
+    Terminated(HostId),
     Files {
         host: HostId,
         answer: Result<Receipt, String>,
@@ -131,4 +133,6 @@ pub struct Greeting {
     pub who: String,
     /// Where a parent other than the root can dial it.
     pub address: Option<SocketAddr>,
+    /// The name of its machine, if that is not the one that it was meant for.
+    pub wrong_host: Option<String>,
 }

@@ -9,7 +9,7 @@ use crate::lobby::{Invitation, Lobby};
 use crate::protocol::{Down, HostId, Target, Terms, Up, Way};
 use crate::{addresses, tree};
 use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::{NodeId, Topology, printable};
+use muster_model::{CpuSet, NodeId, Topology, printable};
 use muster_node::{Interest, limits::Limits, machine};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -24,6 +24,8 @@ pub enum Event {
     Ready(HostId, Topology),
     /// The host could not be reached, or no longer can. Its jobs get `Report::Lost`.
     Lost(HostId, String),
+    /// A batch system has sent SIGTERM to the host's agent, and will soon kill it.
+    Terminated(HostId),
     Report(JobKey, NodeId, Report),
 }
 
@@ -40,7 +42,10 @@ enum Standing {
 #[derive(Debug)]
 struct Host {
     name: String,
+    /// Its shepherds are this process's own children.
     is_here: bool,
+    /// It is this machine, though its agent runs in a Slurm step.
+    is_own_step: bool,
     way: Option<Way>,
     standing: Standing,
     limits: Limits,
@@ -56,12 +61,20 @@ pub struct Fabric {
     /// By `NodeId`, each job's hosts.
     jobs: HashMap<JobKey, Vec<HostId>>,
     broadcast_answers: Vec<Up>,
+    step_failure: Option<String>,
 }
 
 impl Fabric {
     pub fn new(terms: Terms) -> io::Result<Self> {
         let (hosts, lobbies, jobs, broadcast_answers) = Default::default();
-        Ok(Self { hub: Hub::new(terms, true, Instant::now())?, hosts, lobbies, jobs, broadcast_answers })
+        Ok(Self {
+            hub: Hub::new(terms, true, Instant::now())?,
+            hosts,
+            lobbies,
+            jobs,
+            broadcast_answers,
+            step_failure: None,
+        })
     }
 
     pub fn settings(&self) -> &muster_model::HostSettings {
@@ -87,10 +100,24 @@ impl Fabric {
         self.hosts[host.index()].is_here
     }
 
+    /// Whether the host is this machine, with the caller's CPUs and GPUs.
+    pub fn is_home(&self, host: HostId) -> bool {
+        self.is_here(host) || self.hosts[host.index()].is_own_step
+    }
+
+    /// Why this machine is served without the Slurm step that it should have had.
+    pub fn step_failure(&self) -> Option<&str> {
+        self.step_failure.as_deref()
+    }
+
     /// Begins to reach the hosts, which get the next ids. Each ends in `Event::Ready` or `Event::Lost`.
     pub fn reach(&mut self, names: &[String], mut engine: Engine) -> Result<Vec<HostId>, String> {
         let (own_name, now) = (machine::host_name(), Instant::now());
         let ids: Vec<_> = (self.hosts.len() as u32..).take(names.len()).map(HostId).collect();
+        if let ([name], Some(node)) = (names, engine.own_node.clone()) {
+            self.reach_own_node(name, node, engine);
+            return Ok(ids);
+        }
         let (here, away): (Vec<_>, Vec<_>) =
             ids.iter().zip(names).partition(|(_, name)| engine.serves_here(name, names, &own_name));
         let here: Vec<_> = here.into_iter().map(|(&host, _)| host).collect();
@@ -106,11 +133,12 @@ impl Fabric {
                 targets.push(Target { host, name: name.clone(), way: Way::Login(engine.command_for(name)?) });
             }
         } else if !away.is_empty() {
-            self.invite(&engine, away.clone())?;
+            self.invite(&engine, away.clone(), None)?;
         }
         let host = |(id, name): (&HostId, &String)| Host {
             name: name.clone(),
             is_here: !away.contains_key(id),
+            is_own_step: false,
             way: None,
             standing: Standing::Delegated,
             limits: Limits::default(),
@@ -128,13 +156,36 @@ impl Fabric {
         Ok(ids)
     }
 
-    fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>) -> Result<(), String> {
+    /// `node` is Slurm's name for this machine.
+    fn reach_own_node(&mut self, name: &str, node: String, mut engine: Engine) {
+        let host = HostId(self.hosts.len() as u32);
+        let (standing, limits) = (Standing::Delegated, Limits::default());
+        self.hosts.push(Host { name: name.into(), is_here: false, is_own_step: true, way: None, standing, limits });
+        // Its agent needs no other network, and so no port is open to one.
+        engine.remote.interface = Some("127.0.0.1".into());
+        let cpus = machine::topology().ok().map(|topology| topology.cpus());
+        let located = engine.locate(&std::env::var_os("PATH").unwrap_or_default());
+        if let Err(problem) = located.and_then(|()| self.invite(&engine, BTreeMap::from([(host, node)]), cpus)) {
+            self.serve_without_step(host, problem);
+        }
+    }
+
+    /// The ranks can run all the same, and lose only Slurm's warnings.
+    fn serve_without_step(&mut self, host: HostId, problem: String) {
+        self.step_failure = Some(problem);
+        self.hosts[host.index()].is_own_step = false;
+        self.hosts[host.index()].is_here = true;
+        self.hub.serve(&[host]);
+    }
+
+    fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>, cpus: Option<CpuSet>) -> Result<(), String> {
         let settings = &self.hub.terms().settings;
         let addresses = addresses::own(engine.remote.interface.as_deref().or(settings.iface.as_deref()))?;
         let forms_tree = hosts.len() > settings.fanout as usize;
         let cannot = |error| format!("cannot prepare for the agents: {error}");
         let (binary, key) = (self.hub.binary().map_err(cannot)?, Key::fresh().map_err(cannot)?);
-        let lobby = Lobby::open(Invitation { engine, binary: &binary, key, addresses: &addresses, forms_tree }, hosts)?;
+        let lobby =
+            Lobby::open(Invitation { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus }, hosts)?;
         lobby.launcher_ids().for_each(|pid| self.hub.flock.spare(pid));
         self.hub.poller.add(&lobby, LOBBY, Interest::IN).map_err(cannot)?;
         self.lobbies.push(lobby);
@@ -197,13 +248,23 @@ impl Fabric {
     pub fn poll(&mut self, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
         for arrivals in self.lobbies.iter_mut().map(|lobby| lobby.poll(now)).collect::<Vec<_>>() {
-            arrivals.failed.into_iter().for_each(|(host, reason)| events.extend(self.lose(host, reason)));
+            for (host, reason) in arrivals.failed {
+                if self.hosts[host.index()].is_own_step {
+                    self.serve_without_step(host, reason);
+                } else {
+                    events.extend(self.lose(host, reason));
+                }
+            }
             self.branch_out(arrivals.complete, self.hub.terms().settings.fanout, now);
         }
         for message in self.hub.poll(now) {
             match message {
                 Up::Report { job, node, report } => events.push(Event::Report(job, node, report)),
-                Up::Ready { host, topology, limits } => {
+                Up::Ready { host, mut topology, limits } => {
+                    // The script may have narrowed the GPUs that Slurm shows to a step.
+                    if self.hosts[host.index()].is_own_step && topology.gpu_variables().is_some() {
+                        topology.set_gpu_variables(machine::gpu_variables());
+                    }
                     self.hosts[host.index()].limits = limits;
                     self.hosts[host.index()].standing = Standing::Ready;
                     self.take_channel(host);
@@ -225,6 +286,7 @@ impl Fabric {
                     }
                     self.go_direct(below.into_iter(), now);
                 }
+                Up::Terminated(host) => events.push(Event::Terminated(host)),
                 Up::Files { .. } => self.broadcast_answers.push(message),
                 Up::Beat => {}
             }

@@ -85,7 +85,7 @@ impl Router {
             Up::Report { job, node, report } => return self.report(job, node, report),
             Up::Ready { host, .. } => _ = self.hops.insert(host, from),
             Up::Lost { host, ref below, .. } => below.iter().chain([&host]).for_each(|host| _ = self.hops.remove(host)),
-            Up::Unreachable { .. } | Up::Files { .. } => {}
+            Up::Unreachable { .. } | Up::Terminated(_) | Up::Files { .. } => {}
         }
         self.ups.push(message);
     }

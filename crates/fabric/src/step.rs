@@ -9,6 +9,22 @@ use std::process::{Command, Stdio};
 /// A host's generic resources that are devices, by name.
 type Resources = BTreeMap<String, u32>;
 
+/// Slurm's name for this node, if a launch on it alone must still be a step.
+///
+/// Slurm sends its warnings only to steps, and kills what a batch script leaves behind as soon as the script's shell has
+/// died of SIGTERM. A command that runs in a step already needs no other, and one in a container cannot use one.
+pub fn own_node() -> Option<String> {
+    /// From here on, the numbers are those of the batch script and the interactive shell.
+    const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+    let variable = |name| std::env::var(name).ok();
+    let node = variable("SLURM_JOB_ID").and(variable("SLURMD_NODENAME"))?;
+    let step = variable("SLURM_STEP_ID").and_then(|id| id.parse::<u32>().ok());
+    let is_in_step = step.is_some_and(|id| id < FIRST_SPECIAL_STEP) || variable("MUSTER_RANK").is_some();
+    let mounts = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+    let sees_scripts_files = mounts(&variable("SLURM_TASK_PID")?)? == mounts("self")?;
+    (!is_in_step && sees_scripts_files).then_some(node)
+}
+
 /// The srun commands, each with the indexes of its hosts. It is one step, unless the hosts must ask for unlike numbers
 /// of GPUs, which no single step can. `srun` is the program with the user's arguments for it.
 pub fn commands(srun: &[OsString], hosts: &[&str]) -> Vec<(Vec<OsString>, Range<usize>)> {

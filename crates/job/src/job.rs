@@ -12,7 +12,7 @@ use crate::names::Names;
 use crate::{Cause, Launch, Place, Verdict, stacks};
 use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
 use muster_message::{Setup, WireOrder, WireReport, World, WorldId};
-use muster_model::{NodeId, Supervision, Topology, printable, signal};
+use muster_model::{NodeId, Supervision, Topology, printable, signal, status};
 use std::time::Instant;
 use worlds::WorldState;
 
@@ -178,6 +178,9 @@ impl Job {
             Report::Wire(report) if !self.is_stopping => self.serve(node, report, now),
             Report::Notice(line) => self.actions.push(Action::Say(line)),
             Report::Failed(problem) => self.fail(Cause::internal(format!("on {}: {problem}", host(self)))),
+            Report::Interrupted(reason) => {
+                self.fail(Cause::Halted { status: status::INTERNAL, message: format!("on {}: {reason}", host(self)) })
+            }
             Report::OutOfMemory(problem) => {
                 let message = format!("out of memory on {}: {problem}", host(self));
                 self.fail(Cause::Other { status: Exit::Signal(signal::KILL).status(), message });
@@ -235,16 +238,6 @@ impl Job {
         if self.running_in_all == 0 && !self.is_stopping {
             self.broadcast(Order::Finish);
         }
-    }
-
-    fn check_fences(&mut self) {
-        let Some((gone, waiting)) = self.fences.hopeless(&self.ended).filter(|_| !self.is_stopping) else { return };
-        let ending = *self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).expect("it has ended");
-        if ending.exit == Exit::Code(0) {
-            let host = self.host_of(ending.proc).into();
-            self.verdict.causes.push(Cause::Deserted { ending, host, waiting });
-        }
-        self.end(signal::TERM);
     }
 
     fn serve(&mut self, node: NodeId, report: WireReport, now: Instant) {

@@ -27,6 +27,8 @@ pub enum Report {
     Notice(String),
     /// The shepherd cannot do its work, so the job must end.
     Failed(String),
+    /// The job must end for this reason, and its ranks may write a checkpoint first.
+    Interrupted(String),
     /// The job has passed its `Order::LimitMemory`, by these figures, and its processes have been killed.
     OutOfMemory(String),
     /// A batch system has sent SIGTERM to the job on this node, and will kill what is left of it. This comes ahead of

@@ -48,6 +48,8 @@ pub struct Stdio {
     pub timestamps: bool,
     /// Add to existing output files instead of emptying them.
     pub append: bool,
+    /// Output files that are not emptied, by their names as the patterns give them: other runs have written to them.
+    pub kept: Vec<std::ffi::OsString>,
     /// Give the rank that reads the input a terminal of its own for all three streams.
     pub terminal: bool,
 }

@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use muster_fabric::agent::{self, Dial, WRONG_BUILD};
-use muster_model::status;
+use muster_model::{CpuSet, status};
 use std::{net::SocketAddr, path::PathBuf};
 
 #[derive(clap::Args)]
@@ -15,6 +15,12 @@ pub struct Command {
     /// The host's number; without this, the name that Slurm has for it
     #[arg(long)]
     host: Option<String>,
+    /// The host that this is meant to be
+    #[arg(long)]
+    name: Option<String>,
+    /// Keep to these CPUs
+    #[arg(long)]
+    cpus: Option<CpuSet>,
     /// Where the key is; without this, on stdin
     #[arg(long)]
     key_file: Option<PathBuf>,
@@ -31,8 +37,13 @@ impl Command {
                 "this host's muster is another build than the one that has started it",
             ));
         }
+        if let Some(cpus) = &self.cpus {
+            let moved = muster_node::machine::move_to(cpus);
+            moved.map_err(|error| Error::internal(format!("cannot move to the caller's CPUs {cpus}: {error}")))?;
+        }
         let who = self.host.or_else(|| std::env::var("SLURMD_NODENAME").ok()).unwrap_or_default();
-        let dial = Dial { addresses: self.dial, key_file: self.key_file, who, listens: self.listen };
+        let dial =
+            Dial { addresses: self.dial, key_file: self.key_file, who, meant_for: self.name, listens: self.listen };
         agent::run(Some(dial).filter(|dial| !dial.addresses.is_empty())).map_err(Error::internal)?;
         Ok(status::SUCCESS)
     }

@@ -1,13 +1,13 @@
 //! The hosts of one launch: reaching them, sending them files, and carrying the job to them.
 
-use crate::error::Error;
-use crate::front::Carrier;
+use crate::error::{Error, say};
+use crate::front::{self, Carrier};
 use crate::outside::Outside;
 use crate::progress::Bar;
 use muster_fabric::{Engine, Event, Fabric, HostId, Parcel, protocol::Terms};
-use muster_job::Place;
+use muster_job::{Caller, Place};
 use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::{HostSettings, Inventory, Node, NodeId, Remote, hostlist};
+use muster_model::{HostSettings, Inventory, Node, NodeId, Remote, Settings, hostlist};
 use muster_node::machine;
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -22,6 +22,8 @@ pub struct Hosts {
     /// By name as written, with an index into `topologies`.
     reached: HashMap<String, (HostId, usize)>,
     topologies: Vec<muster_model::Topology>,
+    /// Slurm has started the agents, with the limits and the umask that its own rules give.
+    is_under_slurm: bool,
 }
 
 /// The way to reach the hosts: what the request says, or else the settings, or else the surrounding allocation.
@@ -31,6 +33,9 @@ pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Res
         muster_syntax::hosts::choose_launcher(&mut remote, &settings.launcher);
     }
     let leaves_machine = !names.iter().all(|name| hostlist::is_local(name, &own_name));
+    if let Some(engine) = Engine::for_own_node(&remote).filter(|_| !leaves_machine && names.len() == 1) {
+        return Ok(engine);
+    }
     let batch = if leaves_machine { muster_syntax::mpi::batch_job(&Outside)? } else { None };
     let lines = |hosts: Vec<muster_model::placement::HostSlots>| {
         hosts.into_iter().map(|host| (host.name, host.slots.unwrap_or(1))).collect()
@@ -41,11 +46,19 @@ pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Res
 impl Hosts {
     pub fn new(remote: &Remote, terms: Terms) -> Result<Self, Error> {
         let fabric = Fabric::new(terms).map_err(Error::internal)?;
-        Ok(Self { fabric, remote: remote.clone(), reached: HashMap::new(), topologies: Vec::new() })
+        Ok(Self {
+            fabric,
+            remote: remote.clone(),
+            reached: HashMap::new(),
+            topologies: Vec::new(),
+            is_under_slurm: false,
+        })
     }
 
     pub fn fork_ahead(&mut self) {
-        self.fabric.fork_ahead();
+        if Engine::for_own_node(&self.remote).is_none() {
+            self.fabric.fork_ahead();
+        }
     }
 
     /// Starts an agent on each host that has none yet, and gives all the hosts' topologies.
@@ -53,6 +66,7 @@ impl Hosts {
         let new: Vec<_> = names.iter().filter(|name| !self.reached.contains_key(*name)).cloned().collect();
         if !new.is_empty() {
             let engine = engine(&self.remote, self.fabric.settings(), &new)?;
+            self.is_under_slurm |= engine.is_slurm();
             let (ids, mut bar) = (self.fabric.reach(&new, engine).map_err(Error::refused)?, Bar::new("starting"));
             let found = self
                 .fabric
@@ -65,6 +79,9 @@ impl Hosts {
                 }
                 self.reached.insert(name, (id, index));
             }
+            if let Some(problem) = self.fabric.step_failure() {
+                say(format!("warning: the ranks run outside any step, where Slurm's warnings miss them: {problem}"));
+            }
             // Planning and hashing files may take longer than an agent waits for a sign of life.
             self.fabric.pause();
         }
@@ -72,9 +89,17 @@ impl Hosts {
         Ok(Inventory { topologies: self.topologies.clone(), nodes: names.iter().map(node).collect() })
     }
 
-    /// Those of the hosts that are served without an agent.
-    pub fn own(&self) -> Vec<String> {
-        self.reached.iter().filter(|(_, (id, _))| self.fabric.is_here(*id)).map(|(name, _)| name.clone()).collect()
+    /// What the job takes over from this process on these hosts.
+    pub fn caller(&self, settings: Settings) -> Caller {
+        let own = self.reached.iter().filter(|(_, (id, _))| self.fabric.is_home(*id));
+        let mut caller = Caller { own_hosts: own.map(|(name, _)| name.clone()).collect(), ..front::caller(settings) };
+        caller.limits.take_if(|_| self.is_under_slurm);
+        caller
+    }
+
+    /// Whether this machine's shepherd is an agent's child, and so has to be handed the caller's input.
+    pub fn home_is_a_step(&self) -> bool {
+        self.reached.values().any(|&(id, _)| self.fabric.is_home(id) && !self.fabric.is_here(id))
     }
 
     /// Gives the number of bytes that some host lacked.

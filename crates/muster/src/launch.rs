@@ -5,14 +5,14 @@ use crate::front::{self, Outcome};
 use crate::hosts::Hosts;
 use crate::outside::Outside;
 use crate::planning::{self, Planned};
-use crate::{pool, preview, slurm, staging};
+use crate::{allocation, pool, preview, slurm, staging};
 use muster_fabric::protocol::Terms;
 use muster_job::{Caller, Launch};
 use muster_model::{EnvOverlay, Environment, NodeId, Plan, Request, Settings, status};
 use muster_node::sys::signals;
 use muster_syntax::flags::{Dialect, Parsed};
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::{io, time::Duration};
 
 /// Lets clap list a launch command, whose words its own dialect reads.
 #[derive(clap::Args)]
@@ -105,9 +105,31 @@ fn run(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts) ->
             say(format!("wireup: the hosts' caches lacked {sent} bytes"));
         }
     }
-    let launch = Launch::new(plan, request, Caller { own_hosts: hosts.own(), staged, ..front::caller(settings) });
+    let time_left = request.supervision.warning.and_then(|_| allocation::time_left());
+    check_warning(request, time_left)?;
+    let mut launch = Launch::new(plan, request, Caller { staged, time_left, ..hosts.caller(settings) });
+    // Slurm's variables for the job's memory are no wish of the user's, and whether they bind is the site's choice.
+    if request.apps.iter().any(|app| app.resources.demand.memory.is_some_and(allocation::has_memory)) {
+        launch.memory_limits.clear();
+    }
+    if launch.setup.hands_over_input && hosts.home_is_a_step() {
+        muster_node::handover::offer(&launch.setup.name).map_err(Error::internal)?;
+    }
     hosts.open(&launch.places);
     front::run(launch, hosts)
+}
+
+/// `--signal` counts back from an end, which must be known if there is one.
+fn check_warning(request: &Request, time_left: Option<Duration>) -> Result<(), Error> {
+    let supervision = &request.supervision;
+    if supervision.warning.is_none() || supervision.time_limit.or(time_left).is_some() {
+        return Ok(());
+    } else if allocation::hides_its_end() {
+        return Err(Error::refused("--signal: this batch system does not say when the job ends; add --time"));
+    } else if !supervision.quiet {
+        say("warning: --signal is never sent, since the job has no time limit");
+    }
+    Ok(())
 }
 
 /// What the shepherd will choose for the first rank.
@@ -115,7 +137,8 @@ fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, S
     let Some((who, seat)) = plan.ranks().next().filter(|_| settings.tune && plan.hosts.len() == 1) else {
         return Vec::new();
     };
-    let base: Environment = std::env::vars_os().collect();
+    let mut base: Environment = std::env::vars_os().collect();
+    muster_model::drop_inherited_defaults(&mut base);
     let mut env = EnvOverlay::new(&base);
     env.apply([&plan.env, &request.env, &plan.programs[who.app.index()].env, &seat.env].into_iter().flatten(), &who);
     let may_look = !request.preview.dry_run || request.preview.probe;

@@ -1,6 +1,7 @@
 //! The `muster` command, and everything that a person reads.
 
 mod agent;
+mod allocation;
 mod config;
 mod doctor;
 mod error;

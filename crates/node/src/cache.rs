@@ -1,5 +1,6 @@
 //! The private folder in which a host keeps the programs and files that it has been sent.
 
+use rustix::fs::{CWD, RenameFlags};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -30,16 +31,29 @@ pub fn sweep(folder: &Path) {
     }
 }
 
-/// Makes `target` a copy of a cached file, in one step. On a shared disk the target may be the very original,
-/// which is left alone. `mark` keeps the hosts' unfinished copies apart.
-pub(crate) fn deliver(cached: &Path, target: &Path, mark: &str) -> io::Result<()> {
-    if have_same_content(cached, target).unwrap_or(false) {
-        return Ok(());
+/// Whether `target` is a copy of the cached file. On a shared disk it may be the very original. Anything else of that
+/// name is the error `AlreadyExists`.
+pub(crate) fn is_delivered(cached: &Path, target: &Path) -> io::Result<bool> {
+    match target.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+        Ok(_) if target.is_file() && have_same_content(cached, target)? => Ok(true),
+        Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),
     }
+}
+
+/// Makes `target` a copy of a cached file, in one step that replaces nothing. `mark` keeps the hosts' unfinished copies
+/// apart.
+pub(crate) fn deliver(cached: &Path, target: &Path, mark: &str) -> io::Result<()> {
     let unfinished = target.with_file_name(format!(".muster.{mark}"));
     let writable = fs::Permissions::from_mode(cached.metadata()?.mode() | 0o200);
     let copied = fs::copy(cached, &unfinished).and_then(|_| fs::set_permissions(&unfinished, writable));
-    copied.and_then(|()| fs::rename(&unfinished, target)).inspect_err(|_| _ = fs::remove_file(&unfinished))
+    // NFS has only the link, and some other file systems only the rename.
+    let rename = |_| rustix::fs::renameat_with(CWD, &unfinished, CWD, target, RenameFlags::NOREPLACE);
+    let placed = copied.and_then(|()| Ok(fs::hard_link(&unfinished, target).or_else(rename)?));
+    let _ = fs::remove_file(&unfinished);
+    // Another host may have been quicker.
+    placed.or_else(|error| if is_delivered(cached, target)? { Ok(()) } else { Err(error) })
 }
 
 fn have_same_content(one: &Path, other: &Path) -> io::Result<bool> {

@@ -1,5 +1,9 @@
 //! Finds the processes below this one, and signals them without the risk of hitting a stranger.
 
+mod details;
+
+pub use details::{Disposition, Pipe};
+
 use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 use std::collections::HashMap;
@@ -47,6 +51,11 @@ impl Process {
         let length =
             rustix::io::read(rustix::fs::openat(&folder, "stat", open, Mode::empty()).ok()?, &mut stat).ok()?;
         Some((Self::parse(&stat[..length])?, folder))
+    }
+
+    /// Whether the list holds this same process, as it was at any time.
+    pub fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| (other.pid, other.started) == (self.pid, self.started))
     }
 
     /// Does nothing if the process has ended, even if another has its id by now.
@@ -98,6 +107,12 @@ impl Census {
 
     pub fn children(&self) -> Vec<Process> {
         self.own.map(|own| self.children_of(&own).collect()).unwrap_or_default()
+    }
+
+    pub fn living_descendants(&self) -> Vec<Process> {
+        let mut all = self.families(self.children());
+        all.retain(Process::is_alive);
+        all
     }
 
     fn children_of(&self, parent: &Process) -> impl Iterator<Item = Process> {

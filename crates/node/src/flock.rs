@@ -42,11 +42,13 @@ pub struct Flock {
     reports: Vec<(Post, Report)>,
     /// Children that this process has started itself, in sessions of their own.
     spared: Vec<u32>,
+    /// This process is the command that was typed, and its shepherds inherit its input and its working folder.
+    is_front: bool,
 }
 
 impl Flock {
     /// Makes this process a subreaper.
-    pub fn new() -> io::Result<Self> {
+    pub fn new(is_front: bool) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // A caller that ignores SIGCHLD would have the kernel throw the children's statuses away.
         signals::restore_default(signals::SIGCHLD);
@@ -61,6 +63,7 @@ impl Flock {
             unflushed,
             reports,
             spared,
+            is_front,
         })
     }
 
@@ -97,6 +100,17 @@ impl Flock {
         self.posts.get(&post).copied().into_iter().for_each(|token| self.queue(token, order));
     }
 
+    /// Queues the order for every job on this machine.
+    pub fn send_to_all(&mut self, order: &Order) {
+        for token in Vec::from_iter(self.posts.values().copied()) {
+            self.queue(token, order);
+        }
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        !self.posts.is_empty()
+    }
+
     fn queue(&mut self, token: u64, order: &Order) {
         if let Some(link) = self.shepherds.get_mut(&token).and_then(|shepherd| shepherd.link.as_mut()) {
             link.send(order);
@@ -121,9 +135,14 @@ impl Flock {
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&far, 1 << 20);
         // Out of the way of the numbers that the shepherd keeps for its ranks' descriptors.
         let far = rustix::io::fcntl_dupfd_cloexec(OwnedFd::from(far), crate::sys::spawn::PMI_FD + 1)?;
-        let (token, serves_many) = (self.next_token, self.most_idle > 0);
+        let token = self.next_token;
+        let role = shepherd::Role {
+            is_fronts_child: self.is_front,
+            keeps_input: keeps_input && self.is_front,
+            serves_many: self.most_idle > 0,
+        };
         self.next_token += 2;
-        let pid = process::fork(&[far.as_raw_fd()], || shepherd::run(far, keeps_input, serves_many))?;
+        let pid = process::fork(&[far.as_raw_fd()], || shepherd::run(far, role))?;
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
         self.poller.add(&pidfd, token + 1, Interest::IN)?;
         let link = Some(Link::over(near, &self.poller, token)?);

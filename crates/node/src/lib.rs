@@ -1,9 +1,11 @@
 //! All that touches one machine: its topology, spawning, supervision, stdio and the shepherd's loop.
 
+pub mod batch;
 pub mod cache;
 pub mod container;
 mod descendants;
 mod flock;
+pub mod handover;
 pub mod limits;
 mod link;
 mod litter;

@@ -28,6 +28,21 @@ pub fn of_caller() -> CallerLimits {
     }
 }
 
+/// The limits to set for ranks that this process starts: the caller's, as far as the hard limits here allow.
+pub(crate) fn for_ranks(caller: CallerLimits) -> Vec<(Resource, Rlimit)> {
+    let change = |(resource, wanted): (Resource, Option<u64>)| {
+        let own = getrlimit(resource);
+        let current = wanted.into_iter().chain(own.maximum).min();
+        (current != own.current).then_some((resource, Rlimit { current, ..own }))
+    };
+    let wanted = [
+        (Resource::Stack, caller.stack_bytes),
+        (Resource::Core, caller.core_bytes),
+        (Resource::Nofile, caller.open_files),
+    ];
+    wanted.into_iter().filter_map(change).collect()
+}
+
 /// `None` stands for no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Limits {

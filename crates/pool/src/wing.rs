@@ -115,7 +115,7 @@ fn relay(
         let news = fabric.poll(now).into_iter().filter_map(|event| match event {
             Event::Report(job, node, report) => Some(FromWing::Report(job, node, report)),
             Event::Lost(host, reason) => Some(FromWing::Lost(host, reason)),
-            Event::Ready(..) => None,
+            _ => None,
         });
         news.chain(pulse.beats(now).then_some(FromWing::Beat))
             .for_each(|message| keeper.send(&ToKeeper::Wing(message)));

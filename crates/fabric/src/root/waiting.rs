@@ -32,6 +32,9 @@ impl Fabric {
                     Event::Lost(host, reason) => {
                         return Err(format!("cannot reach {}: {reason}", printable(self.name(host))));
                     }
+                    Event::Terminated(host) => {
+                        return Err(format!("the batch system is ending the job on {}", printable(self.name(host))));
+                    }
                     Event::Report(..) => {}
                 }
             }
@@ -53,7 +56,7 @@ impl Fabric {
             found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
                 Event::Ready(host, topology) => Some((host, Ok(topology))),
                 Event::Lost(host, reason) => Some((host, Err(reason))),
-                Event::Report(..) => None,
+                Event::Terminated(_) | Event::Report(..) => None,
             }));
         }
         let problem = no_answer(limit);

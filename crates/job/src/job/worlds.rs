@@ -3,7 +3,7 @@
 use super::{Action, Job};
 use crate::names::Asker;
 use crate::{Cause, spawn};
-use muster_message::{Answer, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
+use muster_message::{Answer, Exit, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
 use muster_model::{NodeId, Seat, signal};
 
 #[derive(Debug)]
@@ -92,6 +92,16 @@ impl Job {
         let shares = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
         let world = spawn::world(id, request, map, (parent, self.world(parent.world)));
         self.add_world(world, shares, Some(asker));
+    }
+
+    pub(super) fn check_fences(&mut self) {
+        let Some((gone, waiting)) = self.fences.hopeless(&self.ended).filter(|_| !self.is_stopping) else { return };
+        let ending = *self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).expect("it has ended");
+        if ending.exit == Exit::Code(0) {
+            let host = self.host_of(ending.proc).into();
+            self.verdict.causes.push(Cause::Deserted { ending, host, waiting });
+        }
+        self.end(signal::TERM);
     }
 
     fn deny_spawn(&mut self, asker: Asker, problem: &str) {

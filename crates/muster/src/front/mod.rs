@@ -94,13 +94,15 @@ struct Front<'a> {
     owed: BTreeMap<NodeId, u32>,
     /// The first signal that ends the job, and when it came.
     ended_by: Option<(Caught, Instant)>,
+    /// When the last of its processes was gone.
+    over_since: Option<Instant>,
 }
 
 /// Runs the job to its end, and reports on it. The process must have one thread.
 pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> {
-    use signals::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
-    let mut caught = vec![SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH];
-    caught.extend((!signals::is_ignored(SIGHUP)).then_some(SIGHUP));
+    let mut caught = vec![signal::INT, signal::TERM, signal::QUIT, signal::TSTP, signals::SIGWINCH];
+    caught.extend((!signals::is_ignored(signal::HUP)).then_some(signal::HUP));
+    caught.extend(launch.supervision.forwarded.as_deref().unwrap_or(&signal::FORWARDED));
     // With these blocked, reading in the background and writing past the file size limit fail instead.
     signals::block(&[signals::SIGTTIN, signals::SIGXFSZ]);
     let (signals, bell) = (Signals::catch(&caught).map_err(Error::internal)?, Bell::new().map_err(Error::internal)?);
@@ -124,11 +126,13 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
         bell,
         owed: BTreeMap::new(),
         ended_by: None,
+        over_since: None,
     };
     front.raw_mode.enter();
     while !front.job.is_over() {
         front.turn(None);
     }
+    front.over_since = Some(Instant::now());
     let wall = front.started.elapsed();
     front.carrier.conclude(front.job.verdict());
     front.drain();
@@ -142,7 +146,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     }
     front.drain();
     Ok(match front.ended_by {
-        Some((Caught { signal: SIGINT, from_terminal: true }, _)) => Outcome::Interrupted,
+        Some((Caught { signal: SIGINT, from_terminal: true, .. }, _)) => Outcome::Interrupted,
         _ => Outcome::Status(front.job.verdict().status()),
     })
 }
@@ -206,17 +210,25 @@ impl Front<'_> {
         }
     }
 
-    /// After a signal, a reader that has stalled does not keep the job alive.
+    /// After a signal, a reader that has stalled holds up neither a checkpoint nor the end. One that keeps up loses nothing.
     fn patience_ends(&self) -> Option<Instant> {
         let (_, since) = self.ended_by.filter(|_| self.screen.is_patient())?;
-        Some(since + self.job.setup().settings.grace.long + LAST_WORDS)
+        let earliest = since + self.job.setup().settings.grace.short;
+        match self.over_since {
+            Some(over) => Some(over.max(earliest) + LAST_WORDS),
+            None => (!self.screen.has_room()).then_some(earliest + LAST_WORDS),
+        }
     }
 
     fn take_signal(&mut self, caught: Caught, now: Instant) {
+        let origin = if caught.from_batch_system {
+            Origin::BatchToFront
+        } else if !caught.from_terminal && muster_node::batch::is_in_job() {
+            Origin::Relayed
+        } else {
+            Origin::Request
+        };
         match (caught.signal, self.ended_by) {
-            (signals::SIGUSR1 | signals::SIGUSR2, _) => {
-                self.job.broadcast(Order::Signal { signal: caught.signal, origin: Origin::Request })
-            }
             (signals::SIGWINCH, _) => {
                 terminal::size().into_iter().for_each(|size| self.job.broadcast(Order::Window(size)))
             }
@@ -229,9 +241,12 @@ impl Front<'_> {
                 self.raw_mode.enter();
                 self.job.resume(Instant::now());
             }
+            (number, _) if !signal::ENDING.contains(&number) => {
+                self.job.broadcast(Order::Signal { signal: number, origin })
+            }
             (number, None) => {
                 self.ended_by = Some((caught, now));
-                self.job.interrupt(number, Origin::Request);
+                self.job.interrupt(number, origin);
             }
             (signals::SIGINT, Some((_, since))) if now > since + DOUBLE_DELIVERY => {
                 self.job.kill();

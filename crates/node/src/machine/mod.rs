@@ -50,10 +50,15 @@ pub fn survey(with_gpus: bool) -> Result<Topology, TopologyError> {
     let mut topology = topology()?;
     if with_gpus {
         topology.set_gpus(gpus::usable(Path::new("/"), &topology.cpus()));
-        let value = |name: &str| Some((name.to_owned(), std::env::var_os(name)?.to_string_lossy().into_owned()));
-        topology.set_gpu_variables(GpuVendor::all_variables().filter_map(value).collect());
+        topology.set_gpu_variables(gpu_variables());
     }
     Ok(topology)
+}
+
+/// Those that are set for this process.
+pub fn gpu_variables() -> muster_model::GpuVariables {
+    let value = |name: &str| Some((name.to_owned(), std::env::var_os(name)?.to_string_lossy().into_owned()));
+    GpuVendor::all_variables().filter_map(value).collect()
 }
 
 /// Reads an hwloc XML file, or a copy of `/sys`.

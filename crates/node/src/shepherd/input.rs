@@ -1,6 +1,7 @@
 //! Feeds the caller's input to the ranks that read it through the shepherd.
 
 use super::token::Token;
+use crate::descendants::Pipe;
 use crate::{Interest, Poller};
 use muster_message::{Report, Window};
 use rustix::io::Errno;
@@ -22,6 +23,7 @@ struct Reader {
 #[derive(Debug, Default)]
 pub struct Inputs {
     readers: BTreeMap<u32, Reader>,
+    new_pipes: Vec<Pipe>,
     /// From the place of the slowest reader on.
     buffer: Vec<u8>,
     has_ended: bool,
@@ -35,8 +37,14 @@ impl Inputs {
     /// `index` is the rank's, and `fd` the end that writes to it.
     pub fn add(&mut self, index: u32, fd: OwnedFd, is_terminal: bool) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&fd, true)?;
+        self.new_pipes.extend(Pipe::behind(&fd));
         self.readers.insert(index, Reader { fd, is_terminal, given: 0, is_blocked: false });
         Ok(())
+    }
+
+    /// Those that have been added since the last call.
+    pub fn take_new_pipes(&mut self) -> impl Iterator<Item = Pipe> {
+        self.new_pipes.drain(..)
     }
 
     pub fn remove(&mut self, index: u32, poller: &Poller) {

@@ -93,6 +93,7 @@ pub struct Guard {
 impl Guard {
     /// `name` is for the cgroup, which can only be made before any rank has started.
     pub fn limit(&mut self, bytes: u64, name: Option<&str>, now: Instant) {
+        let bytes = self.limit.map_or(bytes, |earlier| earlier.min(bytes));
         self.cgroup = self.cgroup.take().or_else(|| Cgroup::make(name?));
         let is_enforced = self.cgroup.as_ref().is_some_and(|cgroup| cgroup.set("memory.max", &bytes.to_string()));
         (self.limit, self.next_look) = (Some(bytes), (!is_enforced).then_some(now + INTERVAL));

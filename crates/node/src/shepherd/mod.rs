@@ -2,7 +2,9 @@
 //! their stdio, and as their subreaper owns all their descendants.
 
 mod clients;
+mod delivery;
 mod environment;
+mod filters;
 mod input;
 mod inspect;
 mod lines;
@@ -12,15 +14,18 @@ mod prepare;
 mod ranks;
 mod serve;
 mod start;
+mod teardown;
 mod token;
 mod tracer;
 
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;
 use crate::tuning::Tuner;
-use crate::{Link, Poller, limits, machine};
-use muster_message::Order;
-use muster_model::{CpuSet, Seat};
+use crate::{Link, Poller, handover, limits, machine};
+use muster_message::{Order, Setup};
+use muster_model::{CallerLimits, CpuSet, Seat};
+use rustix::fs::{Access, Mode};
+use rustix::process::Resource;
 use std::{io, os::fd::OwnedFd};
 use token::Token;
 
@@ -36,25 +41,37 @@ struct Base {
     tuner: Tuner,
     /// Where it may run, if it serves one job after another.
     all_cpus: Option<CpuSet>,
+    /// The command that was typed has forked it, so it has that command's working folder.
+    is_fronts_child: bool,
+    /// For a job that brings none.
+    own_limits: Option<CallerLimits>,
+}
+
+/// What a shepherd is forked for.
+#[derive(Clone, Copy, Debug)]
+pub struct Role {
+    pub is_fronts_child: bool,
+    pub keeps_input: bool,
+    pub serves_many: bool,
 }
 
 /// The life of a freshly forked shepherd.
-pub fn run(socket: OwnedFd, keeps_input: bool, serves_many: bool) {
-    let mut base = match Base::new(socket, keeps_input, serves_many) {
+pub fn run(socket: OwnedFd, role: Role) {
+    let mut base = match Base::new(socket, role) {
         Ok(base) => base,
         Err(error) => return eprintln!("muster: cannot set up a shepherd: {error}"),
     };
     while let Some(setup) = base.next_job() {
         base.input.take_if(|_| !setup.hands_over_input);
         serve::Service::new(&mut base, *setup).run();
-        if !serves_many {
+        if !role.serves_many {
             break;
         }
     }
 }
 
 impl Base {
-    fn new(socket: OwnedFd, keeps_input: bool, serves_many: bool) -> io::Result<Self> {
+    fn new(socket: OwnedFd, Role { is_fronts_child, keeps_input, serves_many }: Role) -> io::Result<Self> {
         // Neither a terminal's keys nor a signal to the front's process group may reach it.
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -64,14 +81,43 @@ impl Base {
         signals::block(&all);
         all.iter().filter(|&&signal| signal != signals::SIGHUP).for_each(|&signal| signals::restore_default(signal));
         let input = keeps_input.then(|| rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)).transpose()?;
-        let spawner = Spawner::new(limits::raise_open_files())?;
-        let (poller, signals) = (Poller::new()?, Signals::catch(&[signals::SIGCHLD, signals::SIGTERM])?);
+        let spawner = Spawner::new(vec![(Resource::Nofile, limits::raise_open_files())])?;
+        let (poller, signals) =
+            (Poller::new()?, Signals::catch(&[&signals::OF_BATCH_SYSTEMS[..], &[signals::SIGCHLD]].concat())?);
         poller.add(&signals, Token::Signals.into(), crate::Interest::IN)?;
         // Its first call asks the CPU what it can do, which is slow in a virtual machine. Now there is time for that.
         std::hint::black_box(memchr::memchr(0, std::hint::black_box(b"warm")));
         let link = Some(Link::over(socket, &poller, Token::Link.into())?);
         let all_cpus = serves_many.then(|| machine::affinity(None).ok()).flatten();
-        Ok(Self { poller, link, signals, spawner, input, tuner: Tuner::default(), all_cpus })
+        let own_limits = serves_many.then(limits::of_caller);
+        Ok(Self {
+            poller,
+            link,
+            signals,
+            spawner,
+            input,
+            tuner: Tuner::default(),
+            all_cpus,
+            is_fronts_child,
+            own_limits,
+        })
+    }
+
+    /// Takes over what a job's ranks inherit from its caller.
+    fn adopt(&mut self, setup: &mut Setup) -> io::Result<()> {
+        if let Some(limits) = setup.limits.or(self.own_limits) {
+            // The output files that the shepherd makes are the job's too.
+            rustix::process::umask(Mode::from_raw_mode(limits.umask));
+            self.spawner.limits = limits::for_ranks(limits);
+        }
+        // A folder that has been removed, or lies below a closed one, can still be inherited.
+        if self.is_fronts_child && rustix::fs::access(&setup.folder, Access::EXEC_OK).is_err() {
+            setup.folder = ".".into();
+        }
+        if !self.is_fronts_child && setup.hands_over_input && setup.home == Some(setup.node) {
+            self.input = Some(handover::fetch(&setup.name)?);
+        }
+        Ok(())
     }
 
     /// In a pool the other CPUs are other jobs', and a start would queue behind their ranks.
@@ -82,7 +128,7 @@ impl Base {
     }
 
     /// Passes over what is left of the last job's orders.
-    fn next_job(&mut self) -> Option<Box<muster_message::Setup>> {
+    fn next_job(&mut self) -> Option<Box<Setup>> {
         let link = self.link.as_mut()?;
         loop {
             match link.receive().ok()? {

@@ -21,7 +21,6 @@ pub struct Entrant {
     pub rank: Rank,
     pub local_rank: LocalRank,
     pub executable: Rc<Executable>,
-    /// `None` leaves it in the shepherd's.
     pub folder: Option<Rc<Path>>,
     pub input: Option<File>,
     /// For stdout and stderr.
@@ -39,6 +38,12 @@ pub struct Part<'a> {
 
 fn refusal(message: String) -> Refusal {
     Refusal { status: status::REFUSED, message }
+}
+
+fn enter(folder: &Path, fix: &str) -> Result<(), Refusal> {
+    rustix::fs::access(folder.join("."), Access::EXEC_OK).map_err(|error| {
+        refusal(format!("cannot enter the working folder '{}': {}; {fix}", printable(folder), io::Error::from(error)))
+    })
 }
 
 impl<'a> Part<'a> {
@@ -64,14 +69,21 @@ impl<'a> Part<'a> {
         env
     }
 
-    /// The caller's folder, if this host has it. The ranks otherwise stay where the shepherd is.
-    pub fn callers_folder(self) -> Option<&'a Path> {
-        Some(Path::new(&self.setup.folder)).filter(|folder| rustix::fs::access(*folder, Access::EXEC_OK).is_ok())
+    /// A path as the caller means it. A relative one needs the caller's folder, since anywhere else it would be another
+    /// file.
+    fn resolve(self, path: &Path, fix: &str) -> Result<PathBuf, Refusal> {
+        if path.is_absolute() {
+            return Ok(path.into());
+        }
+        let folder = Path::new(&self.setup.folder);
+        if folder.as_os_str().is_empty() {
+            return Err(refusal(format!("the working folder has been removed; {fix}")));
+        }
+        enter(folder, fix).map(|()| if path.as_os_str().is_empty() { folder.into() } else { folder.join(path) })
     }
 
     /// Checks every rank's folder and program, and touches nothing.
     pub fn check(self) -> Result<Vec<Entrant>, Refusal> {
-        let callers = self.callers_folder();
         let mut found: HashMap<_, (Rc<Executable>, Option<Rc<Path>>)> = HashMap::new();
         let mut entrants = Vec::new();
         for (rank, local_rank) in self.world.map.ranks_on(self.setup.node).zip((0..).map(LocalRank)) {
@@ -79,7 +91,7 @@ impl<'a> Part<'a> {
             let name = self.world.programs[who.app.index()].argv.first().map(|word| word.render(&who));
             let key = (who.app, name.unwrap_or_default());
             if !found.contains_key(&key) {
-                found.insert(key.clone(), self.find(&key.1, &who, callers)?);
+                found.insert(key.clone(), self.find(&key.1, &who)?);
             }
             let (executable, folder) = found[&key].clone();
             entrants.push(Entrant { rank, local_rank, executable, folder, input: None, sinks: [None, None] });
@@ -87,27 +99,21 @@ impl<'a> Part<'a> {
         Ok(entrants)
     }
 
-    fn find(
-        self,
-        name: &OsString,
-        who: &Identity,
-        callers: Option<&Path>,
-    ) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
-        let (program, start) = (&self.world.programs[who.app.index()], callers.unwrap_or(".".as_ref()));
-        let asked = program.chdir.as_ref().map(|folder| start.join(folder));
-        if let Some(folder) = &asked {
-            rustix::fs::access(folder.join("."), Access::EXEC_OK).map_err(|error| {
-                refusal(format!("cannot enter the working folder '{}': {}", printable(folder), io::Error::from(error)))
-            })?;
+    fn find(self, name: &OsString, who: &Identity) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
+        const FIX: &str = "--chdir with a full path chooses another";
+        let program = &self.world.programs[who.app.index()];
+        let folder = self.resolve(program.chdir.as_deref().unwrap_or_default().as_ref(), FIX)?;
+        if program.chdir.is_some() {
+            enter(&folder, FIX)?;
         }
-        let folder = asked.as_deref().or(callers);
+        let callers = Some(Path::new(&self.setup.folder)).filter(|callers| !callers.as_os_str().is_empty());
         let env = self.overlay(&self.setup.environment, who);
         let path = env.get("PATH".as_ref()).map(OsString::as_os_str);
-        let search = Search { first: &program.search_path, path, folders: [folder.unwrap_or(start), start] };
+        let search = Search { first: &program.search_path, path, folders: [&folder, callers.unwrap_or(&folder)] };
         let staged = self.setup.staged.programs.iter().find(|(written, _)| written == name);
         let name =
             staged.map_or_else(|| name.into(), |(_, copy)| cache::path(&self.setup.settings.hosts.cache).join(copy));
-        Ok((Rc::new(Executable::find(name.as_os_str(), search)?), folder.map(Rc::from)))
+        Ok((Rc::new(Executable::find(name.as_os_str(), search)?), Some(folder.into())))
     }
 
     pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
@@ -129,24 +135,32 @@ impl<'a> Part<'a> {
     pub fn deliver_files(self, entrants: &[Entrant]) -> Result<(), Refusal> {
         let folders: BTreeSet<_> =
             entrants.iter().map(|entrant| entrant.folder.as_deref().unwrap_or(".".as_ref())).collect();
+        let mut missing = Vec::new();
         for file in self.setup.staged.files.iter().filter(|_| self.world.parent.is_none()) {
             let copy = cache::path(&self.setup.settings.hosts.cache).join(file);
             for target in folders.iter().map(|folder| folder.join(copy.file_name().unwrap_or_default())) {
-                cache::deliver(&copy, &target, &format!("{}.{}", self.setup.name, self.setup.node)).map_err(
-                    |error| refusal(format!("cannot write the preloaded '{}': {error}", printable(&target))),
-                )?;
+                if !cache::is_delivered(&copy, &target).map_err(|error| cannot_preload(&target, &error))? {
+                    missing.push((copy.clone(), target));
+                }
             }
+        }
+        let mark = format!("{}.{}", self.setup.name, self.setup.node);
+        for (copy, target) in missing {
+            cache::deliver(&copy, &target, &mark).map_err(|error| cannot_preload(&target, &error))?;
         }
         Ok(())
     }
 
     /// Inputs come first, so that a missing one does not cost the user an old output file.
     pub fn open_files(self, entrants: &mut [Entrant]) -> Result<(), Refusal> {
-        let (stdio, start) = (&self.setup.stdio, self.callers_folder().unwrap_or(".".as_ref()));
+        const FIX: &str =
+            "give the files of the input and the output by their full paths, which --chdir does not change";
+        let stdio = &self.setup.stdio;
         let cannot = |verb, path: &Path, error| refusal(format!("cannot {verb} '{}': {error}", printable(path)));
         if let (Input::File(pattern), None) = (&stdio.input, self.world.parent) {
             for entrant in entrants.iter_mut() {
-                let path = start.join(pattern.render(&self.identity(entrant.rank, entrant.local_rank)));
+                let name = pattern.render(&self.identity(entrant.rank, entrant.local_rank));
+                let path = self.resolve(name.as_ref(), FIX)?;
                 entrant.input = Some(File::open(&path).map_err(|error| cannot("read", &path, error))?);
             }
         }
@@ -155,7 +169,8 @@ impl<'a> Part<'a> {
             let who = self.identity(entrant.rank, entrant.local_rank);
             for (sink, stream) in entrant.sinks.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
                 let pattern = stdio.output(stream).file.as_ref().filter(|_| stream == Stream::Stdout || !stdio.merge);
-                let Some(path) = pattern.map(|pattern| start.join(pattern.render(&who))) else { continue };
+                let Some(name) = pattern.map(|pattern| pattern.render(&who)) else { continue };
+                let path = self.resolve(name.as_ref(), FIX)?;
                 if !opened.contains_key(&path) {
                     let file = open_output(&path).map_err(|error| cannot("write to", &path, error))?;
                     opened.insert(path.clone(), Rc::new(Sink { file, path: path.clone() }));
@@ -164,11 +179,22 @@ impl<'a> Part<'a> {
             }
         }
         if !stdio.append && self.world.parent.is_none() {
+            let is_kept = |path: &Path| stdio.kept.iter().any(|name| Path::new(&self.setup.folder).join(name) == path);
             // This fails for a device or a pipe, which has nothing to empty.
-            opened.values().for_each(|sink| _ = sink.file.set_len(0));
+            opened.values().filter(|sink| !is_kept(&sink.path)).for_each(|sink| _ = sink.file.set_len(0));
         }
         Ok(())
     }
+}
+
+fn cannot_preload(target: &Path, error: &io::Error) -> Refusal {
+    refusal(match error.kind() {
+        io::ErrorKind::AlreadyExists => format!(
+            "--preload-files: a different '{}' is there already; remove it, or choose another folder with --chdir",
+            printable(target)
+        ),
+        _ => format!("cannot write the preloaded '{}': {error}", printable(target)),
+    })
 }
 
 /// Appending lets several nodes share one file.

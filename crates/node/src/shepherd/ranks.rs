@@ -1,21 +1,14 @@
-//! The ranks on this node and all below them: collecting their ends, signalling them, and seeing that none is left.
+//! The ranks on this node and all below them: collecting their ends, and signalling them.
 
 use super::token::Token;
-use crate::descendants;
+use crate::descendants::{self, Process};
 use crate::sys::process::{self, Children};
 use crate::{Interest, Poller};
 use muster_message::{Ending, Phase, Proc, Usage};
 use rustix::process::{Pid, Signal};
 use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, os::fd::OwnedFd};
-
-/// What ranks leave running, such as the `tee` behind a redirection, may take this long to end by itself.
-const LINGER: Duration = Duration::from_millis(250);
-/// SIGKILL is repeated this often, for processes that were forked while it went round.
-const KILL_INTERVAL: Duration = Duration::from_millis(50);
-/// A process that outlasts SIGKILL this long is stuck in the kernel or belongs to another user.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Running {
@@ -27,29 +20,10 @@ pub struct Running {
     pub links_mpi: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-enum Teardown {
-    #[default]
-    NotBegun,
-    Linger {
-        until: Instant,
-        grace: Duration,
-    },
-    Grace {
-        until: Instant,
-    },
-    Killing {
-        next: Instant,
-        until: Instant,
-    },
-    GivenUp,
-}
-
 #[derive(Debug, Default)]
 pub struct Ranks {
     running: BTreeMap<u32, Running>,
     pids: HashSet<Pid>,
-    teardown: Teardown,
 }
 
 impl Ranks {
@@ -64,17 +38,23 @@ impl Ranks {
         self.running.values()
     }
 
-    pub fn is_stopping(&self) -> bool {
-        !matches!(self.teardown, Teardown::NotBegun)
+    /// Whether a rank that still runs leads this process group.
+    pub fn leads(&self, group: i32) -> bool {
+        Pid::from_raw(group).is_some_and(|leader| self.pids.contains(&leader))
     }
 
-    /// The ending lacks the rank's phase.
+    /// Gives up on ranks that cannot be ended.
+    pub fn forget(&mut self) {
+        self.running.clear();
+    }
+
+    /// The ending lacks the rank's phase, and whether it was stopped.
     pub fn collect(&mut self, index: u32, now: Instant) -> Option<Ending> {
         let (exit, usage) = process::reap(self.running.get(&index)?.pid)?;
         let Running { proc, pid, started, links_mpi, .. } = self.running.remove(&index)?;
         self.pids.remove(&pid);
         let (pid, usage) = (pid.as_raw_pid() as u32, Usage { wall: now.saturating_duration_since(started), ..usage });
-        Some(Ending { proc, pid, exit, phase: Phase::default(), links_mpi, was_stopped: self.is_stopping(), usage })
+        Some(Ending { proc, pid, exit, phase: Phase::default(), links_mpi, was_stopped: false, usage })
     }
 
     /// Collects the orphans that have ended, and says whether the shepherd still has children. It stops at a rank,
@@ -83,7 +63,7 @@ impl Ranks {
         loop {
             match process::children() {
                 Children::Ended(pid) if !self.pids.contains(&pid) => _ = process::reap(pid),
-                children => return children != Children::None && !matches!(self.teardown, Teardown::GivenUp),
+                children => return children != Children::None,
             }
         }
     }
@@ -93,65 +73,16 @@ impl Ranks {
     }
 
     /// Also reaches those that have left their rank's process group, or outlived the rank.
-    pub fn signal_all(&self, signals: &[Signal]) {
-        signals.iter().for_each(|&signal| self.signal_ranks(signal));
+    pub fn signal_all(&self, signals: &[Signal], spared: &[Process]) {
+        // A whole group is signalled at once where it can be, so that no fork escapes.
+        let is_whole = |group: i32| self.leads(group) && spared.iter().all(|process| process.group != group);
+        for rank in self.running.values().filter(|rank| is_whole(rank.pid.as_raw_pid())) {
+            signals.iter().for_each(|&signal| _ = rustix::process::kill_process_group(rank.pid, signal));
+        }
         if process::children() != Children::None {
-            let in_group = |group: i32| Pid::from_raw(group).is_some_and(|leader| self.pids.contains(&leader));
-            for stray in descendants::all().iter().filter(|process| !in_group(process.group)) {
-                signals.iter().for_each(|&signal| stray.signal(signal));
+            for other in descendants::all().iter().filter(|other| !is_whole(other.group) && !other.is_among(spared)) {
+                signals.iter().for_each(|&signal| other.signal(signal));
             }
         }
-    }
-
-    /// A second call can only bring SIGKILL forward.
-    pub fn stop(&mut self, signal: Signal, grace: Duration, now: Instant) {
-        match &mut self.teardown {
-            Teardown::NotBegun | Teardown::Linger { .. } => {
-                self.teardown = Teardown::Grace { until: now + grace };
-                // A suspended process handles no signal.
-                self.signal_all(&[signal, Signal::CONT]);
-            }
-            Teardown::Grace { until } => *until = (*until).min(now + grace),
-            Teardown::Killing { .. } | Teardown::GivenUp => {}
-        }
-    }
-
-    /// Stops what the ranks have left behind, unless it ends by itself soon.
-    pub fn stop_leftovers(&mut self, grace: Duration, now: Instant) {
-        if !self.is_stopping() {
-            self.teardown = Teardown::Linger { until: now + LINGER, grace };
-        }
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        match self.teardown {
-            Teardown::Linger { until: at, .. } | Teardown::Grace { until: at } | Teardown::Killing { next: at, .. } => {
-                Some(at)
-            }
-            Teardown::NotBegun | Teardown::GivenUp => None,
-        }
-    }
-
-    /// Fails once, with the processes that cannot be ended.
-    pub fn tick(&mut self, now: Instant) -> Result<(), String> {
-        if self.deadline().is_none_or(|deadline| now < deadline) {
-            return Ok(());
-        }
-        let until = match self.teardown {
-            Teardown::Linger { grace, .. } => {
-                self.stop(Signal::TERM, grace, now);
-                return Ok(());
-            }
-            Teardown::Killing { until, .. } => until,
-            _ => now + KILL_PATIENCE,
-        };
-        self.signal_all(&[Signal::KILL]);
-        if now < until {
-            self.teardown = Teardown::Killing { next: now + KILL_INTERVAL, until };
-            return Ok(());
-        }
-        (self.teardown, self.running) = (Teardown::GivenUp, BTreeMap::new());
-        let left: Vec<_> = descendants::all().iter().map(|process| process.pid.to_string()).collect();
-        if left.is_empty() { Ok(()) } else { Err(format!("SIGKILL does not end pid {}", left.join(", "))) }
     }
 }

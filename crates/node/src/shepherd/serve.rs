@@ -1,23 +1,22 @@
 //! A shepherd's loop for one job: orders in, reports out.
 
 mod files;
+mod signals;
+mod wire;
 mod worlds;
 
 use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
-use super::{ranks::Ranks, token::Token, tracer::Tracing};
+use super::{delivery::Delivery, ranks::Ranks, teardown::Teardown, token::Token, tracer::Tracing};
+use crate::descendants::Pipe;
 use crate::litter;
-use crate::sys::signals;
 use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
 use muster_model::{Grace, Input, hostlist, signal};
-use muster_wireup::{Effect, Server, Site};
+use muster_wireup::{Server, Site};
 use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 use std::{fmt, net::TcpListener, path::PathBuf};
 use worlds::Prepared;
-
-/// With nobody left to wait for, a long grace would only leave processes about.
-const ORPHANED_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Service<'a> {
     base: &'a mut Base,
@@ -29,6 +28,8 @@ pub struct Service<'a> {
     held_ports: Vec<TcpListener>,
     started: u32,
     ranks: Ranks,
+    delivery: Delivery,
+    teardown: Teardown,
     clients: Clients,
     outputs: Outputs,
     inputs: Inputs,
@@ -37,6 +38,8 @@ pub struct Service<'a> {
     litter: BTreeSet<PathBuf>,
     is_suspended: bool,
     is_finishing: bool,
+    /// The batch system has sent SIGTERM on this node.
+    is_terminated: bool,
 }
 
 impl<'a> Service<'a> {
@@ -65,6 +68,8 @@ impl<'a> Service<'a> {
             held_ports: Vec::new(),
             started: 0,
             ranks: Ranks::default(),
+            delivery: Delivery::default(),
+            teardown: Teardown::default(),
             clients: Clients::default(),
             outputs: Outputs::default(),
             inputs,
@@ -73,16 +78,21 @@ impl<'a> Service<'a> {
             litter: BTreeSet::new(),
             is_suspended: false,
             is_finishing: false,
+            is_terminated: false,
         }
     }
 
     pub fn run(mut self) {
         self.grant(self.setup.credit.into());
+        let adopted = self.base.adopt(&mut self.setup);
+        self.check("cannot take over the caller's input", adopted);
+        self.teardown.filters.add_input(self.base.input.as_ref().and_then(Pipe::behind));
         self.take_orders(Instant::now());
         while !self.advance(Instant::now()) {
             self.flush();
             let timers = [
-                self.ranks.deadline(),
+                self.delivery.deadline(),
+                self.teardown.deadline(),
                 self.outputs.deadline(),
                 self.server.deadline(),
                 self.tracing.deadline(),
@@ -135,21 +145,18 @@ impl<'a> Service<'a> {
             self.memory.enter();
             self.start_batch();
             self.memory.leave();
+            self.inputs.take_new_pipes().for_each(|pipe| self.teardown.filters.add_input(Some(pipe)));
         }
         if let Some(problem) = self.memory.tick(now) {
             self.report(Report::OutOfMemory(problem));
-            self.obey(
-                Order::Stop { signal: signal::KILL, origin: Origin::Failure, grace: Grace::fixed(Duration::ZERO) },
-                now,
-            );
+            self.stop(signal::KILL, Origin::Failure, Grace::fixed(Duration::ZERO), now);
         }
         self.server.tick(now);
         self.apply_effects();
         self.outputs.tick(&self.base.poller, now);
         let traced = self.tracing.advance(&self.setup.environment, &mut self.base.spawner, &self.base.poller, now);
         self.outputs.reports.extend(traced.map(Report::Inspected));
-        let ticked = self.ranks.tick(now);
-        self.check("cannot clear up", ticked);
+        self.send_due_signals(now);
         if !self.prepared.contains_key(&WorldId(0)) {
             self.outputs.reports.extend(self.inputs.pump(&self.base.poller));
         }
@@ -157,8 +164,8 @@ impl<'a> Service<'a> {
         let is_alone_and_done = self.server.site().hosts.len() == 1 && self.started > 0 && self.prepared.is_empty();
         if !(self.is_finishing || is_alone_and_done) || self.ranks.running().len() > 0 {
             return false;
-        } else if self.ranks.collect_orphans() {
-            self.ranks.stop_leftovers(self.setup.settings.grace.short, now);
+        } else if self.ranks.collect_orphans() && !self.teardown.has_given_up() {
+            self.clear_leftovers(now);
             return false;
         }
         self.outputs.drain(&self.base.poller, now)
@@ -179,7 +186,11 @@ impl<'a> Service<'a> {
             Token::Output(index) => _ = self.outputs.read(index, poller, now),
             Token::Input(index) => self.inputs.unblock(index, poller),
             Token::Rank(index) => {
+                // The job must hear of a batch system's signal before it hears of a rank that has died of it.
+                self.take_signals(now);
+                let poller = &self.base.poller;
                 let Some(mut ending) = self.ranks.collect(index, now) else { return };
+                ending.was_stopped = self.teardown.is_stopping();
                 self.inputs.remove(index, poller);
                 ending.phase = self.server.rank_ended(ending.proc);
                 if ending.phase == Phase::Connected {
@@ -190,11 +201,7 @@ impl<'a> Service<'a> {
             }
             Token::Tracer => {}
             Token::Signals => {
-                while let Some(caught) = self.base.signals.take() {
-                    if caught.signal == signals::SIGTERM && !self.ranks.is_stopping() {
-                        self.report(Report::Failed("muster's shepherd got SIGTERM".into()));
-                    }
-                }
+                self.take_signals(now);
                 self.ranks.collect_orphans();
             }
             Token::Link => match self.base.link.as_mut().map(crate::Link::fill) {
@@ -219,19 +226,11 @@ impl<'a> Service<'a> {
         self.base.link.take().into_iter().for_each(|link| link.close(&self.base.poller));
         // Ranks that write while they shut down must not block.
         self.grant(i64::MAX);
-        self.obey(
-            Order::Stop {
-                signal: signals::SIGTERM,
-                origin: Origin::Failure,
-                grace: Grace::fixed(self.setup.settings.grace.short.min(ORPHANED_GRACE)),
-            },
-            now,
-        );
+        self.stop_as_orphan(now);
         self.obey(Order::Finish, now);
     }
 
     fn obey(&mut self, order: Order, now: Instant) {
-        let named = |number| Signal::from_named_raw(number).unwrap_or(Signal::TERM);
         match order {
             Order::Setup(_) => self.report(Report::Failed("a shepherd was given a second job".into())),
             Order::World(world) => {
@@ -250,15 +249,12 @@ impl<'a> Service<'a> {
                 self.prepared.remove(&world);
                 self.clients.stop_listening(world);
             }
-            Order::Signal { signal: number, .. } => self.ranks.signal_ranks(named(number)),
+            Order::Signal { signal, origin } => self.pass_on(signal, origin, now),
             Order::Suspend | Order::Resume => {
                 self.is_suspended = order == Order::Suspend;
-                self.ranks.signal_all(&[if self.is_suspended { Signal::STOP } else { Signal::CONT }]);
+                self.ranks.signal_all(&[if self.is_suspended { Signal::STOP } else { Signal::CONT }], &[]);
             }
-            Order::Stop { signal, grace, .. } => {
-                self.prepared.clear();
-                self.ranks.stop(named(signal), grace.long, now);
-            }
+            Order::Stop { signal, origin, grace } => self.stop(signal, origin, grace, now),
             Order::Finish => self.is_finishing = true,
             Order::Input(bytes) => self.inputs.receive(&bytes),
             Order::Window(window) => self.inputs.resize(window),
@@ -273,20 +269,6 @@ impl<'a> Service<'a> {
             Order::Inspect { stacks } => {
                 let view = inspect::view(self.ranks.running(), &self.server, stacks);
                 if stacks { self.tracing.begin(view) } else { self.report(Report::Inspected(view)) }
-            }
-        }
-    }
-
-    fn apply_effects(&mut self) {
-        for effect in self.server.effects() {
-            match effect {
-                Effect::Send(id, bytes) => self.clients.send(id, &bytes, &self.base.poller),
-                Effect::Close(id) => self.clients.close(id),
-                Effect::Report(report) => self.report(Report::Wire(report)),
-                Effect::Notice(line) => self.report(Report::Notice(line)),
-                Effect::Print(proc, stream, bytes) => self.outputs.print(proc, stream, &bytes),
-                Effect::RemoveAtEnd(path) => self.remove_at_end(path),
-                Effect::MakeFolder => self.make_folder(),
             }
         }
     }

@@ -24,15 +24,17 @@ pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
 }
 
 /// Makes the command start in a session of its own, where no terminal's keys or prompts reach it, with no signal
-/// blocked.
+/// blocked. It gets the limit on open files that muster was started with, which srun passes on to its tasks.
 pub fn detach(command: &mut std::process::Command, dies_with_parent: bool) {
+    let open_files = crate::limits::raise_open_files();
     let prepare = move || {
         rustix::process::setsid()?;
         rustix::process::set_parent_process_death_signal(dies_with_parent.then_some(rustix::process::Signal::KILL))?;
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, open_files)?;
         super::signals::mask(libc::SIG_SETMASK, &[]);
         Ok(())
     };
-    // SAFETY: the hook makes three system calls, and neither allocates nor locks.
+    // SAFETY: the hook makes four system calls, and neither allocates nor locks.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
 }
 

@@ -1,17 +1,30 @@
 //! Signals as events on a descriptor.
 
+use libc::signalfd_siginfo;
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
 pub use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
 pub use libc::{SIGUSR1, SIGUSR2, SIGWINCH, SIGXFSZ};
+
+/// What a batch system may send to a job to warn it or to end it. Each kills a process that does not catch it, but for
+/// SIGURG, which Slurm's `--signal` also takes.
+pub const OF_BATCH_SYSTEMS: [i32; 14] = {
+    use libc::{SIGABRT, SIGALRM, SIGIO, SIGPROF, SIGPWR, SIGURG, SIGVTALRM, SIGXCPU};
+    [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGABRT, SIGALRM, SIGURG, SIGXCPU, SIGVTALRM, SIGPROF,
+        SIGIO, SIGPWR,
+    ]
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caught {
     pub signal: i32,
     /// The kernel sent it, as for a key typed on a terminal.
     pub from_terminal: bool,
+    /// A batch system's daemon sent it, and so may have sent it to other processes of the job too.
+    pub from_batch_system: bool,
 }
 
 #[derive(Debug)]
@@ -54,11 +67,16 @@ impl Signals {
     }
 
     pub fn take(&self) -> Option<Caught> {
-        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        let mut info = [0; size_of::<signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
         let field = |at: usize| i32::from_ne_bytes([info[at], info[at + 1], info[at + 2], info[at + 3]]);
-        let code = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code));
-        Some(Caught { signal: field(0), from_terminal: code == libc::SI_KERNEL })
+        let code = field(offset_of!(signalfd_siginfo, ssi_code));
+        let (pid, uid) = (field(offset_of!(signalfd_siginfo, ssi_pid)), field(offset_of!(signalfd_siginfo, ssi_uid)));
+        Some(Caught {
+            signal: field(0),
+            from_terminal: code == libc::SI_KERNEL,
+            from_batch_system: code == libc::SI_USER && crate::batch::is_daemon(pid, uid as u32),
+        })
     }
 }
 

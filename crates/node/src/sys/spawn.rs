@@ -6,7 +6,7 @@
 use super::signals;
 use muster_model::{CpuSet, MemoryPolicy};
 use rustix::io::{DupFlags, dup3, fcntl_dupfd_cloexec};
-use rustix::process::{Pid, Rlimit};
+use rustix::process::{Pid, Resource, Rlimit};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, os::unix::ffi::OsStrExt, rc::Rc};
@@ -60,7 +60,7 @@ struct Child<'a> {
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     parent: libc::pid_t,
-    open_files: libc::rlimit,
+    limits: &'a [(Resource, Rlimit)],
     no_signals: libc::sigset_t,
     failure: Option<(Step, io::Error)>,
 }
@@ -69,20 +69,20 @@ pub struct Spawner {
     pub null: Rc<OwnedFd>,
     pmi_slot: OwnedFd,
     own_stderr: OwnedFd,
-    open_files: Rlimit,
+    /// Where ranks' limits differ from this process's.
+    pub limits: Vec<(Resource, Rlimit)>,
     stack: Vec<u128>,
 }
 
 impl Spawner {
     /// Takes over the descriptors 0 to 2 and [`PMI_FD`], which must be free. All signals must be blocked, and have
-    /// their default action. `open_files` is the limit that ranks get.
-    pub fn new(open_files: Rlimit) -> io::Result<Self> {
+    /// their default action.
+    pub fn new(limits: Vec<(Resource, Rlimit)>) -> io::Result<Self> {
         let null = OwnedFd::from(std::fs::File::options().read(true).write(true).open("/dev/null")?);
         let pmi_slot = fcntl_dupfd_cloexec(&null, PMI_FD)?;
         assert_eq!(pmi_slot.as_raw_fd(), PMI_FD);
         let own_stderr = fcntl_dupfd_cloexec(rustix::stdio::stderr(), 3)?;
-        let mut spawner =
-            Self { null: Rc::new(null), pmi_slot, own_stderr, open_files, stack: Vec::with_capacity(4096) };
+        let mut spawner = Self { null: Rc::new(null), pmi_slot, own_stderr, limits, stack: Vec::with_capacity(4096) };
         spawner.release()?;
         Ok(spawner)
     }
@@ -108,16 +108,12 @@ impl Spawner {
     /// Gives the rank's id, which is also its process group's, and a pidfd.
     pub fn spawn(&mut self, recipe: &Recipe) -> Result<(Pid, OwnedFd), (Step, io::Error)> {
         self.lay_out(recipe).map_err(|error| (Step::Create, error.into()))?;
-        let limit = |limit: Option<u64>| limit.unwrap_or(libc::RLIM_INFINITY);
         let mut child = Child {
             recipe,
             argv: recipe.argv.pointers(),
             env: recipe.env.pointers(),
             parent: rustix::process::getpid().as_raw_pid(),
-            open_files: libc::rlimit {
-                rlim_cur: limit(self.open_files.current),
-                rlim_max: limit(self.open_files.maximum),
-            },
+            limits: &self.limits,
             no_signals: signals::set_of(&[]),
             failure: None,
         };
@@ -182,7 +178,10 @@ fn become_rank(child: &Child) -> Step {
         if recipe.folder.as_ref().is_some_and(|folder| libc::chdir(folder.as_ptr()) != 0) {
             return Step::EnterFolder;
         }
-        libc::syscall(libc::SYS_prlimit64, 0, libc::RLIMIT_NOFILE, &child.open_files, 0usize);
+        for &(resource, limit) in child.limits {
+            // It is within the hard limit, so this cannot fail.
+            let _ = rustix::process::setrlimit(resource, limit);
+        }
         libc::sigprocmask(libc::SIG_SETMASK, &child.no_signals, std::ptr::null_mut());
         libc::execve(recipe.path.as_ptr(), child.argv.as_ptr(), child.env.as_ptr());
     }

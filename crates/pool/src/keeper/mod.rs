@@ -164,7 +164,7 @@ impl Keeper {
             match event {
                 Event::Report(key, node, report) => self.report(key, node, report, now),
                 Event::Lost(host, reason) => self.lose_hosts(|route| route == Route { wing: None, host }, &reason, now),
-                Event::Ready(..) => {}
+                _ => {}
             }
         }
     }
