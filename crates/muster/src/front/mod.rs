@@ -146,7 +146,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     }
     front.drain();
     Ok(match front.ended_by {
-        Some((Caught { signal: SIGINT, from_terminal: true, .. }, _)) => Outcome::Interrupted,
+        Some((Caught { signal: signal::INT, from_terminal: true, .. }, _)) => Outcome::Interrupted,
         _ => Outcome::Status(front.job.verdict().status()),
     })
 }
