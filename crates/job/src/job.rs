@@ -85,7 +85,7 @@ impl Job {
         job.open_nodes(&own_nodes.iter().chain(0..shares.len() as u32).collect());
         for (node, limit) in (0..).map(NodeId).zip(memory_limits) {
             if let Some(megabytes) = limit {
-                job.send_to(node, Order::LimitMemory(megabytes << 20));
+                job.send_to(node, Order::LimitMemory(megabytes.saturating_mul(1 << 20)));
             }
         }
         job.add_world(world, (0..).map(NodeId).zip(shares).collect(), None);

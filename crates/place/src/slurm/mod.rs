@@ -106,10 +106,19 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
 fn limit_memory(plan: &mut muster_model::Plan, request: &Request, parts: &[Part]) {
     let mut sums = HashMap::new();
     for part in parts {
-        let asked = request.apps[part.app.index()].resources.demand.memory;
-        let amount = asked.filter(|&memory| memory != Memory::All && memory != Memory::NONE).map(|_| part.share.memory);
+        let app = &request.apps[part.app.index()];
+        let asked = match app.resources.demand.memory {
+            None | Some(Memory::All | Memory::PerNode(0) | Memory::PerCpu(0) | Memory::PerGpu(0)) => None,
+            Some(Memory::PerNode(megabytes)) => Some(megabytes),
+            Some(Memory::PerCpu(each)) => {
+                Some(each.saturating_mul(u64::from(part.tasks) * u64::from(app.cpus_per_rank.unwrap_or(1))))
+            }
+            Some(Memory::PerGpu(each)) => Some(each.saturating_mul(gpus::held(part).len() as u64)),
+        };
+        // A selector that counts memory may have charged for whole cores.
+        let amount = asked.map(|asked| asked.max(part.share.memory));
         let sum = sums.entry(part.node).or_insert(Some(0));
-        *sum = sum.zip(amount).map(|(sum, amount)| sum + amount);
+        *sum = sum.zip(amount).map(|(sum, amount)| amount.saturating_add(sum));
     }
     for (node, sum) in sums {
         if let Some(planned) = plan.hosts[node.index()].node {
