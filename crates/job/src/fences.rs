@@ -5,7 +5,7 @@ use muster_wireup::Gather;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-/// The user hears who is missing from a world's first fence once it has been open this long.
+/// The user hears who is missing from a world's start-up once it has waited this long.
 const START_UP_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
@@ -48,11 +48,15 @@ impl Fences {
         Some((nodes, WireOrder::Release { fence, context: self.released, puts }))
     }
 
+    /// `limit` holds for a start-up alone. In any later fence, such as that of `MPI_Finalize`, the missing ranks may
+    /// well be at work.
     pub fn stall(&mut self, fence: FenceId, waiting: &Procs, limit: Option<Duration>, now: Instant) {
         // The report may have crossed the release on its way.
-        if self.next_round.get(&fence.key).is_none_or(|&next| fence.round >= next) {
-            let mention = fence.round == 0 && fence.key.purpose.is_empty();
-            let new = Stall { since: now, limit, waiting: Procs::default(), mention };
+        if self.next_round.get(&fence.key).is_none_or(|&next| fence.round >= next) && !waiting.is_empty() {
+            let purpose = &fence.key.purpose;
+            let is_start_up = purpose == FenceKey::START_UP || (purpose.is_empty() && fence.round == 0);
+            let mention = is_start_up && fence.round == 0;
+            let new = Stall { since: now, limit: limit.filter(|_| is_start_up), waiting: Procs::default(), mention };
             self.stalls.entry(fence).or_insert(new).waiting.insert_all(waiting);
         }
     }
@@ -64,6 +68,21 @@ impl Fences {
             let waiting = stall.waiting.difference(ended);
             (!gone.is_empty() && !waiting.is_empty()).then_some((gone, waiting))
         })
+    }
+
+    /// Ranks of the two families that wait for each other: first those that speak PMI, then those that speak PMIx.
+    pub fn mismatched(&self) -> Option<(Procs, Procs)> {
+        let stalls = |is_pmi| self.stalls.iter().filter(move |(fence, _)| fence.key.is_pmi() == is_pmi);
+        for (pmi_fence, pmi) in stalls(true) {
+            for (pmix_fence, pmix) in stalls(false) {
+                let in_pmi = pmi.waiting.intersection(&pmix_fence.key.members).difference(&pmix.waiting);
+                let in_pmix = pmix.waiting.intersection(&pmi_fence.key.members).difference(&pmi.waiting);
+                if !in_pmi.is_empty() && !in_pmix.is_empty() {
+                    return Some((in_pmi, in_pmix));
+                }
+            }
+        }
+        None
     }
 
     /// Time in which the job was suspended does not count.

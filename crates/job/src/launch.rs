@@ -1,9 +1,11 @@
 //! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
 
+use crate::spawn::seat;
 use muster_message::{RangeSet, Setup, Share, Staged, Window, World, WorldId};
 use muster_model::resources::Megabytes;
-use muster_model::{CallerLimits, Environment, NodeId, Plan, Request, Settings, Supervision, Topology, hostlist};
-use std::{ffi::OsString, time::Duration};
+use muster_model::{CallerLimits, EnvChange, Environment, NodeId, Plan, Request, Seat, Settings, Supervision};
+use muster_model::{Topology, hostlist};
+use std::{collections::HashMap, ffi::OsString, time::Duration};
 
 /// The output that all of a job's shepherds together may have under way.
 const OUTPUT_IN_FLIGHT: u32 = 16 << 20;
@@ -35,6 +37,10 @@ pub struct Place {
     pub max_slots: Option<u32>,
     /// An index into [`Launch::topologies`].
     pub topology: usize,
+    /// What each rank that is spawned here gets.
+    pub seat: Seat,
+    /// The changes for all ranks on the host.
+    pub env: Vec<EnvChange>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,15 +64,23 @@ impl Launch {
     pub fn new(plan: &Plan, request: &Request, caller: Caller) -> Self {
         let mut hosts: Vec<_> = plan.hosts.iter().collect();
         hosts.sort_by_key(|host| host.node.unwrap_or(NodeId(u32::MAX)));
-        let places: Vec<_> = hosts
-            .iter()
-            .map(|host| Place {
+        let mut shared_seats = HashMap::new();
+        let mut places = Vec::with_capacity(hosts.len());
+        for host in hosts {
+            let node = host.node.map(|node| &plan.nodes[node.index()]);
+            let seat = shared_seats.entry((host.topology, node.map(|node| node.seating))).or_insert_with(|| {
+                let seats: Vec<_> = host.node.into_iter().flat_map(|node| plan.seats_on(node)).collect();
+                seat::shared(&seats, request, &plan.topologies[host.topology])
+            });
+            places.push(Place {
                 host: host.name.clone(),
                 slots: host.slots,
                 max_slots: host.max_slots,
                 topology: host.topology,
-            })
-            .collect();
+                seat: seat.clone(),
+                env: node.map(|node| node.env.clone()).unwrap_or_default(),
+            });
+        }
         let own = (0..).zip(&places).filter(|(_, place)| caller.own_hosts.contains(&place.host));
         let own_nodes: RangeSet = own.map(|(node, _)| node).collect();
         let home = own_nodes.iter().next().map(NodeId);
@@ -115,6 +129,15 @@ impl Launch {
             supervision: request.supervision.clone(),
             time_left: caller.time_left,
             memory_limits: plan.nodes.iter().map(|node| node.memory).collect(),
+        }
+    }
+
+    /// Keeps the ranks that are spawned on `host` to `whole`, the CPUs and GPUs that a pool has granted there.
+    pub fn confine_spawns(&mut self, host: &str, whole: &Seat) {
+        if let Some(Place { seat, .. }) = self.places.iter_mut().find(|place| place.host == host) {
+            seat.cpus.clone_from(&whole.cpus);
+            seat.gpus.clone_from(&whole.gpus);
+            seat.env.extend(whole.env.iter().filter(|change| seat::is_gpu_variable(change.name())).cloned());
         }
     }
 }

@@ -67,8 +67,20 @@ pub enum WireOrder {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FenceKey {
     pub members: Procs,
-    /// Empty for a plain fence; otherwise the operation that it stands for, such as making a named group.
+    /// Empty for a plain PMIx fence; otherwise the operation that it stands for, such as making a named group.
     pub purpose: String,
+}
+
+impl FenceKey {
+    /// The purpose of a PMI barrier, which never meets a PMIx fence.
+    pub const BARRIER: &str = "barrier";
+    /// The purpose of the fence that a PMI client enters, without waiting, as it starts up. No barrier can stand for
+    /// the start-up: on one host, MPICH 5 waits for its peers in shared memory, and makes its first in `MPI_Finalize`.
+    pub const START_UP: &str = "start-up";
+
+    pub fn is_pmi(&self) -> bool {
+        [Self::BARRIER, Self::START_UP].contains(&self.purpose.as_str())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -140,9 +152,29 @@ pub struct SpawnApp {
     pub count: u32,
     pub env: Vec<(OsString, OsString)>,
     pub folder: Option<OsString>,
-    pub search_path: Vec<OsString>,
-    /// The hosts to keep to; none means any.
-    pub hosts: Vec<String>,
+    pub info: Vec<SpawnKey>,
+    /// The hosts that `info` names get their counts in turn, as under Hydra. Otherwise the counts are slots, which
+    /// the running ranks fill too, as under Open MPI.
+    pub deals_hosts: bool,
+}
+
+/// An entry of the info object of a spawn, under the name that an MPI program gives it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpawnKey {
+    pub name: String,
+    pub value: String,
+    /// For a key that names a hostfile: its content, or why the parent's shepherd could not read it.
+    pub file: Option<Result<ByteBuf, String>>,
+}
+
+impl SpawnKey {
+    pub fn new(name: &str, value: &str) -> Self {
+        Self { name: name.into(), value: value.into(), file: None }
+    }
+
+    pub fn names_hostfile(&self) -> bool {
+        matches!(self.name.as_str(), "hostfile" | "machinefile" | "add-hostfile")
+    }
 }
 
 /// The two ways in which PMIx clients pack their data.

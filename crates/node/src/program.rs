@@ -1,8 +1,15 @@
 //! Finds a program's file, and reads what it links.
 
+mod library;
+mod python;
+mod wrapper;
+
+pub use library::Library;
+pub use wrapper::see_through;
+
 use muster_message::Refusal;
 use muster_model::{printable, status};
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRTAB, FileHeader64, PT_LOAD};
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB, FileHeader64, PT_LOAD};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, ReadCache, ReadRef};
 use rustix::fs::Access;
@@ -11,11 +18,22 @@ use std::os::unix::{ffi::OsStrExt, fs::FileExt};
 use std::path::{Path, PathBuf};
 use std::{fs::File, io};
 
+/// The ends of the names of MPI's calls that reach another world, in C's spelling and in Fortran's, and the call that
+/// loads code which may make them.
+const CONNECTING_CALLS: [&str; 6] = ["omm_spawn", "omm_accept", "omm_connect", "omm_join", "pen_port", "dlopen"];
+/// A longer table of symbols' names is not searched.
+const MAX_NAMES: u64 = 1 << 20;
+
+/// What the file of a program or a library tells of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Executable {
     pub path: PathBuf,
     /// Text with no `#!` line, which a shell would run as a script.
     pub needs_shell: bool,
+    /// The program that its `#!` line names, through `env` or not.
+    pub interpreter: Option<PathBuf>,
+    /// Its symbols show that it makes no call that spawns, connects or accepts, and that it loads no further code.
+    pub keeps_to_its_world: bool,
     /// The libraries that it names itself.
     pub needed: Vec<String>,
     /// Where it looks for them first.
@@ -82,6 +100,7 @@ impl Executable {
             found.read_dynamic_section(&ReadCache::new(file));
         } else {
             found.needs_shell = !start.starts_with(b"#!") && !start[..length].contains(&0);
+            found.interpreter = interpreter_of(&start[..length]);
             found.flaw = flaw_of_script(&start[..length]);
         }
         found
@@ -103,12 +122,27 @@ impl Executable {
         let text =
             |at: u64| Some(String::from_utf8_lossy(data.read_bytes_at_until(strings.checked_add(at)?..end, 0).ok()?));
         self.needed = values(DT_NEEDED).filter_map(text).map(Into::into).collect();
+        let size = values(DT_STRSZ).next().filter(|&size| size <= MAX_NAMES);
+        if let Some(names) = size.and_then(|size| data.read_bytes_at(strings, size).ok()) {
+            self.keeps_to_its_world =
+                CONNECTING_CALLS.iter().all(|call| memchr::memmem::find(names, call.as_bytes()).is_none());
+        }
         let origin = self.path.parent()?.to_string_lossy();
         for list in values(DT_RUNPATH).chain(values(DT_RPATH)).filter_map(text) {
             self.run_path
                 .extend(list.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).split(':').map(Into::into));
         }
         Some(())
+    }
+
+    /// Whether it is a script of a shell, or of any other interpreter but Python, whose doings cannot be foreseen.
+    pub fn is_opaque_script(&self) -> bool {
+        self.needs_shell || self.interpreter.as_deref().is_some_and(|interpreter| !python::is_python(interpreter))
+    }
+
+    /// Whether it names no library but MPI's and the system's.
+    pub fn links_nothing_else(&self) -> bool {
+        self.needed.iter().all(|name| is_mpi_library(name) || library::is_of_the_system(name))
     }
 
     pub fn links_mpi(&self) -> bool {
@@ -119,6 +153,14 @@ impl Executable {
     pub fn is_client(&self) -> bool {
         self.links_mpi() || self.needed.iter().any(|library| library.starts_with("libpmi"))
     }
+}
+
+fn interpreter_of(start: &[u8]) -> Option<PathBuf> {
+    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let first = words.next()?;
+    let named = if first.ends_with(b"/env") { words.next().unwrap_or(first) } else { first };
+    Some(OsStr::from_bytes(named).into())
 }
 
 fn flaw_of_script(start: &[u8]) -> Option<(u8, String)> {

@@ -1,11 +1,13 @@
 //! Quick start: variables that spare an MPI library from probing for a fabric on a machine that has none.
 
-use crate::program::Executable;
-use muster_model::{EnvOverlay, Environment, Topology, mca_parameter};
+mod files;
+
+use crate::program::{self, Executable, Search};
+use muster_model::{EnvOverlay, Environment, Topology};
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::ffi::{OsStr, OsString};
 use std::time::{Duration, Instant};
-use std::{ffi::OsStr, fs};
+use std::{fs, path::Path};
 
 /// Open MPI's transports that need such a device.
 const FABRIC_TRANSPORTS: [&str; 4] = ["ofi", "openib", "uct", "usnic"];
@@ -13,41 +15,67 @@ const FABRIC_TRANSPORTS: [&str; 4] = ["ofi", "openib", "uct", "usnic"];
 const DEVICE_DISCOVERY: &str = "-linux:pci,-linux:io,-pci,-opencl,-gl";
 
 /// The choice sees only the variables that start so.
-const HEEDED: [&str; 10] =
-    ["OMPI_MCA_", "OPAL_", "UCX_", "FI_", "I_MPI_", "HWLOC_", "PATH", "LD_LIBRARY_PATH", "CONDA_PREFIX", "HOME"];
+const HEEDED: [&str; 11] =
+    ["OMPI_MCA_", "OPAL_", "UCX_", "FI_", "I_MPI_", "HWLOC_", "PATH", "LD_LIBRARY_PATH", "CONDA_PREFIX", "HOME", "PWD"];
 /// How long a choice stands without a new look at the files.
 const FRESH: Duration = Duration::from_millis(100);
 
-type Variables = Vec<(String, String)>;
+/// Names and values.
+pub type Variables = Vec<(String, String)>;
 
-/// Keeps its last choice, since a pool's shepherd may start a thousand like jobs a second.
+#[derive(Debug)]
+struct Choice {
+    made: Instant,
+    env: Environment,
+    programs: Vec<Executable>,
+    variables: Variables,
+}
+
+/// Chooses the quick start.
 #[derive(Debug, Default)]
-pub struct Tuner(Option<(Instant, Environment, Vec<Executable>, Variables)>);
+pub struct Tuner {
+    /// A pool's shepherd may start a thousand like jobs a second.
+    last: Option<Choice>,
+    /// What the present job's first world got. Its spawned worlds need the same to reach it.
+    pub of_first_world: Variables,
+}
 
 impl Tuner {
-    /// The variables for ranks that would otherwise have `env`. The job must lie on this one machine.
+    /// The variables for ranks that would otherwise have `env`. The job must lie on this one machine. A variable
+    /// outranks every parameter file, so there are none for a command that may hide what the user has chosen.
+    pub fn choose_for_command(
+        &mut self,
+        topology: &Topology,
+        env: &EnvOverlay,
+        program: &Executable,
+        arguments: &[OsString],
+        search: Search,
+    ) -> Variables {
+        let Some(programs) = program::see_through(program, arguments, search, &HEEDED) else { return Vec::new() };
+        self.choose(topology, env, &Vec::from_iter(&programs))
+    }
+
+    /// As [`choose_for_command`](Self::choose_for_command), for programs whose arguments hide nothing.
     pub fn choose(&mut self, topology: &Topology, env: &EnvOverlay, programs: &[&Executable]) -> Variables {
         let is_heeded = |name: &OsStr| HEEDED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
         let env = env.iter().filter(|(name, _)| is_heeded(name));
         let env: Environment = env.map(|(name, value)| (name.clone(), value.clone())).collect();
-        self.0.take_if(|(made, its_env, its_programs, _)| {
-            made.elapsed() > FRESH || *its_env != env || its_programs.iter().ne(programs.iter().copied())
+        self.last.take_if(|last| {
+            last.made.elapsed() > FRESH || last.env != env || last.programs.iter().ne(programs.iter().copied())
         });
-        let (.., chosen) = self.0.get_or_insert_with(|| {
-            let chosen = choose(topology, &env, programs);
-            (Instant::now(), env, programs.iter().copied().cloned().collect(), chosen)
+        let choice = self.last.get_or_insert_with(|| {
+            let variables = choose(topology, &env, programs);
+            Choice { made: Instant::now(), env, programs: programs.iter().copied().cloned().collect(), variables }
         });
-        chosen.clone()
+        choice.variables.clone()
     }
 }
 
 fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Variables {
-    if has_device(topology) {
+    if has_device(topology) || programs.iter().any(|program| program.is_opaque_script()) {
         return Vec::new();
     }
-    let texts = parameter_files(env, programs).into_iter().filter_map(|path| fs::read(path).ok());
-    let parameters = texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect::<Vec<_>>().join("\n");
-    decide(env, &parameters, programs)
+    decide(env, &files::settings(env, programs), programs)
 }
 
 fn has_device(topology: &Topology) -> bool {
@@ -58,59 +86,63 @@ fn has_device(topology: &Topology) -> bool {
         || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
 }
 
-/// Every file in which the user or the site may have set Open MPI's parameters. A variable outranks them all, and
-/// which installation a wrapper or an interpreter will load cannot be known, so all likely ones count.
-fn parameter_files(env: &Environment, programs: &[&Executable]) -> BTreeSet<PathBuf> {
-    const NAME: &str = "openmpi-mca-params.conf";
-    let listed = |name: &str| env.get(OsStr::new(name)).into_iter().flat_map(std::env::split_paths);
-    let own_folders = programs
-        .iter()
-        .flat_map(|program| program.run_path.iter().cloned().chain(program.path.parent().map(Into::into)));
-    let below_prefixes = listed("PATH").chain(listed("LD_LIBRARY_PATH")).chain(own_folders);
-    let prefixes = below_prefixes.filter_map(|folder| Some(folder.parent()?.to_owned()));
-    let folders = prefixes.chain(listed("OPAL_PREFIX")).chain(listed("CONDA_PREFIX")).map(|prefix| prefix.join("etc"));
-    let folders =
-        folders.chain(listed("OPAL_SYSCONFDIR")).chain([format!("/etc/openmpi-{}", std::env::consts::ARCH).into()]);
-    let named = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_envar_file_prefix"];
-    let named =
-        named.iter().filter_map(|name| env.get(OsStr::new(name))?.to_str()).flat_map(|list| list.split([',', ':']));
-    let own = listed("HOME").map(|home| home.join(".openmpi/mca-params.conf"));
-    folders
-        .chain(["/etc/openmpi".into()])
-        .map(|folder| folder.join(NAME))
-        .chain(named.map(Into::into))
-        .chain(own)
-        .collect()
+/// Whether the setting of Open MPI needs a `pml` other than `ob1`, or one that lies on top of it.
+fn needs_other_pml(name: &str, value: &str) -> bool {
+    const OF_OTHERS: [&str; 6] = ["monitoring", "vprotocol", "ucx", "yalla", "mtl_", "spml"];
+    let is_of_other = name.starts_with("pml_") && !name.starts_with("pml_ob1_") && name != "pml_base_verbose";
+    let lists_components = !value.starts_with('^');
+    match name {
+        "pml" => lists_components || value.contains("ob1"),
+        "mtl" => lists_components,
+        _ => is_of_other || OF_OTHERS.iter().any(|part| name.contains(part) || (lists_components && value == *part)),
+    }
 }
 
-/// `parameters` is the text of Open MPI's parameter files.
-fn decide(env: &Environment, parameters: &str, programs: &[&Executable]) -> Variables {
-    let is_set = |name: &str| env.contains_key(OsStr::new(name));
-    let values = |wanted: &str| -> Vec<&str> {
-        parameters
-            .lines()
-            .filter_map(mca_parameter)
-            .filter(|&(name, _)| name == wanted)
-            .map(|(_, value)| value)
-            .collect()
-    };
-    // `None` if some file lists what to use, which leaves nothing to choose.
-    let excluded = |framework: &str| -> Option<BTreeSet<&str>> {
-        let lists: Option<Vec<_>> = values(framework).into_iter().map(|value| value.strip_prefix('^')).collect();
-        Some(lists?.into_iter().flat_map(|list| list.split(',')).map(str::trim).collect())
-    };
-    let wants_libfabric = is_set("FI_PROVIDER") || is_set("I_MPI_OFI_PROVIDER");
-    let wants_transport = wants_libfabric || is_set("OMPI_MCA_mtl") || is_set("UCX_TLS") || excluded("mtl").is_none();
+/// Whether the setting of Open MPI needs a `btl` that the quick start would exclude, or lists those to use.
+fn needs_own_btls(name: &str, value: &str) -> bool {
+    let transport = name.strip_prefix("btl_").and_then(|rest| rest.split('_').next());
+    match name {
+        "btl" => !value.starts_with('^'),
+        _ if name.ends_with("_btls") => FABRIC_TRANSPORTS.iter().any(|transport| value.contains(transport)),
+        _ => transport.is_some_and(|transport| FABRIC_TRANSPORTS.contains(&transport)),
+    }
+}
 
-    let mut chosen = vec![("UCX_MEM_EVENTS", "no".to_owned())];
-    if !wants_transport && excluded("pml").is_some_and(|excluded| !excluded.contains("ob1")) {
+/// Whether the setting of UCX concerns its registration cache, which cannot work without memory events.
+fn needs_memory_events(name: &str) -> bool {
+    let is_of_cache = name.contains("RCACHE") && !name.ends_with("_OVERHEAD");
+    name.starts_with("UCX_") && (is_of_cache || name.starts_with("UCX_MEM_") || name == "UCX_MEMTYPE_CACHE")
+}
+
+/// `in_files` holds what the libraries' files set, under the names of the variables that would do the same.
+fn decide(env: &Environment, in_files: &[(String, String)], programs: &[&Executable]) -> Variables {
+    let is_set = |name: &str| env.contains_key(OsStr::new(name));
+    let in_env = env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+    let settings: Vec<_> = in_env.chain(in_files.iter().map(|(name, value)| (name.as_str(), value.as_str()))).collect();
+    let has = |wanted: &str| settings.iter().any(|&(name, _)| name == wanted);
+    let parameters = || settings.iter().filter_map(|&(name, value)| Some((name.strip_prefix("OMPI_MCA_")?, value)));
+    let wants_libfabric = has("FI_PROVIDER") || has("I_MPI_OFI_PROVIDER");
+
+    let mut chosen = Vec::new();
+    if !settings.iter().any(|(name, _)| needs_memory_events(name)) {
+        chosen.push(("UCX_MEM_EVENTS", "no".to_owned()));
+    }
+    if !wants_libfabric && !has("UCX_TLS") && !parameters().any(|(name, value)| needs_other_pml(name, value)) {
         chosen.push(("OMPI_MCA_pml", "ob1".into()));
     }
-    if let Some(mut excluded) = excluded("btl").filter(|_| !wants_libfabric) {
-        excluded.extend(FABRIC_TRANSPORTS);
+    if !wants_libfabric && !parameters().any(|(name, value)| needs_own_btls(name, value)) {
+        let lists = parameters().filter(|&(name, _)| name == "btl").map(|(_, list)| list.trim_start_matches('^'));
+        let excluded: BTreeSet<_> =
+            lists.flat_map(|list| list.split(',')).map(str::trim).chain(FABRIC_TRANSPORTS).collect();
         chosen.push(("OMPI_MCA_btl", format!("^{}", Vec::from_iter(excluded).join(","))));
     }
-    if !wants_libfabric {
+    // Intel MPI reaches another world only through libfabric, and crashes when it tries without.
+    let keeps_to_its_world = |program: &&Executable| program.keeps_to_its_world && program.links_nothing_else();
+    let is_for_libfabric = |name: &str| name == "I_MPI_SPAWN" || name.starts_with("I_MPI_OFI") || name == "I_MPI_SHM";
+    if !wants_libfabric
+        && !settings.iter().any(|(name, _)| is_for_libfabric(name))
+        && programs.iter().all(keeps_to_its_world)
+    {
         chosen.push(("I_MPI_FABRICS", "shm".into()));
     }
     // Any other program may want the devices for itself, as lstopo does.
@@ -128,7 +160,25 @@ mod tests {
 
     fn chosen(env: &[&str], parameters: &str, name: &str) -> Option<String> {
         let env = env.iter().map(|name| (name.into(), "x".into())).collect();
-        decide(&env, parameters, &[]).into_iter().find(|(set, _)| set == name).map(|(_, value)| value)
+        let in_files: Vec<_> = parameters.lines().flat_map(files::settings_in_line).collect();
+        decide(&env, &in_files, &[]).into_iter().find(|(set, _)| set == name).map(|(_, value)| value)
+    }
+
+    #[test]
+    fn a_parameter_that_the_quick_start_would_void_keeps_it_off() {
+        assert_eq!(chosen(&["OMPI_MCA_pml_monitoring_enable"], "", "OMPI_MCA_pml"), None);
+        assert_eq!(chosen(&[], "pml_monitoring_enable = 2", "OMPI_MCA_pml"), None);
+        assert_eq!(chosen(&[], "--mca coll ^han -mca vprotocol pessimist", "OMPI_MCA_pml"), None);
+        assert_eq!(chosen(&[], "osc = ucx", "OMPI_MCA_pml"), None);
+        assert_eq!(chosen(&["OMPI_MCA_btl_ofi_mode"], "", "OMPI_MCA_btl"), None);
+        assert_eq!(chosen(&["UCX_RCACHE_ENABLE"], "", "UCX_MEM_EVENTS"), None);
+        assert_eq!(chosen(&[], "-x UCX_RCACHE_ENABLE=yes", "UCX_MEM_EVENTS"), None);
+        assert_eq!(chosen(&["I_MPI_SPAWN"], "", "I_MPI_FABRICS"), None);
+        let usual = "osc = ^ucx\nmtl = ^ofi\npml_ob1_eager_limit = 9\nUCX_RCACHE_OVERHEAD=360ns";
+        assert_eq!(
+            chosen(&[], usual, "OMPI_MCA_pml").zip(chosen(&[], usual, "UCX_MEM_EVENTS")),
+            Some(("ob1".into(), "no".into()))
+        );
     }
 
     #[test]
@@ -144,7 +194,7 @@ mod tests {
         let hides = |needed: &[&str]| {
             let mut program = Executable::default();
             program.needed = needed.iter().map(|name| name.to_string()).collect();
-            decide(&Environment::new(), "", &[&program]).iter().any(|(name, _)| name == "HWLOC_COMPONENTS")
+            decide(&Environment::new(), &[], &[&program]).iter().any(|(name, _)| name == "HWLOC_COMPONENTS")
         };
         assert!(hides(&["libmpi.so.40", "libc.so.6"]));
         assert!(!hides(&["libmpi.so.40", "libhwloc.so.15"]) && !hides(&["libc.so.6"]));

@@ -1,7 +1,8 @@
 //! What requests mean, whichever protocol brought them: the store, the fences, and questions for the job.
 
+use crate::Family;
 use crate::fence::Fences;
-use crate::server::{ConnectionId, Ticket};
+use crate::server::{ConnectionId, Form, Ticket};
 use crate::world::{Member, World, world_name};
 use muster_message::{self as message, Answer, Arrival, Committed, FenceId, FenceKey, Phase, Proc, Procs};
 use muster_message::{Question, QuestionId, RangeSet, Share, WireOrder, WireReport, WorldId};
@@ -69,7 +70,8 @@ pub struct Exchange {
     pub effects: Vec<Effect>,
     pub outcomes: Vec<(Ticket, Outcome)>,
     worlds: BTreeMap<WorldId, World>,
-    fences: Fences<Ticket>,
+    /// A rank that has entered a fence without waiting has no ticket.
+    fences: Fences<Option<Ticket>>,
     questions: HashMap<QuestionId, Ticket>,
     asked: u32,
     readers: HashMap<Proc, Vec<Reader>>,
@@ -126,8 +128,30 @@ impl Exchange {
         self.world_mut(proc.world).members.get_mut(&proc.rank).expect("only this node's ranks connect or end here")
     }
 
-    pub fn set_phase(&mut self, proc: Proc, phase: Phase) {
-        self.member_mut(proc).phase = phase;
+    pub fn set_family(&mut self, proc: Proc, family: Family) {
+        self.member_mut(proc).family = Some(family);
+    }
+
+    /// The family of the program that is the rank now, unless that is the client on `connection`.
+    pub fn taken_by(&self, proc: Proc, connection: ConnectionId) -> Option<Family> {
+        let (client, family) = self.member(proc)?.client?;
+        (client != connection).then_some(family)
+    }
+
+    pub fn connect(&mut self, proc: Proc, connection: ConnectionId, family: Family) {
+        let member = self.member_mut(proc);
+        member.phase = Phase::Connected;
+        member.client.get_or_insert((connection, family));
+    }
+
+    pub fn finalize(&mut self, proc: Proc, connection: ConnectionId) {
+        self.member_mut(proc).phase = Phase::Finalized;
+        self.disconnect(proc, connection);
+    }
+
+    /// Frees the rank for a wrapper's next program.
+    pub fn disconnect(&mut self, proc: Proc, connection: ConnectionId) {
+        self.member_mut(proc).client.take_if(|(client, _)| *client == connection);
     }
 
     pub fn is_in_fence(&self, proc: Proc) -> bool {
@@ -191,7 +215,7 @@ impl Exchange {
     }
 
     /// `key.members` must hold `proc`, and only ranks that exist.
-    pub fn enter_fence(&mut self, key: FenceKey, proc: Proc, protocol: Protocol, ticket: Ticket, now: Instant) {
+    pub fn enter_fence(&mut self, key: FenceKey, proc: Proc, protocol: Protocol, ticket: Option<Ticket>, now: Instant) {
         let (worlds, here) = (&self.worlds, self.site.node);
         let extent = |members: &Procs| {
             let (mut nodes, mut local) = (RangeSet::default(), 0);
@@ -208,9 +232,11 @@ impl Exchange {
         let Some(complete) = self.fences.enter(key, extent, (proc, protocol, ticket), now) else { return };
         let (fence, nodes, arrived) = (complete.fence, complete.nodes, RangeSet::one(here.0));
         let world = self.world_mut(proc.world);
-        let puts = if fence.key.members == world.everyone() { std::mem::take(&mut world.new_puts) } else { Vec::new() };
+        let carries_puts = fence.key.purpose == FenceKey::BARRIER;
+        let puts = if carries_puts { std::mem::take(&mut world.new_puts) } else { Vec::new() };
         // Only the job can hand out a context, which plain fences do without.
-        if nodes == arrived && !complete.was_told && fence.key.purpose.is_empty() {
+        let is_plain = fence.key.purpose.is_empty() || fence.key.is_pmi();
+        if nodes == arrived && !complete.was_told && is_plain {
             self.release(&fence, 0, Vec::new());
         } else {
             self.report(WireReport::Arrived(Arrival { fence, nodes, arrived, puts }));
@@ -224,7 +250,7 @@ impl Exchange {
         }
         self.fetched.clear();
         let released = |ticket| (ticket, Outcome::Released { members: fence.key.members.clone(), context });
-        self.outcomes.extend(tickets.into_iter().map(released));
+        self.outcomes.extend(tickets.into_iter().flatten().map(released));
     }
 
     /// Replaces what the rank has committed for readers on this node and elsewhere.
@@ -310,8 +336,28 @@ impl Exchange {
     }
 
     pub fn tick(&mut self, now: Instant) {
-        for (fence, protocol, waiting) in self.fences.stalled(now) {
+        for (fence, protocol, mut waiting) in self.fences.stalled(now) {
+            if fence.key.purpose == FenceKey::START_UP && waiting.iter().all(|proc| self.has_finalized(proc)) {
+                // These clients have done without their peers.
+                waiting = Procs::default();
+            }
             self.report(WireReport::Stalled { fence, protocol, waiting });
         }
+    }
+
+    fn has_finalized(&self, proc: Proc) -> bool {
+        self.member(proc).is_some_and(|member| member.phase == Phase::Finalized)
+    }
+
+    /// All that has become due since the last call, with the replies to the requests that had to wait.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        for (Ticket { connection, form }, outcome) in std::mem::take(&mut self.outcomes) {
+            let reply = match form {
+                Form::Pmi(form) => form.reply(outcome, self),
+                Form::Pmix(form) => form.reply(outcome, self),
+            };
+            self.effects.push(Effect::Send(connection, reply));
+        }
+        std::mem::take(&mut self.effects)
     }
 }

@@ -3,7 +3,9 @@
 //! A [`Server`] serves one job's ranks on one node: bytes and orders go in, [`Effect`]s come out. The protocols
 //! only translate; what a request means is settled in `exchange`, and across nodes by the job.
 
+mod alone;
 mod exchange;
+mod family;
 mod fence;
 mod gather;
 mod pmi;
@@ -13,6 +15,7 @@ mod variables;
 mod world;
 
 pub use exchange::{Effect, Site};
+pub use family::Family;
 pub use gather::Gather;
 pub use server::{ConnectionId, Server};
 pub use variables::{PmiChannel, is_stale_variable, rank_variables};

@@ -1,7 +1,8 @@
 //! The connections of one job on one node: which protocol each speaks, and where its requests and replies go.
 
+use crate::alone::Alone;
 use crate::exchange::{Effect, Exchange, Site};
-use crate::{Parsed, pmi, pmix};
+use crate::{Family, Parsed, pmi, pmix};
 use muster_message::{self as message, Phase, Proc, Share, WireOrder, WorldId};
 use muster_model::Protocol;
 use std::collections::HashMap;
@@ -32,6 +33,17 @@ pub struct Caller<'a> {
     pub proc: &'a mut Option<Proc>,
     pub exchange: &'a mut Exchange,
     pub now: Instant,
+    role: Role,
+}
+
+/// What a client is to the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Rank,
+    /// It has just turned out to be a subprocess of this rank, and its request must be served anew.
+    SubprocessOf(Proc),
+    /// It is served by an [`Alone`].
+    Alone,
 }
 
 impl Caller<'_> {
@@ -54,6 +66,40 @@ impl Caller<'_> {
             .member(proc)
             .ok_or_else(|| format!("the client claims to be {proc}, which is not on this node"))?;
         Ok(*self.proc.insert(proc))
+    }
+
+    /// As [`identify`](Self::identify), for a PMI client on the port. That takes its rank and size from the server,
+    /// so a rank's subprocess can be given a world of its own.
+    pub fn identify_or_set_apart(&mut self, rank: u32) -> Parsed<Proc> {
+        if self.role == Role::Alone {
+            return self.identify(0);
+        }
+        let proc = self.identify(rank)?;
+        let is_foreign = self.exchange.member(proc).is_some_and(|member| member.family == Some(Family::OpenMpi));
+        if is_foreign || self.exchange.taken_by(proc, self.connection).is_some() {
+            self.role = Role::SubprocessOf(proc);
+            return Err("it is a subprocess".into());
+        }
+        Ok(proc)
+    }
+
+    /// Makes the client its rank, unless a program of the other family is that already.
+    pub fn connect(&mut self, protocol: Protocol) -> Parsed<()> {
+        let (proc, family) = (self.known()?, Family::from(protocol));
+        if let Some(own) = self.exchange.taken_by(proc, self.connection).filter(|&own| own != family) {
+            return Err(format!(
+                "it comes from a subprocess that uses {family}, while the rank uses {own}. muster could not tell \
+                 the rank's library from its program, so it cannot let the subprocess run alone; start the \
+                 subprocess with 'muster run -n 1'"
+            ));
+        }
+        self.exchange.connect(proc, self.connection, family);
+        Ok(())
+    }
+
+    pub fn finalize(&mut self) -> Parsed<()> {
+        self.exchange.finalize(self.known()?, self.connection);
+        Ok(())
     }
 
     pub fn require(&self, protocol: Protocol) -> Parsed<()> {
@@ -88,17 +134,19 @@ struct Connection {
     session: Option<Session>,
     /// The start of a request whose rest has not come yet.
     unread: Vec<u8>,
+    alone: Option<Box<Alone>>,
 }
 
 #[derive(Debug)]
 pub struct Server {
     exchange: Exchange,
     connections: HashMap<ConnectionId, Connection>,
+    has_warned_of_second_program: bool,
 }
 
 impl Server {
     pub fn new(site: Site) -> Self {
-        Self { exchange: Exchange::new(site), connections: HashMap::new() }
+        Self { exchange: Exchange::new(site), connections: HashMap::new(), has_warned_of_second_program: false }
     }
 
     pub fn site(&self) -> &Site {
@@ -115,21 +163,24 @@ impl Server {
         self.exchange.seat(share);
     }
 
+    /// Says that the rank's own program is of this family, so that a client of the other is a subprocess.
+    pub fn set_family(&mut self, proc: Proc, family: Family) {
+        self.exchange.set_family(proc, family);
+    }
+
     /// `proc` is known for a descriptor that was made for one rank, and not for a client that came to a port.
     pub fn open(&mut self, id: ConnectionId, world: WorldId, proc: Option<Proc>) {
-        self.connections.insert(id, Connection { world, proc, session: None, unread: Vec::new() });
+        self.connections.insert(id, Connection { world, proc, session: None, unread: Vec::new(), alone: None });
     }
 
     pub fn closed(&mut self, id: ConnectionId) {
-        self.connections.remove(&id);
-    }
-
-    pub fn proc_of(&self, id: ConnectionId) -> Option<Proc> {
-        self.connections.get(&id)?.proc
+        if let Some(Connection { proc: Some(proc), alone: None, .. }) = self.connections.remove(&id) {
+            self.exchange.disconnect(proc, id);
+        }
     }
 
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Instant) {
-        let Some(Connection { world, proc, session, unread }) = self.connections.get_mut(&id) else { return };
+        let Some(Connection { world, proc, session, unread, alone }) = self.connections.get_mut(&id) else { return };
         unread.extend_from_slice(bytes);
         let Some(first) = unread.first() else { return };
         // PMI starts with a word, and PMIx with a header whose first field is -1.
@@ -137,23 +188,45 @@ impl Server {
             0xff => Session::Pmix(pmix::Session::default()),
             _ => Session::Pmi(pmi::Session::default()),
         });
-        let mut caller = Caller { connection: id, world: *world, proc, exchange: &mut self.exchange, now };
         let mut taken = 0;
         let problem = loop {
+            let (exchange, world, role) = match alone {
+                Some(alone) => (&mut alone.exchange, WorldId(0), Role::Alone),
+                None => (&mut self.exchange, *world, Role::Rank),
+            };
+            let mut caller = Caller { connection: id, world, proc, exchange, now, role };
             let served = match session {
                 Session::Pmi(session) => session.serve(&unread[taken..], &mut caller),
                 Session::Pmix(session) => session.serve(&unread[taken..], &mut caller),
             };
-            match served {
-                Ok(Some(length)) => taken += length,
-                Ok(None) => return drop(unread.drain(..taken)),
-                Err(problem) => break problem,
+            match (served, caller.role) {
+                (_, Role::SubprocessOf(parent)) => {
+                    self.exchange.trace(|| format!("a subprocess of {parent} gets a world of its own"));
+                    let is_same_family = self.exchange.taken_by(parent, id) == Some(Family::Mpich);
+                    if is_same_family && !std::mem::replace(&mut self.has_warned_of_second_program, true) {
+                        self.exchange.effects.push(Effect::Notice(format!(
+                            "warning: {parent} has started a second MPI program before its first has finalized; the \
+                             second runs alone, as rank 0 of 1"
+                        )));
+                    }
+                    *alone = Some(Box::new(Alone::new(&self.exchange.site, id, parent)));
+                    *proc = None;
+                }
+                (Ok(Some(length)), _) => taken += length,
+                (Ok(None), _) => break None,
+                (Err(problem), _) => break Some(problem),
             }
         };
-        let (who, problem) = (describe(*proc), muster_model::printable(problem));
-        let notice = format!("closed the wire-up connection of {who}: {problem}");
-        self.exchange.effects.extend([Effect::Notice(notice), Effect::Close(id)]);
-        self.closed(id);
+        unread.drain(..taken);
+        if let Some(alone) = alone {
+            self.exchange.effects.extend(alone.effects(id));
+        }
+        if let Some(problem) = problem {
+            let who = if alone.is_some() { "a rank's subprocess".into() } else { describe(*proc) };
+            let notice = format!("closed the wire-up connection of {who}: {}", muster_model::printable(problem));
+            self.exchange.effects.extend([Effect::Notice(notice), Effect::Close(id)]);
+            self.closed(id);
+        }
     }
 
     pub fn obey(&mut self, order: WireOrder) {
@@ -179,16 +252,7 @@ impl Server {
 
     /// All that has become due since the last call.
     pub fn effects(&mut self) -> Vec<Effect> {
-        for (Ticket { connection, form }, outcome) in std::mem::take(&mut self.exchange.outcomes) {
-            let reply = match form {
-                Form::Pmi(form) => form.reply(outcome, &self.exchange),
-                Form::Pmix(form) => form.reply(outcome, &mut self.exchange),
-            };
-            if self.connections.contains_key(&connection) {
-                self.exchange.effects.push(Effect::Send(connection, reply));
-            }
-        }
-        std::mem::take(&mut self.exchange.effects)
+        self.exchange.take_effects()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The variables by which a rank finds its place and the server.
 
+use crate::Family;
 use crate::exchange::Site;
 use crate::pmix::LARGEST_MAP;
 use crate::world::world_name;
@@ -14,11 +15,13 @@ pub enum PmiChannel {
     Descriptor(i32),
     /// The world's port, which outlasts wrappers that close descriptors and serves one program after another.
     Port,
+    /// None at all, so that it runs alone.
+    Closed,
 }
 
 /// Whether the variable would tie a rank to the job, of any launcher, inside which muster was started.
 pub fn is_stale_variable(name: &OsStr) -> bool {
-    const PREFIXES: [&str; 12] = [
+    const PREFIXES: [&str; 14] = [
         "PMIX_SERVER_",
         "PMIX_DSTORE_",
         "OMPI_COMM_WORLD_",
@@ -26,6 +29,8 @@ pub fn is_stale_variable(name: &OsStr) -> bool {
         "OMPI_MCA_orte_hnp_uri",
         "OMPI_MCA_orte_local_daemon_uri",
         "OMPI_MCA_orte_launch",
+        "OMPI_MCA_orte_bound_at_launch",
+        "I_MPI_HYDRA_UUID",
         "OMPI_MCA_orte_ess_",
         "OMPI_MCA_orte_precondition_transports",
         "OMPI_MCA_schizo",
@@ -42,7 +47,16 @@ pub fn is_stale_variable(name: &OsStr) -> bool {
 }
 
 /// The changes for the ranks of one program. `port` is where the node listens for the world.
-pub fn rank_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
+///
+/// `family` is the program's own, if its file tells. A subprocess of the other family must then run alone: Open MPI
+/// does if it finds no server. MPICH 5 aborts if it finds only PMIx, so it is given a world of one at the port.
+pub fn rank_variables(
+    site: &Site,
+    world: &World,
+    port: u16,
+    channel: PmiChannel,
+    family: Option<Family>,
+) -> Vec<EnvChange> {
     let mut changes = vec![
         EnvChange::set("MUSTER_RANK", Field::Rank),
         EnvChange::set("MUSTER_SIZE", Field::Size),
@@ -53,7 +67,16 @@ pub fn rank_variables(site: &Site, world: &World, port: u16, channel: PmiChannel
         changes.extend(pmi_variables(site, world, port, channel));
     }
     if site.offer.includes(Protocol::Pmix) {
-        changes.extend(pmix_variables(site, world, port));
+        changes.extend([
+            EnvChange::set("OMPI_COMM_WORLD_RANK", Field::Rank),
+            EnvChange::set("OMPI_COMM_WORLD_SIZE", Field::Size),
+            EnvChange::set("OMPI_COMM_WORLD_LOCAL_RANK", Field::LocalRank),
+            EnvChange::set("OMPI_COMM_WORLD_LOCAL_SIZE", Field::LocalSize),
+            EnvChange::set("OMPI_COMM_WORLD_NODE_RANK", Field::LocalRank),
+        ]);
+        if family != Some(Family::Mpich) {
+            changes.extend(pmix_variables(site, world, port));
+        }
     }
     if site.crowded {
         let yielding = [("OMPI_MCA_mpi_yield_when_idle", "1"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")];
@@ -62,12 +85,22 @@ pub fn rank_variables(site: &Site, world: &World, port: u16, channel: PmiChannel
     changes
 }
 
+/// 32 hexadecimal digits on which all ranks agree, and in which jobs differ.
+fn job_key(site: &Site) -> String {
+    let key: u128 = site.job.bytes().fold(0, |key, byte| key.wrapping_mul(257).wrapping_add(byte.into()));
+    format!("{key:032x}")
+}
+
 fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
+    let key = job_key(site);
+    let uuid = [&key[..8], &key[8..12], &key[12..16], &key[16..20], &key[20..]].join("-");
     let mut changes = vec![
         EnvChange::set("PMI_RANK", Field::Rank),
         EnvChange::set("PMI_SIZE", Field::Size),
         EnvChange::set("MPI_LOCALRANKID", Field::LocalRank),
         EnvChange::set("MPI_LOCALNRANKS", Field::LocalSize),
+        // Intel MPI keys its PSM3 transport with this, and cannot reach a spawned world without it.
+        EnvChange::set("I_MPI_HYDRA_UUID", uuid),
         // MPICH 5 aborts when it sees two protocols and is not told which to use.
         EnvChange::default("MPIR_CVAR_PMI_VERSION", if site.offer.includes(Protocol::Pmi1) { "1" } else { "2" }),
     ];
@@ -79,6 +112,7 @@ fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> 
                 EnvChange::set("PMI_ID", Field::Rank),
             ]);
         }
+        PmiChannel::Closed => {}
     }
     changes.extend(world.parent.map(|_| EnvChange::set("PMI_SPAWNED", "1")));
     changes
@@ -86,8 +120,7 @@ fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> 
 
 fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
     let uri = format!("{}.0;tcp4://127.0.0.1:{port}", site.job);
-    // Open MPI 4 keys its PSM transports with this; all ranks must agree, and jobs should differ.
-    let key: u128 = site.job.bytes().fold(0, |key, byte| key.wrapping_mul(257).wrapping_add(byte.into()));
+    let key = job_key(site);
     let mut changes = vec![
         EnvChange::set("PMIX_NAMESPACE", world_name(&site.job, world.id)),
         EnvChange::set("PMIX_RANK", Field::Rank),
@@ -101,12 +134,10 @@ fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
         EnvChange::set("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC"),
         // Without this, Open MPI 4 passes over the server and runs as lone ranks.
         EnvChange::set("OMPI_MCA_schizo", "ompi"),
-        EnvChange::set("OMPI_MCA_orte_precondition_transports", format!("{:016x}-{:016x}", key >> 64, key as u64)),
-        EnvChange::set("OMPI_COMM_WORLD_RANK", Field::Rank),
-        EnvChange::set("OMPI_COMM_WORLD_SIZE", Field::Size),
-        EnvChange::set("OMPI_COMM_WORLD_LOCAL_RANK", Field::LocalRank),
-        EnvChange::set("OMPI_COMM_WORLD_LOCAL_SIZE", Field::LocalSize),
-        EnvChange::set("OMPI_COMM_WORLD_NODE_RANK", Field::LocalRank),
+        // Without this, it binds itself as its parameters say, whatever the plan is.
+        EnvChange::set("OMPI_MCA_orte_bound_at_launch", "1"),
+        // It keys its PSM transports with this.
+        EnvChange::set("OMPI_MCA_orte_precondition_transports", format!("{}-{}", &key[..16], &key[16..])),
         EnvChange::set("OMPI_UNIVERSE_SIZE", site.universe.to_string()),
     ];
     // This part of Open MPI reorders ranks, which is optional and takes every rank's node.

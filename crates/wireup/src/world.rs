@@ -1,5 +1,7 @@
 //! What a node knows of one world.
 
+use crate::Family;
+use crate::server::ConnectionId;
 use muster_message::{Committed, Phase, Proc, Procs, RangeSet, Share, WorldId};
 use muster_model::{CpuSet, NodeId, Rank, RankMap, Topology};
 use std::collections::{BTreeMap, HashMap};
@@ -16,6 +18,10 @@ pub struct Member {
     /// The rank's place among all that the job has started on this node.
     pub node_rank: u32,
     pub phase: Phase,
+    /// That of the rank's own program, if its file tells.
+    pub family: Option<Family>,
+    /// The client that is the rank, from its greeting until it finalizes or goes.
+    pub client: Option<(ConnectionId, Family)>,
     pub has_ended: bool,
     /// For readers on this node, and for readers elsewhere.
     pub committed: Option<[Committed; 2]>,

@@ -4,7 +4,8 @@ use super::{Action, Job};
 use crate::names::Asker;
 use crate::{Cause, spawn};
 use muster_message::{Answer, Exit, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
-use muster_model::{NodeId, Seat, signal};
+use muster_model::{NodeId, signal, status};
+use muster_wireup::Family;
 
 #[derive(Debug)]
 pub(super) struct WorldState {
@@ -77,24 +78,29 @@ impl Job {
     }
 
     pub(super) fn spawn(&mut self, asker: Asker, parent: Proc, request: Spawn) {
-        let map = match spawn::place(&request.apps, &self.places, &self.running, asker.0) {
-            Ok(map) => map,
+        let id = WorldId(self.worlds.len() as u32);
+        let parent = spawn::Parent { proc: parent, world: self.world(parent.world) };
+        let world = match spawn::world(id, request, parent, &self.places, &self.running) {
+            Ok(world) => world,
             Err(problem) => return self.deny_spawn(asker, &problem),
         };
-        let id = WorldId(self.worlds.len() as u32);
-        let share = |node: NodeId| Share {
-            world: id,
-            seats: vec![Seat::default(); map.ranks_on(node).count()],
-            env: Vec::new(),
-            topology: self.topologies[self.places[node.index()].topology].clone(),
+        let share = |node: NodeId| {
+            let place = &self.places[node.index()];
+            Share {
+                world: id,
+                seats: vec![place.seat.clone(); world.map.ranks_on(node).count()],
+                env: place.env.clone(),
+                topology: self.topologies[place.topology].clone(),
+            }
         };
-        let nodes: RangeSet = map.nodes().map(|node| node.0).collect();
+        let nodes: RangeSet = world.map.nodes().map(|node| node.0).collect();
         let shares = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
-        let world = spawn::world(id, request, map, (parent, self.world(parent.world)));
         self.add_world(world, shares, Some(asker));
     }
 
+    /// Ends the job if some of its ranks wait for what can never come.
     pub(super) fn check_fences(&mut self) {
+        self.check_families();
         let Some((gone, waiting)) = self.fences.hopeless(&self.ended).filter(|_| !self.is_stopping) else { return };
         let ending = *self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).expect("it has ended");
         if ending.exit == Exit::Code(0) {
@@ -102,6 +108,19 @@ impl Job {
             self.verdict.causes.push(Cause::Deserted { ending, host, waiting });
         }
         self.end(signal::TERM);
+    }
+
+    /// Ends the job if ranks of the two families wait for each other.
+    fn check_families(&mut self) {
+        if let Some((pmi, pmix)) = self.fences.mismatched().filter(|_| !self.is_stopping) {
+            let message = format!(
+                "{} on {pmi} and {} on {pmix} wait for each other, and cannot make one world; build the programs with \
+                 one library, or if one of them is a rank's subprocess, start that with 'muster run -n 1'",
+                Family::Mpich,
+                Family::OpenMpi
+            );
+            self.fail(Cause::Other { status: status::FAILURE, message });
+        }
     }
 
     fn deny_spawn(&mut self, asker: Asker, problem: &str) {

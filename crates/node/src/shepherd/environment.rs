@@ -1,5 +1,7 @@
 //! The variables that ranks start from, and those that muster adds to a job's own.
 
+pub mod tmpdir;
+
 use muster_message::{Setup, World};
 use muster_model::{EnvChange, Environment, Field, Inherit, Protocol, Rank};
 use muster_wireup::Site;
@@ -40,11 +42,17 @@ pub fn localize(setup: &mut Setup) {
     let env = &mut setup.environment;
     muster_model::drop_inherited_defaults(env);
     env.retain(|name, _| !muster_wireup::is_stale_variable(name));
-    if setup.home != Some(setup.node) {
-        let lacks_tmpdir = env.get(OsStr::new("TMPDIR")).is_some_and(|folder| !Path::new(folder).is_dir());
-        let is_local = |name: &OsStr| belongs_to_host(name) || (lacks_tmpdir && name == "TMPDIR");
-        env.retain(|name, _| !is_local(name));
-        env.extend(std::env::vars_os().filter(|(name, _)| is_local(name)));
+    let is_home = setup.home == Some(setup.node);
+    if !is_home {
+        env.retain(|name, _| !belongs_to_host(name));
+        env.extend(std::env::vars_os().filter(|(name, _)| belongs_to_host(name)));
+    }
+    // On another host, the folder would be left behind where nobody looks for it.
+    let may_make = is_home && !setup.is_rehearsal;
+    if let Some(written) = env.remove(OsStr::new(tmpdir::NAME))
+        && let Some(folder) = tmpdir::settle(&written, Path::new(&setup.folder), may_make)
+    {
+        env.insert(tmpdir::NAME.into(), folder);
     }
 }
 

@@ -1,13 +1,17 @@
 //! Starts one rank: its streams, its wire-up socket, its environment and its process.
 
-use super::environment;
+mod additions;
+
+pub use additions::Additions;
+
+use super::environment::{self, tmpdir};
 use super::lines::Lines;
 use super::output::{Pace, Source};
 use super::prepare::{Entrant, Part};
-use crate::sys::spawn::{PMI_FD, Recipe, Spawner, Step, Strings};
+use crate::sys::spawn::{Recipe, Spawner, Step, Strings};
 use muster_message::{Proc, Refusal, Window};
-use muster_model::{EnvChange, EnvOverlay, Identity, Input, Offer, Protocol, Stream, printable, status};
-use muster_wireup::{PmiChannel, Site};
+use muster_model::{EnvChange, EnvOverlay, Identity, Input, Stream, printable, status};
+use muster_wireup::PmiChannel;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
 use rustix::pty::OpenptFlags;
@@ -15,28 +19,9 @@ use rustix::termios::{OptionalActions, OutputModes};
 use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::{ffi::OsStrExt, net::UnixStream};
-use std::{io, net::Ipv4Addr, path::Path};
+use std::{io, path::Path};
 
 const SHELL: &str = "/bin/sh";
-
-/// What muster adds to the environment of a world's ranks.
-#[derive(Debug)]
-pub struct Additions {
-    with_descriptor: Vec<EnvChange>,
-    with_port: Vec<EnvChange>,
-    port_is_useless: bool,
-}
-
-impl Additions {
-    pub fn new(site: &Site, part: Part, port: u16, further: &[EnvChange]) -> Self {
-        let all = |channel| [&muster_wireup::rank_variables(site, part.world, port, channel), further].concat();
-        // Intel MPI cannot resolve even the loopback address on a machine that has no other.
-        let is_outward = |found: &if_addrs::Interface| found.ip().is_ipv4() && found.ip() != Ipv4Addr::LOCALHOST;
-        let port_is_useless =
-            site.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
-        Self { with_descriptor: all(PmiChannel::Descriptor(PMI_FD)), with_port: all(PmiChannel::Port), port_is_useless }
-    }
-}
 
 /// The shepherd's ends of a new rank's descriptors.
 #[derive(Debug, Default)]
@@ -72,16 +57,21 @@ pub fn start(
     let mut ends = Ends::default();
     let stdio = connect_stdio(part, &who, &mut entrant, callers_input, &mut ends)
         .map_err(|error| explain((Step::Create, error)))?;
-    // Wrappers may close a descriptor or run several programs in turn, which only the port survives.
-    let uses_descriptor = match part.setup.settings.mpi {
-        Offer::Auto => entrant.executable.is_client() || additions.port_is_useless,
-        offer => offer.includes(Protocol::Pmi1) || offer.includes(Protocol::Pmi2),
-    };
+    let added = additions.of(part, &entrant);
+    let uses_descriptor = matches!(added.channel, PmiChannel::Descriptor(_));
     let pmi = uses_descriptor.then(UnixStream::pair).transpose().map_err(|error| explain((Step::Create, error)))?;
 
     let base = environment::inherited(&part.setup.environment, &program.inherit);
     let mut overlay = part.overlay(&base, &who);
-    overlay.apply(if uses_descriptor { &additions.with_descriptor } else { &additions.with_port }, &who);
+    overlay.apply(&added.changes, &who);
+    // The caller's own value has been seen to, but not one that a flag sets.
+    if let Some(Some(written)) = overlay.changed().get(std::ffi::OsStr::new(tmpdir::NAME)) {
+        let change = match tmpdir::settle(written, entrant.folder.as_deref().unwrap_or(".".as_ref()), true) {
+            Some(folder) => EnvChange::set(tmpdir::NAME, folder),
+            None => EnvChange::Unset(tmpdir::NAME.into()),
+        };
+        overlay.apply([&change], &who);
+    }
     if let Some(folder) = entrant.folder.as_ref().filter(|_| program.chdir.is_some()) {
         overlay.apply([&EnvChange::set("PWD", folder.as_os_str())], &who);
     }

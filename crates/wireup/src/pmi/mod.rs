@@ -8,7 +8,7 @@ mod v2;
 use crate::exchange::{Exchange, Outcome};
 use crate::server::{self, Caller};
 use crate::{Parsed, pmix};
-use muster_message::{Answer, FenceKey, Name, Proc, Question, Spawn, WorldId};
+use muster_message::{Answer, FenceKey, Name, Phase, Proc, Question, Spawn, WorldId};
 use muster_model::Protocol;
 use std::time::Duration;
 use text::Fields;
@@ -16,9 +16,13 @@ use text::Fields;
 /// With the usual 1,024, MPICH 5 cuts its addresses into dozens of puts.
 const MAX_VALUE: usize = 16_384;
 
+const MAPPING: &str = "PMI_process_mapping";
+
 #[derive(Debug, Default)]
 pub struct Session {
     speaks_v2: bool,
+    /// The client has entered the start-up fence, and has not finalized since.
+    has_started_up: bool,
     /// The blocks so far of a version 1 spawn of several programs.
     spawn: Spawn,
 }
@@ -34,9 +38,39 @@ impl Session {
         caller.trace(protocol, || text::shortened(request));
         match self.speaks_v2 {
             false => v1::serve(self, &Fields::parse_v1(request)?, caller)?,
-            true => v2::serve(&Fields::parse_v2(request)?, caller)?,
+            true => v2::serve(self, &Fields::parse_v2(request)?, caller)?,
         }
         Ok(Some(length))
+    }
+
+    /// A library needs its peers from when it asks where they are, or else from its first barrier.
+    fn start_up(&mut self, caller: &mut Caller) {
+        if let Some(proc) = *caller.proc
+            && !std::mem::replace(&mut self.has_started_up, true)
+        {
+            let protocol = if self.speaks_v2 { Protocol::Pmi2 } else { Protocol::Pmi1 };
+            caller.exchange.enter_fence(fence_key(caller, FenceKey::START_UP), proc, protocol, None, caller.now);
+        }
+    }
+
+    fn enter_barrier(&mut self, caller: &mut Caller, protocol: Protocol, form: Form) -> Parsed<()> {
+        self.start_up(caller);
+        let (key, ticket) = (fence_key(caller, FenceKey::BARRIER), caller.ticket(server::Form::Pmi(form)));
+        caller.exchange.enter_fence(key, caller.known()?, protocol, Some(ticket), caller.now);
+        Ok(())
+    }
+
+    fn get(&mut self, caller: &mut Caller, world_name: Option<&str>, key: &str) -> Option<String> {
+        let member = caller.proc.and_then(|proc| caller.exchange.member(proc));
+        if key == MAPPING && member.is_some_and(|member| member.phase == Phase::Connected) {
+            self.start_up(caller);
+        }
+        lookup(caller.exchange, caller.world, world_name, key)
+    }
+
+    fn finalize(&mut self, caller: &mut Caller) -> Parsed<()> {
+        self.has_started_up = false;
+        caller.finalize()
     }
 }
 
@@ -67,16 +101,14 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
         None => exchange.world(world),
     };
     match key {
-        "PMI_process_mapping" => world.process_mapping(LONGEST_MAPPING, !exchange.site.has_intel_mpi),
+        MAPPING => world.process_mapping(LONGEST_MAPPING, !exchange.site.has_intel_mpi),
         "universeSize" => Some(exchange.site.universe.to_string()),
         _ => world.store.get(key).cloned(),
     }
 }
 
-fn enter_fence(caller: &mut Caller, protocol: Protocol, form: Form) -> Parsed<()> {
-    let key = FenceKey { members: caller.exchange.world(caller.world).everyone(), purpose: String::new() };
-    caller.exchange.enter_fence(key, caller.known()?, protocol, caller.ticket(server::Form::Pmi(form)), caller.now);
-    Ok(())
+fn fence_key(caller: &Caller, purpose: &str) -> FenceKey {
+    FenceKey { members: caller.exchange.world(caller.world).everyone(), purpose: purpose.into() }
 }
 
 fn ask(caller: &mut Caller, question: Question, form: Form) -> Parsed<()> {

@@ -2,7 +2,7 @@
 
 use super::text::Fields;
 use crate::Parsed;
-use muster_message::{Spawn, SpawnApp};
+use muster_message::{Spawn, SpawnApp, SpawnKey};
 use std::borrow::Cow;
 
 /// The names of the fields. Those that end a numbered series are given without the number.
@@ -37,18 +37,13 @@ impl Spelling {
             spawn.stored = pairs(fields, self.stored).map(|(key, value)| (key.into(), value.into())).collect();
         }
         let argv = [fields.text(self.program)?].into_iter().chain(series(fields, self.argument));
-        let mut app =
-            SpawnApp { argv: argv.map(Into::into).collect(), count: fields.number(self.count)?, ..SpawnApp::default() };
-        for (key, value) in pairs(fields, self.info) {
-            match key {
-                "wdir" => app.folder = Some(value.into()),
-                "path" => app.search_path = value.split(':').map(Into::into).collect(),
-                "host" | "hosts" => app.hosts = value.split(',').map(Into::into).collect(),
-                // The MPI standard lets an implementation pass over info keys.
-                _ => {}
-            }
-        }
-        spawn.apps.push(app);
+        spawn.apps.push(SpawnApp {
+            argv: argv.map(Into::into).collect(),
+            count: fields.number(self.count)?,
+            info: pairs(fields, self.info).map(|(key, value)| SpawnKey::new(key, value)).collect(),
+            deals_hosts: true,
+            ..SpawnApp::default()
+        });
         Ok(())
     }
 

@@ -42,6 +42,18 @@ pub fn frame_v2(bytes: &[u8]) -> Parsed<Option<(&str, usize)>> {
     rest.get(..length).map(|body| Ok((as_text(body)?, length + 6))).transpose()
 }
 
+/// The name of a field without its number.
+fn stem(key: &str) -> &str {
+    key.trim_end_matches(|letter: char| letter.is_ascii_digit())
+}
+
+fn is_spawn_field(line: &str) -> bool {
+    const PLAIN: [&str; 7] = ["nprocs", "execname", "totspawns", "spawnssofar", "argcnt", "preput_num", "info_num"];
+    const NUMBERED: [&str; 5] = ["arg", "preput_key_", "preput_val_", "info_key_", "info_val_"];
+    line.split_once('=')
+        .is_some_and(|(key, _)| PLAIN.contains(&key) || (stem(key) != key && NUMBERED.contains(&stem(key))))
+}
+
 /// A request's `key=value` pairs in order. The first names the command.
 #[derive(Debug, PartialEq)]
 pub struct Fields<'a>(pub Vec<(&'a str, Cow<'a, str>)>);
@@ -49,19 +61,21 @@ pub struct Fields<'a>(pub Vec<(&'a str, Cow<'a, str>)>);
 impl<'a> Fields<'a> {
     /// Spaces part the fields of a line, and line ends those of a block. Values stay as the client escaped them.
     pub fn parse_v1(request: &'a str) -> Parsed<Self> {
-        let is_block = request.starts_with('m');
+        let separator = if request.starts_with('m') { "\n" } else { " " };
         let mut fields: Vec<(&str, Cow<str>)> = Vec::new();
-        for word in request.split(if is_block { '\n' } else { ' ' }) {
-            // These come last, and older clients send the spaces in them raw.
-            let goes_on =
-                |(key, value): &(&str, Cow<str>)| matches!(*key, "value" | "message") || value.ends_with('\\');
+        for word in request.split(separator) {
+            let goes_on = |(key, value): &(&str, Cow<str>)| match separator {
+                // An argument or an info value comes with its own line ends raw.
+                "\n" => matches!(stem(key), "arg" | "info_val_") && !is_spawn_field(word),
+                // These come last, and older clients send the spaces in them raw.
+                _ => !word.is_empty() && (matches!(*key, "value" | "message") || value.ends_with('\\')),
+            };
             match (word.split_once('='), fields.last_mut()) {
-                (Some((key, value)), last) if is_block || !last.as_deref().is_some_and(goes_on) => {
-                    fields.push((key, value.into()));
-                }
+                (_, Some(last)) if goes_on(last) => last.1.to_mut().extend([separator, word]),
+                (Some((key, value)), _) => fields.push((key, value.into())),
                 _ if word.is_empty() => {}
-                (_, Some((_, value))) => value.to_mut().extend([if is_block { "\n" } else { " " }, word]),
-                (_, None) => return Err(format!("'{word}' is not a key=value field")),
+                (None, Some((_, value))) => value.to_mut().extend([separator, word]),
+                (None, None) => return Err(format!("'{word}' is not a key=value field")),
             }
         }
         Ok(Self(fields))
@@ -132,6 +146,12 @@ mod tests {
         assert_eq!(frame_v1(&bytes[..20]), Ok(None));
         let (block, length) = frame_v1(bytes).unwrap().unwrap();
         assert_eq!((Fields::parse_v1(block).unwrap().get("arg1"), length), (Some("two words"), bytes.len() - 4));
+    }
+
+    #[test]
+    fn a_value_in_a_block_keeps_its_lines() {
+        let fields = Fields::parse_v1("mcmd=spawn\narg1=x=1\n\narg=2\nargcnt=1\ninfo_val_0=A=1\nB=2").unwrap();
+        assert_eq!((fields.get("arg1"), fields.get("info_val_0")), (Some("x=1\n\narg=2"), Some("A=1\nB=2")));
     }
 
     proptest! {

@@ -1,11 +1,11 @@
 //! The commands of PMI-1.1.
 
 use super::text::Fields;
-use super::{Form, MAX_VALUE, Session, ask, enter_fence, look_up, lookup, port_or_failure, publish, spawn, unpublish};
+use super::{Form, MAX_VALUE, Session, ask, look_up, port_or_failure, publish, spawn, unpublish};
 use crate::Parsed;
 use crate::exchange::Outcome;
 use crate::server::Caller;
-use muster_message::{Phase, Question};
+use muster_message::Question;
 use muster_model::Protocol;
 
 pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
@@ -13,7 +13,7 @@ pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Pa
     let reply = match request.command() {
         "initack" => {
             let size = world.map.size();
-            let rank = caller.identify(request.number("pmiid")?)?.rank;
+            let rank = caller.identify_or_set_apart(request.number("pmiid")?)?.rank;
             format!("initack\ncmd=set size={size}\ncmd=set rank={rank}\ncmd=set debug=0")
         }
         "init" => init(session, request, caller)?,
@@ -25,12 +25,12 @@ pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Pa
             caller.exchange.put(caller.known()?.world, request.text("key")?, request.text("value")?)?;
             "put_result rc=0".into()
         }
-        "get" => match lookup(caller.exchange, caller.world, request.get("kvsname"), request.text("key")?) {
+        "get" => match session.get(caller, request.get("kvsname"), request.text("key")?) {
             Some(value) => format!("get_result rc=0 value={value}"),
             None => "get_result rc=-1 msg=key_not_found".into(),
         },
         "finalize" => {
-            caller.exchange.set_phase(caller.known()?, Phase::Finalized);
+            session.finalize(caller)?;
             "finalize_ack rc=0".into()
         }
         _ => return serve_later(session, request, caller),
@@ -43,7 +43,7 @@ fn init(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<
     let version = match request.number("pmi_version")? {
         1 => {
             caller.require(Protocol::Pmi1)?;
-            caller.exchange.set_phase(caller.known()?, Phase::Connected);
+            caller.connect(Protocol::Pmi1)?;
             // Answering 1.2 would invite barriers of groups, which MPICH does well without.
             "rc=0 pmi_version=1 pmi_subversion=1"
         }
@@ -61,7 +61,7 @@ fn init(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<
 fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
     let proc = caller.known()?;
     let (question, reply) = match request.command() {
-        "barrier_in" => return enter_fence(caller, Protocol::Pmi1, Form::V1("barrier_out")),
+        "barrier_in" => return session.enter_barrier(caller, Protocol::Pmi1, Form::V1("barrier_out")),
         "abort" => {
             let message = request.get("message").unwrap_or_default().replace("\\ ", " ");
             caller.exchange.abort(proc, request.number("exitcode").unwrap_or(1), message);

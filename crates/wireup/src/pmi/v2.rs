@@ -1,11 +1,11 @@
 //! The commands of PMI-2, with Slurm's ring exchange.
 
 use super::text::{Fields, encode_v2};
-use super::{ask, enter_fence, look_up, lookup, port_or_failure, publish, spawn, unpublish};
+use super::{Session, ask, look_up, port_or_failure, publish, spawn, unpublish};
 use crate::Parsed;
 use crate::exchange::{Exchange, Outcome};
 use crate::server::{self, Caller};
-use muster_message::{Answer, Phase, Proc, Question};
+use muster_message::{Answer, Proc, Question};
 use muster_model::Protocol;
 
 #[derive(Debug)]
@@ -61,16 +61,17 @@ fn ring_key(side: &str, rank: u32) -> String {
     format!("muster-{side}-{rank}")
 }
 
-pub fn serve(request: &Fields, caller: &mut Caller) -> Parsed<()> {
+pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
     if request.command() == "fullinit" && caller.proc.is_none() {
-        caller.identify(request.number("pmirank").or_else(|_| request.number("srcid"))?)?;
+        caller.identify_or_set_apart(request.number("pmirank").or_else(|_| request.number("srcid"))?)?;
     }
     let proc = caller.known()?;
     let form = Form { command: request.command().into(), thread: request.get("thrid").map(Into::into), proc };
     let exchange = &mut *caller.exchange;
     let reply = match request.command() {
         "fullinit" => {
-            exchange.set_phase(proc, Phase::Connected);
+            caller.connect(Protocol::Pmi2)?;
+            let exchange = &*caller.exchange;
             let world = exchange.world(proc.world);
             let [rank, size, app] =
                 [proc.rank.0, world.map.size(), world.map.app_of(proc.rank).0].map(|n| n.to_string());
@@ -80,7 +81,7 @@ pub fn serve(request: &Fields, caller: &mut Caller) -> Parsed<()> {
             form.ok(&fields)
         }
         "finalize" => {
-            exchange.set_phase(proc, Phase::Finalized);
+            session.finalize(caller)?;
             form.ok(&[])
         }
         "job-getid" => form.ok(&[("jobid", &exchange.world(proc.world).name)]),
@@ -89,29 +90,27 @@ pub fn serve(request: &Fields, caller: &mut Caller) -> Parsed<()> {
             None => form.failed("no such job"),
         },
         "kvs-put" => exchange.put(proc.world, request.text("key")?, request.text("value")?).map(|()| form.ok(&[]))?,
-        "kvs-get" | "info-getjobattr" => {
-            form.found(lookup(exchange, proc.world, request.get("jobid"), request.text("key")?))
-        }
+        "kvs-get" | "info-getjobattr" => form.found(session.get(caller, request.get("jobid"), request.text("key")?)),
         "info-putnodeattr" => {
             exchange.put_node_attribute(proc.world, request.text("key")?, request.text("value")?)?;
             form.ok(&[])
         }
-        _ => return serve_later(request, caller, form),
+        _ => return serve_later(session, request, caller, form),
     };
     caller.send(reply);
     Ok(())
 }
 
 /// The commands that get their reply later, or none.
-fn serve_later(request: &Fields, caller: &mut Caller, form: Form) -> Parsed<()> {
+fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller, form: Form) -> Parsed<()> {
     let proc = form.proc;
     let question = match request.command() {
-        "kvs-fence" => return enter_fence(caller, Protocol::Pmi2, super::Form::V2(form)),
+        "kvs-fence" => return session.enter_barrier(caller, Protocol::Pmi2, super::Form::V2(form)),
         "ring" => {
             for side in ["ring-left", "ring-right"] {
                 caller.exchange.put(proc.world, &ring_key(side, proc.rank.0), request.text(side)?)?;
             }
-            return enter_fence(caller, Protocol::Pmi2, super::Form::V2(form));
+            return session.enter_barrier(caller, Protocol::Pmi2, super::Form::V2(form));
         }
         "info-getnodeattr" => {
             let wait = request.get("wait").is_some_and(|wait| wait.eq_ignore_ascii_case("true"));

@@ -4,6 +4,7 @@ mod codec;
 mod facts;
 mod reply;
 mod request;
+mod spawn;
 mod value;
 
 pub use facts::LARGEST_MAP;
@@ -13,7 +14,7 @@ use crate::Parsed;
 use crate::exchange::Effect;
 use crate::server::Caller;
 use codec::{Reader, Writer};
-use muster_message::{Bytes, Encoding, Phase, Proc};
+use muster_message::{Bytes, Encoding, Proc};
 use muster_model::Protocol;
 use value::Value;
 
@@ -105,7 +106,7 @@ fn greet(body: &[u8], caller: &mut Caller) -> Parsed<Client> {
             ));
         }
     };
-    caller.exchange.set_phase(proc, Phase::Connected);
+    caller.connect(Protocol::Pmix)?;
     caller.exchange.effects.push(Effect::MakeFolder);
     // A status of success, and the client's index at the server.
     caller.send(vec![0; 8]);

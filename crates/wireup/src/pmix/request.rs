@@ -7,10 +7,8 @@ use super::{Client, facts, pack_name, status};
 use crate::Parsed;
 use crate::exchange::{Effect, Exchange, Outcome};
 use crate::server::{self, Caller, Ticket};
-use muster_message::{Committed, FenceKey, Name, Phase, Proc, Procs, Question, Spawn, SpawnApp};
+use muster_message::{Committed, FenceKey, Name, Proc, Procs, Question, Spawn};
 use muster_model::{Protocol, Stream};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 type Handler = fn(&mut Request) -> Parsed<()>;
@@ -113,7 +111,7 @@ impl Request<'_, '_> {
                     FenceKey { members, purpose },
                     self.client.proc,
                     Protocol::Pmix,
-                    ticket,
+                    Some(ticket),
                     now,
                 );
                 Ok(())
@@ -149,7 +147,7 @@ fn abort(request: &mut Request) -> Parsed<()> {
 }
 
 fn finalize(request: &mut Request) -> Parsed<()> {
-    request.caller.exchange.set_phase(request.client.proc, Phase::Finalized);
+    request.caller.finalize()?;
     request.status(status::SUCCESS)
 }
 
@@ -234,38 +232,8 @@ fn unpublish(request: &mut Request) -> Parsed<()> {
 
 fn spawn(request: &mut Request) -> Parsed<()> {
     let job_directives = request.infos()?;
-    let apps = request.fields.list(|fields| spawn_app(fields, &job_directives))?;
+    let apps = request.fields.list(|fields| super::spawn::read_app(fields, &job_directives))?;
     request.ask(Question::Spawn(Spawn { apps, stored: Vec::new() }), Expects::Status)
-}
-
-fn spawn_app(fields: &mut Reader, job_directives: &[Info]) -> Parsed<SpawnApp> {
-    let word = |fields: &mut Reader| Ok(OsString::from(OsStr::from_bytes(fields.string()?.unwrap_or_default())));
-    let program = word(fields)?;
-    let arguments = fields.native()?.signed(4).and_then(|count| fields.repeat(count as u64, word))?;
-    let assignments = fields.signed(4).and_then(|count| fields.repeat(count as u64, word))?;
-    let (folder, count) = (word(fields)?, fields.native()?.signed(4)? as u32);
-    let mut directives = fields.size().and_then(|count| fields.repeat(count, Info::read))?;
-    directives.extend_from_slice(job_directives);
-
-    let split = |assignment: &OsString| {
-        let mut parts = assignment.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-        Some((parts.next()?.into(), parts.next()?.into()))
-    };
-    let setting = |info: &Info| match info.value.items() {
-        [name, value, _] if info.key.starts_with("pmix.envar.") => {
-            Some((name.as_text()?.into(), value.as_text()?.into()))
-        }
-        _ => None,
-    };
-    let text = |key| Info::find(&directives, key).and_then(Value::as_text);
-    Ok(SpawnApp {
-        argv: [program].into_iter().chain(arguments.into_iter().skip(1)).collect(),
-        count,
-        env: assignments.iter().filter_map(split).chain(directives.iter().filter_map(setting)).collect(),
-        folder: text("pmix.wdir").map(OsString::from).or(Some(folder)).filter(|folder| !folder.is_empty()),
-        search_path: Vec::new(),
-        hosts: text("pmix.host").into_iter().flat_map(|hosts| hosts.split(',')).map(Into::into).collect(),
-    })
 }
 
 /// Answers that there are no process sets beyond those which MPI itself defines.

@@ -58,7 +58,7 @@ fn a_fence_across_nodes_carries_the_puts() {
     let (mut gather, mut merged) = (crate::Gather::default(), None);
     for (rank, server) in servers.iter_mut().enumerate() {
         let effects = say(server, rank, format!("cmd=put key=k{rank} value=v {rank}\ncmd=barrier_in\n"));
-        let [_, Effect::Report(WireReport::Arrived(arrival))] = &effects[..] else { panic!("{effects:?}") };
+        let [_, _start_up, Effect::Report(WireReport::Arrived(arrival))] = &effects[..] else { panic!("{effects:?}") };
         merged = gather.add(arrival.clone(), &(0..2).into());
     }
     let merged = merged.unwrap();
@@ -116,6 +116,36 @@ fn strangers_and_protocols_not_on_offer_cost_the_connection() {
             "{effects:?}"
         );
     }
+}
+
+#[test]
+fn a_client_that_asks_for_its_peers_starts_up_without_a_barrier() {
+    let mut server = server(0, &[0, 0], Offer::Auto);
+    let start = "cmd=init pmi_version=1\ncmd=get key=PMI_process_mapping\n";
+    say(&mut server, 0, start);
+    server.tick(server.deadline().unwrap());
+    let effects = server.effects();
+    let [Effect::Report(WireReport::Stalled { fence, waiting, .. })] = &effects[..] else { panic!("{effects:?}") };
+    assert_eq!((&*fence.key.purpose, &*waiting.to_string()), (muster_message::FenceKey::START_UP, "rank 0"));
+}
+
+#[test]
+fn a_second_program_of_a_rank_is_alone_until_the_first_has_finalized() {
+    let mut server = server(0, &[0, 0], Offer::Auto);
+    let greet = |server: &mut Server, id| {
+        server.open(ConnectionId(id), WorldId(0), None);
+        say(server, id, "cmd=initack pmiid=1\n")
+    };
+    let told =
+        |id, size, rank| sent(id, &format!("cmd=initack\ncmd=set size={size}\ncmd=set rank={rank}\ncmd=set debug=0\n"));
+    say(&mut server, 1, greeting("job@1", 1, "v41"));
+    assert_eq!(greet(&mut server, 7), [told(7, 1, 0)]);
+    let effects = say(&mut server, 7, "cmd=barrier_in\ncmd=abort exitcode=3\n");
+    assert!(
+        effects.contains(&Effect::Close(ConnectionId(7))) && !effects.iter().any(|it| matches!(it, Effect::Report(_)))
+    );
+    say(&mut server, 1, frame(&[2, 5]));
+    assert_eq!(greet(&mut server, 8), [told(8, 2, 1)]);
 }
 
 fn hostile_stream() -> impl Strategy<Value = Vec<u8>> {

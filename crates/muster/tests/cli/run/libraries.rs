@@ -30,7 +30,7 @@ fn gives_one_world(library: Library) {
 }
 
 fn serves_the_rest(library: Library) {
-    use Library::{DebianMpich4, DebianOpenMpi4, Intel, OpenMpi4};
+    use Library::{DebianMpich4, DebianOpenMpi4, OpenMpi4};
     let scratch = Scratch::new();
     library.compile(&scratch, "tour");
     let tour = |words: &str| run(library, &scratch, &words.split(' ').collect::<Vec<_>>());
@@ -42,8 +42,8 @@ fn serves_the_rest(library: Library) {
     if !matches!(library, DebianOpenMpi4 | OpenMpi4) {
         assert_eq!(tour("-n3 ./tour session").succeeded().lines(), ["session sum 3"; 3]);
     }
-    // Debian's MPICH 4 has no dynamic processes under any launcher, and Intel MPI has them only over a network.
-    if !matches!(library, DebianMpich4 | Intel) {
+    // Debian's MPICH 4 has no dynamic processes under any launcher.
+    if library != DebianMpich4 {
         let spawned = tour("-n2 ./tour spawn").succeeded();
         assert_eq!(
             spawned.lines().iter().map(|line| (&line[..5], line.ends_with("sum 6"))).collect::<Vec<_>>(),

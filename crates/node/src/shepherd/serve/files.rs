@@ -2,6 +2,7 @@
 
 use super::Service;
 use crate::litter;
+use crate::shepherd::environment::tmpdir;
 use muster_message::{RangeSet, Report, Setup, WorldId};
 use muster_model::{Protocol, printable};
 use std::fs;
@@ -11,8 +12,10 @@ use std::path::{Path, PathBuf};
 pub(super) fn private_folder(setup: &Setup) -> String {
     let mut offered = Protocol::ALL.into_iter().rev().filter(|&protocol| setup.settings.mpi.includes(protocol));
     let configured = offered.find_map(|protocol| setup.settings.options(protocol).tmpdir.as_deref());
-    let usual = setup.environment.get(std::ffi::OsStr::new("TMPDIR")).and_then(|folder| folder.to_str());
-    let parent = configured.or(usual.filter(|folder| folder.starts_with('/'))).unwrap_or("/tmp");
+    let usual = setup.environment.get(std::ffi::OsStr::new(tmpdir::NAME)).and_then(|folder| folder.to_str());
+    let common = || ["/tmp", "/var/tmp", "/dev/shm"].into_iter().find(|folder| tmpdir::is_usable(folder.as_ref()));
+    let parent = Path::new(&setup.folder).join(configured.or(usual).or_else(common).unwrap_or("/tmp"));
+    let parent = parent.to_string_lossy();
     format!("{}/{}{}.{}", parent.trim_end_matches('/'), litter::FOLDER_PREFIX, setup.name, setup.node)
 }
 
@@ -20,8 +23,11 @@ impl Service<'_> {
     pub(super) fn make_folder(&mut self) {
         let folder = PathBuf::from(&self.server.site().folder);
         if !self.litter.contains(&folder) {
+            let parent = folder.parent().unwrap_or(Path::new("/"));
+            // The setting 'tmpdir' may name a missing folder, and a rank may have removed that of TMPDIR.
+            tmpdir::make(parent);
             let made = fs::DirBuilder::new().mode(0o700).create(&folder);
-            let parent = printable(folder.parent().unwrap_or(Path::new("/")));
+            let parent = printable(parent);
             if self
                 .check(&format!("cannot make the job's folder in '{parent}' (TMPDIR chooses another place)"), made)
                 .is_some()

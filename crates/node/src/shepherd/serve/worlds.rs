@@ -80,13 +80,14 @@ impl Service<'_> {
         programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
         let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
         further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
-        if self.setup.settings.tune && site.hosts.len() == 1 {
-            let first = &prepared.entrants[0];
-            let env = part.overlay(&self.setup.environment, &part.identity(first.rank, first.local_rank));
-            let chosen = self.base.tuner.choose(&prepared.share.topology, &env, &programs);
-            further.extend(chosen.into_iter().map(|(name, value)| EnvChange::default(name, value)));
+        let additions =
+            Additions::new(site, part, prepared.entrants.iter(), prepared.port, &further, &mut self.base.tuner);
+        for entrant in &prepared.entrants {
+            if let Some(family) = additions.of(part, entrant).family {
+                self.server.set_family(Proc { world: id, rank: entrant.rank }, family);
+            }
         }
-        prepared.additions = Some(Additions::new(site, part, prepared.port, &further));
+        prepared.additions = Some(additions);
     }
 
     pub(super) fn next_to_start(&self) -> Option<WorldId> {

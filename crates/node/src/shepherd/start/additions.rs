@@ -1,0 +1,134 @@
+//! What muster adds to the environment of a world's ranks, and how each of its programs reaches the wire-up.
+
+use crate::program::{Executable, Library, Search};
+use crate::shepherd::environment;
+use crate::shepherd::prepare::{Entrant, Part};
+use crate::sys::spawn::PMI_FD;
+use crate::tuning::{Tuner, Variables};
+use muster_model::{AppId, EnvChange, EnvOverlay, Environment, Offer, Protocol};
+use muster_wireup::{Family, PmiChannel, Site};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+/// Tells a world's programs apart. One that is written with a rank's number is several files.
+type Key = (AppId, PathBuf);
+
+fn key_of(part: Part, entrant: &Entrant) -> Key {
+    (part.world.map.app_of(entrant.rank), entrant.executable.path.clone())
+}
+
+/// What the ranks of one program get.
+#[derive(Debug)]
+pub struct ForProgram {
+    pub family: Option<Family>,
+    pub channel: PmiChannel,
+    pub changes: Vec<EnvChange>,
+}
+
+#[derive(Debug)]
+pub struct Additions(HashMap<Key, ForProgram>);
+
+/// One program, as the first of its ranks on this node will run it.
+struct Command<'a> {
+    program: &'a Executable,
+    arguments: Vec<OsString>,
+    folder: &'a Path,
+    env: EnvOverlay<'a>,
+}
+
+impl<'a> Command<'a> {
+    fn new(part: Part<'a>, entrant: &'a Entrant, base: &'a Environment) -> Self {
+        let who = part.identity(entrant.rank, entrant.local_rank);
+        let folder = entrant.folder.as_deref().unwrap_or(".".as_ref());
+        let mut env = part.overlay(base, &who);
+        env.apply([&EnvChange::set("PWD", folder)], &who);
+        let arguments = part.world.programs[who.app.index()].argv_for(&who).split_off(1);
+        Self { program: &entrant.executable, arguments, folder, env }
+    }
+
+    fn search(&self) -> Search<'_> {
+        Search { first: &[], path: self.env.get("PATH".as_ref()).map(OsString::as_os_str), folders: [self.folder; 2] }
+    }
+
+    fn family(&self) -> Option<Family> {
+        let variable = |name: &str| self.env.get(name.as_ref()).cloned();
+        Library::loaded_by(self.program, &self.arguments, self.search(), &variable).family
+    }
+}
+
+impl Additions {
+    /// `further` holds changes for all the ranks.
+    pub fn new<'a>(
+        site: &Site,
+        part: Part,
+        entrants: impl Iterator<Item = &'a Entrant>,
+        port: u16,
+        further: &[EnvChange],
+        tuner: &mut Tuner,
+    ) -> Self {
+        // Intel MPI cannot resolve even the loopback address on a machine that has no other.
+        let is_outward = |found: &if_addrs::Interface| found.ip().is_ipv4() && found.ip() != Ipv4Addr::LOCALHOST;
+        let port_is_useless =
+            site.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
+        let is_first_world = part.world.parent.is_none();
+        let tunes = is_first_world && part.setup.settings.tune && site.hosts.len() == 1;
+
+        let mut programs = HashMap::new();
+        let mut tuning: Option<Variables> = None;
+        for entrant in entrants {
+            let key = key_of(part, entrant);
+            if programs.contains_key(&key) {
+                continue;
+            }
+            let base = environment::inherited(&part.setup.environment, &part.world.programs[key.0.index()].inherit);
+            let command = Command::new(part, entrant, &base);
+            let family = if site.offer == Offer::Auto { command.family() } else { None };
+            let channel = channel(site.offer, command.program, family, port_is_useless);
+            let mut changes = muster_wireup::rank_variables(site, part.world, port, channel, family);
+            if family == Some(Family::Mpich) && command.program.links_mpi() {
+                // A subprocess on Open MPI 4 would take itself for a task of srun, and insist on a PMIx server.
+                changes.push(EnvChange::Unset("SLURM_STEP_ID".into()));
+            }
+            programs.insert(key, ForProgram { family, channel, changes });
+            if tunes {
+                let Command { program, arguments, env, .. } = &command;
+                let own = tuner.choose_for_command(&part.share.topology, env, program, arguments, command.search());
+                // The ranks of one world must agree on their transports.
+                tuning.get_or_insert_with(|| own.clone()).retain(|variable| own.contains(variable));
+            }
+        }
+        if is_first_world {
+            tuner.of_first_world = tuning.unwrap_or_default();
+        }
+        for program in programs.values_mut() {
+            program.changes.extend_from_slice(further);
+            program.changes.extend(tuner.of_first_world.iter().map(|(name, value)| EnvChange::default(name, value)));
+        }
+        Self(programs)
+    }
+
+    pub fn of(&self, part: Part, entrant: &Entrant) -> &ForProgram {
+        &self.0[&key_of(part, entrant)]
+    }
+}
+
+fn channel(offer: Offer, program: &Executable, family: Option<Family>, port_is_useless: bool) -> PmiChannel {
+    let descriptor = PmiChannel::Descriptor(PMI_FD);
+    match offer {
+        Offer::Only(Protocol::Pmi1 | Protocol::Pmi2) => descriptor,
+        Offer::None | Offer::Only(Protocol::Pmix) => PmiChannel::Closed,
+        // Only a subprocess can come, and only at the port can it be told that it is alone.
+        Offer::Auto if family == Some(Family::OpenMpi) => {
+            if port_is_useless {
+                PmiChannel::Closed
+            } else {
+                PmiChannel::Port
+            }
+        }
+        // Wrappers may close a descriptor or run several programs in turn, which only the port survives.
+        Offer::Auto if program.is_client() || port_is_useless => descriptor,
+        Offer::Auto => PmiChannel::Port,
+    }
+}
