@@ -80,3 +80,12 @@ need_python_tools() {
     [ -x "$python_tools/$tool" ] || "$python_tools/pip" install --quiet --disable-pip-version-check "$tool"
   done
 }
+
+# need_slurm SUITE FOLDER: unpacks the Slurm of another Debian suite, for the test bed.
+need_slurm() {
+  [ ! -e "$2/.unpacked" ] || return 0
+  echo "Unpacking the Slurm of Debian's $1 into $2"
+  update_package_lists
+  as_root tests/bed/get-slurm "$1" "$2" >/dev/null
+  as_root touch "$2/.unpacked"
+}
