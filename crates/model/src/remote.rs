@@ -1,5 +1,6 @@
 //! What the user said about reaching other hosts.
 
+use crate::resources::Cluster;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -27,8 +28,24 @@ pub struct Remote {
     pub logins: BTreeMap<String, Login>,
 }
 
+impl Remote {
+    /// Has the cluster's nodes reached where its file says.
+    pub fn add_addresses(&mut self, cluster: &Cluster) {
+        for (name, address) in &cluster.addresses {
+            self.logins.entry(name.clone()).or_default().address = Some(address.clone());
+        }
+    }
+
+    /// The name or the address under which a login reaches the host.
+    pub fn address_of<'a>(&'a self, host: &'a str) -> &'a str {
+        self.logins.get(host).and_then(|login| login.address.as_deref()).unwrap_or(host)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
+    /// Where the host is reached, if not under its name.
+    pub address: Option<String>,
     pub user: Option<String>,
     pub port: Option<u16>,
     /// The host's name on the network that its ranks should use.

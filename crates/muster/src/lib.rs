@@ -79,6 +79,9 @@ fn escaped(error: clap::Error, words: &[OsString]) -> clap::Error {
 fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     // A link's name, or else the first word, may name a launch command, whose words are not for clap.
     let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
+    if link.is_some_and(|name| name == muster_syntax::slurm::SRUN.command) {
+        slurm::hand_over(&words[1..])?;
+    }
     for (name, taken) in [(link, 1), (words.get(1).map(OsString::as_os_str), 2)] {
         if let Some(dialect) = dialects().find(|dialect| name.is_some_and(|name| name == dialect.command)) {
             return launch::launch(dialect, &words[taken..]);

@@ -14,6 +14,7 @@ pub(crate) enum Part {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeUse {
+    /// Those of jobs, and those that are kept for the system.
     pub cpus: CpuSet,
     /// The size of `cpus`.
     pub busy: u32,
@@ -88,8 +89,8 @@ impl NodeUse {
     fn without(&self, share: &Share, part: Part) -> Self {
         let frees_cpus = part != Part::MemoryAndDevices;
         let mut after = self.with_cpus(match frees_cpus && share.tenure != Tenure::Shared {
-            // The last tenant's CPUs are all that are in use, and the empty set costs no allocation.
-            true if self.tenants == 1 => CpuSet::default(),
+            // The empty set costs no allocation.
+            true if self.tenants == 1 && self.busy == share.cpus.len() => CpuSet::default(),
             true => self.cpus.difference(&share.cpus),
             false => self.cpus.clone(),
         });
@@ -155,7 +156,8 @@ impl Ledger {
     pub fn empty(site: &Site, is_barred: impl Fn(NodeId) -> bool) -> Self {
         let nodes = site.cluster.nodes.len();
         let vacancies = Vacancies { bits: vec![0; nodes.div_ceil(64)], spare: Spare::default() };
-        let mut ledger = Self { uses: vec![NodeUse::barred(); nodes], vacancies };
+        let idle = |node| NodeUse::barred().with_cpus(site.cluster.kind_of(node).system_cpus.clone());
+        let mut ledger = Self { uses: site.cluster.node_ids().map(idle).collect(), vacancies };
         site.cluster.node_ids().for_each(|node| ledger.set_barred(site, node, is_barred(node)));
         ledger
     }

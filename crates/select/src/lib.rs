@@ -6,6 +6,7 @@
 mod fit;
 mod ledger;
 mod need;
+mod partition;
 mod refusal;
 mod scheduler;
 mod selector;

@@ -1,8 +1,8 @@
 //! A demand with the cluster's defaults filled in and its names resolved.
 
-use crate::Refusal;
 use crate::ledger::Spare;
 use crate::site::Site;
+use crate::{Refusal, partition};
 use muster_model::resources::{
     CoreOrder, Demand, DeviceDemand, GPU, Memory, NodeCount, NodeKind, Per, SelectorKind, Tenure, Tweak, Unit,
 };
@@ -38,7 +38,7 @@ impl Need {
     fn new(site: &Site, demand: &Demand) -> Result<Self, Refusal> {
         check_names(site, demand)?;
         let (policy, parameters) = (&site.cluster.policy, site.cluster.policy.parameters);
-        let mut demand = demand.clone();
+        let (mut demand, rules) = partition::apply(site, demand)?;
         // A demand for any model must not use up the devices that another one names.
         demand.devices.sort_by_key(|device| device.model.is_none());
         demand.devices.retain(|device| device.count > 0);
@@ -48,7 +48,7 @@ impl Need {
         if let Some(node) = required.keys().find(|node| excluded.contains(node)) {
             return Err(Refusal::invalid(format!("{} is both required and excluded", site.cluster.node(*node).name)));
         }
-        let nodes = node_count(&demand, required.len() as u32)?;
+        let nodes = partition::limit_nodes(node_count(&demand, required.len() as u32)?, rules)?;
 
         let cpus_for_gpus = |per: Per| {
             let gpus = demand.devices.iter().filter(|device| device.name == GPU && device.per == per);
@@ -79,7 +79,7 @@ impl Need {
             cpus_per_node,
             overcommit,
             most_threads: demand.most_threads(policy, cpus_per_task),
-            memory: demand.memory.unwrap_or(if parameters.memory { policy.default_memory } else { Memory::NONE }),
+            memory: demand.memory.unwrap_or(Memory::NONE),
             counts_memory: parameters.memory,
             tenure: match parameters.unit {
                 _ if demand.exclusive || policy.selector == SelectorKind::Linear => Tenure::Node,

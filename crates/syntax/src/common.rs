@@ -1,7 +1,7 @@
 //! The options that every launch command takes.
 
 use crate::flags::{Flag, Section, Takes};
-use crate::{help, values};
+use crate::{SyntaxError, help, pool, signals, values};
 
 const PROTOCOLS: &str = "\
 auto   offer all three protocols at once (the default)
@@ -57,9 +57,18 @@ pub const SUPERVISION: Section = Section {
         Flag::new(
             &["--grace"],
             Takes::One("SECONDS"),
-            "Time between SIGTERM and SIGKILL when the job is ended (default 2)",
+            "Time between SIGTERM and SIGKILL when the job is ended (default: 30 for a rank that handles the signal, else 2)",
             |d, v| {
                 d.request.overrides.grace = Some(values::seconds(v.text()?)?);
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--signal"],
+            Takes::One("SIG[@SECONDS]"),
+            "Send the ranks this signal so long before the time limit or the allocation's end (default 60)",
+            |d, v| {
+                d.request.supervision.warning = Some(signals::warning(v.text()?)?);
                 Ok(())
             },
         ),
@@ -68,7 +77,7 @@ pub const SUPERVISION: Section = Section {
             Takes::Nothing,
             "Let the other ranks run on when one fails, until one waits for it",
             |d, _| {
-                d.request.supervision.keep_going = true;
+                (d.request.supervision.keep_going, d.slurm.names_ending) = (true, true);
                 Ok(())
             },
         ),
@@ -93,8 +102,11 @@ pub const SUPERVISION: Section = Section {
         Flag::new(
             &["--report"],
             Takes::One("FILE"),
-            "Write those figures and each rank's ending to a file, as JSON",
+            "Write those figures and each rank's ending to a file, as JSON; - is stdout",
             |d, v| {
+                if values::is_terminal(v.raw(0)) && d.dialect.command == pool::SUBMIT.command {
+                    return Err(SyntaxError::new("a queued job has no terminal").help("name a file"));
+                }
                 d.request.supervision.report = Some(v.raw(0).into());
                 Ok(())
             },

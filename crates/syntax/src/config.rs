@@ -28,7 +28,7 @@ pub fn patience(text: &str) -> Result<Duration, SyntaxError> {
     Some(values::seconds(text)?).filter(|span| span.as_secs() > 0).ok_or_else(|| "expected at least 1 second".into())
 }
 
-fn folder(text: &str) -> Result<String, SyntaxError> {
+pub(crate) fn folder(text: &str) -> Result<String, SyntaxError> {
     if text.starts_with('/') { Ok(text.into()) } else { Err("expected a folder's full path, starting with '/'".into()) }
 }
 

@@ -1,6 +1,6 @@
 //! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
 
-use crate::{Surroundings, SyntaxError, mpi, pool, slurm, values};
+use crate::{Surroundings, SyntaxError, mpi, pool, signals, slurm, values};
 use muster_model::{App, Request, hostlist::Mentions, placement::CommandLine};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -125,6 +125,8 @@ impl Dialect {
         draft.read_segments(words)?;
         if draft.answer.is_none() {
             (self.finish)(&mut draft)?;
+            slurm::apply_cluster(&mut draft)?;
+            signals::check_warning(&draft)?;
             draft.check_preview()?;
         }
         match draft.answer {
@@ -178,6 +180,21 @@ impl Dialect {
             words = rest;
         }
         [&kept, words].concat()
+    }
+
+    /// The flags of every segment with their values, up to the first that is unknown.
+    pub(crate) fn flags_in(&self, words: &[OsString]) -> Vec<(&'static Flag, Values)> {
+        let mut found = Vec::new();
+        for mut words in words.split(|word| word == ":") {
+            while let Some(word) = words.split_off_first().filter(|word| *word != "--")
+                && let Some((flag, attached)) = self.leading_flag(word)
+            {
+                // The other letters of `-lv` are no value.
+                let attached = attached.filter(|_| flag.takes != Takes::Nothing);
+                found.extend(take_values(flag.takes, attached, &mut words).map(|values| (flag, values)));
+            }
+        }
+        found
     }
 
     fn leading_flag<'w>(&self, word: &'w OsStr) -> Option<(&'static Flag, Option<&'w OsStr>)> {
@@ -276,7 +293,9 @@ impl Draft<'_> {
         if let Some(flag) = self.dialect.find(&name[1..]).filter(|flag| flag.takes == Takes::One("N")) {
             return self.apply(flag, &String::from_utf8_lossy(name), Some(OsStr::from_bytes(count)), rest);
         }
-        if !self.dialect.joins_letters {
+        // Any name will do for a partition, so mpirun's -pernode would pass for one.
+        let is_mpiruns = word.as_bytes().starts_with(b"-p") && mpi::MPIRUN.find(&written.as_bytes()[1..]).is_some();
+        if !self.dialect.joins_letters || is_mpiruns {
             return Err(self.dialect.unknown(word));
         }
         let mut letters = &word.as_bytes()[1..];

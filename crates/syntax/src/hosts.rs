@@ -3,7 +3,8 @@
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Draft, Flag, Section, Values};
 use crate::{SyntaxError, config, mpi};
-use muster_model::Remote;
+use muster_model::placement::Scheduler;
+use muster_model::{Overrides, Remote};
 
 pub const HOSTS: Section = Section {
     title: "Other hosts",
@@ -74,6 +75,24 @@ pub const HOSTS: Section = Section {
 
 pub fn launcher(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
     mpi::split_words(value.text()?).map(|words| choose_launcher(&mut draft.request.placement.remote, &words))
+}
+
+/// Whether other hosts will be reached with this one of ssh and Slurm's srun, once the allocation is known.
+pub(crate) fn is_reached_by(draft: &Draft, launcher: &str) -> Result<bool, SyntaxError> {
+    let (mut remote, scheduler) = (draft.request.placement.remote.clone(), draft.request.placement.scheduler);
+    if remote.launcher.is_none() && remote.launcher_command.is_empty() {
+        choose_launcher(&mut remote, &config::resolve(&Overrides::default(), draft.outside)?.settings.hosts.launcher);
+    }
+    let chosen = match (remote.launcher.as_deref().filter(|&name| name != "auto"), scheduler) {
+        _ if remote.launcher_command.iter().any(|word| word.contains("{host}")) => "",
+        (Some("rsh"), _) => "ssh",
+        (Some("srun"), _) => "slurm",
+        (Some(name), _) => name,
+        (None, _) if scheduler.is_none() || !remote.launcher_command.is_empty() => "ssh",
+        (None, Some(Scheduler::Slurm)) => "slurm",
+        (None, _) => "",
+    };
+    Ok(chosen == launcher)
 }
 
 /// The words are a whole command, or a launcher's name and arguments for it.

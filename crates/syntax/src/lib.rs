@@ -9,6 +9,7 @@ pub mod hosts;
 pub mod mpi;
 pub mod pool;
 pub mod run;
+mod signals;
 pub mod slurm;
 mod source;
 pub mod values;

@@ -47,6 +47,8 @@ pub enum Comments {
     WholeLines,
     /// From `#` or `//` on. A reader to which these marks may be text passes what it keeps to [`Source::check`].
     Trailing,
+    /// The reader passes over most lines, and passes what it keeps to [`Source::check`].
+    Anywhere,
 }
 
 impl Comments {
@@ -55,6 +57,7 @@ impl Comments {
         match self {
             Self::WholeLines if line.trim_start().starts_with(['#', ';']) => &line[..0],
             Self::WholeLines => line,
+            Self::Anywhere => &line[..0],
             Self::Trailing => {
                 let line = &line[..line.find('#').unwrap_or(line.len())];
                 let starts_word = |&at: &usize| at == 0 || line[..at].ends_with(char::is_whitespace);

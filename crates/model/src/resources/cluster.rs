@@ -1,8 +1,9 @@
 //! The nodes that the selector hands out.
 
-use super::{Megabytes, Policy, Time};
+use super::{JobRules, Megabytes, Partition, Policy, Time};
 use crate::{CpuSet, NodeId};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -13,6 +14,11 @@ pub struct Cluster {
     /// In configuration order.
     pub nodes: Vec<ClusterNode>,
     pub switches: Vec<Switch>,
+    pub partitions: Vec<Partition>,
+    /// These hold where there are no partitions.
+    pub rules: JobRules,
+    /// By a node's name, where it is reached, if not under that name.
+    pub addresses: BTreeMap<String, String>,
 }
 
 impl Cluster {
@@ -60,6 +66,8 @@ pub struct NodeKind {
     pub sockets: u32,
     pub cores_per_socket: u32,
     pub threads_per_core: u32,
+    /// The logical CPUs of the cores that are kept for the system. No job gets them.
+    pub system_cpus: CpuSet,
     pub memory: Megabytes,
     /// Lighter nodes are used first.
     pub weight: u32,
@@ -69,8 +77,8 @@ pub struct NodeKind {
 
 impl NodeKind {
     pub fn new(sockets: u32, cores_per_socket: u32, threads_per_core: u32, memory: Megabytes) -> Self {
-        let (features, devices) = Default::default();
-        Self { line: 0, sockets, cores_per_socket, threads_per_core, memory, weight: 1, features, devices }
+        let (system_cpus, features, devices) = Default::default();
+        Self { line: 0, sockets, cores_per_socket, threads_per_core, system_cpus, memory, weight: 1, features, devices }
     }
 
     pub fn cores(&self) -> u32 {
@@ -79,6 +87,11 @@ impl NodeKind {
 
     pub fn cpus(&self) -> u32 {
         self.cores() * self.threads_per_core
+    }
+
+    /// How many of the CPUs can go to jobs.
+    pub fn usable_cpus(&self) -> u32 {
+        self.cpus() - self.system_cpus.len()
     }
 
     pub fn all_cpus(&self) -> CpuSet {

@@ -29,6 +29,8 @@ pub struct Demand {
     /// The required nodes name one task each, in rank order, and no other node may join them.
     pub arbitrary: bool,
     pub excluded: Vec<String>,
+    /// `None` stands for the default one.
+    pub partition: Option<String>,
     pub features: Option<Features>,
     /// Whole nodes.
     pub exclusive: bool,

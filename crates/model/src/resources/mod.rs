@@ -6,6 +6,7 @@ mod demand;
 mod event;
 mod job;
 mod layout;
+mod partition;
 mod policy;
 
 pub use allocation::*;
@@ -14,6 +15,7 @@ pub use demand::*;
 pub use event::*;
 pub use job::*;
 pub use layout::*;
+pub use partition::*;
 pub use policy::*;
 
 use crate::Program;

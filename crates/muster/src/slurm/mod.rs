@@ -1,10 +1,12 @@
 //! The commands that select resources as Slurm does.
 
+mod handover;
 mod hosts;
 mod plan;
 mod simulate;
 mod step;
 
+pub use handover::hand_over;
 pub use plan::plan;
 
 use crate::error::Error;

@@ -75,8 +75,12 @@ impl Part<'_> {
 
 /// The OS indexes that a job with this share of a node is kept within, if it is.
 pub fn fence(kind: &NodeKind, topology: &Topology, share: &Share) -> Option<CpuSet> {
-    let map = CpuMap::new(kind, topology).filter(|_| share.tenure != Tenure::Shared)?;
-    Some(map.of(share.cpus.iter()))
+    let map = CpuMap::new(kind, topology)?;
+    match share.tenure {
+        Tenure::Shared if kind.system_cpus.is_empty() => None,
+        Tenure::Shared => Some(map.of(kind.all_cpus().iter_without(&kind.system_cpus))),
+        Tenure::Cpus | Tenure::Node => Some(map.of(share.cpus.iter())),
+    }
 }
 
 /// Places a request's ranks on its allocation, whose components are the request's apps. `claimed` matters only where

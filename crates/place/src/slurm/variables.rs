@@ -50,7 +50,10 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
         set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], &names);
         set(&["SLURM_JOB_NUM_NODES"], &nodes);
         set(&["SLURM_JOB_CPUS_PER_NODE"], &folded(cpus));
-        set(&["SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION"], given.cluster.name.as_deref().unwrap_or("muster"));
+        let (cluster, asked) = (given.cluster.name.as_deref().unwrap_or("muster"), demand.partition.as_deref());
+        let described = given.cluster.partition(asked).ok().flatten().map(|partition| &*partition.name);
+        set(&["SLURM_CLUSTER_NAME"], cluster);
+        set(&["SLURM_JOB_PARTITION"], described.or(asked).unwrap_or(cluster));
     }
     demand.plane.iter().for_each(|size| set(&["SLURM_DIST_PLANESIZE"], &size.to_string()));
     demand.tasks_per_node.iter().for_each(|each| set(&["SLURM_NTASKS_PER_NODE"], &each.to_string()));

@@ -18,7 +18,8 @@ impl Free {
             if need.whole_sockets { node.affordable_cores() / kind.cores_per_socket } else { u32::MAX };
         let socket = |socket: u32| {
             let cores = socket * kind.cores_per_socket..(socket + 1) * kind.cores_per_socket;
-            if sockets_left == 0 || (need.whole_sockets && !cores.clone().all(|core| is_free(&core))) {
+            let has_job = |core: u32| !is_free(&core) && !kind.system_cpus.contains(first_cpu(core));
+            if sockets_left == 0 || (need.whole_sockets && cores.clone().any(has_job)) {
                 return Vec::new();
             }
             let mut usable = Vec::with_capacity(cores.len());
@@ -65,7 +66,7 @@ impl Free {
         let width = kind.threads_per_core * if need.whole_sockets { kind.cores_per_socket } else { 1 };
         let picked = self.0.iter().zip(&hands).flat_map(|(free, hand)| &free[..hand.held as usize]);
         let firsts = picked.map(|core| core * kind.threads_per_core / width * width);
-        firsts.flat_map(|first| first..first + width).collect()
+        firsts.flat_map(|first| first..first + width).filter(|&cpu| !kind.system_cpus.contains(cpu)).collect()
     }
 }
 

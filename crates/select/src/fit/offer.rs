@@ -160,7 +160,7 @@ impl Candidate<'_> {
         let supply = devices::supply(self)?;
 
         let least_cores = match need.tenure {
-            Tenure::Node if need.counts_memory => kind.cores(),
+            Tenure::Node if need.counts_memory => kind.usable_cpus() / kind.threads_per_core,
             _ if need.whole_sockets => least_cpus.div_ceil(threads).next_multiple_of(kind.cores_per_socket),
             _ => least_cpus.div_ceil(threads),
         };

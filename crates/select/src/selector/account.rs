@@ -23,7 +23,7 @@ impl Selector {
             (*held, *all) = (*held + used.units(position), all.saturating_add(device.units));
         }
         NodeTotals {
-            cpus: (used.busy, kind.cpus()),
+            cpus: (used.busy - kind.system_cpus.len(), kind.usable_cpus()),
             memory: (used.memory, kind.memory),
             devices,
             is_drained: used.barred,

@@ -27,6 +27,7 @@ impl Selector {
     pub fn reconfigure(&mut self, new: &Cluster) -> Result<(), Refusal> {
         new.policy.check().map_err(Refusal::Invalid)?;
         let mut cluster = Cluster { name: new.name.clone(), policy: new.policy.clone(), ..self.cluster().clone() };
+        (cluster.partitions, cluster.rules) = (new.partitions.clone(), new.rules.clone());
         cluster.switches.clear();
         let retired = vec![true; cluster.nodes.len()];
         self.merge(cluster, retired, new, true)
@@ -84,7 +85,8 @@ impl Selector {
     /// What jobs and reservations have of a node must mean the same after the change.
     fn check_in_use(&self, node: NodeId, new: &NodeKind) -> Result<(), Refusal> {
         let old = self.cluster().kind_of(node);
-        let layout = |kind: &NodeKind| (kind.sockets, kind.cores_per_socket, kind.threads_per_core);
+        let layout =
+            |kind: &NodeKind| (kind.sockets, kind.cores_per_socket, kind.threads_per_core, kind.system_cpus.clone());
         if layout(old) == layout(new) && old.memory <= new.memory && new.devices.starts_with(&old.devices) {
             return Ok(());
         }

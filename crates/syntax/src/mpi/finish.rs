@@ -1,7 +1,7 @@
 //! After the last word: programs from a file, then hosts, then policies.
 
 use super::files::{self, osc, segments};
-use super::{Family, ProgramFile, hosts, policy};
+use super::{Family, ProgramFile, hosts, parameters, policy};
 use crate::SyntaxError;
 use crate::flags::Draft;
 use muster_model::placement::{DefaultBinding, DefaultCount, Mapping, Threads};
@@ -42,6 +42,7 @@ pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
     if draft.request.apps.is_empty() {
         return Ok(());
     }
+    parameters::set_listed_variables(draft)?;
     let is_used = |family: &Family| draft.mpi.families.contains(family);
     let mut family = [Family::OpenMpi, Family::Hydra]
         .into_iter()
@@ -63,7 +64,9 @@ pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
     }
     draft.request.placement.default_count = DefaultCount::AllSlots;
     draft.request.placement.default_binding = DefaultBinding::AsMapped;
-    place(draft, family)
+    parameters::check(draft, family)?;
+    place(draft, family)?;
+    parameters::settle_launcher(draft)
 }
 
 /// Intel's launcher is called mpirun too, and Open MPI's mpiexec, so their variables say more than the name.
@@ -73,12 +76,19 @@ fn family_of_variables(draft: &Draft) -> Option<Family> {
         "HYDRA_BINDING",
         "I_MPI_HYDRA_HOST_FILE",
         "I_MPI_PERHOST",
+        "HYDRA_MAPPING",
+        "I_MPI_HYDRA_HOSTS_GROUP",
+        "I_MPI_PIN",
+        "I_MPI_PIN_CELL",
         "I_MPI_PIN_DOMAIN",
+        "I_MPI_PIN_ORDER",
+        "I_MPI_PIN_PROCS",
+        "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST",
         "I_MPI_PIN_PROCESSOR_LIST",
     ];
     const OPEN_MPI: &[&str] = &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
     let is_set = |name: &&str| value_for(draft, &draft.request.apps[0], name).is_some();
-    match (OPEN_MPI.iter().any(is_set), HYDRA.iter().any(is_set)) {
+    match (draft.mpi.parameters.variables_place || OPEN_MPI.iter().any(is_set), HYDRA.iter().any(is_set)) {
         (true, false) => Some(Family::OpenMpi),
         (false, true) => Some(Family::Hydra),
         _ => None,

@@ -5,7 +5,7 @@ use super::{BatchJob, Family, batch_job, files};
 use crate::flags::{Draft, Values};
 use crate::{Source, SyntaxError};
 use muster_model::hostlist::HostIndex;
-use muster_model::placement::{HostSlots, RankList};
+use muster_model::placement::{HostSlots, RankList, Scheduler};
 use std::collections::BTreeMap;
 
 #[derive(Debug, Default)]
@@ -15,7 +15,11 @@ pub struct Notes {
     pub default_file: Option<(String, String)>,
     /// The slots of a name that a hostfile gives alone, if not its cores.
     pub default_slots: Option<u32>,
+    /// The hosts that hold when no flag names any.
+    pub default_list: Option<Vec<Mention>>,
     pub ignores_batch_job: bool,
+    pub ignored_schedulers: Vec<Scheduler>,
+    pub needs_batch_job: bool,
 }
 
 /// What one flag said.
@@ -59,12 +63,27 @@ pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> 
 
 /// Fills in the request's hosts.
 pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError> {
-    let Notes { mut given, default_file, default_slots, ignores_batch_job } = std::mem::take(&mut draft.mpi.hosts);
+    let Notes {
+        mut given,
+        default_file,
+        default_slots,
+        default_list,
+        ignores_batch_job,
+        ignored_schedulers,
+        needs_batch_job,
+    } = std::mem::take(&mut draft.mpi.hosts);
     let batch = match batch_job(draft.outside) {
         // Only a job's first node may have its files.
         Err(_) if !given.is_empty() || ignores_batch_job => None,
-        batch => batch?.filter(|_| !ignores_batch_job),
+        batch => batch?.filter(|job| !ignores_batch_job && !ignored_schedulers.contains(&job.scheduler)),
     };
+    if needs_batch_job && batch.is_none() {
+        return Err(SyntaxError::new("orte_allocation_required is set, and there is no allocation")
+            .help("run the command in a batch job"));
+    }
+    if let Some(mentions) = default_list.filter(|_| given.is_empty()) {
+        given.push(Given { program: None, mentions, file: None });
+    }
     if let Some((variable, path)) = default_file.filter(|_| given.is_empty()) {
         let source = files::read(path.as_ref(), draft.outside).map_err(|error| error.within(variable))?;
         given.push(Given { program: None, mentions: hostfile::read(&source)?, file: Some(source) });

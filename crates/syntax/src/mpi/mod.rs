@@ -37,6 +37,7 @@ pub struct Notes {
     families: Vec<Family>,
     hosts: hosts::Notes,
     policy: policy::Notes,
+    parameters: parameters::Notes,
     program_file: Option<(ProgramFile, OsString)>,
     /// The flags come from a line of that file.
     is_in_file: bool,

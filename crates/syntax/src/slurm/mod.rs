@@ -1,5 +1,6 @@
 //! The words and files of Slurm.
 
+mod cluster;
 mod conf;
 mod features;
 mod host_file;
@@ -13,10 +14,11 @@ mod tests;
 pub mod values;
 pub mod workload;
 
+pub use cluster::{CLUSTER, apply_cluster};
 pub use conf::{read_cluster, read_description};
 pub use queueing::QUEUEING;
-pub use resources::{CLUSTER, RUN_RESOURCES};
-pub use srun::{SRUN, is_imitated};
+pub use resources::RUN_RESOURCES;
+pub use srun::{SRUN, has_own_flag, is_imitated};
 
 use crate::SyntaxError;
 use crate::flags::Draft;
@@ -29,6 +31,11 @@ pub struct Notes {
     segments: BTreeMap<usize, Segment>,
     /// The patterns of `--input`, `--output` and `--error`, which are read once the job's name is known.
     streams: [Option<std::ffi::OsString>; 3],
+    situation: srun::situational::Notes,
+    task_rules: conf::TaskRules,
+    /// A flag has said whether the job goes on after a failure.
+    pub(crate) names_ending: bool,
+    names_open_mode: bool,
 }
 
 /// The flags of one segment whose meaning depends on its other flags.

@@ -1,24 +1,10 @@
 //! The flags that say what a job needs.
 
 use super::values::{self as slurm_values, node_count, node_number, on_node};
-use super::{conf, features, host_file, segment};
+use super::{features, host_file, segment};
 use crate::flags::{Draft, Flag, Section, Takes, Values};
 use crate::{SyntaxError, values};
 use muster_model::resources::{Demand, DeviceDemand, Megabytes, Memory, Per};
-
-/// For every launch command.
-pub const CLUSTER: Section = Section {
-    title: "The cluster",
-    flags: &[Flag::new(
-        &["--cluster"],
-        Takes::One("FILE"),
-        "Take the nodes and the selection policy from a file in slurm.conf's syntax",
-        |d, v| {
-            d.request.resources.cluster = Some(Box::new(conf::read_cluster(v.raw(0), d.outside)?));
-            Ok(())
-        },
-    )],
-};
 
 /// A flag that sets one field of the segment's demand.
 macro_rules! demand_flag {
@@ -76,6 +62,12 @@ pub const RUN_RESOURCES: Section = Section {
             demand(d).excluded = d.mention(host_file::list_or_file(v.text()?, d.outside)?)?;
             Ok(())
         }),
+        demand_flag!(
+            &["-p", "--partition"],
+            "NAME",
+            partition = partition,
+            "The partition of the cluster's file; where there is none, any name will do"
+        ),
         demand_flag!(
             &["-C", "--constraint"],
             "FEATURES",
@@ -182,6 +174,10 @@ pub const RUN_RESOURCES: Section = Section {
 
 fn demand<'d>(draft: &'d mut Draft) -> &'d mut Demand {
     &mut draft.app.resources.demand
+}
+
+fn partition(name: &str) -> Result<String, SyntaxError> {
+    if name.is_empty() { Err("expected a name".into()) } else { Ok(name.into()) }
 }
 
 fn hint(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {

@@ -54,10 +54,15 @@ impl Options {
         let cluster = read_cluster(&self.cluster, &Outside)?;
         let mut workload = Workload::read(&Source::read(&self.workload, &Outside)?, &Outside)?;
         self.check_size(&workload)?;
-        if self.exact_limits {
-            for job in &mut workload.jobs {
-                let Ok(spec) = &mut job.spec else { continue };
-                Arc::make_mut(spec).time_limit.get_or_insert((job.startup + job.runtime).max(Duration::from_nanos(1)));
+        for job in &mut workload.jobs {
+            let Ok(spec) = &mut job.spec else { continue };
+            let spec = Arc::make_mut(spec);
+            let is_open = spec.time_limit.is_none();
+            if let Err(problem) = cluster.admit(spec) {
+                job.spec = Err(problem.into());
+            } else if is_open && self.exact_limits {
+                let exact = (job.startup + job.runtime).max(Duration::from_nanos(1));
+                spec.time_limit = Some(exact.min(spec.time_limit.unwrap_or(exact)));
             }
         }
         if self.within.is_some() || !self.nodes.is_empty() {

@@ -43,7 +43,7 @@ pub fn clock(seconds: f64) -> String {
 
 pub fn write(out: &mut dyn Write, simulated: &Simulated) -> io::Result<()> {
     let Simulated { cluster, tally, .. } = simulated;
-    let cpus: u64 = cluster.node_ids().map(|node| u64::from(cluster.kind_of(node).cpus())).sum();
+    let cpus: u64 = cluster.node_ids().map(|node| u64::from(cluster.kind_of(node).usable_cpus())).sum();
     let (nodes, policy) = (counted(cluster.nodes.len() as u64, "node"), &cluster.policy);
     writeln!(out, "cluster      {nodes}, {}; {} with {}", counted(cpus, "CPU"), policy.selector, policy.parameters)?;
     let ended = tally.ended.iter().map(|(outcome, &count)| (count, outcome.to_string()));

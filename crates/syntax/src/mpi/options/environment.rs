@@ -86,6 +86,24 @@ pub const ENVIRONMENT: Section = Section {
             extend(d, "PATH", Path::new(v.raw(0)).join("bin").as_ref(), true)?;
             extend(d, "LD_LIBRARY_PATH", Path::new(v.raw(0)).join("lib").as_ref(), true)
         }),
+        Flag::new(&["--app-pmix-prefix"], One("DIR"), "Set PMIX_PREFIX, and put DIR/lib on LD_LIBRARY_PATH", |d, v| {
+            change_env(d, EnvChange::set("PMIX_PREFIX", v.raw(0)));
+            extend(d, "LD_LIBRARY_PATH", Path::new(v.raw(0)).join("lib").as_ref(), true)
+        }),
+        Flag::new(&["--tmpdir"], One("DIR"), "Make the job's own folder here, and not in TMPDIR", |d, v| {
+            parameters::tmpdir(d, v.text()?)
+        }),
+        Flag::new(&["--gpu-support"], One("BOOL"), "false switches the library's support of GPUs off", |d, v| {
+            if !values::switch(v.text()?)? {
+                let off = [
+                    ("OMPI_MCA_accelerator", "null"),
+                    ("OMPI_MCA_opal_cuda_support", "0"),
+                    ("MPIR_CVAR_ENABLE_GPU", "0"),
+                ];
+                d.request.env.extend(off.map(|(name, value)| EnvChange::set(name, value)));
+            }
+            Ok(())
+        }),
         Flag::new(&["--memory-alloc-kinds"], One("KINDS"), "Ask the library for these kinds of memory", |d, v| {
             let names = ["MPIR_CVAR_MEMORY_ALLOC_KINDS", "OMPI_MCA_mpi_memory_alloc_kinds"];
             d.request.env.extend(names.map(|name| EnvChange::set(name, v.raw(0))));

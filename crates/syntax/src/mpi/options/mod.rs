@@ -6,13 +6,14 @@ mod placement;
 mod remote;
 mod unsupported;
 
+pub use output::output;
 pub use placement::RUN_PLACEMENT;
 
 use super::parameters::{self, set};
 use super::{Family, ProgramFile, choose, finish::finish};
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Dialect, Draft, Flag, Section, Values};
-use crate::{SyntaxError, common, values};
+use crate::{SyntaxError, common, signals, values};
 use muster_model::placement::Merge;
 
 macro_rules! sections {
@@ -131,6 +132,24 @@ const ENDINGS: Section = Section {
                 Ok(())
             },
         ),
+        Flag::new(
+            &["-kill", "--disable-recovery", "--abort-on-failure"],
+            Nothing,
+            "A failure ends the job (the default)",
+            |d, _| {
+                d.request.supervision.keep_going = false;
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--forward-signals"],
+            One("LIST"),
+            "Pass on these signals as well as USR1, USR2, ABRT, ALRM, URG and XCPU; or all, or none",
+            |d, v| set(&mut d.request.supervision.forwarded, signals::forwarded(v.text()?)),
+        ),
+        Flag::new(&["--spawn-timeout"], One("SECONDS"), "The same as --start-timeout", |d, v| {
+            parameters::start_timeout(d, v.text()?)
+        }),
         Flag::new(&["-print-all-exitcodes"], Nothing, "List every rank's exit status at the end", |d, _| {
             d.request.supervision.list_statuses = true;
             Ok(())
@@ -161,8 +180,12 @@ fn runtime_option(draft: &mut Draft, option: &str) -> Result<(), SyntaxError> {
         "donotlaunch" => draft.request.preview.dry_run |= values::switch(value)?,
         "recoverable" | "continuous" => draft.request.supervision.keep_going = values::switch(value)?,
         "error-nonzero-status" => draft.request.supervision.keep_going = !values::switch(value)?,
+        "fwd-environment" if !values::switch(value)? => {
+            return Err(SyntaxError::new("ranks inherit the variables").help("-genvnone keeps them back"));
+        }
+        "spawn-timeout" => parameters::start_timeout(draft, value)?,
         "fwd-environment" | "show-progress" | "aggregate-help" | "report-state-on-timeout" => {}
-        "get-stack-traces" => draft.request.supervision.stacks = true,
+        "get-stack-traces" => draft.request.supervision.stacks = values::switch(value)?,
         _ => return Err(format!("'{name}' is not supported").into()),
     }
     Ok(())

@@ -1,17 +1,14 @@
 //! The real launchers' flags that muster has no need of, or cannot honour.
 
+use crate::SyntaxError;
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Flag, Section};
+use crate::mpi::parameters::{LAUNCH_AGENT_FIX, is_usual_daemon};
 
 pub const WITHOUT_EFFECT: Section = Section {
     title: "Accepted",
     flags: &[
         Flag::no_effect(&["--allow-run-as-root"], Nothing, "root may always run"),
-        Flag::no_effect(
-            &["-kill", "--disable-recovery", "--abort-on-failure"],
-            Nothing,
-            "a failure ends the job anyway",
-        ),
         Flag::no_effect(
             &["-v", "--verbose", "--show-progress", "-profile", "-prot"],
             Nothing,
@@ -35,20 +32,16 @@ pub const WITHOUT_EFFECT: Section = Section {
             Nothing,
             "they concern Open MPI's own daemons",
         ),
-        Flag::no_effect(
-            &[
-                "--launch-agent",
-                "--max-vm-size",
-                "--pmix-prefix",
-                "--app-pmix-prefix",
-                "--personality",
-                "--spawn-timeout",
-            ],
-            One("VALUE"),
-            "these too concern Open MPI's own daemons",
+        Flag::no_effect(&["--personality"], One("NAME"), "every launcher's flags are known"),
+        Flag::new(
+            &["--launch-agent"],
+            One("DAEMON"),
+            "orted and prted have no effect, and any other command is refused",
+            |_, v| match is_usual_daemon(v.text()?) {
+                true => Ok(()),
+                false => Err(SyntaxError::new("this is not supported").help(LAUNCH_AGENT_FIX)),
+            },
         ),
-        Flag::no_effect(&["--tmpdir"], One("DIR"), "the job's folder goes into TMPDIR"),
-        Flag::no_effect(&["--forward-signals"], One("LIST"), "the usual signals are always forwarded"),
         Flag::no_effect(
             &["--hetero-nodes", "--hetero-apps", "-hybrid-hosts"],
             Nothing,
@@ -56,10 +49,8 @@ pub const WITHOUT_EFFECT: Section = Section {
         ),
         Flag::no_effect(&["--do-not-resolve", "-disable-hostname-propagation"], Nothing, "host names stay as written"),
         Flag::no_effect(&["--report-state-on-timeout"], Nothing, "--stacks shows where each rank is"),
-        Flag::no_effect(&["--report-child-jobs-separately"], Nothing, "the job has one status"),
         Flag::no_effect(&["-demux", "-topolib", "-branch-count"], One("VALUE"), "they choose among Hydra's own parts"),
         Flag::no_effect(&["-genvuser", "-envuser"], Nothing, "the user's variables reach the ranks anyway"),
-        Flag::no_effect(&["--gpu-support"], One("BOOL"), "the library finds GPUs by itself"),
         Flag::no_effect(&["-pmi-port"], Nothing, "ranks are handed a connection"),
         Flag::no_effect(&["--line-buffer", "-ordered-output"], Nothing, "lines never mix"),
         Flag::no_effect(&["-nostdout"], Nothing, "the output reaches the batch job's file through muster"),
@@ -121,6 +112,9 @@ pub const REFUSED: Section = Section {
         Flag::refused(&["--add-host", "--add-hostfile"], "name all hosts with --host or --hostfile"),
         Flag::refused(&["-rankmap", "-order-nodes"], "list the hosts in rank order and use --map-by seq"),
         Flag::refused(&["--cartofile", "-cf", "-binding"], "use --map-by and --bind-to"),
+        Flag::refused(&["--max-vm-size"], "name the hosts to use with --host"),
+        Flag::refused(&["--pmix-prefix"], "muster needs no PMIx library; --app-pmix-prefix names one for the ranks"),
+        Flag::refused(&["--report-child-jobs-separately"], "a spawned rank's failure is the job's"),
         Flag::refused(&["--exec-agent"], "name the wrapper as the program"),
         Flag::refused(&["-ranks-per-proc"], "each rank is a process of its own"),
         Flag::refused(&["-gpu-subdevs-per-proc"], "list the tiles in ZE_AFFINITY_MASK, and use --gpus-per-task"),

@@ -1,6 +1,7 @@
 //! The policies of mapping, ranking and binding: noted flag by flag, and settled once the family is known.
 
 pub mod hydra;
+mod intel;
 mod listed;
 pub mod open_mpi;
 mod settle;
@@ -10,8 +11,8 @@ pub use settle::settle;
 use super::{Family, choose};
 use crate::SyntaxError;
 use crate::flags::Draft;
-use muster_model::Request;
 use muster_model::placement::{Binding, Ranking, Run};
+use muster_model::{Level, Request};
 use open_mpi::{BindTo, MapBy, Method};
 use std::ffi::OsString;
 
@@ -44,8 +45,27 @@ pub struct Defaults {
     pub rank_by: Option<Ranking>,
     pub bind_to: Option<BindTo>,
     pub oversubscribe: Option<bool>,
+    /// These four stand for the flags behind the fields of [`Notes`] that have their names.
+    pub shorthand: Option<Method>,
+    pub rankfile: Option<OsString>,
+    pub per_host: Option<u32>,
+    pub width: Option<u32>,
     pub hydra_binding: Option<Binding>,
+    pub hydra_mapping: Option<Run>,
     pub slots_each: Option<u32>,
+    /// Each host takes as many ranks in a row as it has of these.
+    pub rank_for_each: Option<Level>,
+}
+
+impl Notes {
+    /// Whether a flag has given the mapping.
+    pub fn names_mapping(&self) -> bool {
+        self.map_by.is_some() || self.shorthand.is_some() || self.rankfile.is_some() || self.per_host.is_some()
+    }
+
+    pub fn names_binding(&self) -> bool {
+        self.bind_to.is_some() || self.cpu_bind.is_some()
+    }
 }
 
 fn readings<O, H>(

@@ -1,12 +1,11 @@
 //! From the notes to the request's policies, under one family's rules.
 
 use super::open_mpi::{MapBy, Method};
-use super::{Notes, hydra, listed, note_oversubscribe};
+use super::{Notes, hydra, intel, listed, note_oversubscribe};
+use crate::SyntaxError;
 use crate::flags::Draft;
-use crate::mpi::finish::value_for;
 use crate::mpi::hosts::Origin;
 use crate::mpi::{Family, choose, files};
-use crate::{SyntaxError, values};
 use muster_model::placement::{Binding, DefaultBinding, Mapping, Placement, Ranking, Unit};
 use std::ffi::OsString;
 
@@ -19,8 +18,13 @@ pub fn settle(draft: &mut Draft, family: Family, origin: Origin) -> Result<(), S
     match family {
         Family::OpenMpi => settle_open_mpi(draft, notes, origin)?,
         Family::Hydra => {
+            if let Some(level) =
+                notes.defaults.rank_for_each.filter(|_| !origin.is_batch_job && notes.per_host.is_none())
+            {
+                intel::fill_hosts(&mut draft.request, level);
+            }
             settle_hydra(&mut draft.request.placement, notes.per_host, origin.is_batch_job);
-            pin_as_intel(draft)?;
+            intel::pin(draft)?;
         }
     }
     draft.request.placement.oversubscribe = draft.request.placement.oversubscribe.or(by_variable);
@@ -39,6 +43,7 @@ fn hydra_binding(notes: &mut Notes, family: Family) -> Result<Option<Binding>, S
     let is_read_by_hydra = |has_open_mpi_reading: bool| family == Family::Hydra || !has_open_mpi_reading;
     let bound = notes.bind_to.take_if(|bind| is_read_by_hydra(bind.open_mpi.is_some())).and_then(|bind| bind.hydra);
     let mapped = notes.map_by.take_if(|map| is_read_by_hydra(map.open_mpi.is_some())).and_then(|map| map.hydra);
+    let mapped = mapped.or(notes.defaults.hydra_mapping.filter(|_| family == Family::Hydra));
     let by_default = notes.defaults.hydra_binding.take().filter(|_| family == Family::Hydra);
     let binding = pals.or(bound).or(by_default);
     Ok(match (binding.map(|binding| notes.depth.into_iter().fold(binding, hydra::deepened)), mapped) {
@@ -61,30 +66,17 @@ fn settle_hydra(placement: &mut Placement, per_host: Option<u32>, is_batch_job: 
     }
 }
 
-fn pin_as_intel(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let variable = |name| Some((name, value_for(draft, &draft.request.apps[0], name)?.to_string_lossy().into_owned()));
-    let [switch, domain, list] = ["I_MPI_PIN", "I_MPI_PIN_DOMAIN", "I_MPI_PIN_PROCESSOR_LIST"].map(variable);
-    let is_on = switch.map(|(name, value)| values::switch(&value).map_err(|error| error.within(name))).transpose()?;
-    let threads = draft.request.apps.iter().filter_map(|app| Some(app.placement.threads.as_ref()?.count)).max();
-    let placement = &mut draft.request.placement;
-    match (domain, list) {
-        _ if placement.binding.is_some() || is_on == Some(false) => {}
-        (Some((name, domain)), _) => {
-            placement.binding = hydra::pin_domain(&domain, threads).map_err(|error| error.within(name))?;
-            placement.default_binding = DefaultBinding::Shares;
-        }
-        (None, Some((name, list))) => {
-            placement.binding = Some(hydra::processor_list(&list).map_err(|error| error.within(name))?);
-        }
-        (None, None) => {}
-    }
-    Ok(())
-}
-
 fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Result<(), SyntaxError> {
     let Draft { request, outside, .. } = draft;
     request.placement.ranking = request.placement.ranking.or(notes.defaults.rank_by);
-    let mut map = whole_mapping(&mut notes, &mut request.placement.ranking)?;
+    let has_parameter = take_defaults(&mut notes);
+    let mut map = whole_mapping(&mut notes, &mut request.placement.ranking).map_err(|error| match has_parameter {
+        true => {
+            error.help("an MCA parameter gives a rankfile, a pattern or a list of CPUs; keep that or the other mapping")
+        }
+        false => error,
+    })?;
+    map.width = map.width.or(notes.defaults.width);
     map.oversubscribe.into_iter().try_for_each(|is_allowed| note_oversubscribe(request, is_allowed))?;
     request.apps.iter_mut().for_each(|app| app.cpus_per_rank = app.cpus_per_rank.or(map.width));
 
@@ -101,6 +93,16 @@ fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Resul
     }
     let file = notes.rankfile.or(map.file.map(OsString::from)).map(|path| files::read(&path, *outside));
     listed::set_mapping(request, map.method, file.transpose()?, origin)
+}
+
+/// Parameters that stand for flags act as those do, unless the flag itself is given. Says whether there are any.
+fn take_defaults(notes: &mut Notes) -> bool {
+    let defaults = &mut notes.defaults;
+    let has_any = defaults.shorthand.is_some() || defaults.rankfile.is_some() || defaults.per_host.is_some();
+    notes.shorthand = notes.shorthand.take().or(defaults.shorthand.take());
+    notes.rankfile = notes.rankfile.take().or(defaults.rankfile.take());
+    notes.per_host = notes.per_host.or(defaults.per_host);
+    has_any
 }
 
 /// `--map-by` together with the flags that stand for parts of it.

@@ -48,7 +48,7 @@ pub(super) fn listed(text: &str) -> Result<Vec<Device>, SyntaxError> {
 }
 
 pub(super) fn is_description(record: &Record) -> bool {
-    (record.0[0].is("NodeName") || record.0[0].is("Name"))
+    ["NodeName", "Name", "AutoDetect"].iter().any(|key| record.0[0].is(key))
         && (record.get("Name").or(record.get("AutoDetect"))).is_some()
 }
 
@@ -86,8 +86,9 @@ fn tied<'a>(plain: &NodeKind, lines: impl Iterator<Item = &'a Record>) -> Result
     for line in lines {
         let lowered = |key| line.get(key).map(|pair| pair.value.to_ascii_lowercase());
         let (name, model) = (lowered("Name").unwrap_or_default(), lowered("Type"));
-        let files =
-            line.read("File", |list| hostlist::expand(list).map_err(SyntaxError::new))?.map(|files| files.len());
+        let gpus = plain.devices.iter().filter(|device| device.name == GPU).count();
+        let files = line.read("File", |list| count_files(list, gpus))?;
+        line.read("CPUs", |_| Err::<(), _>(SyntaxError::new("a device has no such key").help("write Cores")))?;
         let count = line.read("Count", |text| amount(text).ok_or_else(|| "expected a number".into()))?;
         let cpus = line.read("Cores", |text| cpus_of_cores(text, plain))?;
         let suits = |device: &Device| {
@@ -107,6 +108,19 @@ fn tied<'a>(plain: &NodeKind, lines: impl Iterator<Item = &'a Record>) -> Result
         }
     }
     Ok(kind)
+}
+
+/// Jobs get a node's GPUs by number from 0, so a file that skips some would hand out the wrong ones.
+fn count_files(list: &str, gpus: usize) -> Result<usize, SyntaxError> {
+    let files = hostlist::expand(list).map_err(SyntaxError::new)?;
+    let number = |file: &String| file.strip_prefix("/dev/nvidia")?.parse::<usize>().ok();
+    match files.iter().find(|file| gpus > 0 && number(file) >= Some(gpus)) {
+        Some(file) => {
+            Err(SyntaxError::new(format!("muster would hand out the node's first {gpus} GPUs, and not {file}"))
+                .help("number the files from 0, and choose the GPUs with CUDA_VISIBLE_DEVICES on that node"))
+        }
+        None => Ok(files.len()),
+    }
 }
 
 fn cpus_of_cores(text: &str, kind: &NodeKind) -> Result<CpuSet, SyntaxError> {

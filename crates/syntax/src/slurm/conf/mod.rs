@@ -1,19 +1,64 @@
 //! A cluster's file, in the syntax of `slurm.conf`. It may hold the lines of `gres.conf` and `topology.conf` too.
 
 mod devices;
+mod keys;
 mod nodes;
+mod partitions;
 mod policy;
 mod records;
 mod switches;
 
-use crate::{Surroundings, SyntaxError};
+use crate::{Surroundings, SyntaxError, values};
 use muster_model::hostlist::{self, Mentions};
 use muster_model::resources::Cluster;
 use records::Record;
-use std::{ffi::OsStr, io, path::Path};
+use std::{ffi::OsStr, io, path::Path, time::Duration};
 
+/// What the file is read for, which decides what in it matters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Launch,
+    Simulation,
+    Pool,
+}
+
+/// What the file says about how a launch's tasks run.
+#[derive(Debug, Default)]
+pub(super) struct TaskRules {
+    pub kill_on_bad_exit: bool,
+    pub append: bool,
+    pub grace: Option<Duration>,
+    /// For a launch that is more than a dry run.
+    pub refusal: Option<SyntaxError>,
+}
+
+/// For a simulation.
 pub fn read_cluster(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
-    let cluster = read_description(path, outside)?;
+    with_nodes(describe(&read_records(path, outside)?, Purpose::Simulation)?, path)
+}
+
+/// For a pool, which may find its nodes itself, so that the file may hold a policy alone.
+pub fn read_description(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
+    let records = read_records(path, outside)?;
+    let cluster = describe(&records, Purpose::Pool)?;
+    keys::check_tasks(&records, Purpose::Pool).map(|()| cluster)
+}
+
+pub(super) fn read_for_launch(path: &OsStr, outside: &dyn Surroundings) -> Result<(Cluster, TaskRules), SyntaxError> {
+    let records = read_records(path, outside)?;
+    let cluster = with_nodes(describe(&records, Purpose::Launch)?, path)?;
+    let is_set = |key| records::last(&records, key).is_some_and(|pair| pair.is_set());
+    let grace = records::last(&records, "KillWait").map(|pair| pair.read(values::seconds)).transpose()?;
+    let rules = TaskRules {
+        kill_on_bad_exit: is_set("KillOnBadExit"),
+        append: is_set("JobFileAppend"),
+        grace: grace.filter(|grace| grace.as_secs() != keys::KILL_WAIT),
+        refusal: keys::check_tasks(&records, Purpose::Launch).err(),
+    };
+    Ok((cluster, rules))
+}
+
+fn with_nodes(cluster: Cluster, path: &OsStr) -> Result<Cluster, SyntaxError> {
     if cluster.nodes.is_empty() {
         let problem = format!("'{}' describes no node", path.display());
         return Err(SyntaxError::new(problem).help("add a line such as: NodeName=n[1-4] CPUs=16 RealMemory=64000"));
@@ -21,8 +66,8 @@ pub fn read_cluster(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster,
     Ok(cluster)
 }
 
-/// As [`read_cluster`], but the file may hold a policy alone, for a pool that finds its nodes itself.
-pub fn read_description(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
+/// The file's lines, and those of the files beside it that it calls for.
+fn read_records(path: &OsStr, outside: &dyn Surroundings) -> Result<Vec<Record>, SyntaxError> {
     let mut records = records::read(Path::new(path), outside)?;
     let has = |records: &[Record], key| records.iter().any(|record| record.get(key).is_some());
     let beside = |name: &str| Path::new(path).with_file_name(name);
@@ -36,21 +81,25 @@ pub fn read_description(path: &OsStr, outside: &dyn Surroundings) -> Result<Clus
     if names_tree && !has(&records, "SwitchName") {
         records.extend(records::read(&beside("topology.conf"), outside)?);
     }
+    records.iter().try_for_each(keys::check_places)?;
+    check_size(&records).map(|()| records)
+}
 
-    check_size(&records)?;
-    let mut cluster = Cluster { policy: policy::read(&records)?, ..Cluster::default() };
-    cluster.name = records::last(&records, "ClusterName").map(|name| name.value.clone());
-    nodes::add(&mut cluster, &records)?;
-    devices::describe(&mut cluster, &records)?;
-    cluster.switches = switches::read(&cluster, &records)?;
+fn describe(records: &[Record], purpose: Purpose) -> Result<Cluster, SyntaxError> {
+    let mut cluster = Cluster { policy: policy::read(records)?, ..Cluster::default() };
+    cluster.name = records::last(records, "ClusterName").map(|name| name.value.clone());
+    nodes::add(&mut cluster, records)?;
+    keys::check_selection(records, cluster.kinds.iter().map(|kind| kind.cpus()).max().unwrap_or(1))?;
+    devices::describe(&mut cluster, records)?;
+    cluster.switches = switches::read(&cluster, records)?;
+    partitions::add(&mut cluster, records, purpose)?;
     Ok(cluster)
 }
 
 /// Comes before any list is expanded. A list that is malformed is left to its own reader.
 fn check_size(records: &[Record]) -> Result<(), SyntaxError> {
-    let (mut mentions, keys) = (Mentions::default(), ["NodeName", "Nodes", "Switches", "File"]);
-    let used = records.iter().filter(|record| record.get("PartitionName").is_none());
-    let mut lists = used.flat_map(|record| keys.iter().filter_map(|key| record.get(key)));
+    let (mut mentions, keys) = (Mentions::default(), ["NodeName", "Nodes", "Switches", "File", "DownNodes"]);
+    let mut lists = records.iter().flat_map(|record| keys.iter().filter_map(|key| record.get(key)));
     lists.try_for_each(|list| {
         list.read(|text| mentions.add(hostlist::count(text).unwrap_or(0)).map_err(SyntaxError::new))
     })

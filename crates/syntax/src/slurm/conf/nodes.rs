@@ -1,16 +1,17 @@
-//! `NodeName` lines.
+//! `NodeName` and `DownNodes` lines.
 
 use super::devices;
-use super::records::Record;
+use super::records::{Record, last};
 use crate::slurm::values::{host_list, memory, on_node};
 use crate::{SyntaxError, values};
-use muster_model::MAX_CPUS;
-use muster_model::hostlist::MAX_HOSTS;
+use muster_model::hostlist::{HostIndex, MAX_HOSTS};
 use muster_model::resources::{Cluster, NodeKind};
+use muster_model::{CpuSet, MAX_CPUS, counted};
 use std::collections::HashSet;
 
 pub(super) fn add(cluster: &mut Cluster, records: &[Record]) -> Result<(), SyntaxError> {
     let (mut defaults, mut seen) = (Vec::new(), HashSet::new());
+    let takes_first_cores = last(records, "SchedulerParameters").is_some_and(|pair| pair.has_item("spec_cores_first"));
     for record in records.iter().filter(|record| record.0[0].is("NodeName") && !devices::is_description(record)) {
         let (list, own) = (&record.0[0], &record.0[1..]);
         if list.value.eq_ignore_ascii_case("default") {
@@ -26,19 +27,95 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record]) -> Result<(), Synta
         }
         let record = Record([&record.0[..1], &defaults, own].concat());
         let (first, line) = (cluster.nodes.len(), cluster.kinds.len() as u32);
-        cluster.add(names, NodeKind { line, ..kind(&record)? });
-        let state = record.get("State").map(|state| state.value.to_ascii_lowercase());
-        let is_out = matches!(state.as_deref(), Some("down" | "drain" | "fail" | "failing" | "future"));
+        if let Some(pair) = record.get("NodeAddr").or(record.get("NodeHostname")) {
+            let addresses = pair.read(|text| addresses(text, names.len()))?;
+            let pairs = names.iter().cloned().zip(addresses.into_iter().cycle());
+            cluster.addresses.extend(pairs.filter(|(name, address)| name != address));
+        }
+        let mut kind = NodeKind { line, ..kind(&record)? };
+        kind.system_cpus = system_cpus(&record, &kind, takes_first_cores)?;
+        cluster.add(names, kind);
+        let is_out = record.read("State", is_out_of_service)?.unwrap_or(false);
         cluster.nodes[first..].iter_mut().for_each(|node| node.drained = is_out);
+    }
+    take_down(cluster, records)
+}
+
+/// One for each node, or one for all.
+fn addresses(list: &str, nodes: usize) -> Result<Vec<String>, SyntaxError> {
+    let addresses = host_list(list)?;
+    if addresses.len() != 1 && addresses.len() < nodes {
+        let problem = format!("the line has {}, and this list has {}", counted(nodes as u64, "node"), addresses.len());
+        return Err(SyntaxError::new(problem).help("give one entry for each node"));
+    }
+    Ok(addresses)
+}
+
+fn is_out_of_service(state: &str) -> Result<bool, SyntaxError> {
+    match &*state.to_ascii_lowercase() {
+        "down" | "drain" | "drained" | "draining" | "fail" | "failing" | "future" | "maint" => Ok(true),
+        "unknown" | "idle" | "up" | "cloud" => Ok(false),
+        _ => Err("expected UNKNOWN, IDLE, CLOUD, DOWN, DRAIN, FAIL, FAILING or FUTURE".into()),
+    }
+}
+
+/// `DownNodes` lines.
+fn take_down(cluster: &mut Cluster, records: &[Record]) -> Result<(), SyntaxError> {
+    let lines: Vec<&Record> = records.iter().filter(|record| record.0[0].is("DownNodes")).collect();
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let index = index(cluster);
+    for record in lines {
+        let nodes = record.0[0].read(|list| look_up(list, &index, cluster.nodes.len()))?;
+        if record.read("State", is_out_of_service)?.unwrap_or(true) {
+            nodes.into_iter().for_each(|node| cluster.nodes[node].drained = true);
+        }
     }
     Ok(())
 }
 
-fn kind(record: &Record) -> Result<NodeKind, SyntaxError> {
-    for (guess, key) in [("Cores", "CoresPerSocket"), ("Threads", "ThreadsPerCore"), ("Memory", "RealMemory")] {
-        record
-            .read(guess, |_| Err::<(), _>(SyntaxError::new("a node has no such key").help(format!("write {key}"))))?;
+pub(super) fn index(cluster: &Cluster) -> HostIndex {
+    cluster.nodes.iter().map(|node| &*node.name).collect()
+}
+
+/// The places of the listed nodes among `count` of them. `ALL` stands for all.
+pub(super) fn look_up(list: &str, index: &HostIndex, count: usize) -> Result<Vec<usize>, SyntaxError> {
+    if list.eq_ignore_ascii_case("all") {
+        return Ok((0..count).collect());
     }
+    let find = |name: &String| index.get(name).ok_or_else(|| format!("no line describes the node {name}").into());
+    host_list(list)?.iter().map(find).collect()
+}
+
+/// Slurm keeps the highest core of each socket in turn, from the last socket down, or else the lowest ones.
+fn system_cpus(record: &Record, kind: &NodeKind, takes_first_cores: bool) -> Result<CpuSet, SyntaxError> {
+    let width = kind.threads_per_core;
+    let listed = record.read("CpuSpecList", |text| {
+        let cpus: CpuSet = text.parse().map_err(SyntaxError::new)?;
+        match cpus.iter().find(|&cpu| cpu >= kind.cpus()) {
+            Some(cpu) => Err(format!("there is no CPU {cpu}; the node's CPUs end at {}", kind.cpus() - 1).into()),
+            None => Ok(cpus.iter().map(|cpu| cpu / width).collect::<CpuSet>()),
+        }
+    })?;
+    let count = record.read_if_set("CoreSpecCount", |text| values::number(text, 0, kind.cores() - 1))?;
+    let cores = match (listed.filter(|cores| !cores.is_empty()), count) {
+        (Some(_), Some(_)) => {
+            return Err(record.0[0].blame("CoreSpecCount and CpuSpecList exclude each other; keep one"));
+        }
+        (Some(cores), None) if cores.len() == kind.cores() => {
+            return Err(record.0[0].blame("CpuSpecList leaves no core for jobs"));
+        }
+        (Some(cores), None) => cores,
+        (None, count) => {
+            let lowest = (0..count.unwrap_or(0)).map(|n| n % kind.sockets * kind.cores_per_socket + n / kind.sockets);
+            lowest.map(|core| if takes_first_cores { core } else { kind.cores() - 1 - core }).collect()
+        }
+    };
+    Ok(cores.iter().flat_map(|core| core * width..(core + 1) * width).collect())
+}
+
+fn kind(record: &Record) -> Result<NodeKind, SyntaxError> {
     let (sockets, cores, threads) = shape(record)?;
     let kept_back = record.read("MemSpecLimit", memory)?.unwrap_or(0);
     let mut kind = NodeKind::new(

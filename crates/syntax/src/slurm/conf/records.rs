@@ -1,16 +1,11 @@
 //! Lines of `Key=Value` pairs, with comments, continuations and `Include` resolved.
 
+use super::keys;
 use crate::{Comments, Source, Surroundings, SyntaxError};
 use std::{ops::Range, path::Path, rc::Rc};
 
 /// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
 const MOST_FILES: usize = 256;
-
-/// Those that muster reads, and last those of Slurm's others that are a slip away from them.
-const KNOWN_KEYS: &str = "AutoDetect Boards CPUs ClusterName Cores CoresPerSocket Count DefMemPerCPU DefMemPerNode \
-    Feature Features File Gres MemSpecLimit Name NodeName Nodes OverSubscribe PartitionName PreemptMode Procs RealMemory \
-    SchedulerParameters SchedulerTimeSlice SchedulerType SelectType SelectTypeParameters Sockets SocketsPerBoard State \
-    SwitchName Switches ThreadsPerCore TopologyPlugin Type Weight DefMemPerGPU Files";
 
 #[derive(Clone)]
 pub(super) struct Pair {
@@ -25,6 +20,23 @@ impl Pair {
         self.key.eq_ignore_ascii_case(key)
     }
 
+    /// As in `Key=Value`.
+    pub fn written(&self) -> String {
+        format!("{}={}", self.key, self.value)
+    }
+
+    /// Whether the value is other than Slurm's ways of saying off, none or no limit.
+    pub fn is_set(&self) -> bool {
+        !["", "0", "no", "off", "none", "unlimited", "infinite"].iter().any(|off| self.value.eq_ignore_ascii_case(off))
+    }
+
+    /// Whether the value is a list that holds `item`, alone or with a value of its own.
+    pub fn has_item(&self, item: &str) -> bool {
+        self.value
+            .split(',')
+            .any(|given| given.split(['=', ':']).next().is_some_and(|it| it.eq_ignore_ascii_case(item)))
+    }
+
     pub fn blame(&self, error: impl Into<SyntaxError>) -> SyntaxError {
         self.source.blame(self.span.clone(), error.into())
     }
@@ -34,13 +46,18 @@ impl Pair {
     }
 }
 
-/// One line's pairs. There is at least one.
+/// One line's pairs, of which there is at least one; or the pairs that hold for something.
 #[derive(Clone)]
 pub(super) struct Record(pub Vec<Pair>);
 
 impl Record {
     pub fn get(&self, key: &str) -> Option<&Pair> {
         self.0.iter().rfind(|pair| pair.is(key))
+    }
+
+    /// Whether no later pair overrides this one, which is one of the record's.
+    pub fn is_last(&self, pair: &Pair) -> bool {
+        self.get(&pair.key).is_some_and(|last| std::ptr::eq(last, pair))
     }
 
     pub fn read<T>(
@@ -50,11 +67,20 @@ impl Record {
     ) -> Result<Option<T>, SyntaxError> {
         self.get(key).map(|pair| pair.read(read)).transpose()
     }
+
+    /// As [`read`](Self::read), but a value that means off, none or no limit counts as no value.
+    pub fn read_if_set<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&str) -> Result<T, SyntaxError>,
+    ) -> Result<Option<T>, SyntaxError> {
+        self.get(key).filter(|pair| pair.is_set()).map(|pair| pair.read(read)).transpose()
+    }
 }
 
 /// The last value of a key that concerns the whole cluster.
 pub(super) fn last<'a>(records: &'a [Record], key: &str) -> Option<&'a Pair> {
-    records.iter().rev().filter(|record| !record.0[0].is("PartitionName")).find_map(|record| record.get(key))
+    records.iter().rev().filter(|record| keys::concerns_cluster(record)).find_map(|record| record.get(key))
 }
 
 pub(super) fn read(path: &Path, outside: &dyn Surroundings) -> Result<Vec<Record>, SyntaxError> {
@@ -87,23 +113,10 @@ fn pair((word, span): Word, source: &Rc<Source>) -> Result<Pair, SyntaxError> {
     let Some((key, value)) = word.split_once('=') else {
         return Err(source.error(span, "expected Key=Value").help("put a value with spaces in double quotes"));
     };
-    match meant_by(key) {
+    match keys::meant_by(key) {
         Some(known) => Err(source.error(span, format!("unknown key '{key}'")).help(format!("did you mean '{known}'?"))),
         None => Ok(Pair { key: key.into(), value: value.into(), source: source.clone(), span }),
     }
-}
-
-/// A site's file has hundreds of keys that do not concern muster, so only one that is a slip away from a known key
-/// is a mistake.
-fn meant_by(key: &str) -> Option<&'static str> {
-    let known = || KNOWN_KEYS.split_whitespace();
-    if known().any(|known| known.eq_ignore_ascii_case(key)) {
-        return None;
-    }
-    let key = key.to_ascii_lowercase();
-    known().find(|known| {
-        known.len().abs_diff(key.len()) < 2 && strsim::osa_distance(&known.to_ascii_lowercase(), &key) == 1
-    })
 }
 
 /// The words of each line that has any. Space beside an `=` does not end a word.

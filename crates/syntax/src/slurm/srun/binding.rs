@@ -19,15 +19,19 @@ pub(super) const BINDING: Section = Section {
             &["--gpu-bind"],
             Takes::One("HOW"),
             "none, closest, single:TASKS, per_task:GPUS, map_gpu:LIST or mask_gpu:LIST",
-            gpu_bind,
+            |d, v| gpu_bind(d, v.text()?),
         ),
+        Flag::new(&["--tres-bind"], Takes::One("gres/gpu:HOW"), "The same as --gpu-bind=HOW", |d, v| {
+            let text = v.text()?.trim_start_matches("gres/").trim_start_matches("gres:");
+            gpu_bind(d, text.strip_prefix("gpu:").ok_or("only gres/gpu can be bound")?)
+        }),
         Flag::new(&["--mem-bind", "--mem_bind"], Takes::One("HOW"), "none, local or prefer", memory_bind),
     ],
 };
 
 /// Takes out `verbose` and `quiet`, and splits the rest into a kind and what follows its colon.
-fn kind_and_list(draft: &mut Draft, value: &Values) -> Result<(String, String), SyntaxError> {
-    let (text, mut rest) = (value.text()?.to_ascii_lowercase(), Vec::new());
+fn kind_and_list(draft: &mut Draft, text: &str) -> Result<(String, String), SyntaxError> {
+    let (text, mut rest) = (text.to_ascii_lowercase(), Vec::new());
     for word in text.split(',') {
         match word {
             "v" | "verbose" => draft.request.preview.report = true,
@@ -41,7 +45,7 @@ fn kind_and_list(draft: &mut Draft, value: &Values) -> Result<(String, String), 
 }
 
 fn cpu_bind(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
-    let (kind, list) = kind_and_list(draft, value)?;
+    let (kind, list) = kind_and_list(draft, value.text()?)?;
     draft.app.resources.layout.cpu_bind = match kind.strip_suffix('s').unwrap_or(&kind) {
         "" => CpuBind::Auto,
         "no" | "none" => CpuBind::None,
@@ -60,8 +64,8 @@ fn cpu_bind(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
     Ok(())
 }
 
-fn gpu_bind(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
-    let (kind, list) = kind_and_list(draft, value)?;
+fn gpu_bind(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
+    let (kind, list) = kind_and_list(draft, text)?;
     draft.app.resources.layout.gpu_bind = Some(match &*kind {
         "" => return Ok(()),
         "none" => GpuBind::None,
@@ -76,7 +80,7 @@ fn gpu_bind(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
 }
 
 fn memory_bind(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
-    draft.app.resources.layout.memory_bind = match &*kind_and_list(draft, value)?.0 {
+    draft.app.resources.layout.memory_bind = match &*kind_and_list(draft, value.text()?)?.0 {
         "" | "no" | "none" => None,
         "local" => Some(MemoryBind::Local),
         "p" | "prefer" | "prefer,local" | "local,prefer" => Some(MemoryBind::PreferLocal),

@@ -1,6 +1,7 @@
 //! `muster srun`: Slurm's words and defaults.
 
 mod binding;
+pub(super) mod situational;
 mod streams;
 mod unused;
 mod variables;
@@ -13,7 +14,8 @@ use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
 use crate::{SyntaxError, common, values};
 use muster_model::resources::Step;
 use muster_model::{EnvChange, Identity, Inherit, Offer};
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+use std::ffi::{OsStr, OsString};
+use std::{os::unix::ffi::OsStrExt, path::Path};
 
 pub static SRUN: Dialect = Dialect {
     command: "srun",
@@ -25,6 +27,7 @@ pub static SRUN: Dialect = Dialect {
         &binding::BINDING,
         &streams::STREAMS,
         &JOB,
+        &situational::SITUATIONAL,
         &crate::hosts::HOSTS,
         &common::SUPERVISION,
         &common::WIRE_UP,
@@ -63,12 +66,26 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     variables::read_nodes(draft)?;
     settle::all(draft)?;
     variables::read_allocation(draft)?;
+    situational::finish(draft)?;
     streams::finish(draft)?;
     draft.request.env.extend(draft.request.overrides.mpi.map(|offer| match offer {
         Offer::Only(protocol) => EnvChange::set("SLURM_MPI_TYPE", protocol.to_string()),
         Offer::Auto | Offer::None => EnvChange::Unset("SLURM_MPI_TYPE".into()),
     }));
     Ok(())
+}
+
+/// Whether the words hold a flag that only muster's srun knows. `is_file` tells a cluster's file from the name of a
+/// cluster, since Slurm takes `--cluster` for short of `--clusters`.
+pub fn has_own_flag(words: &[OsString], is_file: impl Fn(&OsStr) -> bool) -> bool {
+    const SLURMS_TOO: [&str; 5] = ["--bcast", "--send-libs", "--signal", "--mpi", "-h"];
+    let shared = [&crate::hosts::HOSTS, &common::SUPERVISION, &common::WIRE_UP, &common::PLAN];
+    let is_shared = |name: &str| shared.iter().flat_map(|section| section.flags).any(|flag| flag.names[0] == name);
+    SRUN.flags_in(words).iter().any(|(flag, values)| match flag.names[0] {
+        "--cluster" => is_file(values.raw(0)),
+        "--preferred-nodes" => true,
+        name => is_shared(name) && !SLURMS_TOO.contains(&name),
+    })
 }
 
 fn step<'d>(draft: &'d mut Draft) -> &'d mut Step {
@@ -126,6 +143,7 @@ const JOB: Section = Section {
             },
         ),
         Flag::new(&["-K", "--kill-on-bad-exit"], Takes::Optional("0|1"), "End all tasks when one fails", |d, v| {
+            d.slurm.names_ending = true;
             d.request.supervision.keep_going = !v.is_empty() && !values::switch(v.text()?)?;
             Ok(())
         }),

@@ -31,6 +31,7 @@ pub(super) const STREAMS: Section = Section {
             Takes::One("MODE"),
             "append to existing files, or truncate them (the default)",
             |d, v| {
+                d.slurm.names_open_mode = true;
                 d.request.stdio.append = match &*v.text()?.to_ascii_lowercase() {
                     "a" | "append" => true,
                     "t" | "truncate" => false,

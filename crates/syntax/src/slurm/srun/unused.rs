@@ -1,5 +1,6 @@
 //! srun's flags that muster has no use for, or cannot honour.
 
+use crate::SyntaxError;
 use crate::flags::Takes::{Nothing, One, Optional};
 use crate::flags::{Flag, Section};
 
@@ -12,41 +13,29 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
             "muster keeps no accounts",
         ),
         Flag::no_effect(
-            &[
-                "-p",
-                "--partition",
-                "-q",
-                "--qos",
-                "-M",
-                "--clusters",
-                "--cluster-constraint",
-                "--reservation",
-                "--prefer",
-            ],
+            &["-q", "--qos", "--cluster-constraint"],
             One("NAME"),
-            "the nodes are those of the allocation, of --cluster or of -w",
+            "there is one cluster, and one class of jobs",
         ),
-        Flag::no_effect(&["--priority", "--deadline", "--time-min"], One("VALUE"), "the job starts at once"),
-        Flag::no_effect(&["-I", "--immediate", "--nice"], Optional("N"), "the job starts at once or is refused"),
+        Flag::no_effect(&["--time-min"], One("TIME"), "the job always gets its whole time"),
+        Flag::no_effect(&["--nice"], Optional("N"), "it would only delay the start; see --priority"),
         Flag::no_effect(&["--mail-type", "--mail-user"], One("VALUE"), "muster sends no mail"),
-        Flag::no_effect(&["-L", "--licenses", "--tmp"], One("AMOUNT"), "licences and disk space are not counted"),
-        Flag::no_effect(
-            &["--exact", "--overlap", "-s", "--oversubscribe"],
-            Nothing,
-            "a launch does not wait for other launches",
-        ),
+        Flag::no_effect(&["--overlap", "-s", "--oversubscribe"], Nothing, "a launch does not wait for other launches"),
         Flag::no_effect(
             &["-u", "--unbuffered"],
             Nothing,
             "muster passes output on as it comes; the task's own buffering stays",
         ),
         Flag::no_effect(&["-X", "--disable-status", "--quit-on-interrupt"], Nothing, "one Ctrl-C always ends the job"),
-        Flag::no_effect(
-            &["--propagate"],
-            Optional("LIMITS"),
-            "tasks inherit the limits of the muster that starts them",
+        Flag::new(
+            &["--resv-ports"],
+            Optional("N"),
+            "The MPI library finds its own ports, so only a count is refused",
+            |_, v| match v.is_empty() || v.text()? == "0" {
+                true => Ok(()),
+                false => Err(SyntaxError::new("muster reserves no ports").help("bind to port 0, or use --torch")),
+            },
         ),
-        Flag::no_effect(&["--resv-ports"], Optional("N"), "the MPI library finds its own ports"),
         Flag::no_effect(
             &["-T", "--threads", "--msg-timeout", "--slurmd-debug", "--network"],
             One("VALUE"),
@@ -66,7 +55,6 @@ pub(super) const REFUSED: Section = Section {
         Flag::refused(&["--het-group", "--pack-group"], "write the components with ':', each with its own -w"),
         Flag::refused(&["-r", "--relative", "-Z", "--no-allocate", "-F", "--nodefile"], "name the nodes with -w"),
         Flag::refused(&["-k", "--no-kill"], "a job that loses a node always ends"),
-        Flag::refused(&["--signal"], "the tasks get SIGTERM at the time limit; --grace sets how long they then have"),
         Flag::refused(
             &["--prolog", "--epilog", "--task-prolog", "--task-epilog"],
             "call the script before or after, or from a wrapper",
@@ -85,7 +73,7 @@ pub(super) const REFUSED: Section = Section {
         ),
         Flag::refused(&["-S", "--core-spec", "--thread-spec"], "keep CPUs free with --cpu-bind=mask_cpu"),
         Flag::refused(&["--gpus-per-socket"], "use --gpus-per-node"),
-        Flag::refused(&["--accel-bind", "--tres-bind"], "use --gpu-bind"),
+        Flag::refused(&["--accel-bind"], "use --gpu-bind"),
         Flag::refused(
             &["--cpu-freq", "--gpu-freq", "--power", "--reboot", "--delay-boot", "--bb", "--bbf", "--uid", "--gid"],
             "it takes rights that muster does not have",

@@ -10,11 +10,16 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 
 const OPTIONS: &[(&str, &str)] = &[
+    ("SLURM_BCAST", "bcast"),
+    ("SLURM_CLUSTERS", "clusters"),
     ("SLURM_CONSTRAINT", "constraint"),
     ("SLURM_CPU_BIND", "cpu-bind"),
     ("SLURM_CPUS_PER_GPU", "cpus-per-gpu"),
+    ("SLURM_TRES_PER_TASK", "tres-per-task"),
+    ("SLURM_TRES_BIND", "tres-bind"),
     ("SRUN_CPUS_PER_TASK", "cpus-per-task"),
     ("SLURM_DISTRIBUTION", "distribution"),
+    ("SLURM_EXACT", "exact"),
     ("SLURM_EXCLUSIVE", "exclusive"),
     ("SLURM_EXPORT_ENV", "export"),
     ("SRUN_EXPORT_ENV", "export"),
@@ -25,6 +30,7 @@ const OPTIONS: &[(&str, &str)] = &[
     ("SLURM_GRES", "gres"),
     ("SLURM_GRES_FLAGS", "gres-flags"),
     ("SLURM_HINT", "hint"),
+    ("SLURM_IMMEDIATE", "immediate"),
     ("SLURM_JOB_NAME", "job-name"),
     ("SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"),
     ("SLURM_LABELIO", "label"),
@@ -38,7 +44,13 @@ const OPTIONS: &[(&str, &str)] = &[
     ("SLURM_NTASKS_PER_SOCKET", "ntasks-per-socket"),
     ("SLURM_OPEN_MODE", "open-mode"),
     ("SLURM_OVERCOMMIT", "overcommit"),
+    ("SLURM_PARTITION", "partition"),
+    ("SLURM_WORKING_DIR", "chdir"),
     ("SLURM_REMOTE_CWD", "chdir"),
+    ("SLURM_SEND_LIBS", "send-libs"),
+    ("SLURM_SIGNAL", "signal"),
+    ("SLURM_NCORES_PER_SOCKET", "cores-per-socket"),
+    ("SLURM_NSOCKETS_PER_NODE", "sockets-per-node"),
     ("SLURM_REQ_SWITCH", "switches"),
     ("SLURM_SPREAD_JOB", "spread-job"),
     ("SLURM_STDERRMODE", "error"),
@@ -51,6 +63,22 @@ const OPTIONS: &[(&str, &str)] = &[
     ("SLURM_TIMELIMIT", "time"),
     ("SLURM_USE_MIN_NODES", "use-min-nodes"),
     ("SLURM_WAIT", "wait"),
+    ("SLURM_PROLOG", "prolog"),
+    ("SLURM_EPILOG", "epilog"),
+    ("SLURM_TASK_PROLOG", "task-prolog"),
+    ("SLURM_TASK_EPILOG", "task-epilog"),
+    ("SRUN_CONTAINER", "container"),
+];
+
+/// These stand for flags that shape a new job. Inside an allocation Slurm has seen to them.
+const OF_NEW_JOB: &[(&str, &str)] = &[
+    ("SLURM_BURST_BUFFER", "bb"),
+    ("SLURM_CORE_SPEC", "core-spec"),
+    ("SLURM_DEPENDENCY", "dependency"),
+    ("SLURM_GPUS_PER_SOCKET", "gpus-per-socket"),
+    ("SLURM_NO_KILL", "no-kill"),
+    ("SLURM_RESERVATION", "reservation"),
+    ("SLURM_THREAD_SPEC", "thread-spec"),
 ];
 
 /// Whether `muster srun` set the variable to describe its own step. A muster inside that step must not take it for
@@ -63,7 +91,12 @@ pub fn is_imitated(name: &str, var: impl Fn(&str) -> Option<OsString>) -> bool {
 }
 
 pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
-    for (name, flag) in OPTIONS {
+    // A pool's job has lost the allocation's id, and keeps its other variables.
+    let is_new_job = ["SLURM_JOB_ID", "SLURM_SUBMIT_DIR"].iter().all(|name| draft.outside.var(name).is_none());
+    if is_new_job && draft.outside.var("SLURM_UMASK").is_some() {
+        return Err(SyntaxError::new("SLURM_UMASK is not supported").help("tasks get the caller's umask; set that"));
+    }
+    for (name, flag) in OPTIONS.iter().chain(OF_NEW_JOB.iter().filter(|_| is_new_job)) {
         let Some(value) = draft.outside.var(name).filter(|value| !value.is_empty()) else { continue };
         let flag = draft.dialect.find(flag.as_bytes()).expect("each variable stands for one of srun's flags");
         let takes_value = !matches!(flag.takes, Takes::Nothing | Takes::Optional(""));

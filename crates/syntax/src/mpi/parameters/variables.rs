@@ -1,0 +1,66 @@
+//! The variables of Hydra, Intel and OSC that concern the launcher. Intel's for pinning are read with the policies.
+
+use super::{Refusal, Setter, communication, default_hostfile, default_hosts, interface, is_off, launcher};
+use super::{launcher_args, launcher_command, resource_manager, set, start_timeout, timeout, universe};
+use crate::mpi::policy::hydra;
+use crate::values;
+use muster_model::{Inherit, Level, signal};
+
+/// Of two variables for one setting, the later wins.
+pub(super) const OBEYED: &[(&[&str], Setter)] = &[
+    (&["HYDRA_HOST_FILE"], |d, path| default_hostfile(d, "HYDRA_HOST_FILE", path)),
+    (&["I_MPI_HYDRA_HOST_FILE"], |d, path| default_hostfile(d, "I_MPI_HYDRA_HOST_FILE", path)),
+    (&["I_MPI_HYDRA_HOSTS_GROUP"], default_hosts),
+    (&["HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"], launcher),
+    (&["HYDRA_BOOTSTRAP_EXEC", "HYDRA_LAUNCHER_EXEC", "I_MPI_HYDRA_BOOTSTRAP_EXEC"], launcher_command),
+    (&["HYDRA_LAUNCH_EXTRA_ARGS", "HYDRA_LAUNCHER_EXTRA_ARGS", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"], launcher_args),
+    (&["HYDRA_IFACE", "I_MPI_HYDRA_IFACE"], interface),
+    (&["HYDRA_RMK", "I_MPI_HYDRA_RMK"], resource_manager),
+    (&["HYDRA_BINDING"], |d, text| {
+        let binding = hydra::bind_to(text)?.ok_or_else(|| "expected a value of -bind-to".into());
+        set(&mut d.mpi.policy.defaults.hydra_binding, binding)
+    }),
+    (&["HYDRA_MAPPING"], |d, text| match text {
+        "none" => Ok(()),
+        _ => {
+            set(&mut d.mpi.policy.defaults.hydra_mapping, hydra::run(text).ok_or("expected a value of -map-by".into()))
+        }
+    }),
+    (&["HYDRA_MEMBIND"], |d, text| hydra::memory(text).map(|memory| d.request.placement.memory = memory)),
+    (&["HYDRA_ENV", "I_MPI_HYDRA_ENV"], |d, text| {
+        d.mpi.inherit = match text {
+            "all" => Inherit::All,
+            "none" => Inherit::Only(Vec::new()),
+            _ => return Err("expected all or none".into()),
+        };
+        Ok(())
+    }),
+    (&["I_MPI_PERHOST"], |d, text| match text {
+        "all" => set(&mut d.mpi.policy.defaults.rank_for_each, Ok(Level::HwThread)),
+        "allcores" => set(&mut d.mpi.policy.defaults.rank_for_each, Ok(Level::Core)),
+        count => set(&mut d.mpi.policy.defaults.slots_each, values::count(count)),
+    }),
+    (&["MPIEXEC_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT"], timeout),
+    (&["I_MPI_JOB_STARTUP_TIMEOUT"], start_timeout),
+    (&["MPIEXEC_UNIVERSE_SIZE"], universe),
+    (&["MPIEXEC_COMM"], communication),
+];
+
+pub(super) const REFUSED: &[Refusal] = &[
+    Refusal {
+        names: &["MPIEXEC_TIMEOUT_SIGNAL", "I_MPI_JOB_TIMEOUT_SIGNAL", "I_MPI_JOB_ABORT_SIGNAL"],
+        is_harmless: |name| matches!(signal::parse(name), Some(signal::TERM | signal::KILL)),
+        fix: "ranks are ended with SIGTERM and then SIGKILL; --signal sends another ahead of the time limit",
+    },
+    Refusal { names: &["HYDRA_CONFIG_FILE"], is_harmless: str::is_empty, fix: "give the file's options as flags" },
+    Refusal {
+        names: &["I_MPI_GTOOL"],
+        is_harmless: str::is_empty,
+        fix: "muster starts no analysis tool; name it as the program",
+    },
+    Refusal {
+        names: &["I_MPI_HYDRA_NAMESERVER"],
+        is_harmless: is_off,
+        fix: "published names are known only within one job; start both sides in it with ':'",
+    },
+];
