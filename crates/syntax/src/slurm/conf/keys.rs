@@ -5,7 +5,7 @@ use super::devices::is_description;
 use super::records::{Pair, Record, last};
 use crate::SyntaxError;
 
-/// The keys that describe a node. Those from `Port` on do not concern a job.
+/// The keys that describe a node. Those from `Port` on do not concern a job, and `TmpDisk` only one with `--tmp`.
 const OF_NODE: &str = "NodeName Boards CPUs Procs Sockets SocketsPerBoard CoresPerSocket ThreadsPerCore RealMemory \
     MemSpecLimit CoreSpecCount CpuSpecList Weight Feature Features Gres State NodeAddr NodeHostname TmpDisk CpuBind \
     RestrictedCoresPerGPU Port BcastAddr Reason Comment Extra Parameters Topology";
@@ -17,8 +17,8 @@ const OF_OTHERS: &str = "SwitchName Switches DownNodes NodeSet";
 const OF_CLUSTER: &str = "AutoDetect ClusterName DefMemPerCPU DefMemPerGPU DefMemPerNode DefCpuPerGPU MaxMemPerCPU \
     MaxMemPerNode OverSubscribe OverTimeLimit PreemptMode SchedulerParameters SchedulerTimeSlice SchedulerType \
     SelectType SelectTypeParameters TopologyPlugin JobRequeue JobFileAppend KillOnBadExit KillWait TaskProlog TaskEpilog";
-/// Slurm's keys that muster does not read, and that are a slip away from one that it does.
-const SIMILAR: &str = "Files Prolog Epilog";
+/// Slurm's key that muster does not read, and that is a slip away from one that it does.
+const SIMILAR: &str = "Files";
 /// The first keys of the lines that describe something other than the whole cluster.
 const HEADS: &str = "NodeName PartitionName SwitchName DownNodes NodeSet FrontendName Name";
 
@@ -60,6 +60,12 @@ pub(super) fn check_places(record: &Record) -> Result<(), SyntaxError> {
                 None => "leave it out".into(),
             };
             refuse(pair, "a node has no such key", &fix)?;
+        }
+    } else if head.is("PartitionName") {
+        if let Some(pair) =
+            rest.iter().find(|pair| is_among(pair, OF_NODE) && !is_among(pair, "State CpuBind Topology"))
+        {
+            return refuse(pair, "a partition has no such key", "move it to the line that starts with NodeName");
         }
     } else if concerns_cluster(record) {
         for (keys, head) in [(OF_NODE, "NodeName"), (OF_PARTITION, "PartitionName"), (OF_DEVICE, "Name")] {

@@ -10,6 +10,8 @@ use muster_model::resources::{Cluster, JobRules, Memory, Partition, Tweak};
 use std::collections::HashMap;
 use std::time::Duration;
 
+const MOST_PARTITIONS: usize = 1024;
+
 pub(super) fn add(cluster: &mut Cluster, records: &[Record], purpose: Purpose) -> Result<(), SyntaxError> {
     let general = records.iter().filter(|record| keys::concerns_cluster(record)).flat_map(|record| &record.0);
     let general = Record(general.cloned().collect());
@@ -26,6 +28,7 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record], purpose: Purpose) -
     let (members, mut mentions) = (Members::new(cluster, records)?, Mentions::default());
     let mut tiers = Vec::new();
     for line in &lines {
+        // A short line stands for a long list of the other nodes.
         line.0[0].read(|_| mentions.add(cluster.nodes.len() / 8).map_err(SyntaxError::new))?;
         let mut is_inside = vec![line.get("Nodes").is_none(); cluster.nodes.len()];
         for node in line.read("Nodes", |list| members.of(list))?.unwrap_or_default() {
@@ -70,8 +73,6 @@ fn lines(records: &[Record]) -> Result<Vec<Record>, SyntaxError> {
     }
     Ok(lines)
 }
-
-const MOST_PARTITIONS: usize = 1024;
 
 /// What the pairs say, and `above` for the keys that they lack.
 fn rules(pairs: &Record, above: &JobRules) -> Result<JobRules, SyntaxError> {
