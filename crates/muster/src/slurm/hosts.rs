@@ -1,9 +1,11 @@
 //! The nodes of a launch without a cluster's file: the batch job's hosts, those that were named, or this machine.
 
+use super::features;
 use super::plan::{select, survey};
 use crate::error::Error;
 use crate::planning::Probe;
 use muster_model::hostlist::{self, HostIndex};
+use muster_model::placement::Scheduler;
 use muster_model::resources::{Cluster, ClusterNode, Demand, GPU, Megabytes, Memory, NodeKind, Tweak};
 use muster_model::{Inventory, MAX_CPUS, Request};
 use muster_node::machine;
@@ -30,6 +32,9 @@ type Host = (String, Option<u32>);
 impl Hosts {
     pub fn find(request: &Request, probe: &mut Probe) -> Result<Self, Error> {
         let mut request = request.clone();
+        if request.placement.scheduler == Some(Scheduler::Slurm) && request.placement.hosts.len() > 1 {
+            features::exclude_unsuitable(&mut request)?;
+        }
         let mut hosts = candidates(&mut request);
         if let Some(fewer) = shortlist(&request, &hosts) {
             hosts = fewer;

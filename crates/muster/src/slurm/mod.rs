@@ -1,5 +1,6 @@
 //! The commands that select resources as Slurm does.
 
+mod features;
 mod handover;
 mod hosts;
 mod plan;

@@ -4,12 +4,14 @@ use super::hosts::Hosts;
 use crate::error::Error;
 use crate::planning::{self, Planned, Probe};
 use muster_model::hostlist::{self, HostIndex};
+use muster_model::placement::HostSlots;
 use muster_model::resources::{Allocation, Cluster, Demand, JobId, Time};
 use muster_model::{EnvChange, Inventory, Node, Plan, Request, counted, printable};
 use muster_node::machine;
 use muster_place::slurm::{self, Given};
 use muster_place::{Claimed, Placed};
 use muster_select::{Ask, Question, Refusal, Selector};
+use std::collections::BTreeMap;
 
 /// Passes on a request that has no use for the selector.
 pub fn plan(request: &Request, probe: &mut Probe) -> Result<Option<Planned>, Error> {
@@ -69,6 +71,10 @@ pub(super) fn components(request: &Request, cluster: &Cluster) -> Result<Vec<Dem
         if request.resources.cluster.is_some() && request.placement.scheduler.is_some() { &[][..] } else { for_all };
     for (demand, app) in components.iter_mut().zip(&request.apps) {
         let named = if app.placement.hosts.is_empty() { for_all } else { &app.placement.hosts };
+        let may_exceed = request.placement.wraps || request.placement.oversubscribe == Some(true);
+        if request.resources.cluster.is_some() && !may_exceed {
+            demand.tasks_per_node = demand.tasks_per_node.or(common_slots(named)?);
+        }
         let mut is_named = vec![named.is_empty(); cluster.nodes.len()];
         for host in named {
             match known.find(&host.name) {
@@ -84,6 +90,21 @@ pub(super) fn components(request: &Request, cluster: &Cluster) -> Result<Vec<Dem
         );
     }
     Ok(components)
+}
+
+/// The slots that a list gives each of a cluster's nodes. A name alone, which has one, only chooses the node.
+fn common_slots(hosts: &[HostSlots]) -> Result<Option<u32>, Error> {
+    let mut sums = BTreeMap::new();
+    for host in hosts {
+        let sum: &mut u32 = sums.entry(host.name.to_ascii_lowercase()).or_default();
+        *sum = sum.saturating_add(host.slots.unwrap_or(1));
+    }
+    match (sums.values().min(), sums.values().max()) {
+        (Some(least), Some(most)) if least != most => Err(Error::refused(
+            "with --cluster, all hosts must have the same number of slots; name them alone, or leave --cluster out",
+        )),
+        (_, most) => Ok(most.copied().filter(|&slots| slots > 1)),
+    }
 }
 
 /// The hosts' topologies, from wherever the request says that they come.

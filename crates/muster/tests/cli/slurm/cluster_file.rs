@@ -65,6 +65,13 @@ fn a_job_keeps_to_its_partition() {
 }
 
 #[test]
+fn a_hosts_slots_cap_its_ranks() {
+    let run = |line| dry_run(&Scratch::new(), "NodeName=n[1-3] CPUs=4", line);
+    assert_eq!(column(run("mpirun -H n2:2,n3:2 prog"), "host"), "n2 n2 n3 n3");
+    run("mpirun -H n2:2,n3:3 prog").ended_with(2).said("same number of slots");
+}
+
+#[test]
 fn a_mistake_is_shown_in_its_place() {
     let cases = [
         ("NodeName=n1 CPUs=many", "slurm.conf:1:13", "expected a whole number"),
