@@ -84,8 +84,10 @@ impl Engine {
     /// Whether the host is served without an agent. Under Slurm, a step that has other hosts takes this one in too,
     /// since the front may itself be confined to a smaller step.
     pub fn serves_here(&self, host: &str, all: &[String], own_name: &str) -> bool {
-        let is_here =
-            |host: &str| hostlist::is_local(host, own_name) || self.remote.local_name.as_deref() == Some(host);
+        let is_here = |host: &str| {
+            hostlist::is_local(self.remote.address_of(host), own_name)
+                || self.remote.local_name.as_deref() == Some(host)
+        };
         let has_own_login =
             self.remote.logins.get(host).is_some_and(|login| login.user.is_some() || login.port.is_some());
         match self.kind {
@@ -133,7 +135,7 @@ impl Engine {
                 return Ok(self
                     .words
                     .iter()
-                    .map(|word| word.to_string_lossy().replace(PLACEHOLDER, host).into())
+                    .map(|word| word.to_string_lossy().replace(PLACEHOLDER, self.remote.address_of(host)).into())
                     .collect());
             }
             Kind::Ssh if self.name() == "ssh" => {
@@ -147,7 +149,7 @@ impl Engine {
                 let login = self.remote.logins.get(host).cloned().unwrap_or_default();
                 login.user.iter().for_each(|user| add(&["-l", user]));
                 login.port.iter().for_each(|port| add(&["-p", &port.to_string()]));
-                add(&["--", host]);
+                add(&["--", self.remote.address_of(host)]);
             }
             Kind::Pbsdsh => {
                 let before = self.lines.iter().take_while(|(name, _)| !hostlist::is_local(name, host));
@@ -161,7 +163,8 @@ impl Engine {
             }
             Kind::Blaunch => add(&["-no-shell", host]),
             Kind::Qrsh => add(&["-inherit", "-noshell", host]),
-            Kind::Ssh | Kind::Srun | Kind::Fork => add(&[host]),
+            Kind::Ssh => add(&[self.remote.address_of(host)]),
+            Kind::Srun | Kind::Fork => add(&[host]),
         }
         Ok(words)
     }

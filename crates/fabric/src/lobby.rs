@@ -102,7 +102,10 @@ impl Lobby {
         } else {
             let own = |host: &HostId, name: &str| ["--host", &host.to_string(), "--name", name].map(Into::into).into();
             let command = |(host, name): (&HostId, &String)| {
-                Ok(([engine.command_for(name)?, agent.clone(), own(host, name)].concat(), vec![*host]))
+                Ok((
+                    [engine.command_for(name)?, agent.clone(), own(host, engine.remote.address_of(name))].concat(),
+                    vec![*host],
+                ))
             };
             hosts.iter().map(command).collect::<Result<_, String>>()?
         };

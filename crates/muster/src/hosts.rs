@@ -32,7 +32,7 @@ pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Res
     if remote.launcher.is_none() && remote.launcher_command.is_empty() {
         muster_syntax::hosts::choose_launcher(&mut remote, &settings.launcher);
     }
-    let leaves_machine = !names.iter().all(|name| hostlist::is_local(name, &own_name));
+    let leaves_machine = !names.iter().all(|name| hostlist::is_local(remote.address_of(name), &own_name));
     if let Some(engine) = Engine::for_own_node(&remote).filter(|_| !leaves_machine && names.len() == 1) {
         return Ok(engine);
     }

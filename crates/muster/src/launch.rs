@@ -9,7 +9,7 @@ use crate::{allocation, pool, preview, slurm, staging};
 use muster_fabric::protocol::Terms;
 use muster_job::{Caller, Launch};
 use muster_model::{EnvOverlay, Environment, NodeId, Plan, Request, Settings, status};
-use muster_node::sys::signals;
+use muster_node::{program::Search, sys::signals, tuning::Tuner};
 use muster_syntax::flags::{Dialect, Parsed};
 use std::ffi::{OsStr, OsString};
 use std::{io, time::Duration};
@@ -143,8 +143,15 @@ fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, S
     env.apply([&plan.env, &request.env, &plan.programs[who.app.index()].env, &seat.env].into_iter().flatten(), &who);
     let may_look = !request.preview.dry_run || request.preview.probe;
     let programs = may_look.then(|| staging::find_programs(plan).ok()).flatten().unwrap_or_default();
+    let argv = plan.programs[who.app.index()].argv_for(&who);
+    let topology = plan.topology_of(NodeId(0));
+    let path = env.get("PATH".as_ref()).map(OsString::as_os_str);
+    let search = Search { first: &[], path, folders: [".".as_ref(); 2] };
+    let mut chosen = match programs.get(&argv[0]) {
+        Some(program) => Tuner::default().choose_for_command(topology, &env, program, &argv[1..], search),
+        None => Tuner::default().choose(topology, &env, &[]),
+    };
     let programs: Vec<_> = programs.values().collect();
-    let mut chosen = muster_node::tuning::Tuner::default().choose(plan.topology_of(NodeId(0)), &env, &programs);
     chosen.extend(muster_node::container::variables(&programs).filter(|(name, _)| env.get(OsStr::new(name)).is_none()));
     chosen
 }

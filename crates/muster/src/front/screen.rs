@@ -5,7 +5,7 @@ use super::bell::Bell;
 use super::merger::Merger;
 use muster_job::Cause;
 use muster_message::Chunk;
-use muster_model::{Stdio, Stream, status};
+use muster_model::{Stdio, Stream, printable_lines, status};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use std::os::fd::BorrowedFd;
@@ -129,7 +129,7 @@ impl Screen {
     pub fn say(&mut self, line: &str) {
         self.last_chance = self.last_chance.map(|_| Instant::now() + LAST_CHANCE);
         let outlet = self.outlet(Stream::Stderr);
-        outlet.merger.say(line);
+        outlet.merger.say(&printable_lines(line));
         outlet.pass_on();
     }
 

@@ -63,7 +63,8 @@ fn the_environment_and_the_folder_travel_less_what_belongs_to_one_host() {
         COLOUR=blue DISPLAY=:7 $MUSTER run --host head,h1 -n 2 sh -c "$show" | sort
         cd $(mktemp -d -p /dev/shm); trap 'rmdir $PWD' EXIT
         $MUSTER run --host h1 sh -c "$show" || echo $?"#;
-    let ran = over_ssh(1, &Scratch::new(), script).succeeded().said("on h1: cannot enter the working folder '/dev/shm/");
+    let ran =
+        over_ssh(1, &Scratch::new(), script).succeeded().said("on h1: cannot enter the working folder '/dev/shm/");
     assert_eq!(ran.stdout, "h1 blue none sub\nhead blue :7 sub\n2\n");
 }
 
