@@ -3,18 +3,22 @@
 //! File locks are not trusted on shared file systems. A controller takes the folder by creating the next epoch's file,
 //! which only one can do, and writes to that epoch's journal alone. One that finds a later epoch gives up.
 
-use crate::book::Book;
 use crate::door::{self, Address};
+use crate::journal::Paths;
 use muster_model::printable;
-use muster_model::resources::RunId;
+use muster_model::resources::{JobId, RunId};
+use muster_syntax::values::shell_word;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-const EPOCH: &str = "epoch";
-const JOURNAL: &str = "journal";
+pub(crate) const EPOCH: &str = "epoch";
+pub(crate) const JOURNAL: &str = "journal";
+pub(crate) const ACKNOWLEDGED: &str = "acknowledged";
+/// Holds the byte at which a start has found the journal damaged.
+pub(crate) const DAMAGE: &str = "damage";
 const KEEPER: &str = "keeper";
 
 /// How often a controller touches its epoch's file.
@@ -25,7 +29,11 @@ const STILLNESS: Duration = Duration::from_secs(8);
 const LONG_AGO: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
-pub struct Folder(PathBuf);
+pub struct Folder {
+    path: PathBuf,
+    /// A command finds this folder only if it is given `--pool`.
+    pub needs_flag: bool,
+}
 
 fn create_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
@@ -33,21 +41,36 @@ fn create_private(path: &Path) -> io::Result<File> {
 
 impl Folder {
     pub fn new(path: &Path) -> io::Result<Self> {
-        std::path::absolute(path).map(Self)
+        std::path::absolute(path).map(|path| Self { path, needs_flag: false })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Holds the journal, the sockets and the keys.
     pub fn state(&self) -> PathBuf {
-        self.0.join("state")
+        self.path.join("state")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.path.join("logs")
+    }
+
+    /// Holds the copy of the job's script, once the original has changed.
+    pub fn scripts_of(&self, job: JobId) -> PathBuf {
+        self.state().join(format!("scripts/{job}"))
+    }
+
+    /// A command of muster's to suggest, which finds this folder as the typed one did.
+    pub fn command(&self, words: &str) -> String {
+        let flag = if self.needs_flag { format!(" --pool {}", shell_word(&self.path)) } else { String::new() };
+        format!("muster {words}{flag}")
     }
 
     /// Where the output of a job goes that names no file.
     pub fn log_of(&self, run: RunId) -> PathBuf {
-        self.0.join(format!("logs/{run}.log"))
+        self.logs().join(format!("{run}.log"))
     }
 
     /// Where the controller and the keeper write what goes wrong.
@@ -55,9 +78,13 @@ impl Folder {
         self.state().join("pool.log")
     }
 
-    /// Only a hint for the next start, so it may get lost.
-    pub fn note_site(&self, note: &[u8]) {
-        let _ = fs::write(self.state().join("site"), note);
+    /// Tells the next start which hosts the jobs are meant for.
+    pub fn note_site(&self, note: &[u8]) -> io::Result<()> {
+        let draft = self.state().join(format!("site-{}", std::process::id()));
+        let written = create_private(&draft).and_then(|mut file| file.write_all(note).and_then(|()| file.sync_data()));
+        written
+            .and_then(|()| fs::rename(&draft, self.state().join("site")))
+            .inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
     pub fn noted_site(&self) -> Vec<u8> {
@@ -65,65 +92,69 @@ impl Folder {
     }
 
     pub fn problem(&self, what: &str, error: impl std::fmt::Display) -> String {
-        format!("cannot {what} the pool's folder '{}': {error}", printable(&self.0))
+        format!("cannot {what} the pool's folder '{}': {error}", printable(&self.path))
     }
 
     /// Makes what is missing. A folder that holds other files keeps its permissions, since the pool's lie below.
     pub fn prepare(&self) -> Result<(), String> {
-        let is_empty = fs::read_dir(&self.0).is_ok_and(|mut files| files.next().is_none());
-        for path in [self.state(), self.0.join("logs")].into_iter().chain(is_empty.then(|| self.0.clone())) {
+        self.check_owner_of(&self.logs())?;
+        let is_empty = fs::read_dir(&self.path).is_ok_and(|mut files| files.next().is_none());
+        for path in [self.state(), self.logs()].into_iter().chain(is_empty.then(|| self.path.clone())) {
             let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
             made.map_err(|error| self.problem("make", error))?;
             self.check_owner()?;
             let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o700));
         }
         // The journal lasts only if the folders that lead to it do.
-        self.0.ancestors().take(2).for_each(|folder| _ = File::open(folder).and_then(|folder| folder.sync_all()));
+        self.path.ancestors().take(2).for_each(|folder| _ = File::open(folder).and_then(|folder| folder.sync_all()));
         Ok(())
     }
 
     /// Refuses another user's folder, whose owner could read or forge all that goes through it.
     pub fn check_owner(&self) -> Result<(), String> {
-        match fs::metadata(self.state()) {
-            Ok(state) if state.uid() == rustix::process::geteuid().as_raw() => Ok(()),
-            Ok(_) => Err(self.problem("use", "it is another user's")),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Err(format!("there is no pool in '{}'; start one with 'muster pool start'", printable(&self.0)))
-            }
-            Err(error) => Err(self.problem("use", error)),
+        self.check_owner_of(&self.state())?;
+        self.check_owner_of(&self.logs())?;
+        if !self.state().exists() {
+            let (folder, start) = (printable(&self.path), self.command("pool start"));
+            return Err(format!("there is no pool in '{folder}'; start one with '{start}'"));
         }
+        Ok(())
     }
 
-    fn numbered(&self, kind: &str, epoch: u64) -> PathBuf {
+    /// The owner of a link could turn it elsewhere, so both it and its target must be this user's.
+    fn check_owner_of(&self, part: &Path) -> Result<(), String> {
+        for found in [fs::symlink_metadata(part), fs::metadata(part)] {
+            match found {
+                Ok(found) if found.uid() != rustix::process::geteuid().as_raw() => {
+                    let why =
+                        format!("'{}' is another user's; set MUSTER_POOL to a folder of your own", printable(part));
+                    return Err(self.problem("use", why));
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(self.problem("use", error)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn numbered(&self, kind: &str, epoch: u64) -> PathBuf {
         self.state().join(format!("{kind}.{epoch}"))
     }
 
-    fn numbers(&self, kind: &str) -> io::Result<Vec<u64>> {
+    pub(crate) fn numbers(&self, kind: &str) -> io::Result<Vec<u64>> {
         let number =
             |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(kind)?.strip_prefix('.')?.parse().ok();
         fs::read_dir(self.state())?.filter_map(|entry| entry.map(number).transpose()).collect()
     }
 
-    fn latest(&self, kind: &str) -> io::Result<Option<u64>> {
+    pub(crate) fn latest(&self, kind: &str) -> io::Result<Option<u64>> {
         Ok(self.numbers(kind)?.into_iter().max())
     }
 
-    /// Gives the number of bytes in the journal's torn tail too.
-    pub fn read_book(&self) -> Result<(Book, usize), String> {
-        loop {
-            let Some(epoch) = self.latest(JOURNAL).map_err(|error| self.problem("read", error))? else {
-                return Ok(Default::default());
-            };
-            let path = self.numbered(JOURNAL, epoch);
-            return match fs::read(&path) {
-                // A controller that is starting has just replaced it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => continue,
-                Err(error) => Err(format!("cannot read the journal '{}': {error}", printable(&path))),
-                Ok(bytes) => Book::read(&bytes).map_err(|damage| {
-                    format!("the journal '{}' is damaged, and has been left as it is: {damage}", printable(&path))
-                }),
-            };
-        }
+    /// Whether a controller lives, even if it cannot be reached from here. Finding that out can take some seconds.
+    pub fn has_living_controller(&self) -> bool {
+        let Ok(Some(epoch)) = self.latest(EPOCH) else { return false };
+        Address::read(&self.numbered(EPOCH, epoch)).is_some_and(|holder| self.is_alive(&holder, epoch))
     }
 
     /// The latest controller, unless it has stopped in good order. It may be dead.
@@ -154,11 +185,11 @@ impl Folder {
     pub fn take(&self, own: &Address) -> Result<Lease, String> {
         let failed = |error| self.problem("take", error);
         loop {
-            let last = [EPOCH, JOURNAL].map(|kind| self.latest(kind));
+            let last = [EPOCH, JOURNAL, ACKNOWLEDGED].map(|kind| self.latest(kind));
             let last = last.into_iter().try_fold(0, |last, epoch| Ok(last.max(epoch?.unwrap_or(0)))).map_err(failed)?;
             let holder = Address::read(&self.numbered(EPOCH, last));
             if let Some(Address { pid, host, .. }) = holder.as_ref().filter(|holder| self.is_alive(holder, last)) {
-                let (folder, host) = (printable(&self.0), printable(host));
+                let (folder, host) = (printable(&self.path), printable(host));
                 return Err(format!(
                     "a pool is running in '{folder}' already (pid {pid} on {host}); stop it, or set MUSTER_POOL to another folder"
                 ));
@@ -213,13 +244,14 @@ pub enum Standing {
 }
 
 impl Lease {
-    pub fn journal(&self) -> PathBuf {
-        self.folder.numbered(JOURNAL, self.epoch)
+    pub fn journal(&self) -> Paths {
+        let path = |kind| self.folder.numbered(kind, self.epoch);
+        Paths { journal: path(JOURNAL), acknowledged: path(ACKNOWLEDGED) }
     }
 
     /// Call it once this epoch's journal holds all that the earlier ones do.
     pub fn remove_earlier(&self) {
-        for kind in [JOURNAL, EPOCH] {
+        for kind in [ACKNOWLEDGED, JOURNAL, EPOCH, DAMAGE] {
             let earlier = self.folder.numbers(kind).into_iter().flatten().filter(|&epoch| epoch < self.epoch);
             earlier.for_each(|epoch| _ = fs::remove_file(self.folder.numbered(kind, epoch)));
         }
@@ -229,10 +261,17 @@ impl Lease {
     pub fn standing(&self) -> Standing {
         match self.folder.latest(EPOCH) {
             Ok(Some(latest)) if latest > self.epoch => Standing::Superseded,
+            Ok(Some(latest)) if latest == self.epoch && self.is_replaced() => Standing::Gone,
             Ok(Some(latest)) if latest == self.epoch => Standing::Held,
             Err(error) if error.kind() != io::ErrorKind::NotFound => Standing::Held,
             _ => Standing::Gone,
         }
+    }
+
+    /// Whether the folder has been removed, and a new pool has come as far in its place.
+    fn is_replaced(&self) -> bool {
+        let there = fs::metadata(self.folder.numbered(EPOCH, self.epoch));
+        matches!((self.file.metadata(), there), (Ok(own), Ok(there)) if own.ino() != there.ino())
     }
 
     pub fn beat(&self) {

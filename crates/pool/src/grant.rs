@@ -1,13 +1,15 @@
 //! What a job has been given, with all that planning needs to know about its nodes.
 
 use crate::nodes::Node;
+use muster_job::Launch;
 use muster_model::placement::Placement;
 use muster_model::resources::{Allocation, Cluster, ClusterNode, Demand, Megabytes, Switch};
-use muster_model::{App, EnvChange, Inventory, NodeId, Plan, Request, Seat, hostlist::HostIndex, printable};
+use muster_model::{App, EnvChange, GpuVendor, Inventory, NodeId, Plan, Request, Seat, hostlist::HostIndex, printable};
 use muster_place::Claimed;
 use muster_place::slurm::{self, Given};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
@@ -48,6 +50,16 @@ pub fn names_hosts(request: &Request) -> bool {
     !request.placement.hosts.is_empty() || request.apps.iter().any(|app| !app.placement.hosts.is_empty())
 }
 
+/// What to tell a user whose `--signal` has no end to count back from.
+pub fn idle_signal_warning(request: &Request, time_left: Option<Duration>) -> Option<String> {
+    let is_idle = request.supervision.warning.is_some() && time_left.is_none();
+    is_idle.then(|| "--signal is never sent, since the job has no time limit and its nodes have no known end".into())
+}
+
+fn drop_thread_count(seat: &mut Seat) {
+    seat.env.retain(|change| change.name() != "OMP_NUM_THREADS");
+}
+
 impl Grant {
     /// `find` knows each of the cluster's nodes by its name.
     pub fn new<'a>(whole: &Cluster, held: &Allocation, find: impl Fn(&str) -> &'a Node) -> Self {
@@ -75,6 +87,12 @@ impl Grant {
 
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    /// How long a job has until its own limit, or until the first of its nodes ends.
+    pub fn time_left(&self, of_limit: Option<Duration>) -> Option<Duration> {
+        let ends = self.nodes.iter().filter_map(|node| node.ends).min();
+        ends.map(|ends| ends.saturating_sub(crate::wall_clock())).into_iter().chain(of_limit).min()
     }
 
     /// Each node's name, with the job's CPUs and memory there.
@@ -109,6 +127,10 @@ impl Grant {
         plan.env.push(EnvChange::set(muster_syntax::pool::JOB_HOSTS, hosts.join(",")));
         if once && let Ok(whole) = self.place(&mut request.clone(), &self.allocation) {
             plan.env.push(EnvChange::set(muster_syntax::pool::JOB_TASKS, whole.map.size().to_string()));
+            // The script stands for several ranks, and no one count of threads is right for them and for it.
+            if whole.map.size() > 1 {
+                plan.seats.iter_mut().for_each(drop_thread_count);
+            }
         }
         Ok(plan)
     }
@@ -123,6 +145,24 @@ impl Grant {
     /// For each node, the seat of one process that has all that the job has there.
     pub fn seats(&self) -> Result<Vec<Seat>, String> {
         let seat = |node| Ok(self.alone_on(node, App::default())?.seats.swap_remove(0));
-        self.cluster.node_ids().map(seat).collect()
+        let mut seats = self.cluster.node_ids().map(seat).collect::<Result<Vec<_>, String>>()?;
+        seats.iter_mut().for_each(drop_thread_count);
+        Ok(seats)
+    }
+
+    /// Fits a launch to the job's nodes, wherever it was typed.
+    pub fn confine(&self, launch: &mut Launch) -> Result<(), String> {
+        // The other nodes' shepherds replace the caller's GPU variables themselves.
+        let home =
+            launch.setup.home.and_then(|node| self.nodes.iter().find(|it| it.name == launch.places[node.index()].host));
+        if let Some(Node { topology, .. }) = home {
+            let own = topology.gpu_variables().cloned().unwrap_or_default();
+            if !own.is_empty() || !topology.gpus().is_empty() {
+                let environment = &mut launch.setup.environment;
+                environment.retain(|name, _| !GpuVendor::all_variables().any(|known| name == known));
+                environment.extend(own.into_iter().map(|(name, value)| (name.into(), value.into())));
+            }
+        }
+        Ok(())
     }
 }

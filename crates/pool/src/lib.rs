@@ -14,6 +14,9 @@ pub mod keeper;
 pub mod nodes;
 pub mod protocol;
 mod queue;
+mod recovery;
+mod script;
+pub mod signals;
 pub mod submission;
 pub mod wing;
 
@@ -31,6 +34,7 @@ pub fn wall_clock() -> Duration {
 
 /// Writes a line to the pool's own log, which is the stderr of its processes.
 fn note(message: impl std::fmt::Display) {
+    let message = muster_model::printable(message.to_string());
     let line = format!("{} {message}\n", humantime::format_rfc3339_seconds(SystemTime::now()));
     let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
 }

@@ -24,6 +24,8 @@ pub enum Cores {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Wanted {
     pub hosts: Vec<(String, Cores)>,
+    /// The command runs in a batch job.
+    pub is_allocation: bool,
     /// What a batch system has given of each.
     pub memory: Option<Megabytes>,
     /// When they will be taken away.
@@ -36,6 +38,8 @@ pub struct Node {
     pub cores: Cores,
     pub memory: Megabytes,
     pub ends: Option<Time>,
+    /// Somebody may take it away, by signalling all that runs there.
+    pub is_lent: bool,
     pub topology: Rc<Topology>,
     /// Why it is gone, if it is.
     pub lost: Option<String>,
@@ -52,6 +56,7 @@ impl Wanted {
             cores: *cores,
             memory: topology.take_memory().min(self.memory.unwrap_or(Megabytes::MAX)),
             ends: self.ends,
+            is_lent: self.is_allocation || self.ends.is_some(),
             topology: shared.entry(topology).or_insert_with_key(|topology| Rc::new(topology.clone())).clone(),
             lost: None,
         };

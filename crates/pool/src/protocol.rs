@@ -32,6 +32,8 @@ pub struct Charter {
     pub linger: Duration,
     /// Start no job: the pool is only to be stopped.
     pub is_closing: bool,
+    /// Go on with what can be read of a damaged journal.
+    pub accepts_loss: bool,
 }
 
 /// A client's request to the controller. Each gets one [`Reply`], and `Events` any number.
@@ -49,6 +51,11 @@ pub enum Ask {
     Await {
         scope: Scope,
         patience: Duration,
+    },
+    /// Which of the jobs before `first` have ended since this moment, or can be waited for.
+    ActiveSince {
+        first: JobId,
+        at: Micros,
     },
     Act(Verb, Vec<RunId>),
     Resize(RunId, Resize),
@@ -69,7 +76,7 @@ pub enum Ask {
     Events,
     /// Stop the pool when this connection ends.
     Tether,
-    /// The connection ends when the controller has.
+    /// Answers when no job is left, and the connection ends when the controller has.
     Stop,
 }
 
@@ -77,6 +84,8 @@ pub enum Ask {
 pub enum Verb {
     Cancel,
     Retry,
+    /// Only what has failed, and what was dropped because of that.
+    RetryFailed,
     Suspend,
     Resume,
     Hold,
@@ -105,7 +114,10 @@ pub enum Reply {
         is_now: bool,
         parts: Vec<Part>,
         grant: Box<Grant>,
+        /// The runs that would have to give way.
+        preempted: Vec<RunId>,
     },
+    Jobs(Vec<RunId>),
     Page(Page),
     Submission(Submission),
     Tally(Tally),
@@ -169,6 +181,10 @@ pub enum ToKeeper {
     Watch,
     /// Gets [`ToFront::Stacks`] of a submitted job, or a `Halt` with the reason why not.
     Stacks(RunId),
+    /// With no controller to ask: cancels these jobs as far as they run, or all. Gets [`ToFront::Released`].
+    Cancel(Vec<RunId>),
+    /// With no controller to ask: ends all jobs, and then the keeper and this connection.
+    Stop,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -186,12 +202,20 @@ pub enum Command {
     /// What allocations refer to from now on, and what to remember for the next controller.
     Configure(Box<Cluster>, Option<Box<Description>>),
     /// Comes ahead of a job's first start, and holds until `Forget`.
-    Learn(JobId, Submission),
+    Learn {
+        job: JobId,
+        submission: Submission,
+        /// When it was submitted, if some of it has run already.
+        has_run_since: Option<Micros>,
+        /// An earlier controller has taken it, perhaps under other rules.
+        is_inherited: bool,
+    },
     Forget(JobId),
     Start {
         run: RunId,
         attempt: u32,
         allocation: Allocation,
+        time_limit: Option<Duration>,
         ticket: Option<u64>,
     },
     Reallocate(RunId, Allocation),
@@ -211,6 +235,17 @@ pub struct Verdict {
     pub run: RunId,
     pub attempt: u32,
     pub ending: Ending,
+    pub next: Next,
+}
+
+/// What is to become of a run after its verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Next {
+    AsItEnded,
+    /// It could not be started, for no fault of its own. The ending's message says why.
+    Hold,
+    /// It has failed because another job had filled the disk, where there is room again.
+    Requeue,
 }
 
 /// To the controller.
@@ -225,6 +260,8 @@ pub enum News {
     },
     /// The front with this ticket no longer waits.
     Left(u64),
+    /// The keeper has been told to end. It ends its jobs, and starts no more.
+    Stopping,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -261,6 +298,8 @@ pub enum ToFront {
     Granted {
         grant: Box<Grant>,
         busy: Vec<String>,
+        /// Until the job's time limit, or the end of one of its nodes.
+        time_left: Option<Duration>,
     },
     Report(NodeId, Report),
     /// The job must end, or will never start, with this status and for this reason.
@@ -276,6 +315,8 @@ pub enum FromWing {
     Join(Vec<(HostId, Node)>),
     Report(JobKey, NodeId, Report),
     Lost(HostId, String),
+    /// The hosts are about to go. The answer is [`ToWing::Close`], once their jobs have ended.
+    Leaving,
     Beat,
 }
 
@@ -287,6 +328,6 @@ pub enum ToWing {
     Order(JobKey, RangeSet, Order),
     Forget(JobKey),
     Beat,
-    /// The pool has been stopped.
+    /// The pool needs the hosts no more.
     Close,
 }

@@ -1,6 +1,6 @@
 //! A job as it was typed, with all that reading it took from outside. Reading it again gives the same job anywhere.
 
-use muster_model::{Environment, Identity, Settings};
+use muster_model::{CallerLimits, Environment, Identity, Settings};
 use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, Queued, Reading};
 use muster_syntax::{Surroundings, SyntaxError, config, values};
@@ -13,10 +13,13 @@ use std::{io, rc::Rc};
 
 type Text = Rc<[u8]>;
 
+const LIMITS: &[u8] = b"\0limits";
+
 /// Starts the description of a job whose commands come from a file.
 pub const COMMANDS_IN: &str = "the commands in";
 
-/// The fields are as [`crate::journal::format::Job`] describes them.
+/// The fields are as [`crate::journal::format::Job`] describes them. `files` also holds what else is kept of the
+/// caller, under names that begin with a zero byte, as no path does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub words: Text,
@@ -85,8 +88,7 @@ impl Surroundings for Recorder<'_> {
 
 impl Surroundings for Submission {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
-        let found = self.files.iter().find(|(known, _)| **known == *path.as_bytes());
-        found.map(|(_, content)| content.to_vec()).ok_or(io::ErrorKind::NotFound.into())
+        self.kept(path.as_bytes()).map(|content| content.to_vec()).ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn var(&self, name: &str) -> Option<OsString> {
@@ -104,8 +106,9 @@ impl Submission {
         words: &[OsString],
         outside: &dyn Surroundings,
     ) -> Result<Typed, SyntaxError> {
-        let variables: Environment =
+        let mut variables: Environment =
             std::env::vars_os().filter(|(name, _)| !pool::describes_allocation(name)).collect();
+        muster_model::drop_inherited_defaults(&mut variables);
         let all_words = [dialect.command.as_ref()].into_iter().chain(words.iter().map(OsString::as_os_str));
         let mut submission = Self {
             words: join(all_words.map(|word| [word])),
@@ -116,7 +119,45 @@ impl Submission {
         let recorder = Recorder { submission: &submission, outside, files: RefCell::default() };
         let work = read(dialect, words, &recorder)?;
         submission.files = recorder.files.into_inner().into_iter().collect();
-        Ok(work.map_or_else(Typed::Answer, |work| Typed::Job(submission, Box::new(work))))
+        let work = match work {
+            Ok(work) => work,
+            Err(text) => return Ok(Typed::Answer(text)),
+        };
+        if submission.folder.is_empty() {
+            let is_absolute = |folder: &OsString| std::path::Path::new(folder).is_absolute();
+            let request = &work.queued.request;
+            let named = request.apps.iter().map(|app| app.program.chdir.as_ref().filter(|it| is_absolute(it)));
+            let folder = named.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().next()).ok_or_else(|| {
+                SyntaxError::new("the working folder has been removed")
+                    .help("change to another, or name one with --chdir")
+            })?;
+            submission.folder = folder.as_bytes().into();
+        }
+        let CallerLimits { umask, stack_bytes, core_bytes, open_files } = muster_node::limits::of_caller();
+        let limits = serde_json::to_vec(&(umask, stack_bytes, core_bytes, open_files)).expect("numbers can be encoded");
+        submission.files.push((LIMITS.into(), limits.into()));
+        Ok(Typed::Job(submission, Box::new(work)))
+    }
+
+    /// `None` for a job of the first release, which kept none.
+    pub fn limits(&self) -> Option<CallerLimits> {
+        let (umask, stack_bytes, core_bytes, open_files) = serde_json::from_slice(self.kept(LIMITS)?).ok()?;
+        Some(CallerLimits { umask, stack_bytes, core_bytes, open_files })
+    }
+
+    pub(crate) fn kept(&self, name: &[u8]) -> Option<&Text> {
+        self.files.iter().find(|(known, _)| **known == *name).map(|(_, text)| text)
+    }
+
+    /// Whether no command stays to drive the job.
+    pub fn is_detached(&self) -> bool {
+        split(&self.words).next().is_none_or(|command| command == pool::SUBMIT.command)
+    }
+
+    /// For words that can no longer be read.
+    pub fn may_name_output_files(&self) -> bool {
+        let starts = [&b"-o"[..], b"--output", b"-e", b"--error"];
+        split(&self.words).any(|word| starts.iter().any(|start| word.as_bytes().starts_with(start)))
     }
 
     pub fn work(&self) -> Result<Work, String> {

@@ -3,10 +3,10 @@
 use crate::door::Connection;
 use crate::nodes::{Node, Wanted};
 use crate::protocol::{FromWing, ToKeeper, ToWing};
+use crate::signals::Signals;
 use muster_fabric::protocol::Terms;
 use muster_fabric::{Engine, Event, Fabric, HostId};
 use muster_model::HostSettings;
-use muster_node::sys::signals::{self, Signals};
 use muster_node::wait_for;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -62,7 +62,8 @@ pub(crate) fn reach(
     }
 }
 
-/// Lends the hosts to the pool until that stops, their time is up, or a signal comes. `joined` is called once they are in.
+/// Lends the hosts to the pool until that stops, their time is up, or a signal comes, and their jobs have ended.
+/// `joined` is called once they are in.
 pub fn serve(
     mut keeper: Connection,
     wanted: &Wanted,
@@ -74,8 +75,7 @@ pub fn serve(
     keeper.send(&ToKeeper::Wing(FromWing::Join(nodes)));
     let relayed = match keeper.receive() {
         Ok(ToWing::Welcome(welcome)) => welcome.and_then(|patience| {
-            let signals = Signals::catch(&[signals::SIGTERM, signals::SIGINT, signals::SIGHUP])
-                .map_err(|error| error.to_string())?;
+            let signals = Signals::catch().map_err(|error| error.to_string())?;
             joined();
             let leaves = wanted.ends.map(|ends| Instant::now() + ends.saturating_sub(crate::wall_clock()));
             relay(&mut keeper, &mut fabric, &signals, Pulse::new(patience, Instant::now()), leaves)
@@ -93,7 +93,7 @@ fn relay(
     fabric: &mut Fabric,
     signals: &Signals,
     mut pulse: Pulse,
-    leaves: Option<Instant>,
+    mut leaves: Option<Instant>,
 ) -> Result<(), String> {
     loop {
         let now = Instant::now();
@@ -107,15 +107,17 @@ fn relay(
                 ToWing::Beat | ToWing::Welcome(_) => {}
             }
         }
-        if signals.take().is_some() || leaves.is_some_and(|at| at <= now) {
-            return Ok(());
-        } else if pulse.is_dead(now) {
+        if signals.is_told_to_end() || leaves.take_if(|at| *at <= now).is_some() {
+            keeper.send(&ToKeeper::Wing(FromWing::Leaving));
+        }
+        if pulse.is_dead(now) {
             return Err("the pool has fallen silent".into());
         }
         let news = fabric.poll(now).into_iter().filter_map(|event| match event {
             Event::Report(job, node, report) => Some(FromWing::Report(job, node, report)),
             Event::Lost(host, reason) => Some(FromWing::Lost(host, reason)),
-            _ => None,
+            Event::Terminated(_) => Some(FromWing::Leaving),
+            Event::Ready(..) => None,
         });
         news.chain(pulse.beats(now).then_some(FromWing::Beat))
             .for_each(|message| keeper.send(&ToKeeper::Wing(message)));

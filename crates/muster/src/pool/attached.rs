@@ -11,6 +11,7 @@ use muster_message::{Order, RangeSet, Report};
 use muster_model::{NodeId, Plan, Request, Settings, hostlist, printable};
 use muster_pool::door::Connection;
 use muster_pool::folder::Folder;
+use muster_pool::grant;
 use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
 use muster_pool::submission::{Submission, Typed, Work};
 use muster_syntax::flags::Dialect;
@@ -39,6 +40,9 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
         Typed::Job(submission, work) => (submission, work),
     };
     let request = &work.queued.request;
+    if work.queued.notes.is_script {
+        submission.refuse_sbatch_lines(&work).map_err(Error::refused)?;
+    }
     let program = request.apps[0].program.argv_for(&muster_model::Identity::default()).into_iter().next();
     if let Some(folder) = program.filter(|name| is_run && Path::new(name).join("state").is_dir()) {
         return Err(Error::refused(format!("write --pool={}, since the folder may be left out", printable(folder))));
@@ -67,21 +71,21 @@ fn queue(folder: &Folder, submission: Submission, Work { queued, settings }: Wor
     let ((mut keeper, ticket), environment) = (get_ticket(folder)?, submission.variables());
     let submitted = Client::new(folder.clone())?.ask(&Ask::Submit { submission, ticket: Some(ticket) })?;
     let id = unpack!(submitted, Reply::Submitted(id) => id);
-    let grant = match keeper.receive() {
-        Ok(ToFront::Granted { grant, .. }) => grant,
+    let (grant, time_left) = match keeper.receive() {
+        Ok(ToFront::Granted { grant, time_left, .. }) => (grant, time_left),
         Ok(ToFront::Halt(status, reason)) => {
-            return Err(Error::new(status, format!("job {id} has not started: {reason}")));
+            return Err(Error::new(status, format!("job {id} has not started: {}", printable(reason))));
         }
         _ => return Err(Error::internal(format!("job {id} has not started: the pool has ended"))),
     };
     let mut request = queued.request_for(id.into(), 1, folder.path());
     // The pool keeps the time, since only it knows when the job is suspended.
-    if request.supervision.time_limit.take().is_some() && request.supervision.stacks {
-        say("warning: the pool ends the job at its time limit, without showing its stacks");
-    }
-    let plan = grant.plan(&request, queued.notes.is_script).map_err(Error::refused)?;
+    request.supervision.time_limit = None;
+    let mut plan = grant.plan(&request, queued.notes.is_script).map_err(Error::refused)?;
+    plan.warnings.extend(grant::idle_signal_warning(&request, time_left));
     let mut launch = prepare(&plan, &request, settings)?;
-    launch.setup.environment = environment;
+    (launch.setup.environment, launch.time_left) = (environment, time_left);
+    grant.confine(&mut launch).map_err(Error::refused)?;
     drive(launch, keeper)
 }
 

@@ -9,7 +9,7 @@ use muster_pool::protocol::{Ask, Reply, Status};
 use muster_pool::submission::COMMANDS_IN;
 use muster_syntax::pool::Commands;
 use std::path::{Path, PathBuf};
-use std::{io, rc::Rc};
+use std::{io, num::NonZero, rc::Rc};
 
 /// How many rows one answer of the controller holds, which keeps it from being busy for long.
 const PAGE: u32 = 20_000;
@@ -41,14 +41,32 @@ pub fn usual_place() -> Result<PathBuf, Error> {
         .join("muster"))
 }
 
+/// Each batch job has a pool of its own, and so has each element of an array. Slurm and PBS give those ids of their
+/// own, which LSF and Grid Engine do not.
+fn default_name(var: impl Fn(&str) -> Option<String>) -> String {
+    let with_element = |job: String, name| match var(name).and_then(|index| index.parse::<NonZero<u64>>().ok()) {
+        Some(index) => format!("{job}_{index}"),
+        None => job,
+    };
+    // Others use the name JOB_ID too.
+    let is_grid_engine = ["SGE_ROOT", "SGE_TASK_ID", "SGE_O_WORKDIR", "PE_HOSTFILE"].iter().any(|it| var(it).is_some());
+    let id = var("SLURM_JOB_ID")
+        .or_else(|| var("PBS_JOBID"))
+        .or_else(|| Some(with_element(var("LSB_JOBID")?, "LSB_JOBINDEX")))
+        .or_else(|| Some(with_element(var("JOB_ID").filter(|_| is_grid_engine)?, "SGE_TASK_ID")));
+    id.map_or("pool".into(), |id| format!("pool-{}", id.replace('/', "_")))
+}
+
 pub fn folder(named: Option<&Path>) -> Result<Folder, Error> {
-    // Each batch job has a pool of its own.
-    let batch_job = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"].into_iter().find_map(variable);
-    let name = batch_job.map_or("pool".into(), |id| format!("pool-{}", id.display()));
-    let path =
-        named.map(Into::into).or_else(folder_in_variable).map_or_else(|| usual_place().map(|it| it.join(name)), Ok)?;
-    Folder::new(&path)
-        .map_err(|error| Error::refused(format!("cannot use '{}' for the pool: {error}", printable(&path))))
+    let name = || default_name(|name| Some(variable(name)?.to_string_lossy().into()));
+    let path = match named.map(Into::into).or_else(folder_in_variable) {
+        Some(path) => path,
+        None => usual_place()?.join(name()),
+    };
+    let mut folder = Folder::new(&path)
+        .map_err(|error| Error::refused(format!("cannot use '{}' for the pool: {error}", printable(&path))))?;
+    folder.needs_flag = named.is_some();
+    Ok(folder)
 }
 
 impl Common {
@@ -86,10 +104,8 @@ pub fn connect(folder: &Folder, address: Option<Address>) -> Result<Option<Conne
 }
 
 pub fn not_running(folder: &Folder) -> Error {
-    Error::refused(format!(
-        "the pool in '{}' is not running; start it with 'muster pool start'",
-        printable(folder.path())
-    ))
+    let (path, start) = (printable(folder.path()), folder.command("pool start"));
+    Error::refused(format!("the pool in '{path}' is not running; start it with '{start}'"))
 }
 
 pub fn running_keeper(folder: &Folder) -> Result<Connection, Error> {
@@ -136,13 +152,14 @@ impl Client {
         let was_running = self.connection.as_mut().map(|connection| connection.send(ask)).is_some();
         let reply = match self.listen() {
             Some(reply) => reply,
-            None if matches!(ask, Ask::List(_) | Ask::Describe(_) | Ask::Await { .. }) => {
+            None if matches!(ask, Ask::List(_) | Ask::Describe(_) | Ask::Await { .. } | Ask::ActiveSince { .. }) => {
                 self.book()?.answer(ask).unwrap_or(Reply::Done)
             }
             None if was_running => {
-                return Err(Error::internal(
-                    "the pool's controller has ended before it answered; 'muster jobs' shows what it did",
-                ));
+                let jobs = self.folder.command("jobs");
+                return Err(Error::internal(format!(
+                    "the pool's controller has ended before it answered; '{jobs}' shows what it did"
+                )));
             }
             None => return Err(not_running(&self.folder)),
         };
@@ -154,7 +171,7 @@ impl Client {
     }
 
     pub fn book(&mut self) -> Result<Rc<Book>, Error> {
-        let book = self.book.take().map_or_else(|| self.folder.read_book().map(|(book, _)| Rc::new(book)), Ok);
+        let book = self.book.take().map_or_else(|| self.folder.read_book().map(Rc::new), Ok);
         Ok(self.book.insert(book.map_err(Error::internal)?).clone())
     }
 
@@ -198,5 +215,23 @@ impl Client {
                 return Ok(tally);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_batch_job_and_element_has_a_pool_of_its_own() {
+        let name = |variables: &str| {
+            let value = |name: &str| variables.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+            super::default_name(|name| value(name).map(Into::into))
+        };
+        assert_eq!(name("SLURM_JOB_ID=7 SLURM_ARRAY_TASK_ID=2"), "pool-7");
+        assert_eq!(name("PBS_JOBID=7[2].head"), "pool-7[2].head");
+        assert_eq!(name("LSB_JOBID=7 LSB_JOBINDEX=0"), "pool-7");
+        assert_eq!(name("LSB_JOBID=7 LSB_JOBINDEX=2"), "pool-7_2");
+        assert_eq!(name("JOB_ID=7 SGE_TASK_ID=undefined"), "pool-7");
+        assert_eq!(name("JOB_ID=7 SGE_TASK_ID=2"), "pool-7_2");
+        assert_eq!(name("JOB_ID=7"), "pool");
     }
 }

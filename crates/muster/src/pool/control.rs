@@ -1,10 +1,10 @@
 //! The commands that change jobs and reservations.
 
-use super::client::{Client, Common, folder, unpack};
+use super::client::{Client, Common, connect, folder, unpack};
 use super::{json, table};
 use crate::error::{Error, answer, say};
 use crate::outside::Outside;
-use muster_model::resources::{Demand, Megabytes, Memory, NodeCount, RunId};
+use muster_model::resources::{Demand, Megabytes, Memory, NodeCount, Queueing, RunId};
 use muster_model::{hostlist, printable, status};
 use muster_pool::door::Connection;
 use muster_pool::protocol::{Ask, FromFront, Reply, Resize, ToFront, ToKeeper, Verb};
@@ -27,12 +27,48 @@ pub struct Targets {
 
 impl Targets {
     pub fn act(self, verb: Verb) -> Result<u8, Error> {
-        let reply = self.common.client()?.ask(&Ask::Act(verb, self.ids))?;
-        let (done, refused) = unpack!(reply, Reply::Acted { done, refused } => (done, refused));
-        refused.iter().for_each(say);
-        self.common.print(&json!({"done": Vec::from_iter(done.into_iter().map(json::id)), "refused": refused}), "")?;
-        Ok(if refused.is_empty() { status::SUCCESS } else { status::REFUSED })
+        act(verb, self.ids, &self.common)
     }
+}
+
+#[derive(clap::Args)]
+pub struct RetryOptions {
+    /// The jobs; 7_3 is an element of an array
+    #[arg(value_name = "ID", value_parser = run_id, required_unless_present_any = ["all", "failed"])]
+    ids: Vec<RunId>,
+    /// Every job that has failed or was cancelled
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    /// Only what has failed, and what depended on that; without ids, all such jobs
+    #[arg(long)]
+    failed: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl RetryOptions {
+    pub fn run(self) -> Result<u8, Error> {
+        act(if self.failed { Verb::RetryFailed } else { Verb::Retry }, self.ids, &self.common)
+    }
+}
+
+fn act(verb: Verb, ids: Vec<RunId>, common: &Common) -> Result<u8, Error> {
+    let mut client = common.client()?;
+    if verb == Verb::Cancel
+        && !client.is_running()
+        && let Some(mut keeper) = connect(&client.folder, client.folder.keeper())?
+    {
+        keeper.send(&ToKeeper::Cancel(ids));
+        let _ = keeper.receive::<ToFront>();
+        return Err(Error::internal(format!(
+            "what runs of these jobs is being ended, but the pool has no controller to record that; cancel them again after '{}'",
+            client.folder.command("pool start")
+        )));
+    }
+    let (done, refused) = unpack!(client.ask(&Ask::Act(verb, ids))?, Reply::Acted { done, refused } => (done, refused));
+    refused.iter().for_each(say);
+    common.print(&json!({"done": Vec::from_iter(done.into_iter().map(json::id)), "refused": refused}), "")?;
+    Ok(if refused.is_empty() { status::SUCCESS } else { status::REFUSED })
 }
 
 #[derive(clap::Args)]
@@ -93,7 +129,7 @@ impl ResizeOptions {
             keeper.send(&ToKeeper::Front(FromFront::Enter(self.id)));
             if let Ok(ToFront::Granted { busy, .. }) = keeper.receive() { busy } else { Vec::new() }
         };
-        let busy = super::client::connect(&client.folder, client.folder.keeper())?.map(busy).unwrap_or_default();
+        let busy = connect(&client.folder, client.folder.keeper())?.map(busy).unwrap_or_default();
         match names.iter().find(|name| busy.contains(name)) {
             Some(name) => Err(Error::refused(format!("job {} still has ranks on {}", self.id, printable(name)))),
             None => Ok(names),
@@ -133,7 +169,13 @@ impl ReserveOptions {
             Typed::Job(_, work) => work.queued,
         };
         let request = &queued.request;
-        if request.apps.iter().any(|app| app.program.argv.len() > 1) || !request.placement.hosts.is_empty() {
+        let timing = Queueing { delay: request.resources.queueing.delay, ..Queueing::default() };
+        let has_other_flags = request.resources.queueing != timing
+            || request.resources.test_only
+            || request.preview.dry_run
+            || request.placement.mapping.is_some()
+            || muster_pool::grant::names_hosts(request);
+        if request.apps.iter().any(|app| app.program.argv.len() > 1) || has_other_flags {
             return Err(Error::refused(
                 "a reservation takes only resource flags, as in: muster reserve night -w n1 -n 8 --time 8h",
             ));

@@ -5,12 +5,13 @@ use super::wanted::HostOptions;
 use crate::error::{Error, say};
 use muster_model::{counted, hostlist, printable};
 use muster_node::machine;
+use muster_pool::book::State;
 use muster_pool::folder::Folder;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
 /// The options of `pool start` that say which nodes the pool has.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
     pub options: HostOptions,
     pub cluster: Option<PathBuf>,
@@ -25,29 +26,45 @@ pub struct Earlier {
 }
 
 impl Earlier {
-    pub fn note(&self, folder: &Folder) {
-        folder.note_site(&serde_json::to_vec(self).unwrap_or_default());
+    pub fn note(&self, folder: &Folder) -> std::io::Result<()> {
+        folder.note_site(&serde_json::to_vec(self)?)
     }
 
-    /// Where a start that names no hosts goes on with the folder's unfinished jobs, if that is not simply here.
-    pub fn site_to_resume(folder: &Folder) -> Result<Option<Site>, Error> {
-        let Ok(Self { hosts, site }) = serde_json::from_slice(&folder.noted_site()) else { return Ok(None) };
-        let was_named = site.as_ref().is_some_and(|site| site.options.names_hosts() || site.cluster.is_some());
-        let is_here = !was_named && hostlist::is_local(&hosts, &machine::host_name());
-        if is_here || connect(folder, folder.keeper())?.is_some() {
-            return Ok(None);
+    /// The last start, unless it simply took this machine or its keeper still has its hosts.
+    pub fn elsewhere(folder: &Folder) -> Result<Option<Self>, Error> {
+        let Ok(earlier) = serde_json::from_slice::<Self>(&folder.noted_site()) else { return Ok(None) };
+        let is_here = earlier.named_site().is_none() && earlier.was_here();
+        Ok((!is_here && connect(folder, folder.keeper())?.is_none()).then_some(earlier))
+    }
+
+    fn was_here(&self) -> bool {
+        hostlist::is_local(&self.hosts, &machine::host_name())
+    }
+
+    pub fn named_site(&self) -> Option<Site> {
+        self.site.clone().filter(|site| site.options.names_hosts() || site.cluster.is_some())
+    }
+
+    /// Refuses to move jobs to this machine that wait or may be retried. `is_here` says that the start would take it.
+    pub fn go_on(&self, folder: &Folder, is_here: bool) -> Result<(), Error> {
+        if is_here && self.was_here() {
+            return Ok(());
         }
-        let unfinished = folder.read_book().map_or(0, |(book, _)| book.tally().unfinished());
-        let (jobs, hosts) = (counted(unfinished, "unfinished job"), printable(hosts));
-        if unfinished == 0 {
-            Ok(None)
-        } else if was_named {
-            say(format!("going on with {jobs} on {hosts}, as before; --host or --cluster names other hosts"));
-            Ok(site)
-        } else {
-            Err(Error::refused(format!(
+        let jobs = match folder.read_book().map(|book| book.tally()) {
+            Ok(tally) if tally.unfinished() > 0 => Some(counted(tally.unfinished(), "unfinished job")),
+            Ok(tally) if tally.is_success() => None,
+            Ok(tally) => Some(counted(tally.sum(&State::UNSUCCESSFUL) - tally.unneeded, "unsuccessful job")),
+            Err(_) => Some("a damaged journal".into()),
+        };
+        let hosts = printable(&self.hosts);
+        if !is_here {
+            let with = jobs.map(|jobs| format!(" with {jobs}")).unwrap_or_default();
+            say(format!("going on{with} on {hosts}, as before; --host or --cluster names other hosts"));
+        } else if let Some(jobs) = jobs {
+            return Err(Error::refused(format!(
                 "the pool has {jobs}, and was lent {hosts}; start it in an allocation, or name hosts, as in --host localhost"
-            )))
+            )));
         }
+        Ok(())
     }
 }

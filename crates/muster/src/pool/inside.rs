@@ -8,12 +8,13 @@ use crate::planning::Planned;
 use muster_model::hostlist::HostIndex;
 use muster_model::placement::{DefaultCount, HostSlots};
 use muster_model::resources::Demand;
-use muster_model::{CpuSet, Inventory, Node, Request, Seat, Settings, printable};
+use muster_model::{CpuSet, EnvChange, GpuVendor, Identity, Inventory, Node, Request, Seat, Settings, printable};
 use muster_node::machine;
 use muster_pool::door::Connection;
 use muster_pool::grant::Grant;
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use muster_syntax::values;
+use std::time::Duration;
 
 /// A share of several nodes, which are reached through the pool's agents.
 pub struct Spread {
@@ -24,18 +25,26 @@ pub struct Spread {
 }
 
 /// A node that cannot see the pool's folder still has the CPUs that the calling rank is bound to.
-fn enclosing_grant() -> Option<(Connection, Grant)> {
+fn enclosing_grant() -> Option<(Connection, Grant, Option<Duration>)> {
     let (job, folder) = (muster_syntax::pool::enclosing_job(&Outside)?, folder(None).ok()?);
     let mut keeper = connect(&folder, folder.keeper()).ok()??;
     keeper.send(&ToKeeper::Front(FromFront::Enter(job)));
-    let Ok(ToFront::Granted { grant, .. }) = keeper.receive() else { return None };
-    Some((keeper, *grant))
+    let Ok(ToFront::Granted { grant, time_left, .. }) = keeper.receive() else { return None };
+    Some((keeper, *grant, time_left))
+}
+
+/// How long the pool's job around this command has, if it has an end.
+pub fn time_left() -> Option<Duration> {
+    enclosing_grant()?.2
 }
 
 /// Gives the request the hosts of the job around it, if there is one. With one node, it is then a plain launch.
 pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
     let is_imagined = request.resources.cluster.is_some() || request.preview.topology.is_some();
-    let Some((keeper, grant)) = enclosing_grant().filter(|_| !is_imagined) else { return Ok(None) };
+    if is_imagined {
+        return Ok(None);
+    }
+    let Some((keeper, grant, _)) = enclosing_grant() else { return without_keeper(request).map(|()| None) };
     inherit_count(request);
     let (seats, is_spread) = (grant.seats().map_err(Error::internal)?, grant.nodes().len() > 1);
     let held: HostIndex = grant.nodes().iter().map(|node| &*node.name).collect();
@@ -66,6 +75,22 @@ pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
         seats[0].cpus.as_ref().map(move_to).transpose()?;
     }
     Ok((is_spread && !request.preview.dry_run).then_some(Spread { keeper, grant, seats }))
+}
+
+/// A script whose job has several nodes would otherwise run all its ranks on this one.
+fn without_keeper(request: &mut Request) -> Result<(), Error> {
+    use muster_syntax::pool::{JOB_HOSTS, JOB_TASKS};
+    if muster_syntax::pool::enclosing_job(&Outside).is_none() || std::env::var_os(JOB_TASKS).is_none() {
+        return Ok(());
+    } else if std::env::var(JOB_HOSTS).is_ok_and(|hosts| hosts.contains(',')) {
+        return Err(Error::internal(
+            "the job's other nodes are reached through the pool, which does not answer here; \
+             MUSTER_POOL must name a folder that this node sees, of a pool without --local-only",
+        ));
+    }
+    inherit_count(request);
+    request.placement.oversubscribe.get_or_insert(true);
+    Ok(())
 }
 
 /// As under sbatch, a launch that says nothing of its size has that of the script's job.
@@ -100,7 +125,19 @@ impl Spread {
         let mut inventory = Inventory::default();
         for name in names {
             let at = self.place_of(name)?;
-            let whole = (*self.grant.nodes()[at].topology).clone();
+            let mut whole = (*self.grant.nodes()[at].topology).clone();
+            // The variables that show the job its GPUs hide the node's others from the planner too.
+            let mut variables = whole.gpu_variables().cloned().unwrap_or_default();
+            for change in &self.seats[at].env {
+                let Some(name) = GpuVendor::all_variables().find(|known| change.name() == known) else { continue };
+                match change {
+                    EnvChange::Unset(_) => variables.remove(name),
+                    EnvChange::Set(_, value) | EnvChange::Default(_, value) => {
+                        variables.insert(name.into(), value.render(&Identity::default()).to_string_lossy().into())
+                    }
+                };
+            }
+            whole.set_gpu_variables(variables);
             inventory.nodes.push(Node { name: name.clone(), topology: inventory.topologies.len() });
             inventory
                 .topologies
@@ -111,11 +148,6 @@ impl Spread {
 
     pub fn run(self, request: &Request, settings: Settings) -> Result<u8, Error> {
         let assigns_gpus = request.placement.needs_gpus();
-        if assigns_gpus && self.seats.iter().any(|seat| seat.gpus != self.seats[0].gpus) {
-            return Err(Error::refused(
-                "the job around this launch holds different GPUs on its nodes; leave out the GPU flags here, or submit the launch itself",
-            ));
-        }
         let (plan, _claims) = match crate::launch::plan(request, &mut |names| self.inventory(names))? {
             Planned::Answer(text) => return crate::error::answer(|out| out.write_all(text.as_bytes())),
             Planned::Job { plan, claims } => (plan, claims),
@@ -123,13 +155,15 @@ impl Spread {
         let mut launch = prepare(&plan, request, settings)?;
         for (share, place) in launch.shares.iter_mut().zip(&launch.places) {
             let whole = &self.seats[self.place_of(&place.host)?];
-            share
-                .seats
-                .iter_mut()
-                .filter(|seat| seat.cpus.is_none())
-                .for_each(|seat| seat.cpus.clone_from(&whole.cpus));
+            for seat in &mut share.seats {
+                seat.cpus = seat.cpus.take().or_else(|| whole.cpus.clone());
+                // A rank that is given no GPU must still not see those of other jobs.
+                seat.env.splice(..0, whole.env.iter().filter(|_| assigns_gpus).cloned());
+            }
             share.env.extend(whole.env.iter().filter(|_| !assigns_gpus).cloned());
         }
+        launch.time_left = request.supervision.warning.and_then(|_| time_left());
+        self.grant.confine(&mut launch).map_err(Error::refused)?;
         drive(launch, self.keeper).map(crate::front::Outcome::conclude)
     }
 }

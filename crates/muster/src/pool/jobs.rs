@@ -6,6 +6,7 @@ use crate::error::{Error, answer};
 use muster_model::resources::RunId;
 use muster_model::{printable, status};
 use muster_pool::book::{Listing, Row, Scope, State};
+use muster_pool::journal::format::Cause;
 use muster_pool::protocol::{Ask, Event, Reply};
 use muster_syntax::pool::run_id;
 use serde_json::json;
@@ -41,9 +42,10 @@ fn state(text: &str) -> Result<State, String> {
 pub fn remark(row: &Row) -> String {
     let held = (row.is_held && row.state == State::Pending).then(|| "held".into());
     let cause = row.ending.as_ref().filter(|_| row.state != State::Completed).map(|ending| {
-        match (ending.cause.words().0, ending.status) {
-            ("failed", Some(status)) => format!("status {status}"),
-            (cause, _) => cause.into(),
+        match (ending.cause, ending.status) {
+            _ if ending.is_unneeded() => "not needed".into(),
+            (Cause::Failed, Some(status)) => format!("status {status}"),
+            (cause, _) => cause.words().0.into(),
         }
     });
     let outcome = row.elements.map(|tally| tally.to_string()).or(cause.filter(|cause| cause != row.state.name()));

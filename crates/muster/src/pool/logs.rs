@@ -1,6 +1,7 @@
 //! `muster logs`.
 
 use super::client::{Client, Common, unpack};
+use super::wait::reconnect;
 use crate::error::{Error, answer, say};
 use muster_model::resources::RunId;
 use muster_model::{Identity, printable, status};
@@ -32,23 +33,39 @@ impl Options {
     pub fn run(self) -> Result<u8, Error> {
         let mut client = self.common.client()?;
         let submission = unpack!(client.ask(&Ask::Describe(self.id.job))?, Reply::Submission(submission) => submission);
-        let queued = submission.work().map_err(Error::internal)?.queued;
-        if !queued.is_detached {
+        if !submission.is_detached() {
             return Err(Error::refused(format!("the output of job {} went to the command that launched it", self.id)));
         }
+        let work = submission.work();
         let states = State::ALL.into_iter().filter(|&state| self.follow || state != State::Pending).collect();
         let listing =
             Listing { scope: Scope::of(vec![self.id]), states, by_element: true, after: None, limit: u32::MAX };
         let mut shown = std::collections::HashMap::new();
         client.each_page(&listing, |client, rows| {
             for row in rows {
-                let files = files(&submission, &queued, row.id, client)?;
+                let files = match &work {
+                    Ok(work) => files(&submission, &work.queued, row.id, client)?,
+                    Err(_) => vec![client.folder.log_of(row.id)],
+                };
                 // Elements may share a file.
                 self.show(client, &row, &files, &mut shown)?;
             }
             Ok(())
         })?;
-        Ok(status::SUCCESS)
+        match work {
+            Err(problem) if submission.may_name_output_files() => Err(Error::internal(format!(
+                "the files that job {} names are not shown, since its words are no longer understood: {problem}",
+                self.id
+            ))),
+            _ => Ok(status::SUCCESS),
+        }
+    }
+
+    /// Waits a moment for the run to end, and gives its state.
+    fn look_again(client: &mut Client, id: RunId) -> Result<State, Error> {
+        let ask = Ask::Await { scope: Scope::of(vec![id]), patience: INTERVAL };
+        let tally = unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally);
+        Ok(tally.state())
     }
 
     fn show(
@@ -58,19 +75,31 @@ impl Options {
         files: &[PathBuf],
         shown: &mut std::collections::HashMap<PathBuf, u64>,
     ) -> Result<(), Error> {
-        let mut is_over = !self.follow || row.ending.is_some();
+        let (mut state, mut has_started) = (row.state, row.attempts > 0);
         loop {
-            for path in files {
+            // Until the job starts, a file that it names holds the output of another.
+            for path in files.iter().filter(|_| has_started) {
                 self.copy(row.id, path, shown.entry(path.clone()).or_default())?;
             }
-            if is_over {
+            if !self.follow || !State::UNFINISHED.contains(&state) {
                 break;
+            } else if !client.is_running() {
+                let tally = client.book()?.tally_of(row.id).map_err(Error::internal)?;
+                reconnect(client, tally)?;
             }
-            let ask = Ask::Await { scope: Scope::of(vec![row.id]), patience: INTERVAL };
-            is_over =
-                unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally.unfinished() == 0) || !client.is_running();
+            state = Self::look_again(client, row.id)?;
+            has_started = has_started || (state != State::Pending && has_run(client, row.id)?);
         }
-        let is_silent = files.iter().all(|path| shown[path] == 0);
+        // The last file is the pool's log, which a silent job does not have.
+        if let Some(missing) = files[..files.len() - 1].iter().find(|path| state == State::Completed && !path.exists())
+        {
+            return Err(Error::internal(format!(
+                "the output of job {} went to '{}', which has been removed or is not on this host",
+                row.id,
+                printable(missing)
+            )));
+        }
+        let is_silent = files.iter().all(|path| shown.get(path).is_none_or(|&bytes| bytes == 0));
         if let Some(ending) = row.ending.as_ref().filter(|_| is_silent && row.state == State::Failed) {
             say(format!("job {} has no output; {}", row.id, printable(&*ending.message)));
         }
@@ -84,6 +113,9 @@ impl Options {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             opened => opened.map_err(cannot)?,
         };
+        if file.metadata().map_err(cannot)?.len() < *offset {
+            *offset = 0;
+        }
         file.seek(io::SeekFrom::Start(*offset)).map_err(cannot)?;
         loop {
             let mut bytes = Vec::new();
@@ -100,6 +132,12 @@ impl Options {
             answer(|out| if self.common.json { writeln!(out, "{}", piece()) } else { out.write_all(&bytes) })?;
         }
     }
+}
+
+fn has_run(client: &mut Client, id: RunId) -> Result<bool, Error> {
+    let listing =
+        Listing { scope: Scope::of(vec![id]), states: State::ALL.into(), by_element: true, after: None, limit: 1 };
+    Ok(client.page(&listing)?.0.iter().any(|row| row.attempts > 0))
 }
 
 /// The pool's log of the run, and the files that it has named.

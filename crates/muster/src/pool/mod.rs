@@ -2,6 +2,7 @@
 
 mod attached;
 mod client;
+mod command;
 mod control;
 mod earlier;
 mod inside;
@@ -11,6 +12,7 @@ mod lifecycle;
 mod logs;
 mod nodes;
 mod roles;
+mod stop;
 mod submit;
 mod table;
 mod view;
@@ -49,7 +51,7 @@ pub enum Command {
     /// End jobs, whether they wait or run
     Cancel(control::Targets),
     /// Queue again what has failed or was cancelled
-    Retry(control::Targets),
+    Retry(control::RetryOptions),
     /// Stop running jobs' processes, and free their cores
     Suspend(control::Targets),
     /// Let suspended jobs go on once their cores are free
@@ -69,7 +71,7 @@ pub enum PoolCommand {
     /// Start a pool on this machine, on the given hosts or on the surrounding allocation
     Start(lifecycle::Start),
     /// Stop the pool; its unfinished jobs wait for the next start
-    Stop(lifecycle::Stop),
+    Stop(stop::Options),
     /// Say whether the pool runs, and what it holds
     Status(client::Common),
     /// Read the cluster's file again, while jobs run
@@ -98,7 +100,7 @@ impl Command {
             Self::Why(options) => options.run(),
             Self::Events(common) => jobs::events(&common),
             Self::Cancel(targets) => targets.act(Verb::Cancel),
-            Self::Retry(targets) => targets.act(Verb::Retry),
+            Self::Retry(options) => options.run(),
             Self::Suspend(targets) => targets.act(Verb::Suspend),
             Self::Resume(targets) => targets.act(Verb::Resume),
             Self::Hold(targets) => targets.act(Verb::Hold),

@@ -97,7 +97,7 @@ pub fn status(common: &Common) -> Result<u8, Error> {
         let (tally, address) = (client.book()?.tally(), client.folder.keeper());
         let keeper = connect(&client.folder, address.clone())?.and(address).map(|keeper| keeper.pid);
         let how = if keeper.is_some() {
-            "has lost its controller; 'muster pool start' takes its jobs back"
+            &format!("has lost its controller; '{}' takes its jobs back", place.command("pool start"))
         } else {
             "is not running"
         };

@@ -8,13 +8,17 @@ use crate::progress::Bar;
 use muster_model::resources::RunId;
 use muster_model::{printable, status};
 use muster_pool::book::{Listing, Row, Scope, State, Tally};
+use muster_pool::folder::Folder;
+use muster_pool::journal::format::Ending;
 use muster_pool::protocol::{Ask, Reply};
 use muster_syntax::pool::{enclosing_job, run_id};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 /// The most failures that a summary spells out.
-const MOST_NAMED: u32 = 10;
+pub const MOST_NAMED: u32 = 10;
+/// Advice about all of a pool's jobs names no more ids than this.
+const MOST_ADVISED: u32 = 20;
 const FRAME: Duration = Duration::from_millis(200);
 /// The pauses between looks for a standstill grow from one to the other.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
@@ -32,6 +36,8 @@ pub struct Options {
 pub struct Summary {
     tally: Tally,
     failures: Vec<Row>,
+    /// What 'muster retry' needs to run the failures again, and nothing else.
+    retry: Option<String>,
 }
 
 impl Options {
@@ -42,27 +48,28 @@ impl Options {
             return Err(Error::refused(format!("job {own} would wait for itself; name the other jobs")));
         }
         let most = if self.common.json { u32::MAX } else { MOST_NAMED };
-        let summary = wait(&mut self.common.client()?, &Scope::of(self.ids), most)?;
+        let (mut client, scope) = (self.common.client()?, Scope::of(self.ids));
+        wait(&mut client, |_| Ok(scope.clone()))?;
+        let summary = Summary::of(&mut client, &scope, most)?;
+        let text = summary.text(&client.folder, |retry| client.folder.command(retry));
         let failures: Vec<_> = summary.failures.iter().map(json::job).collect();
-        self.common
-            .print(&serde_json::json!({"counts": json::tally(summary.tally), "failures": failures}), &summary.text())?;
+        self.common.print(&serde_json::json!({"counts": json::tally(summary.tally), "failures": failures}), &text)?;
         Ok(summary.status())
     }
 }
 
 /// Waits for a killed controller's successor, for as long as the keeper does.
-fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
+pub fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
     let (folder, mut has_said) = (client.folder.clone(), false);
     loop {
         *client = Client::new(folder.clone())?;
+        let start = folder.command("pool start");
         if client.is_running() {
             return Ok(());
         } else if connect(&folder, folder.keeper())?.is_none() {
-            return Err(Error::internal(format!(
-                "the pool is not running ({tally}); 'muster pool start' goes on with its jobs"
-            )));
+            return Err(Error::internal(format!("the pool is not running ({tally}); '{start}' goes on with its jobs")));
         } else if !std::mem::replace(&mut has_said, true) {
-            say("the pool's controller has ended; its jobs go on, and 'muster pool start' takes them back");
+            say(format!("the pool's controller has ended; its jobs go on, and '{start}' takes them back"));
         }
         std::thread::sleep(FRAME);
     }
@@ -70,7 +77,12 @@ fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
 
 /// Why the first unfinished job waits, if nothing at all runs and its start cannot be foreseen.
 fn explain_standstill(client: &mut Client, scope: &Scope) -> Option<String> {
-    client.status().ok().filter(|status| status.tally[State::Running] == 0)?;
+    let status = client.status().ok()?;
+    if let Some(trouble) = status.trouble {
+        return Some(format!("no job starts and no result is shown until there is room: {trouble}"));
+    } else if status.tally[State::Running] > 0 {
+        return None;
+    }
     let states = State::UNFINISHED.into();
     let listing = Listing { scope: scope.clone(), states, by_element: true, after: None, limit: 1 };
     let id = client.page(&listing).ok()?.0.first()?.id;
@@ -78,20 +90,28 @@ fn explain_standstill(client: &mut Client, scope: &Scope) -> Option<String> {
     Some(format!("no job is running, and job {id} waits: {}", printable(reason)))
 }
 
-pub fn wait(client: &mut Client, scope: &Scope, most_named: u32) -> Result<Summary, Error> {
+/// Waits until the jobs have ended. `scope_now` is asked again and again which they are, and its last answer is given.
+pub fn wait(
+    client: &mut Client,
+    mut scope_now: impl FnMut(&mut Client) -> Result<Scope, Error>,
+) -> Result<Scope, Error> {
+    let mut scope = scope_now(client)?;
     let (mut bar, mut standstill) = (Bar::new("waiting"), None);
     let (mut pause, mut next_look) = (FIRST_LOOK, Instant::now() + FIRST_LOOK);
-    let tally = loop {
+    loop {
         let patience = if std::io::stderr().is_terminal() { FRAME } else { pause };
         let tally = unpack!(client.ask(&Ask::Await { scope: scope.clone(), patience })?, Reply::Tally(tally) => tally);
-        if tally.unfinished() == 0 {
-            break tally;
+        let awaited = std::mem::replace(&mut scope, scope_now(client)?);
+        if scope != awaited {
+            continue;
+        } else if tally.unfinished() == 0 {
+            return Ok(scope);
         } else if !client.is_running() {
             reconnect(client, tally)?;
         } else if Instant::now() >= next_look {
             pause = LONGEST_PAUSE.min(2 * pause);
             next_look = Instant::now() + pause;
-            let found = explain_standstill(client, scope);
+            let found = explain_standstill(client, &scope);
             if let Some(line) = found.as_ref().filter(|_| found != standstill) {
                 bar = Bar::new("waiting");
                 say(line);
@@ -99,40 +119,70 @@ pub fn wait(client: &mut Client, scope: &Scope, most_named: u32) -> Result<Summa
             standstill = found;
         }
         bar.show(tally.total() - tally.unfinished(), tally.total(), || tally.to_string());
-    };
-    let mut failures = Vec::new();
-    if tally.sum(&State::UNSUCCESSFUL) > 0 {
-        // A cancelled array may have billions of elements, so only failed ones are named singly.
-        for (state, by_element) in [(State::Failed, true), (State::Cancelled, false)] {
-            let limit = most_named - failures.len() as u32;
-            let listing = Listing { scope: scope.clone(), states: vec![state], by_element, after: None, limit };
-            client.each_page(&listing, |_, rows| {
-                (failures.extend(rows.into_iter().filter(|row| row.state == state)), Ok(())).1
-            })?;
-        }
     }
-    Ok(Summary { tally, failures })
+}
+
+/// The words after `muster` that queue the scope's failures again.
+fn retry_words(client: &mut Client, scope: &Scope) -> Result<Option<String>, Error> {
+    let limit = if *scope == Scope::ALL { MOST_ADVISED + 1 } else { u32::MAX };
+    let states = State::UNSUCCESSFUL.into();
+    let listing = Listing { scope: scope.clone(), states, by_element: false, after: None, limit };
+    let (mut ids, mut rows) = (String::new(), 0);
+    client.each_page(&listing, |_, page| {
+        rows += page.len() as u32;
+        let has_failed = |row: &&Row| row.can_retry && row.ending.as_ref().is_some_and(Ending::is_from_failure);
+        ids.extend(page.iter().filter(has_failed).map(|row| format!(" {}", row.id)));
+        Ok(())
+    })?;
+    if rows == limit {
+        return Ok(Some("retry --failed".into()));
+    }
+    Ok((!ids.is_empty()).then(|| format!("retry --failed{ids}")))
 }
 
 impl Summary {
-    pub fn status(&self) -> u8 {
-        if self.tally[State::Completed] == self.tally.total() { status::SUCCESS } else { status::FAILURE }
+    pub fn of(client: &mut Client, scope: &Scope, most_named: u32) -> Result<Self, Error> {
+        let ask = Ask::Await { scope: scope.clone(), patience: Duration::ZERO };
+        let (tally, mut failures) = (unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally), Vec::new());
+        if !tally.is_success() {
+            // A cancelled array may have billions of elements, so only failed ones are named singly.
+            for (state, by_element) in [(State::Failed, true), (State::Cancelled, false)] {
+                let limit = most_named - failures.len() as u32;
+                let listing = Listing { scope: scope.clone(), states: vec![state], by_element, after: None, limit };
+                let is_failure =
+                    |row: &Row| row.state == state && !row.ending.as_ref().is_some_and(Ending::is_unneeded);
+                client.each_page(&listing, |_, rows| {
+                    failures.extend(rows.into_iter().filter(is_failure));
+                    Ok(())
+                })?;
+            }
+        }
+        let retry = if tally[State::Failed] > 0 { retry_words(client, scope)? } else { None };
+        Ok(Self { tally, failures, retry })
     }
 
-    pub fn text(&self) -> String {
+    pub fn status(&self) -> u8 {
+        if self.tally.is_success() { status::SUCCESS } else { status::FAILURE }
+    }
+
+    /// `retry_command` makes a whole command of the words after `muster`.
+    pub fn text(&self, folder: &Folder, retry_command: impl FnOnce(&str) -> String) -> String {
         let mut lines = vec![self.tally.to_string()];
+        if self.tally.unneeded > 0 {
+            lines[0] += &format!(" ({} not needed, which is no failure)", self.tally.unneeded);
+        }
         for row in &self.failures {
             let message = row.ending.as_ref().map_or("", |ending| &ending.message);
             let what = printable(super::jobs::title(row));
             lines.push(format!("  job {} ({what}): {}", row.id, printable(message)));
         }
         if self.failures.len() == MOST_NAMED as usize {
-            lines.push("  'muster jobs --elements --state failed,cancelled' lists them all".into());
+            lines.push(format!("  '{}' lists them all", folder.command("jobs --elements --state failed,cancelled")));
         }
-        lines.extend(
-            (self.tally[State::Failed] > 0)
-                .then(|| "'muster logs ID' shows a job's output, and 'muster retry --all' runs these again".into()),
-        );
+        if let Some(retry) = &self.retry {
+            let (logs, retry) = (folder.command("logs ID"), retry_command(retry));
+            lines.push(format!("'{logs}' shows a job's output, and '{retry}' runs what has failed again"));
+        }
         lines.join("\n")
     }
 }

@@ -1,5 +1,6 @@
 //! Which hosts a pool takes: those that are named, or the surrounding allocation's, or this machine.
 
+use crate::allocation::{number, time_left};
 use crate::error::Error;
 use crate::outside::Outside;
 use muster_model::hostlist::{self, HostIndex};
@@ -12,7 +13,6 @@ use muster_syntax::flags::Parsed;
 use muster_syntax::{Surroundings, config, run::RUN, values};
 use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -55,23 +55,6 @@ impl Surroundings for InCpus {
     fn var(&self, name: &str) -> Option<OsString> {
         Outside.var(name).filter(|_| name != "SLURM_TASKS_PER_NODE")
     }
-}
-
-fn number(name: &str) -> Option<u64> {
-    Outside.var(name)?.to_str()?.parse().ok()
-}
-
-/// Slurm has told its jobs their end only since 23.02. Torque tells the whole length, of which little has passed.
-fn time_left(scheduler: Scheduler) -> Option<Duration> {
-    if scheduler != Scheduler::Slurm {
-        return number("PBS_WALLTIME").map(Duration::from_secs);
-    } else if let Some(end) = number("SLURM_JOB_END_TIME") {
-        return Some(Duration::from_secs(end).saturating_sub(muster_pool::wall_clock()));
-    }
-    let mut squeue = Command::new("squeue");
-    let said =
-        squeue.args(["-h", "-o", "%L", "-j"]).arg(Outside.var("SLURM_JOB_ID")?).stdin(Stdio::null()).output().ok()?;
-    values::time_limit(String::from_utf8_lossy(&said.stdout).trim()).ok()?
 }
 
 impl HostOptions {
@@ -118,8 +101,9 @@ impl HostOptions {
         let batch = placement.scheduler;
         let wanted = Wanted {
             hosts: hosts.unwrap_or_else(|| self.hosts(&placement)),
+            is_allocation: batch.is_some(),
             memory: batch.and_then(|_| number("SLURM_MEM_PER_NODE")).filter(|&megabytes| megabytes > 0),
-            ends: self.time.or_else(|| time_left(batch?)).map(|left| muster_pool::wall_clock() + left),
+            ends: self.time.or_else(|| batch.and_then(|_| time_left())).map(|left| muster_pool::wall_clock() + left),
         };
         Ok((wanted, placement.remote, settings))
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Scope {
     /// This job and all later ones.
     From(JobId),
-    /// The same, without the jobs of launch commands.
-    SubmittedFrom(JobId),
+    /// These earlier ones, in rising order, and then all from this job on.
+    TheseAndFrom(Vec<RunId>, JobId),
     /// In rising order. Without an element, an id means a whole array.
     These(Vec<RunId>),
 }
@@ -54,6 +54,7 @@ pub struct Row {
     pub priority: i32,
     pub time_limit: Option<Micros>,
     pub is_held: bool,
+    pub can_retry: bool,
     pub submitted: Micros,
     pub started: Option<Micros>,
     /// For a whole array: that of its first element that has not succeeded, with the time of its last.
@@ -70,12 +71,9 @@ impl Book {
     fn targets<'a>(&'a self, scope: &'a Scope, from: JobId) -> Box<dyn Iterator<Item = RunId> + 'a> {
         match scope {
             Scope::From(first) => Box::new((first.0.max(from.0)..self.next_id().0).map(|id| JobId(id).into())),
-            Scope::SubmittedFrom(first) => {
-                let submitted = self
-                    .entries()
-                    .skip(first.max(&from).index().saturating_sub(1))
-                    .filter(|(_, it)| it.job.ticket.is_none());
-                Box::new(submitted.map(|(id, _)| id.into()))
+            Scope::TheseAndFrom(ids, first) => {
+                let later = (first.0.max(from.0)..self.next_id().0).map(|id| JobId(id).into());
+                Box::new(ids.iter().copied().skip_while(move |id| id.job < from).chain(later))
             }
             Scope::These(ids) => Box::new(ids.iter().copied().skip_while(move |id| id.job < from)),
         }
@@ -86,12 +84,27 @@ impl Book {
     }
 
     pub fn tally_of(&self, target: RunId) -> Result<Tally, String> {
-        let (entry, mut tally) = (self.entry_of(target)?, Tally::default());
-        match target.element {
-            None => tally = entry.tally(),
-            Some(_) => tally[self.state_of(target, entry)] = 1,
+        let entry = self.entry_of(target)?;
+        Ok(match (target.element, self.run(target)) {
+            (None, _) => entry.tally(),
+            (Some(_), Some(run)) => Tally::of(&run.stage, 1),
+            (Some(_), None) => Tally::after(entry.marks.dropped.as_deref(), 1),
+        })
+    }
+
+    /// Of the jobs before `first`, all that has ended since this moment, and the unfinished ones that are `awaited`.
+    pub fn active_since(&self, first: JobId, at: Micros, awaited: impl Fn(JobId, &Entry) -> bool) -> Vec<RunId> {
+        let mut active = Vec::new();
+        for (id, entry) in self.entries().take_while(|(id, _)| *id < first) {
+            let was_dropped = entry.marks.dropped.as_ref().is_some_and(|ending| ending.at >= at);
+            if was_dropped || (entry.tally().unfinished() > 0 && awaited(id, entry)) {
+                active.push(id.into());
+                continue;
+            }
+            let has_ended = |run: &Run| matches!(&run.stage, Stage::Ended(ending) if ending.at >= at);
+            active.extend(self.runs_of(id.into()).filter(|(_, run)| has_ended(run)).map(|(id, _)| id));
         }
-        Ok(tally)
+        active
     }
 
     /// Refuses an id that is not known.
@@ -149,6 +162,7 @@ impl Book {
             priority: job.priority,
             time_limit: job.time_limit,
             is_held: entry.marks.is_held,
+            can_retry: self.can_retry(entry),
             submitted: entry.submitted,
             started: run.started,
             ending: self.ending(id).cloned(),

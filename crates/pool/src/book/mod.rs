@@ -8,7 +8,7 @@ pub use listing::{Listing, Page, Row, Scope};
 pub use state::{State, Tally};
 
 use crate::journal::codec::{self, Damage};
-use crate::journal::format::{Ending, Job, Marks, Micros, Record, Reservation, Run, Stage, TextId};
+use crate::journal::format::{Cause, Ending, Job, Marks, Micros, Record, Reservation, Run, Stage, TextId};
 use crate::submission::Submission;
 use muster_model::resources::{JobId, RunId, Span};
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,7 +43,7 @@ impl Entry {
 
     pub fn tally(&self) -> Tally {
         let mut tally = self.touched.as_deref().copied().unwrap_or_default();
-        tally[self.untouched_state()] += self.untouched;
+        tally += Tally::after(self.marks.dropped.as_deref(), self.untouched);
         tally
     }
 
@@ -89,13 +89,16 @@ impl Book {
             Record::Job(job) => self.add(job)?,
             Record::Marks { job, marks } => self.change(JobId(job), |entry| entry.marks = marks)?,
             Record::Run { job, element, run } => {
-                let (id, state) = (RunId { job: JobId(job), element }, State::of(&run.stage));
+                let (id, counted) = (RunId { job: JobId(job), element }, Tally::of(&run.stage, 1));
                 self.entry(id.job).ok().filter(|entry| entry.has(element)).ok_or("is about an unknown job")?;
                 let before = self.runs.insert(id, run);
                 self.change(id.job, |entry| {
                     let touched = entry.touched.get_or_insert_default();
-                    touched[state] += 1;
-                    *before.map_or(&mut entry.untouched, |before| &mut touched[State::of(&before.stage)]) -= 1;
+                    **touched += counted;
+                    match before {
+                        Some(before) => **touched -= Tally::of(&before.stage, 1),
+                        None => entry.untouched -= 1,
+                    }
                 })?;
             }
             Record::Reservation { name, reservation: Some(new) } => _ = self.reservations.insert(name, new),
@@ -131,6 +134,43 @@ impl Book {
         change(entry);
         self.tally += entry.tally();
         Ok(())
+    }
+
+    /// Adds a failed job for each id up to `last` that has no record, so that none is given out again.
+    pub fn add_lost_jobs(&mut self, last: u32, now: Micros) {
+        if self.next_id().0 > last {
+            return;
+        }
+        let empty = self.texts.next_id();
+        self.texts.push(b"");
+        let message = "its record was lost with the damaged part of the journal".into();
+        let ending = Ending { at: now, cause: Cause::Failed, status: None, message };
+        for id in self.next_id().0..=last {
+            let job = Job {
+                submitted: now,
+                words: empty,
+                environment: empty,
+                folder: empty,
+                files: [].into(),
+                command: empty,
+                name: None,
+                array: [].into(),
+                priority: 0,
+                time_limit: None,
+                retries: 0,
+                may_requeue: false,
+                ticket: None,
+            };
+            let marks = Marks { is_held: false, dropped: Some(Box::new(ending.clone())) };
+            for record in [Record::Job(job), Record::Marks { job: id, marks }] {
+                self.apply(record).expect("these records are sound");
+            }
+        }
+    }
+
+    /// Whether the pool could run the job again by itself.
+    pub fn can_retry(&self, entry: &Entry) -> bool {
+        entry.job.ticket.is_none() && !self.texts.get(entry.words).is_empty()
     }
 
     /// Takes back the latest records, which have added texts and jobs and nothing else.

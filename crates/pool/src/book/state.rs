@@ -1,6 +1,6 @@
 //! The states that users see, and counts of them.
 
-use crate::journal::format::{Cause, Ending, Holding, Stage};
+use crate::journal::format::{Cause, Ending, Holding, Micros, Stage};
 use serde::{Deserialize, Serialize};
 use std::{fmt, ops};
 
@@ -45,6 +45,23 @@ impl State {
     }
 }
 
+impl Ending {
+    /// The end of a job that was to run only after a failure which never came.
+    pub fn unneeded(at: Micros) -> Self {
+        let message = "it was not needed, since the failure that it waited for has not come".into();
+        Self { at, cause: Cause::DependencyFailed, status: Some(0), message }
+    }
+
+    pub fn is_unneeded(&self) -> bool {
+        self.cause == Cause::DependencyFailed && self.status == Some(0)
+    }
+
+    /// Whether the job has failed, or was dropped because another one had not succeeded.
+    pub fn is_from_failure(&self) -> bool {
+        State::after(self) == State::Failed || (self.cause == Cause::DependencyFailed && !self.is_unneeded())
+    }
+}
+
 impl Cause {
     /// Its name for programs, and its meaning for people.
     pub fn words(self) -> (&'static str, &'static str) {
@@ -68,9 +85,38 @@ impl Cause {
 
 /// How many single jobs and elements of arrays are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally([u64; State::ALL.len()]);
+pub struct Tally {
+    counts: [u64; State::ALL.len()],
+    /// Those of the cancelled ones that were not needed.
+    pub unneeded: u64,
+}
 
 impl Tally {
+    /// Of `count` runs in this stage.
+    pub fn of(stage: &Stage, count: u64) -> Self {
+        match stage {
+            Stage::Ended(ending) => Self::after(Some(ending), count),
+            stage => Self::all(State::of(stage), count),
+        }
+    }
+
+    /// Of `count` runs that have ended so, or else wait.
+    pub fn after(ending: Option<&Ending>, count: u64) -> Self {
+        let unneeded = if ending.is_some_and(Ending::is_unneeded) { count } else { 0 };
+        Self { unneeded, ..Self::all(ending.map_or(State::Pending, State::after), count) }
+    }
+
+    fn all(state: State, count: u64) -> Self {
+        let mut tally = Self::default();
+        tally[state] = count;
+        tally
+    }
+
+    /// Whether every job has completed, or was not needed.
+    pub fn is_success(&self) -> bool {
+        self[State::Completed] + self.unneeded == self.total()
+    }
+
     pub fn sum(&self, states: &[State]) -> u64 {
         states.iter().map(|&state| self[state]).sum()
     }
@@ -94,25 +140,27 @@ impl ops::Index<State> for Tally {
     type Output = u64;
 
     fn index(&self, state: State) -> &u64 {
-        &self.0[state as usize]
+        &self.counts[state as usize]
     }
 }
 
 impl ops::IndexMut<State> for Tally {
     fn index_mut(&mut self, state: State) -> &mut u64 {
-        &mut self.0[state as usize]
+        &mut self.counts[state as usize]
     }
 }
 
 impl ops::AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         State::ALL.into_iter().for_each(|state| self[state] += other[state]);
+        self.unneeded += other.unneeded;
     }
 }
 
 impl ops::SubAssign for Tally {
     fn sub_assign(&mut self, other: Self) {
         State::ALL.into_iter().for_each(|state| self[state] -= other[state]);
+        self.unneeded -= other.unneeded;
     }
 }
 

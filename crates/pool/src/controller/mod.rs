@@ -5,19 +5,20 @@ mod startup;
 
 pub use startup::{Started, announce, hear_charter, spawn};
 
-use crate::book::Scope;
+use crate::book::{Book, Scope};
 use crate::door::{Caller, Door, Knock};
 use crate::folder::{Folder, HEARTBEAT, Lease, Standing};
 use crate::journal::Journal;
-use crate::protocol::{Ask, Command, News, Reply, ToKeeper};
+use crate::protocol::{Ask, Command, Event, News, Reply, ToKeeper};
 use crate::queue::{Output, Queue};
+use crate::signals::Signals;
 use crate::submission::Submission;
 use crate::{micros, note};
 use muster_model::resources::Time;
 use muster_node::Link;
-use muster_node::sys::signals::Signals;
 use std::collections::BTreeSet;
 use std::io;
+use std::rc::Rc;
 use std::time::Instant;
 
 const KEEPER: u64 = 0;
@@ -65,10 +66,16 @@ pub struct Controller {
     next_beat: Instant,
     submissions: Vec<(Caller, Submission, Option<u64>)>,
     replies: Vec<(Caller, Reply)>,
-    /// One of the replies speaks of something that must outlast the machine.
-    owes_sync: bool,
+    /// Replies that hold only once the journal has been synced.
+    changes: Vec<(Caller, Reply)>,
+    /// To be answered then, since what has been seen must not be undone by a crash.
+    questions: Vec<(Caller, Ask)>,
+    /// Events that the disk does not have yet.
+    unpublished: Vec<Event>,
     /// One of the replies is a job's id, which the next controller must know too.
     is_promising: bool,
+    /// Kept only while there is trouble.
+    book_on_disk: Option<Rc<Book>>,
     /// Verdicts that the keeper must go on holding, since the journal lacks them.
     unsettled: Vec<Command>,
     /// Why the journal cannot be written. No job starts meanwhile.
@@ -76,6 +83,10 @@ pub struct Controller {
     waiters: Vec<Waiter>,
     watchers: BTreeSet<Caller>,
     tethers: BTreeSet<Caller>,
+    /// Those who wait to hear how the stop went.
+    stoppers: Vec<Caller>,
+    /// A controller that was started only to stop the pool gives its caller this long to ask.
+    awaits_stopper_until: Option<Instant>,
     is_stopping: bool,
 }
 
@@ -84,7 +95,8 @@ impl Controller {
     pub fn serve(mut self) -> Result<(), String> {
         loop {
             self.advance()?;
-            if self.is_stopping && !self.queue.has_holders() {
+            let is_early = self.stoppers.is_empty() && self.awaits_stopper_until.is_some_and(|at| Instant::now() < at);
+            if self.is_stopping && !self.queue.has_holders() && !is_early {
                 return self.close();
             }
             let scheduled =
@@ -96,12 +108,12 @@ impl Controller {
             if tokens.contains(&KEEPER) && self.hear_keeper().is_err() {
                 return self.outlive_keeper();
             }
-            if tokens.contains(&SIGNALS) && self.signals.take().is_some() {
+            if tokens.contains(&SIGNALS) && self.signals.is_told_to_end() {
                 self.stop();
             }
             for knock in knocks {
                 match knock {
-                    Knock::Said(caller, ask) => self.answer(caller, ask),
+                    Knock::Said(caller, ask) => self.take_request(caller, ask),
                     Knock::Left(caller) => self.forget(caller),
                 }
             }
@@ -119,7 +131,10 @@ impl Controller {
 
     fn take_in_news(&mut self) -> io::Result<()> {
         while let Some(news) = self.keeper.receive::<News>()? {
-            self.queue.hear(news);
+            match news {
+                News::Stopping => self.stop(),
+                news => self.queue.hear(news),
+            }
         }
         Ok(())
     }
@@ -149,7 +164,7 @@ impl Controller {
         if self.may_decide() {
             self.queue.decide();
         }
-        self.answer_waiters(now);
+        self.end_waits(now);
         let Output { records, commands, events, notes } = std::mem::take(&mut self.queue.output);
         notes.iter().for_each(note);
         records.iter().for_each(|record| self.journal.push(record));
@@ -158,17 +173,21 @@ impl Controller {
             self.mind(written);
         }
         self.command(commands);
-        let syncs = std::mem::take(&mut self.owes_sync) || beats;
+        self.unpublished.extend(events);
+        let syncs = beats || !self.changes.is_empty() || !self.questions.is_empty() || !self.unpublished.is_empty();
         if syncs {
-            let synced = self.journal.sync();
+            let synced = self.sync();
             self.mind(synced);
             self.command(Vec::new());
         }
         if std::mem::take(&mut self.is_promising) || syncs {
             self.check_lease()?;
         }
+        self.answer_all();
         self.replies.drain(..).for_each(|(caller, reply)| self.door.send(caller, &reply));
-        self.publish(events);
+        if self.trouble.is_none() {
+            self.publish();
+        }
         self.door.flush();
         if beats {
             self.next_beat = now + HEARTBEAT;
@@ -179,28 +198,42 @@ impl Controller {
         Ok(())
     }
 
+    /// Writes the journal anew if it has been removed or cut. The book must hold no record that is not for keeping.
+    fn mend_journal(&mut self) -> io::Result<()> {
+        if !self.journal.is_in_place() && self.lease.standing() == Standing::Held {
+            self.journal = Journal::create(&self.lease.journal(), self.queue.book().records())?;
+            note("the journal had been removed or cut, and has been written anew");
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
+        self.journal.sync().or_else(|_| self.mend_journal().and_then(|()| self.journal.sync()))
+    }
+
     /// All submissions of one turn share one write to the disk.
     fn commit_submissions(&mut self) {
         self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
-        let (mut records, mut admitted, mut prints_id) = (Vec::new(), Vec::new(), false);
+        // If this fails, so does the commit.
+        let _ = self.mend_journal();
+        let (mut records, mut admitted) = (Vec::new(), Vec::new());
         for (caller, submission, ticket) in std::mem::take(&mut self.submissions) {
             let result = if self.is_stopping {
                 Err("the pool is stopping".into())
             } else {
                 self.queue.admit(&submission, ticket, &mut records)
             };
-            prints_id |= result.is_ok() && ticket.is_none();
             result.map_or_else(
                 |problem| self.replies.push((caller, Reply::Refused(problem))),
                 |job| admitted.push((caller, job)),
             );
         }
-        // A launch command's job does not outlast that command, let alone the machine.
-        match self.journal.commit(&records, if prints_id { Journal::sync } else { Journal::write }) {
+        match self.journal.commit(&records) {
             Ok(()) => {
                 self.replies.extend(admitted.iter().map(|(caller, job)| (*caller, Reply::Submitted(job.id))));
                 admitted.into_iter().for_each(|(_, job)| self.queue.enqueue(job));
-                self.is_promising |= prints_id;
+                self.is_promising = true;
             }
             Err(error) => {
                 self.queue.take_back(&records);
@@ -216,6 +249,9 @@ impl Controller {
             (None, Some(trouble)) => note(format!("{trouble}; no job starts until that is mended")),
             (Some(_), None) => note("the journal can be written again"),
             _ => {}
+        }
+        if trouble.is_none() {
+            self.book_on_disk = None;
         }
         self.trouble = trouble;
     }
@@ -240,8 +276,8 @@ impl Controller {
         }
     }
 
-    fn publish(&mut self, events: Vec<crate::protocol::Event>) {
-        for event in events {
+    fn publish(&mut self) {
+        for event in std::mem::take(&mut self.unpublished) {
             let reply = Reply::Event(micros(self.clock.now()), Box::new(event));
             self.watchers.iter().for_each(|&watcher| self.door.send(watcher, &reply));
         }
@@ -264,13 +300,25 @@ impl Controller {
         let book = self.queue.book();
         if self.trouble.is_none() && self.journal.records() > book.size() * 3 / 2 + SPARE_RECORDS {
             // The old journal stays in use if there is no room for a new one.
-            Journal::create(self.journal.path(), book.records()).into_iter().for_each(|new| self.journal = new);
+            if let Ok(new) = Journal::create(&self.lease.journal(), book.records()) {
+                self.journal = new;
+            }
         }
     }
 
     fn save(&mut self) -> Result<(), String> {
-        self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
-        self.journal.sync().map_err(|error| self.folder.problem("write to", error))
+        self.sync().map_err(|error| self.folder.problem("write to", error))
+    }
+
+    fn answer_stoppers(&mut self, saved: &Result<(), String>) {
+        let reply = match saved {
+            Ok(()) => Reply::Done,
+            Err(problem) => Reply::Failed(format!(
+                "the pool has stopped, but its latest changes and results are not recorded: {problem}"
+            )),
+        };
+        self.stoppers.iter().for_each(|&caller| self.door.send(caller, &reply));
+        self.door.flush();
     }
 
     /// Ends the keeper, and waits until it and its agents have gone.
@@ -283,16 +331,33 @@ impl Controller {
             self.lease.beat();
         }
         startup::reap_keeper();
-        self.folder.forget_keeper();
+        self.forget_keeper();
+        // The end of the ranks may have made room, and somebody may have asked meanwhile.
+        let saved = saved.or_else(|_| self.save());
+        for knock in self.door.wait::<Ask>(Some(Instant::now())).1 {
+            if let Knock::Said(caller, Ask::Stop) = knock {
+                self.stoppers.push(caller);
+            }
+        }
+        self.answer_stoppers(&saved);
         saved
+    }
+
+    /// The folder may be another pool's by now.
+    fn forget_keeper(&self) {
+        if self.folder.keeper().is_some_and(|keeper| keeper.pid == self.keeper_pid) {
+            self.folder.forget_keeper();
+        }
     }
 
     /// Without the keeper the shepherds end their jobs, which the next controller will start again.
     fn outlive_keeper(mut self) -> Result<(), String> {
         self.check_lease()?;
         self.queue.lose_keeper();
-        self.save()?;
-        self.folder.forget_keeper();
+        let saved = self.save();
+        self.answer_stoppers(&saved);
+        saved?;
+        self.forget_keeper();
         Err("the keeper has ended, and the running jobs with it; 'muster pool start' runs them again".into())
     }
 }

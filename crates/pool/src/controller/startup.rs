@@ -7,10 +7,13 @@ use crate::book::Tally;
 use crate::door::{Address, Door};
 use crate::folder::{Folder, HEARTBEAT, Lease};
 use crate::journal::Journal;
+use crate::journal::format::Micros;
 use crate::protocol::{Charter, Command, KeeperState, News, ToKeeper};
 use crate::queue::Queue;
+use crate::recovery::Recovered;
+use crate::signals::Signals;
 use muster_model::{printable, resources::JobId};
-use muster_node::sys::signals::{self, Signals};
+use muster_node::sys::signals;
 use muster_node::{Interest, Link, Poller, wait_for};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::fs::File;
@@ -19,16 +22,25 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How long a controller that only stops the pool waits for the command that has started it.
+const STOPPER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Started {
     /// The keeper of an earlier controller was still there, with its hosts.
     pub has_taken_back: bool,
     pub tally: Tally,
-    /// The first job that has not ended, or else the next one.
-    pub first_unfinished: JobId,
+    pub at: Micros,
+    pub next_id: JobId,
+    /// The jobs that had not ended, in rising order.
+    pub unfinished: Vec<JobId>,
+    /// Those of them that cannot run as they are stored.
+    pub obstructed: Vec<JobId>,
     pub torn_bytes: u64,
+    /// The ids of the jobs whose records have been given up.
+    pub lost_jobs: std::ops::Range<u32>,
 }
 
 /// Starts a process of the pool, detached, and waits for what it announces.
@@ -117,12 +129,12 @@ impl Controller {
         // With this blocked, writing past the file size limit fails as on a full disk.
         signals::block(&[signals::SIGXFSZ]);
         let failed = |error| folder.problem("write to", error);
-        let signals = Signals::catch(&[signals::SIGTERM, signals::SIGINT, signals::SIGHUP]).map_err(failed)?;
+        let signals = Signals::catch().map_err(failed)?;
         let door = Door::open(&folder, "controller", &charter.addresses).map_err(failed)?;
         door.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
         let (lease, clock) = (folder.take(&door.address)?, Clock(Instant::now(), crate::wall_clock()));
         let (journal, queue, keeper, keeper_pid, started) = with_heartbeat(&lease, || {
-            let (book, torn_bytes) = folder.read_book()?;
+            let Recovered { book, torn_bytes, lost_jobs } = folder.recover(charter.accepts_loss)?;
             let (keeper, mut state, address, has_taken_back) = find_keeper(&folder, charter, &door.poller)?;
             state.description = charter.description.clone().or(state.description);
             let mut queue = Queue::resume(book, state, has_taken_back, clock.now())?;
@@ -131,10 +143,18 @@ impl Controller {
             // Only now does the journal hold no run of an earlier keeper, which this one would be taken to know.
             folder.set_keeper(&address).map_err(failed)?;
             let book = queue.book();
-            let unfinished = book.entries().find(|(_, entry)| entry.tally().unfinished() > 0);
-            let first_unfinished = unfinished.map_or(book.next_id(), |(id, _)| id);
-            let started =
-                Started { has_taken_back, tally: book.tally(), first_unfinished, torn_bytes: torn_bytes as u64 };
+            let unfinished = book.entries().filter(|(_, entry)| entry.tally().unfinished() > 0);
+            let started = Started {
+                has_taken_back,
+                tally: book.tally(),
+                // What has ended on the way here, such as a job whose agent is gone, is not this start's doing.
+                at: crate::micros(clock.now()),
+                next_id: book.next_id(),
+                unfinished: unfinished.map(|(id, _)| id).collect(),
+                obstructed: queue.obstructed(),
+                torn_bytes: torn_bytes as u64,
+                lost_jobs,
+            };
             Ok::<_, String>((journal, queue, keeper, address.pid, started))
         })?;
         lease.remove_earlier();
@@ -152,7 +172,12 @@ impl Controller {
             next_beat: Instant::now() + HEARTBEAT,
             submissions,
             replies,
-            owes_sync: false,
+            changes: Vec::new(),
+            questions: Vec::new(),
+            unpublished: Vec::new(),
+            book_on_disk: None,
+            stoppers: Vec::new(),
+            awaits_stopper_until: charter.is_closing.then(|| Instant::now() + STOPPER_PATIENCE),
             is_promising: false,
             unsettled,
             trouble: None,

@@ -21,6 +21,10 @@ pub enum Damage {
     Newer(u32),
     #[error("the record at byte {at} {problem}")]
     Record { at: usize, problem: &'static str },
+    #[error("the records from byte {at} on had been acknowledged, and are missing or unreadable")]
+    Cut { at: usize },
+    #[error("the file is missing")]
+    Missing,
 }
 
 pub fn header() -> Vec<u8> {

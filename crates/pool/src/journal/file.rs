@@ -1,16 +1,25 @@
 //! One controller's journal file. What cannot be written stays in memory, and the file is left sound.
 
-use super::codec;
 use super::format::Record;
+use super::{Acknowledged, codec};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+/// Where one controller keeps its records.
+#[derive(Clone, Debug)]
+pub struct Paths {
+    pub journal: PathBuf,
+    /// Holds an [`Acknowledged`].
+    pub acknowledged: PathBuf,
+}
 
 #[derive(Debug)]
 pub struct Journal {
     path: PathBuf,
     file: File,
+    acknowledged: File,
     /// The length of what is known to be on the disk.
     synced: u64,
     /// All that follows it. After a failed sync the kernel may have dropped any of this.
@@ -18,29 +27,57 @@ pub struct Journal {
     /// How much of the tail the file holds.
     written: usize,
     records: u64,
+    jobs: u32,
 }
 
-/// NFS may report a failure for a rename that it has made.
-fn put_in_place(file: &File, draft: &Path, path: &Path) -> io::Result<()> {
-    let inode = |found: io::Result<fs::Metadata>| found.ok().map(|found| found.ino());
-    let is_there = || inode(fs::metadata(path)).is_some_and(|there| Some(there) == inode(file.metadata()));
-    fs::rename(draft, path).or_else(|error| if is_there() { Ok(()) } else { Err(error) })
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), fs::metadata(path)), (Ok(own), Ok(there)) if own.ino() == there.ino())
 }
 
 impl Journal {
-    /// Puts a journal of these records in the place of whatever is at `path`, in one step.
-    pub fn create(path: &Path, records: impl Iterator<Item = Record>) -> io::Result<Self> {
-        let draft = path.with_file_name(format!("draft.{}", std::process::id()));
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        let filled = fill(&file, records).and_then(|sizes| put_in_place(&file, &draft, path).map(|()| sizes));
-        let (synced, records) = filled.inspect_err(|_| _ = fs::remove_file(&draft))?;
-        // Some file systems cannot sync a folder, and have no need to.
-        let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
-        Ok(Self { path: path.into(), file, synced, tail: Vec::new(), written: 0, records })
+    /// Puts a journal of these records in the place of whatever is there, in one step.
+    pub fn create(paths: &Paths, records: impl Iterator<Item = Record>) -> io::Result<Self> {
+        let draft = paths.journal.with_file_name(format!("draft.{}", std::process::id()));
+        Self::create_through(&draft, paths, records).inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    fn create_through(draft: &Path, paths: &Paths, records: impl Iterator<Item = Record>) -> io::Result<Self> {
+        let open = |path: &Path, empties| {
+            File::options().read(true).write(true).create(true).truncate(empties).mode(0o600).open(path)
+        };
+        let (file, mut jobs) = (open(draft, true)?, 0);
+        let (bytes, records) = fill(&file, records.inspect(|record| jobs += u32::from(is_job(record))))?;
+        // The length of the journal before this one must not be held against it.
+        if paths.acknowledged.exists() {
+            let earlier = open(&paths.acknowledged, false)?;
+            Acknowledged { bytes: 0, jobs }.write(&earlier)?;
+            earlier.sync_data()?;
+        }
+        // NFS may report a failure for a rename that it has made.
+        if let Err(error) = fs::rename(draft, &paths.journal)
+            && !is_at(&file, &paths.journal)
+        {
+            return Err(error);
+        }
+        // Some file systems cannot sync a folder, and have no need to.
+        let _ = paths.journal.parent().map(|folder| File::open(folder)?.sync_all());
+        let acknowledged = open(&paths.acknowledged, false)?;
+        Acknowledged { bytes, jobs }.write(&acknowledged)?;
+        let path = paths.journal.clone();
+        Ok(Self { path, file, acknowledged, synced: bytes, tail: Vec::new(), written: 0, records, jobs })
+    }
+
+    /// Whether the next controller would find all that has been written. Somebody may have removed, replaced or cut
+    /// the file.
+    pub fn is_in_place(&self) -> bool {
+        let is_whole = |found: fs::Metadata| found.len() >= self.synced + self.written as u64;
+        is_at(&self.file, &self.path) && self.file.metadata().is_ok_and(is_whole)
+    }
+
+    /// The bytes that are known to have reached the disk.
+    pub fn read_synced(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.synced as usize];
+        self.file.read_exact_at(&mut bytes, 0).map(|()| bytes)
     }
 
     pub fn records(&self) -> u64 {
@@ -51,39 +88,62 @@ impl Journal {
     pub fn push(&mut self, record: &Record) {
         codec::encode(record, &mut self.tail);
         self.records += 1;
+        self.jobs += u32::from(is_job(record));
     }
 
     /// Hands all records to the kernel, after which they outlast this process.
     pub fn write(&mut self) -> io::Result<()> {
+        if self.written == self.tail.len() {
+            return Ok(());
+        }
+        // Writing past the end of a file that has been cut would hide the cut.
+        if self.file.seek(SeekFrom::End(0))? < self.synced + self.written as u64 {
+            return Err(displaced());
+        }
         let written = self.file.write_all_at(&self.tail[self.written..], self.synced + self.written as u64);
         written.map(|()| self.written = self.tail.len()).inspect_err(|_| self.cut_back())
     }
 
     /// Puts all records on the disk, after which they outlast the machine.
     pub fn sync(&mut self) -> io::Result<()> {
+        if !self.is_in_place() {
+            return Err(displaced());
+        }
         if !self.tail.is_empty() {
             self.write()?;
             self.file.sync_data().inspect_err(|_| self.written = 0)?;
-            self.synced += std::mem::take(&mut self.tail).len() as u64;
-            self.written = 0;
+            let bytes = self.synced + self.tail.len() as u64;
+            Acknowledged { bytes, jobs: self.jobs }.write(&self.acknowledged)?;
+            self.tail = Vec::new();
+            (self.synced, self.written) = (bytes, 0);
         }
         Ok(())
     }
 
-    /// Adds all of these records or none, as `save` succeeds or fails.
-    pub fn commit(&mut self, records: &[Record], save: fn(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        let (length, count) = (self.tail.len(), self.records);
+    /// Puts all of these records on the disk, or else adds none.
+    pub fn commit(&mut self, records: &[Record]) -> io::Result<()> {
+        let (length, count, jobs) = (self.tail.len(), self.records, self.jobs);
         records.iter().for_each(|record| self.push(record));
-        save(self).inspect_err(|_| {
+        self.sync().inspect_err(|_| {
             self.tail.truncate(length);
-            self.records = count;
-            let _ = self.file.set_len(self.synced + length as u64).and_then(|()| self.write());
+            (self.records, self.jobs, self.written) = (count, jobs, self.written.min(length));
+            if self.is_in_place() {
+                let _ = self.file.set_len(self.synced + length as u64).and_then(|()| self.write());
+            }
         })
     }
 
     fn cut_back(&self) {
         let _ = self.file.set_len(self.synced + self.written as u64);
     }
+}
+
+fn is_job(record: &Record) -> bool {
+    matches!(record, Record::Job(_))
+}
+
+fn displaced() -> io::Error {
+    io::Error::other("its journal has been removed or cut")
 }
 
 /// Gives the numbers of bytes and of records.

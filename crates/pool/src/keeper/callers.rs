@@ -57,7 +57,8 @@ impl Keeper {
         };
         let all = job.steps.iter().map(|step| &self.runs[step]).chain([job]);
         let busy = all.flat_map(Run::busy_hosts).cloned().collect();
-        self.door.send(caller, &ToFront::Granted { grant: Box::new(job.grant.clone()), busy });
+        let time_left = job.grant.time_left(job.time_is_up.map(|at| at.saturating_duration_since(now)));
+        self.door.send(caller, &ToFront::Granted { grant: Box::new(job.grant.clone()), busy, time_left });
         let mut step =
             Run::new(id, job.attempt, job.grant.clone(), Driver::Front { front: Some(caller), conclusion: None });
         step.parent = Some(parent);
@@ -99,6 +100,7 @@ impl Keeper {
             FromWing::Lost(host, reason) => {
                 self.lose_hosts(|route| route == Route { wing: Some(caller), host }, &reason, now)
             }
+            FromWing::Leaving => self.let_leave(Some(caller)),
             FromWing::Beat => {}
         }
     }
@@ -117,6 +119,7 @@ impl Keeper {
     }
 
     pub(super) fn lose_wing(&mut self, caller: Caller, reason: &str, now: Instant) {
+        self.hosts.leaving.remove(&Some(caller));
         if self.wings.remove(&caller).is_some() {
             self.lose_hosts(|route| route.wing == Some(caller), reason, now);
         }

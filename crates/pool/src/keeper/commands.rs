@@ -3,7 +3,7 @@
 use super::Keeper;
 use super::account::Account;
 use super::callers::Front;
-use super::lesson::Lesson;
+use super::lesson::{Attempt, Lesson, Prepared, StartFailure};
 use super::log::Log;
 use super::run::{Driver, Run, status_of};
 use crate::door::Caller;
@@ -11,25 +11,33 @@ use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
 use crate::protocol::{Command, KeeperState, News, ToFront, Verdict};
 use muster_job::Job;
+use muster_message::JobKey;
 use muster_model::resources::{Allocation, RunId};
 use muster_model::{printable, status};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 impl Keeper {
     pub(super) fn obey(&mut self, caller: Caller, command: Command, now: Instant) {
         match command {
-            Command::Greet => self.greet(caller),
+            Command::Greet => self.greet(caller, now),
             _ if self.controller != Ok(caller) => {}
             Command::Configure(cluster, description) => {
                 (self.cluster, self.description) = (*cluster, description.map(|it| *it))
             }
-            Command::Learn(job, submission) => _ = self.lessons.insert(job, Lesson::new(&submission)),
-            Command::Forget(job) => _ = self.lessons.remove(&job),
-            Command::Start { run, attempt, allocation, ticket } => {
-                if let Err((cause, status, message)) = self.begin(run, attempt, self.grant(&allocation), ticket, now) {
+            Command::Learn { job, submission, has_run_since, is_inherited } => {
+                self.lessons.insert(job, Lesson::new(submission, has_run_since, is_inherited));
+            }
+            Command::Forget(job) => {
+                if self.lessons.remove(&job).is_some_and(|lesson| lesson.is_ok_and(|it| it.has_script())) {
+                    let _ = std::fs::remove_dir_all(self.folder.scripts_of(job));
+                }
+            }
+            Command::Start { run, attempt, allocation, time_limit, ticket } => {
+                let begun = self.begin(run, attempt, self.grant(&allocation), time_limit, ticket, now);
+                if let Err(StartFailure { cause, status, message, next }) = begun {
                     let ending =
                         Ending { at: crate::micros(crate::wall_clock()), cause, status, message: message.into() };
-                    self.deliver(Verdict { run, attempt, ending });
+                    self.deliver(Verdict { run, attempt, ending, next });
                 }
             }
             Command::Reallocate(run, allocation) => {
@@ -50,11 +58,16 @@ impl Keeper {
         }
     }
 
-    fn greet(&mut self, caller: Caller) {
+    fn greet(&mut self, caller: Caller, now: Instant) {
         std::mem::replace(&mut self.controller, Ok(caller)).into_iter().for_each(|earlier| self.door.dismiss(earlier));
+        if self.is_stopping {
+            // The new controller waits for an answer, and starts another keeper when this one has gone.
+            self.controller = Err(now);
+            return;
+        }
         self.lessons.clear();
         let state = KeeperState {
-            nodes: self.hosts.nodes().cloned().collect(),
+            nodes: self.hosts.nodes().collect(),
             description: self.description.clone(),
             runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
             verdicts: self.verdicts.values().cloned().collect(),
@@ -68,10 +81,23 @@ impl Keeper {
     }
 
     /// Changes a run, and the launches inside it.
-    fn with_steps(&mut self, id: RunId, mut change: impl FnMut(&mut Run)) {
+    pub(super) fn with_steps(&mut self, id: RunId, mut change: impl FnMut(&mut Run)) {
         let Some(&key) = self.keys.get(&id) else { return };
         for key in [key].into_iter().chain(self.runs[&key].steps.clone()) {
             self.touch(key).into_iter().for_each(&mut change);
+        }
+    }
+
+    /// Why no run can start on these nodes, if so.
+    fn check_nodes(&self, grant: &Grant) -> Result<(), StartFailure> {
+        if self.is_stopping {
+            return Err(StartFailure::new(Cause::PoolStopped, Cause::PoolStopped.words().1));
+        }
+        match grant.nodes().iter().find_map(|node| Some((&node.name, self.hosts.why_unusable(&node.name)?))) {
+            Some((name, reason)) => {
+                Err(StartFailure::new(Cause::NodeLost, format!("lost {}: {reason}", printable(name))))
+            }
+            None => Ok(()),
         }
     }
 
@@ -80,42 +106,42 @@ impl Keeper {
         id: RunId,
         attempt: u32,
         grant: Grant,
+        time_limit: Option<Duration>,
         ticket: Option<u64>,
         now: Instant,
-    ) -> Result<(), (Cause, Option<u8>, String)> {
+    ) -> Result<(), StartFailure> {
         let front = ticket.map(|ticket| self.queued.remove(&ticket));
-        if let Some((name, reason)) = grant.nodes().iter().find_map(|node| Some((&node.name, node.lost.as_ref()?))) {
-            let problem = format!("lost {}: {reason}", printable(name));
-            front
-                .flatten()
-                .into_iter()
-                .for_each(|front| self.door.send(front, &ToFront::Halt(status::INTERNAL, problem.clone())));
-            return Err((Cause::NodeLost, None, problem));
+        if let Err(failure) = self.check_nodes(&grant) {
+            if let Some(front) = front.flatten() {
+                self.door.send(front, &ToFront::Halt(status::INTERNAL, failure.message.clone()));
+            }
+            return Err(failure);
         }
+        let time_left = grant.time_left(time_limit);
         if let Some(front) = front {
-            let front = front.ok_or((Cause::Cancelled, None, "its launch command has ended".into()))?;
-            self.door.send(front, &ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new() });
-            let key = self.add(Run::new(id, attempt, grant, Driver::Front { front: Some(front), conclusion: None }));
+            let front = front.ok_or_else(|| StartFailure::new(Cause::Cancelled, "its launch command has ended"))?;
+            self.door.send(front, &ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
+            let mut run = Run::new(id, attempt, grant, Driver::Front { front: Some(front), conclusion: None });
+            run.time_is_up = time_limit.and_then(|limit| now.checked_add(limit));
+            let key = self.add(run);
             self.fronts.insert(front, Front::Driving(key));
             return Ok(());
         }
-        let lesson =
-            self.lessons.get(&id.job).expect("a job is taught before it starts").as_ref().map_err(String::clone);
-        let name = muster_job::name(self.next_key);
-        let launched = lesson.and_then(|lesson| lesson.launch(id, attempt, &grant, self.folder.path(), name));
-        let refused = |problem| (Cause::Failed, Some(status::REFUSED), problem);
-        let (launch, warnings) = launched.map_err(refused)?;
-        let mut log = Log::new(self.folder.log_of(id));
-        warnings
-            .iter()
-            .filter(|_| !launch.supervision.quiet)
-            .for_each(|warning| log.say(&format!("warning: {warning}")));
+        let lesson = self.lessons.get_mut(&id.job).expect("a job is taught before it starts");
+        let lesson = lesson.as_mut().map_err(|problem| StartFailure::held(problem.clone()))?;
+        let this = Attempt { run: id, number: attempt, key: JobKey(self.next_key), time_left };
+        let Prepared { launch, warnings, follows, files } = lesson.prepare(this, &grant, &self.folder)?;
+        let mut log = Log::new(self.folder.log_of(id), self.longest_log.clone());
+        for warning in warnings.iter().filter(|_| !launch.supervision.quiet) {
+            log.say(&format!("warning: {warning}"));
+        }
         let hosts: Vec<_> = launch.places.iter().map(|place| place.host.clone()).collect();
-        let account = Account::open(&launch, now).map_err(refused)?;
+        let account = Account::open(&launch, now).map_err(StartFailure::refused)?;
         let keeps_own_time = launch.supervision.stacks && launch.supervision.time_limit.is_some();
         let driver = Driver::Keeper { job: Box::new(Job::start(launch, now)), log, account };
         let mut run = Run::new(id, attempt, grant, driver);
-        run.keeps_own_time = keeps_own_time;
+        (run.keeps_own_time, run.follows, run.files) = (keeps_own_time, follows, files);
+        run.time_is_up = time_limit.and_then(|limit| now.checked_add(limit));
         let key = self.add(run);
         self.place(key, hosts.into_iter());
         Ok(())

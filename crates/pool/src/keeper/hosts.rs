@@ -22,7 +22,11 @@ pub struct Hosts {
     /// In the order in which they came.
     known: Vec<(Node, Route)>,
     places: HashMap<String, usize>,
+    /// The wings whose hosts take no more jobs, but still serve those that are ending. `None` is the keeper's fabric.
+    pub leaving: BTreeSet<Option<Caller>>,
 }
+
+pub const LEAVING: &str = "the allocation or the 'muster pool join' that lent it has ended";
 
 fn wings(routes: &[Route]) -> BTreeSet<Option<Caller>> {
     routes.iter().map(|route| route.wing).collect()
@@ -30,7 +34,7 @@ fn wings(routes: &[Route]) -> BTreeSet<Option<Caller>> {
 
 impl Hosts {
     pub fn new(fabric: Fabric) -> Self {
-        Self { fabric, known: Vec::new(), places: HashMap::new() }
+        Self { fabric, known: Vec::new(), places: HashMap::new(), leaving: BTreeSet::new() }
     }
 
     /// A host that was lost may come back. If one is in the pool already, none is added.
@@ -50,8 +54,20 @@ impl Hosts {
         Ok(())
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.known.iter().map(|(node, _)| node)
+    /// As a controller must see them.
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.known.iter().map(|(node, _)| Node { lost: self.why_unusable(&node.name).map(Into::into), ..node.clone() })
+    }
+
+    pub fn why_unusable(&self, name: &str) -> Option<&str> {
+        let (node, route) = self.find(name);
+        node.lost.as_deref().or(self.leaving.contains(&route.wing).then_some(LEAVING))
+    }
+
+    /// Those that are not lost.
+    pub fn reached_by(&self, wing: Option<Caller>) -> Vec<String> {
+        let reached = self.known.iter().filter(|(node, route)| route.wing == wing && node.lost.is_none());
+        reached.map(|(node, _)| node.name.clone()).collect()
     }
 
     /// The name must be that of a node which the keeper has told of.

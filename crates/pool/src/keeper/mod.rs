@@ -5,16 +5,20 @@
 mod account;
 mod callers;
 mod commands;
+mod disk;
+mod ending;
 mod hosts;
 mod lesson;
 mod log;
+mod outputs;
 mod run;
 
 use crate::door::{Address, Caller, Door, Knock};
 use crate::folder::Folder;
 use crate::journal::format::Cause;
 use crate::note;
-use crate::protocol::{Charter, Description, News, ToFront, ToKeeper, ToWing, Verdict};
+use crate::protocol::{Charter, Description, News, Next, ToFront, ToKeeper, ToWing, Verdict};
+use crate::signals::Signals;
 use crate::wing::{self, Pulse};
 use hosts::{Hosts, Route};
 use lesson::Lesson;
@@ -23,7 +27,7 @@ use muster_message::{JobKey, Report};
 use muster_model::resources::{Cluster, JobId, RunId};
 use muster_model::{NodeId, printable};
 use muster_node::Interest;
-use muster_node::sys::signals::{self, Signals};
+use muster_node::sys::signals;
 use run::{Errand, Run};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -59,6 +63,13 @@ pub struct Keeper {
     queued: HashMap<u64, Caller>,
     fronts: HashMap<Caller, callers::Front>,
     wings: BTreeMap<Caller, Pulse>,
+    /// The runs that wait for another to open the output files which they share.
+    following: BTreeSet<JobKey>,
+    longest_log: log::Longest,
+    /// The files of the ended runs that fill their disks.
+    floods: Vec<disk::NamedFiles>,
+    /// The jobs are being ended, and no more start.
+    is_stopping: bool,
     is_closing: bool,
 }
 
@@ -69,7 +80,7 @@ impl Keeper {
         let mut hosts = Hosts::new(fabric);
         hosts.add(None, nodes)?;
         let failed = |error| folder.problem("write to", error);
-        let signals = Signals::catch(&[signals::SIGTERM, signals::SIGINT]).map_err(failed)?;
+        let signals = Signals::catch().map_err(failed)?;
         let door = Door::open(&folder, "keeper", &charter.addresses).map_err(failed)?;
         door.poller.add(&hosts.fabric, FABRIC, Interest::IN).map_err(failed)?;
         door.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
@@ -93,6 +104,10 @@ impl Keeper {
             queued,
             fronts,
             wings,
+            following: BTreeSet::new(),
+            longest_log: Default::default(),
+            floods: Vec::new(),
+            is_stopping: false,
             is_closing: false,
         })
     }
@@ -107,19 +122,24 @@ impl Keeper {
             let deadline = self.deadline();
             let (tokens, knocks) = self.door.wait::<ToKeeper>(deadline);
             let now = Instant::now();
+            // This comes first, since ranks that have had the same signal may have ended of it.
+            if tokens.contains(&SIGNALS) && self.signals.is_told_to_end() {
+                self.stop();
+            }
             knocks.into_iter().for_each(|knock| self.hear(knock, now));
             if tokens.contains(&FABRIC) || self.hosts.fabric.deadline().is_some_and(|due| due <= now) {
                 self.poll_fabric(now);
             }
             self.mind_wings(now);
-            self.advance(now);
-            self.door.flush();
-            self.hosts.fabric.flush();
-            self.is_closing |= tokens.contains(&SIGNALS) && self.signals.take().is_some();
             if self.patience_ends().is_some_and(|at| at <= now) {
                 note(format!("no controller has come back, so the keeper ends, with {} running jobs", self.keys.len()));
-                self.is_closing = true;
+                self.stop();
             }
+            self.advance(now);
+            self.release_wings(now);
+            self.door.flush();
+            self.hosts.fabric.flush();
+            self.is_closing |= self.is_stopping && self.runs.is_empty() && self.controller.is_err();
         }
         self.wings.keys().for_each(|&wing| self.door.send(wing, &ToWing::Close));
         self.door.flush();
@@ -129,7 +149,10 @@ impl Keeper {
     fn patience_ends(&self) -> Option<Instant> {
         let has_nothing =
             self.runs.is_empty() && self.verdicts.is_empty() && self.queued.is_empty() && self.wings.is_empty();
-        Some(self.controller.err()? + if has_nothing { self.linger.min(IDLE_LINGER) } else { self.linger })
+        Some(
+            self.controller.err().filter(|_| !self.is_stopping)?
+                + if has_nothing { self.linger.min(IDLE_LINGER) } else { self.linger },
+        )
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -147,6 +170,8 @@ impl Keeper {
                 self.door.send(caller, &self.runs.values_mut().flat_map(Run::measure).collect::<Vec<_>>());
             }
             Knock::Said(caller, ToKeeper::Stacks(id)) => self.ask_for_stacks(caller, id),
+            Knock::Said(caller, ToKeeper::Cancel(targets)) => self.cancel(caller, &targets),
+            Knock::Said(_, ToKeeper::Stop) => self.stop(),
             Knock::Left(caller) if self.controller == Ok(caller) => self.controller = Err(now),
             Knock::Left(caller) => {
                 self.lose_front(caller);
@@ -164,7 +189,8 @@ impl Keeper {
             match event {
                 Event::Report(key, node, report) => self.report(key, node, report, now),
                 Event::Lost(host, reason) => self.lose_hosts(|route| route == Route { wing: None, host }, &reason, now),
-                _ => {}
+                Event::Terminated(_) => self.let_leave(None),
+                Event::Ready(..) => {}
             }
         }
     }
@@ -175,7 +201,13 @@ impl Keeper {
     }
 
     fn report(&mut self, key: JobKey, node: NodeId, report: Report, now: Instant) {
-        self.touch(key).into_iter().zip([report]).for_each(|(run, report)| run.hear(node, report, now));
+        let route = self.runs.get(&key).and_then(|run| run.routes.get(node.index()));
+        if let (Report::Terminated, Some(route)) = (&report, route) {
+            self.let_leave(route.wing);
+        }
+        if let Some(run) = self.touch(key) {
+            run.hear(node, report, now);
+        }
     }
 
     fn lose_hosts(&mut self, is_cut: impl Fn(Route) -> bool, reason: &str, now: Instant) {
@@ -212,7 +244,14 @@ impl Keeper {
     /// Does what has become due for the runs.
     fn advance(&mut self, now: Instant) {
         self.touched.extend(self.timers.iter().take_while(|(at, _)| *at <= now).map(|&(_, key)| key));
+        self.touched.append(&mut self.following);
+        // A run's key is higher than the keys of those that it follows, so it sees what has just become of them.
         while let Some(key) = self.touched.pop_first() {
+            let is_opening = |other: &JobKey| self.runs.get(other).is_some_and(Run::is_opening_files);
+            if self.runs.get(&key).is_some_and(|run| run.follows.iter().any(is_opening)) {
+                self.following.insert(key);
+                continue;
+            }
             let Some(run) = self.runs.get_mut(&key) else { continue };
             for errand in run.errands(now) {
                 match errand {
@@ -229,7 +268,9 @@ impl Keeper {
             } else if !run.is_over(now) {
                 run.timer = run.deadline().inspect(|&at| _ = self.timers.insert((at, key)));
             } else if run.steps.is_empty() {
-                self.finish(key);
+                if !self.waits_for_room(key, now) {
+                    self.finish(key);
+                }
             } else {
                 for step in run.steps.clone() {
                     self.touch(step)
@@ -240,6 +281,29 @@ impl Keeper {
         }
     }
 
+    /// A run that could not write its files because another's fill the disk keeps its cores until there is room, so
+    /// that the jobs behind it do not fail in the same way. It then runs again.
+    fn waits_for_room(&mut self, key: JobKey, now: Instant) -> bool {
+        let run = &self.runs[&key];
+        if !run.may_lack_room() {
+            return false;
+        }
+        self.floods.retain(disk::NamedFiles::are_flood);
+        let others = self.runs.iter().filter(|(other, _)| **other != key).map(|(_, run)| &run.files);
+        if !run.files.are_crowded_out(others.chain(&self.floods)) {
+            if run.files.are_flood() && !self.floods.contains(&run.files) {
+                self.floods.push(run.files.clone());
+            }
+            return false;
+        }
+        let run = self.runs.get_mut(&key).expect("it was just seen");
+        if !std::mem::replace(&mut run.was_crowded_out, true) {
+            note(format!("job {} runs again when there is room for its output, which another job has taken", run.id));
+        }
+        self.timers.insert((*run.timer.insert(now + run::ROOM_RETRY), key));
+        true
+    }
+
     fn finish(&mut self, key: JobKey) {
         let Some(mut run) = self.runs.remove(&key) else { return };
         self.hosts.forget(key, &run.routes, &mut self.door);
@@ -248,7 +312,8 @@ impl Keeper {
             self.touch(parent).into_iter().for_each(|parent| parent.steps.retain(|&step| step != key));
         } else if self.keys.get(&run.id) == Some(&key) {
             self.keys.remove(&run.id);
-            self.deliver(Verdict { run: run.id, attempt: run.attempt, ending: run.ending() });
+            let next = if run.was_crowded_out && run.may_lack_room() { Next::Requeue } else { Next::AsItEnded };
+            self.deliver(Verdict { run: run.id, attempt: run.attempt, ending: run.ending(), next });
         }
     }
 

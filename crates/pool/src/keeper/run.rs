@@ -1,6 +1,7 @@
 //! One job on the pool's agents. The keeper drives it, or relays for a front that does.
 
 use super::account::Account;
+use super::disk::NamedFiles;
 use super::hosts::Route;
 use super::log::Log;
 use crate::door::Caller;
@@ -14,8 +15,8 @@ use muster_model::{Grace, NodeId, printable, signal, status};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// For a job whose front cannot be relied on to end it.
-const GRACE: Duration = Duration::from_secs(2);
+/// How often output that waits for room on the disk is tried again.
+pub const ROOM_RETRY: Duration = Duration::from_millis(500);
 /// A batch system ends an allocation by signalling all its processes, and ranks may die before their agent does. A
 /// failure that looks like this is held back this long, to see whether its node goes too.
 const DOUBT: Duration = Duration::from_secs(1);
@@ -67,13 +68,28 @@ pub struct Run {
     pub timer: Option<Instant>,
     /// It ends itself at its time limit, once it has collected its stacks.
     pub keeps_own_time: bool,
+    /// When its time limit passes, unless it is suspended before.
+    pub time_is_up: Option<Instant>,
+    /// It does nothing until these runs have opened their output files.
+    pub follows: Vec<JobKey>,
+    pub files: NamedFiles,
+    /// It has failed because another job had filled the disk of its files.
+    pub was_crowded_out: bool,
     driver: Driver,
+    /// The job's own, once its setup has passed through.
+    grace: Grace,
+    /// Its shepherds have been told to stop it.
+    is_stopped: bool,
+    /// Some node waits for the filters of its ranks' output.
+    is_filtering: bool,
+    /// When the log is tried again, while the disk has no room for it.
+    log_retry: Option<Instant>,
     /// Those who wait for its stacks, in the order of their asking.
     askers: VecDeque<Caller>,
     places: Vec<Place>,
     /// The nodes that have a shepherd which is not done.
     open: RangeSet,
-    is_suspended: bool,
+    suspended_since: Option<Instant>,
     /// Why the pool has ended it, if it was not ending by itself.
     halted: Option<(Cause, String)>,
     doubted_until: Option<Instant>,
@@ -107,7 +123,15 @@ impl Run {
             askers: VecDeque::new(),
             places,
             open,
-            is_suspended: false,
+            suspended_since: None,
+            time_is_up: None,
+            follows: Vec::new(),
+            files: NamedFiles::default(),
+            was_crowded_out: false,
+            grace: Grace::default(),
+            is_stopped: false,
+            is_filtering: false,
+            log_retry: None,
             halted,
             doubted_until,
             errands,
@@ -136,17 +160,23 @@ impl Run {
     pub fn order(&mut self, to: RangeSet, order: Order) {
         let (is_setup, to) = (matches!(order, Order::Setup(_)), to.intersection(&(0..self.places.len() as u32).into()));
         match &order {
-            Order::Setup(_) => self.open.insert_all(&to),
+            Order::Setup(setup) => {
+                self.grace = setup.settings.grace;
+                self.open.insert_all(&to);
+            }
+            // The pool and a front may both end the job, and the ranks must get one signal.
+            Order::Stop { signal, .. } if self.is_stopped && *signal != signal::KILL => return,
+            Order::Stop { .. } => self.is_stopped = true,
             Order::Prepare(share) => {
                 to.iter().for_each(|node| self.places[node as usize].ranks += share.seats.len() as u32)
             }
-            Order::Resume if self.is_suspended => return,
+            Order::Resume if self.is_suspended() => return,
             _ => {}
         }
         self.errands.push(Errand::Order(to.clone(), order));
         if is_setup {
             self.limit_memory(&to);
-            self.errands.extend(self.is_suspended.then_some(Errand::Order(to, Order::Suspend)));
+            self.errands.extend(self.is_suspended().then_some(Errand::Order(to, Order::Suspend)));
         }
     }
 
@@ -188,6 +218,7 @@ impl Run {
     pub fn hear(&mut self, node: NodeId, report: Report, now: Instant) {
         let Some(place) = self.places.get_mut(node.index()).filter(|_| self.open.contains(node.0)) else { return };
         match &report {
+            Report::Filtering => self.is_filtering = true,
             Report::Ended(_) => place.ranks = place.ranks.saturating_sub(1),
             Report::Output(chunk) => place.owed = place.owed.saturating_add(chunk.bytes.len() as u32),
             Report::Done | Report::Lost(_) => {
@@ -205,15 +236,13 @@ impl Run {
         }
         match (&mut self.driver, report) {
             (Driver::Keeper { job, log, .. }, Report::Output(chunk)) => {
-                if let Err(error) = log.write(&chunk.bytes) {
-                    job.fail(muster_job::Cause::internal(format!(
-                        "cannot write to '{}': {error}",
-                        printable(log.path())
-                    )));
+                if let Err(problem) = log.write(&chunk.bytes) {
+                    job.fail(muster_job::Cause::internal(problem));
                 }
-                if place.owed >= job.setup().credit / 4 {
-                    self.errands
-                        .push(Errand::Order(RangeSet::one(node.0), Order::Credit(std::mem::take(&mut place.owed))));
+                let is_worth_sending = place.owed >= job.setup().credit / 4;
+                if is_worth_sending && !log.is_waiting() {
+                    let credit = Order::Credit(std::mem::take(&mut place.owed));
+                    self.errands.push(Errand::Order(RangeSet::one(node.0), credit));
                 }
             }
             (Driver::Keeper { job, .. }, report) => job.hear(node, report, now),
@@ -224,7 +253,13 @@ impl Run {
     }
 
     pub fn suspend(&mut self, is_suspended: bool, now: Instant) {
-        if std::mem::replace(&mut self.is_suspended, is_suspended) != is_suspended && self.halted.is_none() {
+        if is_suspended == self.is_suspended() {
+            return;
+        }
+        if let Some(since) = std::mem::replace(&mut self.suspended_since, is_suspended.then_some(now)) {
+            self.time_is_up = self.time_is_up.and_then(|at| at.checked_add(now - since));
+        }
+        if self.halted.is_none() {
             match &mut self.driver {
                 Driver::Keeper { job, .. } if is_suspended => job.suspend(now),
                 Driver::Keeper { job, .. } => job.resume(now),
@@ -234,41 +269,86 @@ impl Run {
     }
 
     pub fn is_suspended(&self) -> bool {
-        self.is_suspended
+        self.suspended_since.is_some()
     }
 
+    /// Whether a shepherd of its may still empty an output file.
+    pub fn is_opening_files(&self) -> bool {
+        matches!(&self.driver, Driver::Keeper { job, .. } if !job.has_started() && !job.is_over())
+    }
+
+    /// Ends the job, unless it is ending by itself.
     pub fn halt(&mut self, cause: Cause, message: String) {
-        let (status, explains_failure) =
-            (status_of(cause), matches!(cause, Cause::NodeLost | Cause::PoolStopped) && self.may_be_evicted());
+        let explains_failure = matches!(cause, Cause::NodeLost | Cause::PoolStopped) && self.may_be_evicted();
+        let is_ending = match &self.driver {
+            _ if self.was_crowded_out => false,
+            Driver::Keeper { log, .. } if log.is_waiting() && cause != Cause::TimedOut => false,
+            Driver::Keeper { job, .. } => job.is_stopping() || job.is_over(),
+            Driver::Front { conclusion, .. } => conclusion.is_some(),
+        };
+        let origin = match cause {
+            // Whatever stops the pool may have signalled the ranks too.
+            Cause::PoolStopped => Origin::Relayed,
+            Cause::NodeLost | Cause::AgentLost | Cause::OutOfMemory | Cause::Failed => Origin::Failure,
+            _ => Origin::Request,
+        };
+        if explains_failure || !is_ending {
+            self.stop(cause, message, origin);
+        }
+    }
+
+    /// Ends the job because its nodes are taken away. Its ranks may have been signalled, so how they end from now on
+    /// says nothing about their work.
+    pub fn evict(&mut self, cause: Cause, message: String) {
+        let has_ranks = self.places.iter().any(|place| place.ranks > 0);
+        if has_ranks || self.is_filtering || self.is_opening_files() {
+            self.stop(cause, message, Origin::Relayed);
+        } else {
+            self.halt(cause, message);
+        }
+    }
+
+    fn stop(&mut self, cause: Cause, message: String, origin: Origin) {
+        if self.halted.is_some() {
+            return;
+        }
+        let status = status_of(cause);
+        self.halted = Some((cause, message.clone()));
+        let grace = if origin == Origin::Failure { Grace::fixed(self.grace.short) } else { self.grace };
+        // A driver's own order to stop is dropped after this one. A job that has no shepherd yet needs that order.
+        if !self.open.is_empty() {
+            self.order(self.open.clone(), Order::Stop { signal: signal::TERM, origin, grace });
+        }
         match &mut self.driver {
-            _ if self.halted.is_some() => return,
-            _ if explains_failure => {}
-            Driver::Keeper { job, .. } if job.is_stopping() || job.is_over() => return,
-            Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Halted { status, message: message.clone() }),
-            Driver::Front { conclusion: Some(_), .. } => return,
+            Driver::Keeper { job, .. } if job.is_stopping() || job.is_over() => {}
+            Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Other { status, message }),
             Driver::Front { front, .. } => {
-                self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Halt(status, message.clone()))));
+                self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Halt(status, message))));
                 // The front may be stopped, or stuck behind the reader of its output.
-                let orders = [
-                    Order::Stop { signal: signal::TERM, origin: Origin::Request, grace: Grace::fixed(GRACE) },
-                    Order::Finish,
-                    Order::Credit(LAST_OUTPUT),
-                ];
-                orders.into_iter().for_each(|order| self.broadcast(order));
+                self.broadcast(Order::Finish);
+                self.broadcast(Order::Credit(LAST_OUTPUT));
             }
         }
-        self.halted = Some((cause, message));
+    }
+
+    /// Whether it has failed, and has output files that it may not have been able to write.
+    pub fn may_lack_room(&self) -> bool {
+        let Driver::Keeper { job, .. } = &self.driver else { return false };
+        let has_failed = !matches!(job.verdict().causes.first(), None | Some(muster_job::Cause::TimeLimit(_)));
+        has_failed && self.halted.is_none() && !self.files.0.is_empty()
     }
 
     /// Whether it has failed as a job does whose allocation ends.
     fn may_be_evicted(&self) -> bool {
         let Driver::Keeper { job, .. } = &self.driver else { return false };
-        let statuses = [status_of(Cause::Cancelled), status_of(Cause::OutOfMemory), status::INTERNAL];
+        // SIGTERM for a rank or a shepherd may be on its way to the keeper too, on any machine.
+        let had_sigterm = job.verdict().status() == status_of(Cause::Cancelled)
+            || matches!(job.verdict().causes.first(), Some(muster_job::Cause::Halted { .. }));
+        let was_killed = [status_of(Cause::OutOfMemory), status::INTERNAL].contains(&job.verdict().status());
         let is_lent = || {
-            self.grant.nodes().iter().any(|node| node.ends.is_some())
-                || self.routes.iter().any(|route| route.wing.is_some())
+            self.grant.nodes().iter().any(|node| node.is_lent) || self.routes.iter().any(|route| route.wing.is_some())
         };
-        statuses.contains(&job.verdict().status()) && self.halted.is_none() && is_lent()
+        self.halted.is_none() && (had_sigterm || (was_killed && is_lent()))
     }
 
     pub fn conclude(&mut self, status: u8, message: String) {
@@ -290,11 +370,40 @@ impl Run {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        if let Driver::Keeper { job, .. } = &self.driver { self.doubted_until.or(job.deadline()) } else { None }
+        let Driver::Keeper { job, .. } = &self.driver else { return None };
+        self.log_retry.or(self.doubted_until).into_iter().chain(job.deadline()).min()
+    }
+
+    /// The ranks get no credit while their output waits for room. A job that is being ended cannot wait.
+    fn mind_log(&mut self, now: Instant) {
+        let Driver::Keeper { job, log, .. } = &mut self.driver else { return };
+        if !log.is_waiting() {
+            return;
+        } else if self.log_retry.is_none() && self.halted.is_none() {
+            crate::note(format!("job {} waits until there is room for its log", self.id));
+        }
+        if self.halted.is_some() || self.log_retry.take_if(|at| *at <= now).is_some() {
+            if let Err(problem) = log.try_again() {
+                job.fail(muster_job::Cause::internal(problem));
+            }
+            if self.halted.is_some() {
+                log.drop_waiting();
+            }
+        }
+        if log.is_waiting() {
+            self.log_retry.get_or_insert(now + ROOM_RETRY);
+            return;
+        }
+        self.log_retry = None;
+        for node in self.open.iter() {
+            let credit = Order::Credit(std::mem::take(&mut self.places[node as usize].owed));
+            self.errands.push(Errand::Order(RangeSet::one(node), credit));
+        }
     }
 
     /// All that has become due.
     pub fn errands(&mut self, now: Instant) -> Vec<Errand> {
+        self.mind_log(now);
         let mut orders = Vec::new();
         if let Driver::Keeper { job, log, .. } = &mut self.driver {
             job.tick(now);
@@ -315,7 +424,9 @@ impl Run {
 
     /// None of its own processes is left, and how it went is known.
     pub fn is_over(&mut self, now: Instant) -> bool {
-        if self.open.is_empty() && self.may_be_evicted() {
+        if self.log_retry.is_some() {
+            return false;
+        } else if self.open.is_empty() && self.may_be_evicted() {
             return now >= *self.doubted_until.get_or_insert(now + DOUBT);
         }
         let awaits_front = matches!(self.driver, Driver::Front { conclusion: None, .. }) && self.halted.is_none();

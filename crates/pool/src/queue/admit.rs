@@ -101,7 +101,7 @@ impl Queue {
         self.tickets.extend(self.book.entry(id).ok().and_then(|entry| entry.job.ticket).map(|ticket| (ticket, id)));
         self.announce("submitted", id.into());
         if let Err(problem) = self.tell(&Event::Submit(id, spec)) {
-            self.give_up(id, &problem);
+            self.set_aside(id, problem, true);
         }
     }
 }

@@ -6,8 +6,8 @@ use crate::journal::format::Micros;
 use crate::micros;
 use crate::protocol::{NodeRow, Reply, Status};
 use crate::submission::Submission;
-use muster_model::resources::{NEVER, RunId, Time};
-use std::collections::BTreeMap;
+use muster_model::resources::{JobId, NEVER, RunId, Time};
+use std::collections::{BTreeMap, HashSet};
 
 fn if_ever(time: Time) -> Option<Micros> {
     (time != NEVER).then(|| micros(time))
@@ -24,11 +24,21 @@ impl Queue {
             false => answer.start.max(self.now + queueing.delay.unwrap_or_default()),
         };
         let (parts, grant) = (self.parts(&answer.allocation).into(), Box::new(self.grant(&answer.allocation)));
-        Ok(Reply::Forecast { start: if_ever(start), is_now: start <= self.now, parts, grant })
+        Ok(Reply::Forecast {
+            start: if_ever(start),
+            is_now: start <= self.now,
+            parts,
+            grant,
+            preempted: answer.victims,
+        })
     }
 
     pub fn why(&self, target: RunId) -> Result<Reply, String> {
         let row = self.book.row(target, self.book.entry_of(target)?);
+        if let Some(obstacle) = self.obstacles.get(&target.job).filter(|_| row.state == State::Pending) {
+            let how = if row.is_held { "is held" } else { "cannot start" };
+            return Ok(Reply::Why { reason: format!("it {how}, since {}", obstacle.reason), expected: None });
+        }
         Ok(match (self.scheduler.why(target, self.now), row.ending) {
             (Ok(why), _) => Reply::Why { reason: why.wait.to_string(), expected: why.expected.and_then(if_ever) },
             (_, Some(ending)) if row.state != State::Completed => {
@@ -36,6 +46,31 @@ impl Queue {
             }
             _ => Reply::Why { reason: "it waits for nothing".into(), expected: None },
         })
+    }
+
+    /// Of the jobs before `first`, those that have ended since this moment or are worth waiting for. One that is held,
+    /// or waits for one that is, counts only if somebody has retried or released it.
+    pub fn active_since(&self, first: JobId, at: Micros) -> Vec<RunId> {
+        let mut kept_back = HashSet::new();
+        for (id, entry) in self.book.entries().take_while(|(id, _)| *id < first) {
+            let tally = entry.tally();
+            let is_kept_back = || {
+                let waits_for_such = self.scheduler.awaited_by(id).any(|on| kept_back.contains(&on));
+                !self.revived.contains(&id)
+                    && (entry.marks.is_held || self.obstacles.contains_key(&id) || waits_for_such)
+            };
+            if tally.unfinished() > 0 && tally.unfinished() == tally[State::Pending] && is_kept_back() {
+                kept_back.insert(id);
+            }
+        }
+        self.book.active_since(first, at, |id, _| !kept_back.contains(&id))
+    }
+
+    /// The jobs that cannot run as they are stored.
+    pub fn obstructed(&self) -> Vec<JobId> {
+        let mut ids: Vec<_> = self.obstacles.keys().copied().collect();
+        ids.sort_unstable();
+        ids
     }
 
     /// Without what only the controller knows.

@@ -16,7 +16,7 @@ use crate::book::{Book, State};
 use crate::journal::format::{Cause, Ending, Holding, Marks, Record, Run, Stage};
 use crate::micros;
 use crate::nodes::Nodes;
-use crate::protocol::{self, Command, Description, News, Verdict};
+use crate::protocol::{self, Command, Description, News, Next, Verdict};
 use muster_model::resources::{Decision, Event, JobId, JobSpec, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
@@ -33,6 +33,14 @@ pub struct Output {
     pub notes: Vec<String>,
 }
 
+/// Why a stored job cannot run.
+#[derive(Debug)]
+struct Obstacle {
+    reason: String,
+    /// The scheduler has only a stand-in for the job, which never starts.
+    has_stand_in: bool,
+}
+
 #[derive(Debug)]
 pub struct Queue {
     book: Book,
@@ -43,6 +51,12 @@ pub struct Queue {
     description: Option<Description>,
     /// The jobs whose submissions the keeper has.
     taught: HashSet<JobId>,
+    /// The jobs that are held or kept waiting because they cannot be run as they are stored, with the reasons.
+    obstacles: HashMap<JobId, Obstacle>,
+    /// The first job that this controller has taken itself.
+    first_own: JobId,
+    /// The jobs before it that have been retried or released.
+    revived: HashSet<JobId>,
     /// The jobs that a front waits for.
     tickets: HashMap<u64, JobId>,
     /// Some job is kept to hosts that it names, so its demands must be read again when a node joins.
@@ -106,7 +120,7 @@ impl Queue {
             News::Joined(nodes) => self.join(nodes),
             News::Lost { node, reason } => self.lose(&node, reason),
             News::Left(ticket) => _ = self.tickets.remove(&ticket).map(|job| self.tell(&Event::Cancel(job.into()))),
-            News::State(_) => {}
+            News::State(_) | News::Stopping => {}
         }
     }
 
@@ -185,12 +199,20 @@ impl Queue {
         match entry.job.ticket {
             Some(ticket) => _ = self.tickets.remove(&ticket),
             None if self.taught.insert(id.job) => {
-                self.output.commands.push(Command::Learn(id.job, self.book.submission(entry)))
+                let has_run =
+                    self.book.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
+                self.output.commands.push(Command::Learn {
+                    job: id.job,
+                    submission: self.book.submission(entry),
+                    has_run_since: has_run.then_some(entry.submitted),
+                    is_inherited: id.job < self.first_own,
+                });
             }
             None => {}
         }
         let attempt = self.book.run(id).map_or(1, |run| run.attempts);
-        self.output.commands.push(Command::Start { run: id, attempt, allocation, ticket: entry.job.ticket });
+        let (time_limit, ticket) = (entry.job.time_limit.map(Time::from_micros), entry.job.ticket);
+        self.output.commands.push(Command::Start { run: id, attempt, allocation, time_limit, ticket });
         // A shepherd takes a suspension at any time, even before its ranks have started.
         let _ = self.tell(&Event::Ready(id));
     }
@@ -207,7 +229,8 @@ impl Queue {
 
     /// Books the end of what still waits of a job, or of one element.
     fn drop_waiting(&mut self, target: RunId, cause: Cause) {
-        let ending = self.ending(cause);
+        let is_unneeded = cause == Cause::DependencyFailed && self.scheduler.is_unneeded(target.job);
+        let ending = if is_unneeded { Ending::unneeded(micros(self.now)) } else { self.ending(cause) };
         for id in self.each_in(target, &[State::Pending]) {
             self.change_run(id, "ended", |run| run.stage = Stage::Ended(ending.clone()));
         }
@@ -229,13 +252,52 @@ impl Queue {
     }
 
     /// A verdict may come twice, if a controller was killed before it could settle it.
-    fn settle(&mut self, Verdict { run, attempt, ending }: Verdict) {
+    fn settle(&mut self, Verdict { run, attempt, ending, next }: Verdict) {
         self.output.commands.push(Command::Settle(run));
-        if self.book.run(run).is_some_and(|known| known.attempts == attempt && matches!(known.stage, Stage::Holding(_)))
-        {
-            let event = self.conclude(run, ending);
-            let _ = self.scheduler.conclude(&event, self.now);
+        let Some(Run { stage: Stage::Holding(holding), .. }) = self.book.run(run).filter(|it| it.attempts == attempt)
+        else {
+            return;
+        };
+        let may_requeue = self.book.entry(run.job).is_ok_and(|entry| entry.job.may_requeue);
+        let event = match (next, holding.stop) {
+            (Next::Hold, None) => self.hold_unstarted(run, ending.message.into()),
+            (Next::Requeue, None) if may_requeue => {
+                self.change_run(run, "requeued", |it| {
+                    *it = Run {
+                        attempts: it.attempts,
+                        failures: it.failures,
+                        requeued: Some(ending.cause),
+                        ..Run::default()
+                    };
+                });
+                Event::Requeue(run)
+            }
+            _ => self.conclude(run, ending),
+        };
+        let _ = self.scheduler.conclude(&event, self.now);
+    }
+
+    /// Takes back an attempt that never began.
+    fn undo_start(&mut self, id: RunId) {
+        self.change_run(id, "requeued", |run| {
+            *run = Run { attempts: run.attempts - 1, failures: run.failures, requeued: run.requeued, ..Run::default() };
+        });
+    }
+
+    fn hold_unstarted(&mut self, id: RunId, reason: String) -> Event {
+        self.undo_start(id);
+        self.hold_for(id.job, Obstacle { reason, has_stand_in: false });
+        let _ = self.tell(&Event::Hold(id.job));
+        Event::Requeue(id)
+    }
+
+    fn hold_for(&mut self, id: JobId, obstacle: Obstacle) {
+        if self.book.entry(id).is_ok_and(|entry| !entry.marks.is_held) {
+            self.output.notes.push(format!("job {id} is held: {}", obstacle.reason));
+            self.change_marks(id, |marks| marks.is_held = true);
+            self.announce("held", id.into());
         }
+        self.obstacles.insert(id, obstacle);
     }
 
     /// Books the end of an attempt, and gives what the scheduler must hear of it.

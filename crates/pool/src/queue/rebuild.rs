@@ -1,12 +1,12 @@
 //! From the book and the keeper's state to a scheduler that goes on where the last one left off.
 
-use super::{Output, Queue, convert};
+use super::{Obstacle, Output, Queue, convert};
 use crate::book::{Book, State};
-use crate::journal::format::{Cause, Ending, Holding, Stage};
+use crate::journal::format::{Cause, Holding, Stage};
 use crate::nodes;
 use crate::protocol::{Command, KeeperState};
 use crate::submission::{Submission, Work};
-use muster_model::resources::{Cluster, Decision, JobId, NEVER, RunId, Time};
+use muster_model::resources::{Array, Cluster, Decision, Demand, JobId, JobSpec, NEVER, Queueing, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
 
@@ -15,7 +15,10 @@ impl Queue {
     pub fn resume(book: Book, keeper: KeeperState, is_same_keeper: bool, now: Time) -> Result<Self, String> {
         let KeeperState { nodes, description, runs, verdicts, tickets } = keeper;
         let mut queue = Self {
+            first_own: book.next_id(),
             book,
+            obstacles: HashMap::new(),
+            revived: HashSet::new(),
             scheduler: Scheduler::new(Cluster::default()).map_err(|refusal| refusal.to_string())?,
             arrivals: nodes.iter().map(|node| node.name.clone()).collect(),
             nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
@@ -48,10 +51,7 @@ impl Queue {
                 self.output.commands.extend(stop.map(|(cause, _)| Command::Halt(id, cause)));
             } else if is_same_keeper && stop.is_none() {
                 // The order to start never arrived.
-                self.change_run(id, "requeued", |run| {
-                    (run.attempts, run.started, run.parts, run.stage) =
-                        (run.attempts - 1, None, [].into(), Stage::Waiting);
-                });
+                self.undo_start(id);
             } else {
                 self.conclude(id, self.ending(Cause::AgentLost));
             }
@@ -74,12 +74,12 @@ impl Queue {
         let mut cluster = nodes::cluster(self.arrivals.iter().map(|name| &self.nodes[name]), described);
         cluster.nodes.iter_mut().for_each(|node| node.drained = false);
         self.scheduler = Scheduler::new(cluster).map_err(|refusal| refusal.to_string())?;
+        self.scheduler.orders_by_id = true;
         self.restore_reservations();
+        self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
         let mut last_read = None;
         for id in (1..self.book.next_id().0).map(JobId) {
-            if let Err(problem) = self.restore(id, &mut last_read) {
-                self.give_up(id, &problem);
-            }
+            self.restore(id, &mut last_read);
         }
         // A suspended run's CPUs may be another's by now, so it must let go of them first.
         let mut holders: Vec<_> =
@@ -108,26 +108,37 @@ impl Queue {
     }
 
     /// Tells the scheduler what is left to do of a job. Those of its runs that hold resources are told apart.
-    pub(super) fn restore(&mut self, id: JobId, last_read: &mut Option<(Submission, Work)>) -> Result<(), String> {
-        let entry = self.book.entry(id)?;
-        let (tally, submission, is_held) = (entry.tally(), self.book.submission(entry), entry.marks.is_held);
-        let has_failed = tally.sum(&State::UNSUCCESSFUL) > 0;
-        if tally.unfinished() == 0 {
-            self.scheduler.replay_ended(id, !has_failed);
-            return Ok(());
+    pub(super) fn restore(&mut self, id: JobId, last_read: &mut Option<(Submission, Work)>) {
+        let entry = self.book.entry(id).expect("only jobs in the book are restored");
+        let tally = entry.tally();
+        if tally.unneeded > 0 && tally.is_success() {
+            return self.scheduler.replay_unneeded(id);
+        } else if tally.unfinished() == 0 {
+            return self.scheduler.replay_ended(id, tally.is_success());
         }
-        let (submitted, is_attached) = (Time::from_micros(entry.submitted), entry.job.ticket.is_some());
-        let spans = self.book.unfinished_spans(id, entry);
-        let has_run = self.book.runs_of(id.into()).any(|(_, run)| run.attempts > 0);
+        let (submission, is_attached) = (self.book.submission(entry), entry.job.ticket.is_some());
         let (_, work) = match last_read.take().filter(|(known, _)| *known == submission) {
             Some(known) => last_read.insert(known),
-            None => last_read.insert((submission.clone(), submission.work()?)),
+            None => match submission.work().and_then(|work| work.check().map(|()| work).map_err(Into::into)) {
+                Ok(work) => last_read.insert((submission, work)),
+                Err(problem) => return self.set_aside(id, problem, true),
+            },
         };
-        let mut spec = self.spec(work, is_attached)?;
-        spec.queueing.array.iter_mut().for_each(|array| array.spans.clone_from(&spans));
-        spec.queueing.held = is_held;
-        if has_run {
-            (spec.queueing.dependencies, spec.queueing.immediate) = Default::default();
+        // It names a node that the pool lacks, and goes on by itself when that comes.
+        if let Err(problem) = self.spec(work, is_attached).and_then(|spec| self.reopen(id, spec)) {
+            self.set_aside(id, problem, false);
+        }
+    }
+
+    fn reopen(&mut self, id: JobId, mut spec: JobSpec) -> Result<(), String> {
+        let entry = self.book.entry(id)?;
+        let (has_failed, submitted) = (entry.tally().sum(&State::UNSUCCESSFUL) > 0, Time::from_micros(entry.submitted));
+        if let Some(array) = &mut spec.queueing.array {
+            array.spans = self.book.unfinished_spans(id, entry);
+        }
+        spec.queueing.held = entry.marks.is_held || self.obstacles.get(&id).is_some_and(|it| it.has_stand_in);
+        if self.book.runs_of(id.into()).any(|(_, run)| run.attempts > 0) {
+            spec.queueing.immediate = false;
         }
         let spec = self.share(spec);
         self.scheduler.reopen(id, &spec, has_failed, submitted).map_err(|refusal| refusal.to_string())
@@ -147,15 +158,23 @@ impl Queue {
             .try_for_each(|decision| self.scheduler.replay_decision(decision, Time::from_micros(since)).ok())
     }
 
-    /// Fails a job that the scheduler cannot take.
-    pub(super) fn give_up(&mut self, id: JobId, problem: &str) {
-        let ending = Ending { message: problem.into(), ..self.ending(Cause::Failed) };
-        for run in self.each_in(id.into(), &State::UNFINISHED) {
-            self.output.commands.push(Command::Halt(run, Cause::Failed));
-            self.change_run(run, "ended", |run| run.stage = Stage::Ended(ending.clone()));
+    /// Keeps a job that the scheduler cannot take waiting. What runs of it goes on, and so do those that depend on it.
+    pub(super) fn set_aside(&mut self, id: JobId, reason: String, holds: bool) {
+        let entry = self.book.entry(id).expect("only jobs in the book are set aside");
+        let queueing = Queueing {
+            priority: entry.job.priority,
+            no_requeue: !entry.job.may_requeue,
+            array: entry.is_array().then(|| Array { spans: Vec::new(), throttle: None }),
+            ..Queueing::default()
+        };
+        let time_limit = entry.job.time_limit.map(Time::from_micros);
+        let obstacle = Obstacle { reason, has_stand_in: true };
+        if holds {
+            self.hold_for(id, obstacle);
+        } else {
+            self.obstacles.insert(id, obstacle);
         }
-        self.change_marks(id, |marks| _ = marks.dropped.get_or_insert(Box::new(ending)));
-        self.drop_waiting(id.into(), Cause::Failed);
-        self.scheduler.replay_ended(id, false);
+        let stand_in = JobSpec { components: [Demand::default()].into(), time_limit, queueing };
+        self.reopen(id, stand_in).expect("a job that depends on nothing is always taken");
     }
 }

@@ -1,10 +1,11 @@
 //! What users do to jobs that have been submitted.
 
 use super::Queue;
-use crate::book::State;
-use crate::journal::format::{Cause, Run, Stage};
+use crate::book::{Entry, State};
+use crate::journal::format::{Cause, Ending, Run, Stage};
 use crate::protocol::{Command, Reply, Resize, Verb};
 use muster_model::resources::{Demand, Event, JobId, JobSpec, Pause, RunId};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl Queue {
@@ -12,16 +13,21 @@ impl Queue {
     pub fn act(&mut self, verb: Verb, mut targets: Vec<RunId>) -> Reply {
         let suited: &[State] = match verb {
             Verb::Cancel => &State::UNFINISHED,
-            Verb::Retry => &State::UNSUCCESSFUL,
+            Verb::Retry | Verb::RetryFailed => &State::UNSUCCESSFUL,
             Verb::Suspend => &[State::Running],
             Verb::Resume => &[State::Suspended],
             Verb::Hold | Verb::Release => &[State::Pending],
         };
         if targets.is_empty() {
             let all = self.book.entries().filter(|(_, entry)| entry.tally().sum(suited) > 0);
-            targets.extend(
-                all.filter(|(_, it)| verb != Verb::Retry || it.job.ticket.is_none()).map(|(id, _)| RunId::from(id)),
-            );
+            let suits = |&(id, entry): &(JobId, &Entry)| match verb {
+                Verb::Retry => self.book.can_retry(entry),
+                Verb::RetryFailed => {
+                    self.book.can_retry(entry) && self.has_ended_so(id.into(), Ending::is_from_failure)
+                }
+                _ => true,
+            };
+            targets.extend(all.filter(suits).map(|(id, _)| RunId::from(id)));
         }
         // A job is retried after those that it depends on.
         targets.sort_unstable();
@@ -30,7 +36,20 @@ impl Queue {
         for target in targets {
             self.act_on(verb, target).map_or_else(|problem| refused.push(problem), |()| done.push(target));
         }
+        let acted_on: BTreeSet<JobId> = done.iter().map(|target| target.job).collect();
+        if matches!(verb, Verb::Retry | Verb::RetryFailed) {
+            self.scheduler.await_again(&acted_on);
+        }
+        if matches!(verb, Verb::Retry | Verb::RetryFailed | Verb::Release) {
+            self.revived.extend(acted_on.range(..self.first_own));
+        }
         Reply::Acted { done, refused }
+    }
+
+    /// Whether the run, or any element of the array, has an ending that fits.
+    fn has_ended_so(&self, target: RunId, fits: fn(&Ending) -> bool) -> bool {
+        let mut runs = self.book.runs_of(target).map(|(id, _)| id).chain([target]);
+        runs.any(|id| self.book.ending(id).is_some_and(fits))
     }
 
     fn act_on(&mut self, verb: Verb, target: RunId) -> Result<(), String> {
@@ -43,7 +62,9 @@ impl Queue {
             Verb::Cancel if tally.unfinished() == 0 => Ok(()),
             Verb::Cancel => self.tell(&Event::Cancel(target)),
             Verb::Retry if tally.sum(&State::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
-            Verb::Retry => self.retry(target),
+            Verb::Retry => self.retry(target, |_| true),
+            Verb::RetryFailed if !self.has_ended_so(target, Ending::is_from_failure) => unsuited("failed"),
+            Verb::RetryFailed => self.retry(target, Ending::is_from_failure),
             Verb::Suspend if tally.sum(&[State::Running, State::Suspended]) == 0 => unsuited("running"),
             Verb::Suspend => holders.into_iter().try_for_each(|run| self.tell(&Event::Suspend(run))),
             Verb::Resume if tally[State::Suspended] == 0 => unsuited("suspended"),
@@ -52,14 +73,30 @@ impl Queue {
                 Err(format!("an array is held and released as a whole; name job {}", target.job))
             }
             Verb::Hold | Verb::Release if tally[State::Pending] == 0 => unsuited("pending"),
+            Verb::Release if self.obstacles.get(&target.job).is_some_and(|it| it.has_stand_in) => {
+                self.release_set_aside(target.job)
+            }
             Verb::Hold | Verb::Release => {
                 let is_held = verb == Verb::Hold;
                 self.tell(&if is_held { Event::Hold(target.job) } else { Event::Release(target.job) })?;
+                if !is_held {
+                    self.obstacles.remove(&target.job);
+                }
                 self.change_marks(target.job, |marks| marks.is_held = is_held);
                 self.announce(if is_held { "held" } else { "released" }, target);
                 Ok(())
             }
         }
+    }
+
+    /// A job that only lacks its nodes goes on waiting for them.
+    fn release_set_aside(&mut self, id: JobId) -> Result<(), String> {
+        let work = self.book.submission(self.book.entry(id)?).work();
+        work.and_then(|work| Ok(work.check()?))
+            .map_err(|problem| format!("job {id} stays held; cancel it and submit it anew, since {problem}"))?;
+        self.change_marks(id, |marks| marks.is_held = false);
+        self.announce("released", id.into());
+        Ok(())
     }
 
     /// The run goes on once its CPUs are free.
@@ -73,22 +110,30 @@ impl Queue {
         Ok(())
     }
 
-    fn retry(&mut self, target: RunId) -> Result<(), String> {
+    /// Queues again those of the target's unsuccessful runs whose endings fit.
+    fn retry(&mut self, target: RunId, fits: fn(&Ending) -> bool) -> Result<(), String> {
         let entry = self.book.entry(target.job)?;
         if entry.job.ticket.is_some() {
             return Err(format!("job {target} belonged to a launch command; run that again"));
+        } else if !self.book.can_retry(entry) {
+            return Err(format!("the record of job {target} has been lost; submit it anew"));
         }
-        let (work, was_dropped) = (self.book.submission(entry).work()?, entry.marks.dropped.is_some());
-        self.vet(&work, false)?;
+        let (work, was_dropped) =
+            (self.book.submission(entry).work(), entry.marks.dropped.as_deref().is_some_and(fits));
+        work.and_then(|work| self.vet(&work, false))
+            .map_err(|problem| format!("cannot retry job {target}: {problem}"))?;
         for id in self.each_in(target, &State::UNSUCCESSFUL) {
-            let requeued = self.book.ending(id).map(|ending| ending.cause);
+            let Some(ending) = self.book.ending(id).filter(|ending| fits(ending)) else { continue };
+            let requeued = Some(ending.cause);
             self.change_run(id, "requeued", |run| *run = Run { attempts: run.attempts, requeued, ..Run::default() });
         }
         if was_dropped && target.element.is_none() {
             self.change_marks(target.job, |marks| marks.dropped = None);
             self.announce("requeued", target);
         }
-        self.restore(target.job, &mut None).inspect_err(|problem| self.give_up(target.job, problem))
+        self.obstacles.remove(&target.job);
+        self.restore(target.job, &mut None);
+        Ok(())
     }
 
     pub fn resize(&mut self, run: RunId, change: Resize) -> Result<Reply, String> {

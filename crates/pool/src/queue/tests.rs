@@ -33,6 +33,7 @@ impl Keeper {
             cores: Cores::All,
             memory: 1000,
             ends: None,
+            is_lent: false,
             topology: Topology::uniform(1, 2, 2).into(),
             lost: None,
         };
@@ -63,7 +64,8 @@ impl Keeper {
         let cause = halted.unwrap_or(if succeeds { Cause::Completed } else { Cause::Failed });
         self.suspended.remove(&run);
         self.completed.extend((cause == Cause::Completed).then_some(run));
-        let verdict = Verdict { run, attempt, ending: Ending { at: 0, cause, status: None, message: "".into() } };
+        let ending = Ending { at: 0, cause, status: None, message: "".into() };
+        let verdict = Verdict { run, attempt, ending, next: Next::AsItEnded };
         self.verdicts.insert(run, verdict.clone());
         verdict
     }
@@ -158,6 +160,8 @@ fn steps() -> impl Strategy<Value = (Step, Fate)> {
         "-t 1",
         "-d afterok:1",
         "-d afterany:2 -a 1-2",
+        "-d afternotok:1",
+        "-d afternotok:2?afterok:3 -a 1-3%1",
         "--priority 5 -n 2",
         "--hold",
         "--no-requeue",
@@ -165,7 +169,7 @@ fn steps() -> impl Strategy<Value = (Step, Fate)> {
         "-b now+30",
         "--host birch",
     ];
-    let verbs = [Verb::Cancel, Verb::Retry, Verb::Suspend, Verb::Resume, Verb::Hold, Verb::Release];
+    let verbs = [Verb::Cancel, Verb::Retry, Verb::RetryFailed, Verb::Suspend, Verb::Resume, Verb::Hold, Verb::Release];
     let step = prop_oneof![
         3 => prop::sample::select(lines.to_vec()).prop_map(Step::Submit),
         4 => (any::<prop::sample::Index>(), any::<bool>()).prop_map(|(which, succeeds)| Step::End(which, succeeds)),

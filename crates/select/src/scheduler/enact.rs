@@ -34,10 +34,13 @@ impl Scheduler {
                     self.age_promises();
                 }
             }
-            Decision::Drop(run, _) => {
+            Decision::Drop(run, outcome) => {
                 let waiting = &self.job(run.job)?.waiting;
                 if waiting.next().is_none() || (run.element.is_some() && !waiting.contains(run.element)) {
                     return not_waiting(run);
+                }
+                if *outcome == Outcome::DependencyFailed && self.waits_for_no_failure(run.job) {
+                    self.unneeded.insert(run.job);
                 }
                 self.update(run.job, |job| {
                     job.waiting.remove(run.element);

@@ -128,7 +128,7 @@ impl Scheduler {
         let job = Job {
             spec: spec.clone(),
             shape: self.shape_of(&spec.components).ok(),
-            arrival: self.arrivals,
+            arrival: if self.orders_by_id { id.0.into() } else { self.arrivals },
             not_before,
             waiting,
             active: 0,
@@ -171,6 +171,10 @@ impl Scheduler {
         let reservation = self.jobs.get(&run.job).and_then(|job| job.spec.queueing.reservation.as_ref());
         if requeue && reservation.is_some_and(|name| !self.selector.reservations().contains_key(name)) {
             self.doomed.push((run.job, Outcome::ReservationOver));
+        }
+        // A job that it depends on was reopened while it ran, and has ended the other way this time.
+        if requeue && self.jobs.get(&run.job).is_some_and(|job| job.is_dependent && job.open_dependencies == 0) {
+            self.doomed.push((run.job, Outcome::DependencyFailed));
         }
     }
 

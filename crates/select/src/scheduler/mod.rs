@@ -24,7 +24,7 @@ use muster_model::resources::{
     After, Cluster, Decision, Demand, Event, JobId, NEVER, Outcome, Preemption, RunId, Time,
 };
 use queue::{Line, Promise};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 /// Shapes are remembered so that equal jobs are checked once; the table is emptied when it holds this many.
@@ -37,6 +37,8 @@ pub struct Scheduler {
     jobs: HashMap<JobId, Box<Job>>,
     /// Whether all elements succeeded, for the sake of later dependencies.
     ended: HashMap<JobId, bool>,
+    /// The ended jobs that waited for a failure which never came. They have neither succeeded nor failed.
+    unneeded: HashSet<JobId>,
     /// The jobs that may start: one line for each reservation, and one for all others.
     lines: BTreeMap<Option<String>, Line>,
     dependents: HashMap<JobId, Vec<(After, JobId)>>,
@@ -51,6 +53,8 @@ pub struct Scheduler {
     /// An event since the last round may have changed what can run.
     has_new_events: bool,
     arrivals: u64,
+    /// Among equals the lower id goes first, whenever it has come.
+    pub orders_by_id: bool,
     waiting: u64,
     decisions: Vec<Decision>,
 }
@@ -65,6 +69,8 @@ impl Scheduler {
             selector,
             jobs,
             ended,
+            unneeded: HashSet::new(),
+            orders_by_id: false,
             lines,
             dependents,
             deferred,

@@ -49,6 +49,10 @@ impl Line {
     }
 }
 
+fn verdict_on_unneeded(after: After) -> bool {
+    matches!(after, After::Start | After::End)
+}
+
 impl Scheduler {
     /// Changes a job, files it where it now belongs, and tells the jobs that depend on it.
     pub(super) fn update(&mut self, id: JobId, change: impl FnOnce(&mut Job)) {
@@ -81,10 +85,11 @@ impl Scheduler {
 
     fn tell_dependents(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        let mut verdicts = Vec::new();
+        let (is_unneeded, mut verdicts) = (self.unneeded.contains(&id), Vec::new());
+        let verdict = |after| if is_unneeded { Some(verdict_on_unneeded(after)) } else { job.verdict(after) };
         if let Some(dependents) = self.dependents.get_mut(&id) {
             dependents
-                .retain(|&(after, dependent)| job.verdict(after).map(|met| verdicts.push((dependent, met))).is_none());
+                .retain(|&(after, dependent)| verdict(after).map(|met| verdicts.push((dependent, met))).is_none());
         }
         if job.is_over() {
             self.ended.insert(id, !job.has_failed);
@@ -97,9 +102,20 @@ impl Scheduler {
     /// Whether a dependency is met, or `None` while that is open.
     pub(super) fn verdict(&self, after: After, id: JobId) -> Result<Option<bool>, Refusal> {
         match self.ended.get(&id) {
+            Some(_) if self.unneeded.contains(&id) => Ok(Some(verdict_on_unneeded(after))),
             Some(&succeeded) => Ok(Some(final_verdict(after, succeeded))),
             None => Ok(self.job(id)?.verdict(after)),
         }
+    }
+
+    /// Whether the job's dependencies are unmet only because a failure that it waited for has not come.
+    pub(super) fn waits_for_no_failure(&self, id: JobId) -> bool {
+        let job = &self.jobs[&id];
+        let dependencies = job.spec.queueing.dependencies.on.iter();
+        let mut unmet = dependencies.filter(|&&(after, on)| self.verdict(after, on) == Ok(Some(false)));
+        job.active == 0
+            && !job.has_failed
+            && unmet.all(|(after, on)| *after == After::Failure || self.unneeded.contains(on))
     }
 
     pub(super) fn settle_dependency(&mut self, id: JobId, met: bool) {

@@ -4,6 +4,7 @@ use super::Scheduler;
 use super::job::Waiting;
 use crate::Refusal;
 use muster_model::resources::{Event, JobId, JobSpec, Outcome, Time};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl Scheduler {
@@ -15,14 +16,55 @@ impl Scheduler {
             self.selector.holdings().filter(|(run, _)| run.job == id).for_each(|(run, _)| waiting.remove(run.element));
         } else {
             self.ended.remove(&id);
+            self.unneeded.remove(&id);
             self.note(&Event::Submit(id, spec.clone()), submitted)?;
         }
-        self.update(id, |job| (job.waiting, job.has_failed) = (waiting, has_failed));
+        self.update(id, |job| {
+            job.has_started = false;
+            (job.waiting, job.has_failed) = (waiting, has_failed);
+        });
         if spec.queueing.reservation.as_ref().is_some_and(|name| !self.selector.reservations().contains_key(name)) {
             self.doomed.push((id, Outcome::ReservationOver));
         }
         self.has_new_events = true;
         Ok(())
+    }
+
+    /// Makes the jobs that depend on these reopened ones wait for them again, as they did the first time.
+    pub fn await_again(&mut self, reopened: &BTreeSet<JobId>) {
+        let depends = |spec: &JobSpec| spec.queueing.dependencies.on.iter().any(|(_, on)| reopened.contains(on));
+        let affected: BTreeSet<JobId> =
+            self.jobs.iter().filter(|(_, job)| depends(&job.spec)).map(|(id, _)| *id).collect();
+        self.dependents.values_mut().for_each(|jobs| jobs.retain(|(_, id)| !affected.contains(id)));
+        self.doomed.retain(|(id, outcome)| *outcome != Outcome::DependencyFailed || !affected.contains(id));
+        for id in affected {
+            let dependencies = self.jobs[&id].spec.queueing.dependencies.on.clone();
+            self.update(id, |job| (job.open_dependencies, job.is_dependent) = (dependencies.len() as u32, true));
+            for (after, on) in dependencies {
+                match self.verdict(after, on) {
+                    Ok(Some(met)) => self.settle_dependency(id, met),
+                    _ => self.dependents.entry(on).or_default().push((after, id)),
+                }
+            }
+        }
+    }
+
+    /// The jobs that this one still waits for.
+    pub fn awaited_by(&self, id: JobId) -> impl Iterator<Item = JobId> {
+        let job = self.jobs.get(&id).filter(|job| job.is_dependent);
+        let dependencies = job.into_iter().flat_map(|job| &job.spec.queueing.dependencies.on);
+        dependencies.filter(|&&(after, on)| self.verdict(after, on) == Ok(None)).map(|&(_, on)| on)
+    }
+
+    /// Whether the job was dropped because the failure that it waited for never came.
+    pub fn is_unneeded(&self, id: JobId) -> bool {
+        self.unneeded.contains(&id)
+    }
+
+    /// As [`Self::replay_ended`], for such a job.
+    pub fn replay_unneeded(&mut self, id: JobId) {
+        self.replay_ended(id, false);
+        self.unneeded.insert(id);
     }
 
     /// Takes an [`Event::Finish`] or an [`Event::Requeue`] at its word, whatever the run has been told.

@@ -14,6 +14,9 @@ pub struct Commands {
 
 impl Commands {
     pub(super) fn read(source: &Source) -> Result<Self, SyntaxError> {
+        if let Some(line) = super::sbatch_line(source.text().as_bytes()) {
+            return Err(super::sbatch_refusal(source.name(), line));
+        }
         let lines =
             source.lines().map(|line| line.text.trim()).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let lines: Rc<[_]> = lines.map(Into::into).collect();

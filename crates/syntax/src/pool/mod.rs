@@ -1,18 +1,22 @@
 //! The words of jobs that go to a pool.
 
 mod commands;
+mod meaning;
 mod options;
+mod sbatch;
 mod streams;
 
 pub use commands::Commands;
 pub use options::{ATTACHED, POOL, SUBMIT};
+pub use sbatch::{sbatch_line, sbatch_refusal};
 
 use crate::flags::Dialect;
 use crate::{Surroundings, SyntaxError, mpi, slurm};
 use muster_model::resources::{JobId, RunId};
-use muster_model::{EnvChange, Input, Request, Stream};
+use muster_model::{EnvChange, Input, Request, Stdio, Stream};
 use std::ffi::{OsStr, OsString};
-use std::{num::NonZero, path::Path};
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
 
 /// Names the pool's folder.
 pub const FOLDER: &str = "MUSTER_POOL";
@@ -67,7 +71,13 @@ pub fn read(dialect: &'static Dialect, words: &[OsString], outside: &dyn Surroun
     Ok(match parsed {
         crate::flags::Parsed::Answer(text) => Reading::Answer(text),
         crate::flags::Parsed::Launch(request) => {
-            Reading::Job(Box::new(Queued { request: *request, notes, is_detached: dialect.command == SUBMIT.command }))
+            let mut queued = Queued { request: *request, notes, is_detached: dialect.command == SUBMIT.command };
+            // A dry run on imagined hosts does not go to the pool.
+            if queued.request.resources.cluster.is_none() && queued.request.preview.topology.is_none() {
+                meaning::check(&queued, dialect, words)?;
+                meaning::obey_slots(&mut queued.request)?;
+            }
+            Reading::Job(Box::new(queued))
         }
     })
 }
@@ -144,21 +154,31 @@ impl Queued {
         if let Some((commands, element)) = self.notes.commands.as_ref().zip(run.element) {
             request.apps[0].program.argv = commands.argv(element);
         }
-        let stdio = &mut request.stdio;
+        request.stdio = self.streams_of(run);
+        if self.is_detached {
+            request.stdio.append |= attempt > 1;
+            request.supervision.report = self.report_of(run);
+        }
+        request
+    }
+
+    /// Where the input and output of a run's first attempt go.
+    pub fn streams_of(&self, run: RunId) -> Stdio {
+        let mut stdio = self.request.stdio.clone();
         for (stream, output) in [(Stream::Stdout, &mut stdio.stdout), (Stream::Stderr, &mut stdio.stderr)] {
             output.file = streams::file(&self.notes, stream, run).and_then(Result::ok).or(output.file.take());
         }
         if self.is_detached {
-            stdio.merge = stdio.stderr.file.is_none();
-            stdio.append |= attempt > 1;
+            stdio.merge = stdio.stderr.file.is_none() && (stdio.merge || stdio.stdout.file.is_none());
             stdio.input = Input::None;
-            if let Some(path) = &mut request.supervision.report
-                && let Ok(filled) = streams::fill(path.as_os_str(), &self.notes, run)
-            {
-                *path = filled.render(&Default::default()).into();
-            }
         }
-        request
+        stdio
+    }
+
+    fn report_of(&self, run: RunId) -> Option<PathBuf> {
+        let path = self.request.supervision.report.as_ref()?;
+        let filled = streams::fill(path.as_os_str(), &self.notes, run);
+        Some(filled.map_or_else(|_| path.clone(), |filled| filled.render(&Default::default()).into()))
     }
 }
 
@@ -186,6 +206,9 @@ mod tests {
         let file = |line| request(line, "12_7").map(|it| it.stdio.stdout.file.unwrap().render(&Identity::default()));
         assert_eq!(file("-o %x/%j.%3a.%r.%%j -J 50%r -a 7 true").unwrap(), "50%r/12.007.0.%j");
         assert_eq!(file("-o none true").unwrap(), "/dev/null");
+        let stdio = |line| request(line, "1").unwrap().stdio;
+        assert!(matches!(stdio("-o - true"), it if it.stdout.file.is_none() && it.merge));
+        assert!(matches!(stdio("-o f -e - true"), it if it.stderr.file.is_none() && !it.merge));
         assert!(file("-o %q true").unwrap_err().contains("'%q' has no meaning; use %j, %a, %x, %r"));
         assert!(file("-a 1-2 -o same true").is_ok());
     }

@@ -5,8 +5,8 @@ use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
 use crate::run::RUN;
 use crate::slurm::QUEUEING;
 use crate::{Source, SyntaxError, values};
-use muster_model::Stream;
 use muster_model::resources::JobId;
+use muster_model::{Input, Stream};
 
 const MOST_RETRIES: u32 = 1_000_000;
 const OWN: [&Section; 3] = [&DETACHED, &JOB, &QUEUEING];
@@ -40,7 +40,9 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     if draft.pool.is_script && draft.request.apps.len() > 1 {
         return Err(SyntaxError::new("--script starts one program").help("launch the others from inside it"));
     }
-    (RUN.finish)(draft)
+    (RUN.finish)(draft)?;
+    draft.request.stdio.merge &= draft.pool.streams[Stream::Stderr as usize].is_none();
+    Ok(())
 }
 
 fn finish_attached(draft: &mut Draft) -> Result<(), SyntaxError> {
@@ -79,6 +81,13 @@ const DETACHED: Section = Section {
             Ok(())
         }),
         Flag::refused(&["--cluster", "--topology"], "a pool knows its own nodes"),
+        Flag::new(&["--stdin"], Takes::One("none"), "A submitted job has no input", |_, v| {
+            match values::input(v.text()?)? {
+                Input::None => Ok(()),
+                _ => Err(SyntaxError::new("a submitted job has no input")
+                    .help("let its program read a file, as in sh -c './app <input', or use 'muster run --pool'")),
+            }
+        }),
     ],
 };
 
@@ -112,7 +121,7 @@ const JOB: Section = Section {
         Flag::new(
             &["--script"],
             Takes::Nothing,
-            "Start the program once; launches inside it use the job's resources and count. #SBATCH lines are not read",
+            "Start the program once; launches inside it use the job's resources and count. The text of a #! file is kept",
             |d, _| {
                 d.pool.is_script = true;
                 Ok(())
@@ -125,7 +134,7 @@ const JOB: Section = Section {
         Flag::new(
             &["-o", "--output"],
             Takes::One("PATTERN"),
-            "Write stdout, and stderr unless --error is given, to files and not to the pool's log: %j is the job, %a the array's element, %x the name, %r the rank, %l the local rank, %h the host, %n the node's number, and %3a pads with zeros; none discards",
+            "Write stdout, and stderr unless --error is given, to files and not to the pool's log: %j is the job, %a the array's element, %x the name, %r the rank, %l the local rank, %h the host, %n the node's number, and %3a pads with zeros; none discards, and - is the same as no file",
             |d, v| stream(d, v, Stream::Stdout),
         ),
         Flag::new(
@@ -147,10 +156,10 @@ const JOB: Section = Section {
             d.request.preview.json = true;
             Ok(())
         }),
-        Flag::no_effect(
-            &["--launcher", "--iface", "--start-timeout", "--host-timeout"],
-            Takes::One("VALUE"),
-            "the pool has reached its hosts already; 'muster pool start' takes these",
+        Flag::no_effect(&["--start-timeout"], Takes::One("SECONDS"), "the pool has reached its hosts already"),
+        Flag::refused(
+            &["--launcher", "--iface", "--host-timeout"],
+            "the pool has reached its hosts already; 'muster pool start' takes this",
         ),
         Flag::refused(
             &["--bcast", "--preload-binary", "--send-libs", "--preload-files"],

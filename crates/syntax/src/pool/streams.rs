@@ -7,9 +7,9 @@ use muster_model::{Stream, Template};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-/// The file for one of the run's streams, if a pattern was given for it.
+/// The file for one of the run's streams, if a pattern was given for it. `-` is no file.
 pub(super) fn file(notes: &Notes, stream: Stream, run: RunId) -> Option<Result<Template, SyntaxError>> {
-    notes.streams[stream as usize].as_ref().map(|pattern| fill(pattern, notes, run))
+    notes.streams[stream as usize].as_ref().filter(|pattern| *pattern != "-").map(|pattern| fill(pattern, notes, run))
 }
 
 pub(super) fn fill(pattern: &OsStr, notes: &Notes, run: RunId) -> Result<Template, SyntaxError> {

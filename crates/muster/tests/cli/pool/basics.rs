@@ -138,7 +138,7 @@ fn logs_follow_a_job_and_events_tell_its_life() {
 fn with_a_command_the_pool_lasts_until_its_jobs_have_ended() {
     script(
         r#"
-        m pool start -- sh -c '$MUSTER submit sh -c "sleep 0.2; touch done"; $MUSTER run --pool false || true'
+        m pool start -- sh -c '$MUSTER submit sh -c "sleep 0.2; touch done"; $MUSTER run --pool true'
         test -e done
         fails 1 "is not running" m pool status
         fails 1 "1 failed" m pool start -- $MUSTER submit false

@@ -79,9 +79,9 @@ fn a_torn_tail_is_dropped_and_other_damage_is_left_alone() {
         r#"
         m pool start; submit --hold true; submit --hold echo; m pool stop
         journal() { echo pool/state/journal.*; }
-        truncate -s -40 "$(journal)"
+        head -c 56 "$(journal)" | tail -c 40 > torn; cat torn >> "$(journal)"
         fails 0 "are dropped" m pool start
-        same 2 "$(m submit true)"
+        same 3 "$(m submit true)"
         m pool stop
         printf X | dd of="$(journal)" bs=1 seek=40 conv=notrunc status=none
         cp "$(journal)" damaged
@@ -103,6 +103,49 @@ fn a_pool_goes_on_from_a_journal_of_version_1() {
         m pool start
         m wait 1_20 1_25 1_30
         same "sweep out-of-memory" "$(job 1_5 name cause)""#,
+    );
+}
+
+#[test]
+fn a_stored_job_that_would_now_be_refused_is_held() {
+    use muster_pool::journal::codec;
+    use muster_pool::journal::format::{Job, Record, TextId};
+    let (scratch, mut journal) = (Scratch::new(), codec::header());
+    scratch.script("batch", "#!/bin/sh\n#SBATCH -n 2\ntrue\n");
+    let of_script = format!("submit --script {} ", scratch.path("batch").display());
+    let texts = ["PATH=/usr/bin:/bin ", "/", "submit --no-such-flag true ", "submit -d afterany:1 true ", &of_script];
+    for text in texts {
+        codec::encode(&Record::Text(text.replace(' ', "\0").as_bytes().into()), &mut journal);
+    }
+    for words in (2..5).map(TextId) {
+        let job = Job {
+            submitted: 0,
+            words,
+            environment: TextId(0),
+            folder: TextId(1),
+            files: [].into(),
+            command: TextId(1),
+            name: None,
+            array: [].into(),
+            priority: 0,
+            time_limit: None,
+            retries: 0,
+            may_requeue: true,
+            ticket: None,
+        };
+        codec::encode(&Record::Job(job), &mut journal);
+    }
+    scratch.write("pool/state/journal.1", journal);
+    script_in(
+        &scratch,
+        r#"
+        fails 0 "job 1 cannot run as submitted" m pool start
+        fails 0 "held, since unknown option '--no-such-flag'" m why 1
+        fails 2 "job 1 stays held" m release 1
+        soon eval 'm why 3 | grep -q "held, since line 2"'
+        same "pending True, pending False, pending True" "$(job 1 state held), $(job 2 state held), $(job 3 state held)"
+        sed -i /SBATCH/d batch
+        m cancel 1; m release 3; m wait 2 3"#,
     );
 }
 

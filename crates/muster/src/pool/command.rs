@@ -1,0 +1,146 @@
+//! `muster pool start -- COMMAND`: runs the command, waits for its jobs, and stops the pool.
+
+use super::client::{Client, unpack};
+use super::stop::stop;
+use super::wait::{self, MOST_NAMED, Summary};
+use crate::error::{Error, say};
+use muster_message::Exit;
+use muster_model::{counted, printable, status};
+use muster_node::sys::signals::{self, Signals};
+use muster_pool::book::Scope;
+use muster_pool::controller::Started;
+use muster_pool::folder::Folder;
+use muster_pool::protocol::{Ask, Reply};
+use muster_syntax::values::shell_line;
+use rustix::process::{Pid, PidfdFlags, Signal};
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+/// What the command has left in the background gets this long to queue a job.
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(2);
+/// Above the descriptors that shell scripts name.
+const LOWEST_INHERITED_FD: i32 = 20;
+
+/// The command's own failure comes first, then that of the jobs.
+pub fn run(words: &[OsString], mut client: Client, started: &Started) -> Result<u8, Error> {
+    client.ask(&Ask::Tether)?;
+    let folder = client.folder.clone();
+    let status = run_and_wait(words, &mut client, started);
+    let stopped = stop(&folder);
+    match (status, stopped) {
+        (Ok(status::SUCCESS), Err(error)) => Err(error),
+        (status, stopped) => {
+            stopped.err().map(Error::report);
+            status
+        }
+    }
+}
+
+fn run_and_wait(words: &[OsString], client: &mut Client, started: &Started) -> Result<u8, Error> {
+    let (mut child, descendants) = spawn(words, &client.folder)?;
+    let ended_by = pass_on_signals(&child, client.folder.clone()).map_err(Error::internal)?;
+    let ended = child.wait().map_err(Error::internal)?;
+    let own = ended.signal().map_or(Exit::Code(ended.code().unwrap_or(0) as u8), Exit::Signal).status();
+    let of_jobs = if ended_by.get().is_none() { await_jobs(client, started, descendants) } else { Ok(status::FAILURE) };
+    let of_jobs = match ended_by.get() {
+        Some(&signal) => Exit::Signal(signal).status(),
+        None => of_jobs?,
+    };
+    Ok(if own == status::SUCCESS { of_jobs } else { own })
+}
+
+/// Also gives a pipe that ends when the command and all that it has started are gone.
+fn spawn(words: &[OsString], folder: &Folder) -> Result<(Child, PipeReader), Error> {
+    let (descendants, writer) = io::pipe().map_err(Error::internal)?;
+    let inherited = rustix::io::fcntl_dupfd_cloexec(writer, LOWEST_INHERITED_FD).map_err(Error::internal)?;
+    rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty()).map_err(Error::internal)?;
+    let mut command = std::process::Command::new(&words[0]);
+    command.args(&words[1..]).env(muster_syntax::pool::FOLDER, folder.path()).env_remove(muster_syntax::pool::JOB_ID);
+    let child = command.spawn().map_err(|error| {
+        let status = if error.kind() == io::ErrorKind::NotFound { status::NOT_FOUND } else { status::CANNOT_RUN };
+        Error::new(status, format!("cannot run '{}': {error}", printable(&words[0])))
+    })?;
+    Ok((child, descendants))
+}
+
+fn is_readable(fd: impl AsFd, patience: Duration) -> bool {
+    muster_node::wait_for([fd.as_fd()], Some(Instant::now() + patience)) == [true]
+}
+
+/// From now on no signal ends this process, since a batch system may kill the jobs once it has gone. One that ends
+/// the pool is noted in the result.
+fn pass_on_signals(child: &Child, folder: Folder) -> io::Result<Arc<OnceLock<i32>>> {
+    let command: OwnedFd = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+    let caught = Signals::catch(&signals::OF_BATCH_SYSTEMS)?;
+    let ended_by = Arc::new(OnceLock::new());
+    let noted = ended_by.clone();
+    std::thread::spawn(move || {
+        loop {
+            muster_node::wait_for([caught.as_fd()], None);
+            let Some(came) = caught.take().filter(|it| !signals::is_ignored(it.signal)) else { continue };
+            let is_ending = muster_pool::signals::ENDING.contains(&came.signal);
+            if is_ending {
+                noted.get_or_init(|| came.signal);
+            }
+            if let Some(signal) = Signal::from_named_raw(came.signal).filter(|_| !came.from_terminal) {
+                let _ = rustix::process::pidfd_send_signal(&command, signal);
+            }
+            // An interactive command goes on after Ctrl-C, and needs its pool until it ends.
+            if is_ending && (came.signal != signals::SIGINT || is_readable(&command, Duration::ZERO)) {
+                let _ = stop(&folder);
+            }
+        }
+    });
+    Ok(ended_by)
+}
+
+/// The jobs of this start: the new ones, and the earlier ones that have gone on or were retried or released.
+fn scope_now(client: &mut Client, started: &Started) -> Result<Scope, Error> {
+    let ask = Ask::ActiveSince { first: started.next_id, at: started.at };
+    let mut earlier = unpack!(client.ask(&ask)?, Reply::Jobs(ids) => ids);
+    // An array that goes on counts as a whole, with the elements that failed before.
+    for id in earlier.iter_mut().filter(|id| started.unfinished.binary_search(&id.job).is_ok()) {
+        id.element = None;
+    }
+    earlier.dedup();
+    Ok(Scope::TheseAndFrom(earlier, started.next_id))
+}
+
+/// The typed `pool start` without its command, and with the folder if that was made up.
+fn start_again(folder: &Folder) -> String {
+    let typed: Vec<_> = std::env::args_os().skip(1).take_while(|word| word != "--").collect();
+    let names_folder = typed.iter().any(|word| word.as_encoded_bytes().starts_with(b"--pool"));
+    let words = shell_line(typed.iter().filter(|word| *word != "--accept-loss"));
+    if names_folder { format!("muster {words}") } else { folder.command(&words) }
+}
+
+fn await_jobs(client: &mut Client, started: &Started, mut descendants: PipeReader) -> Result<u8, Error> {
+    let mut counted_before = None;
+    let scope = loop {
+        let are_gone = is_readable(&descendants, Duration::ZERO) && matches!(descendants.read(&mut [0; 512]), Ok(0));
+        let scope = wait::wait(client, |client| scope_now(client, started))?;
+        if are_gone {
+            break scope;
+        }
+        let ask = Ask::Await { scope: scope.clone(), patience: Duration::ZERO };
+        let tally = unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally);
+        if counted_before.replace(tally) == Some(tally) {
+            break scope;
+        }
+        is_readable(&descendants, STRAGGLER_PATIENCE);
+    };
+    let (summary, folder) = (Summary::of(client, &scope, MOST_NAMED)?, client.folder.clone());
+    let text = summary.text(&folder, |retry| format!("{} -- muster {retry}", start_again(&folder)));
+    say(format!("the pool in '{}': {text}", printable(folder.path())));
+    let ask = Ask::Await { scope: Scope::ALL, patience: Duration::ZERO };
+    let left = unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally.unfinished());
+    if left > 0 {
+        say(format!("left waiting, as held or unable to start: {}", counted(left, "earlier job")));
+    }
+    Ok(summary.status())
+}

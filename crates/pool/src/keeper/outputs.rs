@@ -1,0 +1,113 @@
+//! The output files that the elements of an array share. Each is emptied once, by the first run that opens it.
+
+use muster_job::Launch;
+use muster_message::JobKey;
+use muster_model::{Plan, Stdio, Template};
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// As for the kernel, a longer chain of links is a loop.
+const MOST_LINKS: u32 = 40;
+
+#[derive(Debug, Default)]
+pub struct Outputs {
+    /// The run that first had each file, by a hash of what identifies the file. There may be millions.
+    first_users: HashMap<u64, JobKey>,
+    hasher: RandomState,
+    /// When the job was submitted, if some of it has run before this table was begun.
+    has_run_since: Option<SystemTime>,
+}
+
+/// The path without links, `.` and `..`, even if the file or its folders have yet to be made.
+fn resolve(path: &Path, links_left: u32) -> PathBuf {
+    if let Ok(real) = path.canonicalize() {
+        return real;
+    }
+    let Some(parent) = path.parent() else { return path.into() };
+    let mut folder = resolve(parent, links_left);
+    let Some(name) = path.file_name() else {
+        folder.pop();
+        return folder;
+    };
+    match folder.join(name).read_link() {
+        Ok(target) if links_left > 0 => resolve(&folder.join(target), links_left - 1),
+        _ => folder.join(name),
+    }
+}
+
+fn patterns(stdio: &Stdio) -> impl Iterator<Item = &Template> {
+    [&stdio.stdout.file, &stdio.stderr.file].into_iter().flatten()
+}
+
+fn names(pattern: &Template, plan: &Plan) -> BTreeSet<OsString> {
+    let ranks = plan.ranks().take(if pattern.is_fixed() { 1 } else { usize::MAX });
+    ranks.map(|(who, _)| pattern.render(&who)).collect()
+}
+
+/// All output files of the launch.
+pub fn paths(launch: &Launch, plan: &Plan) -> Vec<PathBuf> {
+    let all: BTreeSet<_> = patterns(&launch.setup.stdio).flat_map(|pattern| names(pattern, plan)).collect();
+    all.into_iter().map(|name| Path::new(&launch.setup.folder).join(name)).collect()
+}
+
+impl Outputs {
+    pub fn new(has_run_since: Option<SystemTime>) -> Self {
+        Self { has_run_since, ..Self::default() }
+    }
+
+    /// Keeps the launch from emptying what other elements have written. Gives the runs that may still be about to
+    /// empty one of its files. `of_another` is how another element's streams go.
+    pub fn share(
+        &mut self,
+        key: JobKey,
+        launch: &mut Launch,
+        plan: &Plan,
+        of_another: impl FnOnce() -> Stdio,
+    ) -> Vec<JobKey> {
+        let (stdio, folder) = (&mut launch.setup.stdio, Path::new(&launch.setup.folder));
+        let of_another = self.has_run_since.map(|_| of_another());
+        let (mut kept, mut earlier) = (Vec::new(), BTreeSet::new());
+        for pattern in patterns(stdio) {
+            let is_common = of_another.iter().flat_map(patterns).any(|other| other == pattern);
+            for name in names(pattern, plan) {
+                let path = resolve(&folder.join(&name), MOST_LINKS);
+                let found = path.metadata().ok();
+                let identity = match found.as_ref().filter(|found| found.nlink() > 1) {
+                    Some(found) => self.hasher.hash_one((found.dev(), found.ino())),
+                    None => self.hasher.hash_one(&path),
+                };
+                let first_user = *self.first_users.entry(identity).or_insert(key);
+                let written = found.and_then(|found| found.modified().ok());
+                let was_used_before =
+                    is_common || self.has_run_since.zip(written).is_some_and(|(since, at)| at >= since);
+                earlier.extend((first_user != key).then_some(first_user));
+                if first_user != key || was_used_before {
+                    kept.push(name);
+                }
+            }
+        }
+        stdio.kept = kept;
+        earlier.into_iter().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_of_one_file_agree_before_it_exists() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        std::os::unix::fs::symlink("out/all", top.join("link")).unwrap();
+        std::os::unix::fs::symlink("loop", top.join("loop")).unwrap();
+        for name in ["out/all", "./out/1/../all", "link"] {
+            assert_eq!(resolve(&top.join(name), MOST_LINKS), top.join("out/all"));
+        }
+        assert_eq!(resolve(&top.join("loop"), MOST_LINKS), top.join("loop"));
+    }
+}
