@@ -2,7 +2,7 @@
 
 mod additions;
 
-pub use additions::Additions;
+pub use additions::{Additions, check_protocol};
 
 use super::environment::{self, tmpdir};
 use super::lines::Lines;

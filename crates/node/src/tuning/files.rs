@@ -52,20 +52,21 @@ fn paths(env: &Environment, programs: &[&Executable]) -> BTreeSet<PathBuf> {
     let variable = |name: &str| env.get(OsStr::new(name));
     let listed = |name: &str| variable(name).into_iter().flat_map(std::env::split_paths);
 
-    let mut below_prefixes: Vec<_> = listed("PATH").chain(listed("LD_LIBRARY_PATH")).collect();
+    let mut own_folders = Vec::new();
     for program in programs {
         let libraries = Library::linked_by(program, &|name| variable(name).cloned()).files;
-        let files = libraries.iter().chain([&program.path]);
-        below_prefixes.extend(files.filter_map(|file| file.parent()).map(PathBuf::from));
-        below_prefixes.extend(program.run_path.iter().cloned());
+        own_folders.extend(libraries.iter().chain([&program.path]).filter_map(|file| file.parent()).map(PathBuf::from));
+        own_folders.extend(program.run_path.iter().cloned());
     }
-    let prefixes = below_prefixes.iter().filter_map(|folder| folder.parent()).map(PathBuf::from);
-    let prefixes = prefixes.chain(listed("OPAL_PREFIX")).chain(listed("CONDA_PREFIX")).chain(["/".into()]);
+    let prefix_of = |folder: PathBuf| Some(folder.parent()?.to_owned());
+    let of_libraries = own_folders.into_iter().chain(listed("LD_LIBRARY_PATH")).filter_map(prefix_of);
 
     let mut paths = BTreeSet::new();
-    for prefix in prefixes {
+    for prefix in of_libraries.chain(listed("CONDA_PREFIX")).chain(["/".into()]) {
         paths.extend([prefix.join("etc").join(NAME), prefix.join("etc/ucx/ucx.conf")]);
     }
+    let of_open_mpi = listed("PATH").filter_map(prefix_of).chain(listed("OPAL_PREFIX"));
+    paths.extend(of_open_mpi.map(|prefix| prefix.join("etc").join(NAME)));
     let of_the_system = ["/etc/openmpi".into(), format!("/etc/openmpi-{}", std::env::consts::ARCH).into()];
     paths.extend(listed("OPAL_SYSCONFDIR").chain(of_the_system).map(|folder| folder.join(NAME)));
     paths.extend(listed("HOME").map(|home| home.join(".openmpi/mca-params.conf")));

@@ -29,10 +29,13 @@ os.execv('hello', ['hello'])"#;
 }
 
 #[test]
-fn a_library_that_speaks_another_protocol_than_the_chosen_one_is_named() {
+fn a_library_that_speaks_another_protocol_than_the_chosen_one_is_refused() {
     let scratch = Scratch::new();
     Library::DebianMpich4.compile(&scratch, "hello");
-    scratch.muster(&["run", "-n2", "--mpi=pmix", "./hello"]).succeeded().said("it ran alone as rank 0 of 1");
+    scratch.muster(&["run", "-n2", "--mpi=pmix", "./hello"]).ended_with(2).said("each rank would run alone");
+    assert_eq!(scratch.muster(&["run", "-n2", "--mpi=none", "./hello"]).succeeded().lines(), ["rank 0 of 1, sum 0"; 2]);
+    Library::DebianOpenMpi4.compile(&scratch, "hello");
+    scratch.shell("SLURM_MPI_TYPE=pmi2 $MUSTER srun -n2 ./hello").ended_with(2).said("uses Open MPI (PMIx)");
 }
 
 #[test]

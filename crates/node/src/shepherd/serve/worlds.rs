@@ -41,6 +41,7 @@ impl Service<'_> {
         }
         let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
         let mut entrants = part.check()?;
+        start::check_protocol(part, &entrants)?;
         part.check_open_files(self.ranks.running().len())?;
         if self.setup.is_rehearsal {
             return Ok(None);

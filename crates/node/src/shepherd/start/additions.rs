@@ -5,9 +5,10 @@ use crate::shepherd::environment;
 use crate::shepherd::prepare::{Entrant, Part};
 use crate::sys::spawn::PMI_FD;
 use crate::tuning::{Tuner, Variables};
-use muster_model::{AppId, EnvChange, EnvOverlay, Environment, Offer, Protocol};
+use muster_message::Refusal;
+use muster_model::{AppId, EnvChange, EnvOverlay, Environment, Offer, Protocol, printable, status};
 use muster_wireup::{Family, PmiChannel, Site};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -112,6 +113,26 @@ impl Additions {
     pub fn of(&self, part: Part, entrant: &Entrant) -> &ForProgram {
         &self.0[&key_of(part, entrant)]
     }
+}
+
+/// Refuses a program whose library speaks another protocol than the chosen one, since each rank would run alone.
+pub fn check_protocol(part: Part, entrants: &[Entrant]) -> Result<(), Refusal> {
+    let Offer::Only(protocol) = part.setup.settings.mpi else { return Ok(()) };
+    let mut checked = HashSet::new();
+    for entrant in entrants.iter().filter(|&entrant| part.world.map.size() > 1 && checked.insert(key_of(part, entrant)))
+    {
+        let inherit = &part.world.programs[part.world.map.app_of(entrant.rank).index()].inherit;
+        let base = environment::inherited(&part.setup.environment, inherit);
+        if let Some(family) = Command::new(part, entrant, &base).family().filter(|&own| own != protocol.into()) {
+            let message = format!(
+                "'{}' uses {family}, but only {protocol} is offered, so each rank would run alone; use --mpi=auto \
+                 for one world, or --mpi=none for lone ranks",
+                printable(&entrant.executable.path)
+            );
+            return Err(Refusal { status: status::REFUSED, message });
+        }
+    }
+    Ok(())
 }
 
 fn channel(offer: Offer, program: &Executable, family: Option<Family>, port_is_useless: bool) -> PmiChannel {
