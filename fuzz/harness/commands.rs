@@ -25,7 +25,7 @@ pub fn feed(input: &[u8]) -> bool {
     accepted(muster_syntax::config::resolve(&request.overrides, &bundle));
     // Printing fails once this is full, which spares the fuzzer the JSON of millions of ranks.
     let mut screen = [0; 1 << 16];
-    let _ = muster_run::rehearsal::rehearse(request, &TOPOLOGY, &mut &mut screen[..]);
+    let _ = muster_run::fuzz_entry::rehearse(request, &TOPOLOGY, &mut &mut screen[..]);
     assert_ne!(screen[0], 0, "neither a plan nor a refusal");
     true
 }

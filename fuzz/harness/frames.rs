@@ -3,9 +3,9 @@
 use muster_fabric::protocol::{Down, Greeting, Up};
 use muster_message::{Order, Report};
 use muster_node::Link;
-use muster_pool::book::Book;
+use muster_pool::job_table::JobTable;
 use muster_pool::journal::{codec, format::Record};
-use muster_pool::protocol::{Ask, FromFront, FromWing, News, Reply, ToFront, ToKeeper, ToWing};
+use muster_pool::protocol::{Ask, FromFront, FromWorker, KeeperEvent, Reply, ToFront, ToKeeper, ToWorker};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub fn feed(input: &[u8]) -> bool {
@@ -20,11 +20,11 @@ pub fn feed(input: &[u8]) -> bool {
         read::<Ask>,
         read::<Reply>,
         read::<ToKeeper>,
-        read::<News>,
+        read::<KeeperEvent>,
         read::<FromFront>,
         read::<ToFront>,
-        read::<FromWing>,
-        read::<ToWing>,
+        read::<FromWorker>,
+        read::<ToWorker>,
     ];
     input.split_first().is_some_and(|(&kind, body)| readers[usize::from(kind) % readers.len()](body))
 }
@@ -45,12 +45,16 @@ fn decode<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
 }
 
 fn journal_bytes(frames: &[u8]) -> bool {
-    let Some((book, _)) = super::accepted(Book::read(&[&codec::header(), frames].concat())) else { return false };
-    book.entries().for_each(|(id, entry)| _ = (book.row(id.into(), entry), book.unfinished_spans(id, entry)));
+    let Some((job_table, _)) = super::accepted(JobTable::read(&[&codec::header(), frames].concat())) else {
+        return false;
+    };
+    job_table
+        .entries()
+        .for_each(|(id, entry)| _ = (job_table.row(id.into(), entry), job_table.unfinished_spans(id, entry)));
     // Compaction writes these records in place of the journal's.
-    let mut compacted = Book::default();
-    book.records().try_for_each(|record| compacted.apply(record)).unwrap();
-    assert_eq!(compacted.tally(), book.tally());
+    let mut compacted = JobTable::default();
+    job_table.records().try_for_each(|record| compacted.apply(record)).unwrap();
+    assert_eq!(compacted.counts(), job_table.counts());
     true
 }
 

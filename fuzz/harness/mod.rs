@@ -37,7 +37,7 @@ impl<'a> Bundle<'a> {
     }
 }
 
-impl muster_syntax::Surroundings for Bundle<'_> {
+impl muster_syntax::ProcessEnv for Bundle<'_> {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         Ok(self.get(path.as_bytes()).ok_or(io::ErrorKind::NotFound)?.into())
     }

@@ -4,7 +4,7 @@
 
 use super::split;
 use muster_message::{Answer, Committed, Encoding, Name, Proc, Question, Share, WireOrder, WireReport, World, WorldId};
-use muster_model::{AppId, NodeId, Seat};
+use muster_model::{AppId, NodeId, RankBinding};
 use muster_wireup::{ConnectionId, Effect, Server, Site};
 use std::time::{Duration, Instant};
 
@@ -55,7 +55,7 @@ fn server() -> Server {
     let mut server = Server::new(Site { job: "job".into(), hosts, trace: true, ..Site::default() });
     let map = [0, 0, 0, 0, 1].into_iter().map(|node| (NodeId(node), AppId(0))).collect();
     server.add_world(&World { map, ..World::default() });
-    server.seat(&Share { seats: vec![Seat::default(); 4], ..Share::default() }, false);
+    server.rank_binding(&Share { rank_bindings: vec![RankBinding::default(); 4], ..Share::default() }, false);
     for rank in 0..4 {
         server.open(ConnectionId(rank as usize), WorldId(0), (rank != 2).then(|| Proc::new(0, rank)));
     }

@@ -7,7 +7,7 @@ use muster_fabric::router::{Hop, Router};
 use muster_fabric::tree;
 use muster_job::{Action, Job, Launch, Place};
 use muster_message::{JobKey, Order, Proc, Report, Setup, Share, WireOrder, World, WorldId};
-use muster_model::{AppId, HostSettings, NodeId, Program, Seat, Topology, hostlist};
+use muster_model::{AppId, HostSettings, NodeId, Program, RankBinding, Topology, hostlist};
 use muster_wireup::{ConnectionId, Effect, Server, Site};
 use std::collections::VecDeque;
 use std::{rc::Rc, time::Instant};
@@ -42,8 +42,8 @@ struct Simulation {
 fn launch(nodes: u32) -> Launch {
     let names: Vec<_> = (0..nodes).map(|node| format!("node{node}")).collect();
     let topology = Topology::uniform(2, RANKS_PER_NODE / 2, 1);
-    let seat = |core| Seat { cpus: Some([core].into_iter().collect()), ..Seat::default() };
-    let share = Share { seats: (0..RANKS_PER_NODE).map(seat).collect(), topology, ..Share::default() };
+    let rank_binding = |core| RankBinding { cpus: Some([core].into_iter().collect()), ..RankBinding::default() };
+    let share = Share { rank_bindings: (0..RANKS_PER_NODE).map(rank_binding).collect(), topology, ..Share::default() };
     let map = (0..nodes * RANKS_PER_NODE).map(|rank| (NodeId(rank / RANKS_PER_NODE), AppId(0))).collect();
     Launch {
         setup: Setup { hosts: hostlist::fold(names.iter().map(String::as_str)), ..Setup::default() },
@@ -70,7 +70,7 @@ impl Simulation {
         for branch in tree::branches(hosts, HostSettings::default().fanout) {
             self.branches[branch[0]].parent = parent;
             let ready =
-                Up::Ready { host: HostId(branch[0] as u32), topology: Topology::default(), limits: Default::default() };
+                Up::Ready { host: HostId(branch[0] as u32), topology: Box::default(), limits: Default::default() };
             self.queue.push_back((branch[0], Message::Up(Hop::Here, ready), 0));
             self.grow(branch[0], branch[1..].into());
         }
@@ -130,7 +130,7 @@ impl Simulation {
         match order {
             Order::World(world) => server.add_world(world),
             Order::Prepare(share) => {
-                server.seat(share, false);
+                server.rank_binding(share, false);
                 self.report(at, Report::Prepared { world: share.world, port: None }, chain);
             }
             Order::Start { .. } => {

@@ -1,9 +1,9 @@
 //! The agent: serves one host, and relays for the agents below it, until the link to its parent ends.
 
 use crate::binary::Binary;
-use crate::gate::{Gate, Key, Passage};
 use crate::hub::Hub;
 use crate::login::READY;
+use crate::noise_listener::{HandshakeResult, Key, NoiseListener};
 use crate::protocol::{Down, Greeting, HostId, Up};
 use crate::pulse::{Metronome, Silence};
 use crate::{addresses, tree};
@@ -73,19 +73,21 @@ fn dial_in(Dial { addresses, key_file, who, meant_for, listens }: Dial, poller: 
     let key = text
         .and_then(|text| text.parse())
         .map_err(|error| io::Error::other(format!("cannot read the key: {error}")))?;
-    let mut gate = Gate::new(key)?;
+    let mut noise_listener = NoiseListener::new(key)?;
     let unreachable =
         |error| io::Error::other(format!("cannot dial muster's front ({error}); --iface chooses the network"));
     // Thousands of agents that dial at once may overflow the root's queue.
-    let mut root = gate.reach_any(&addresses).or_else(|_| gate.reach_any(&addresses)).map_err(unreachable)?;
-    let address = listens.then(|| gate.listen(root.socket.local_addr()?.ip())).transpose()?;
+    let mut root =
+        noise_listener.reach_any(&addresses).or_else(|_| noise_listener.reach_any(&addresses)).map_err(unreachable)?;
+    let address = listens.then(|| noise_listener.listen(root.socket.local_addr()?.ip())).transpose()?;
     let wrong_host = meant_for.filter(|name| !addresses::is_this_machine(name)).map(|_| machine::host_name());
     root.greet(&Greeting { who, address, wrong_host })?;
     let give_up = Instant::now() + LONGEST_WAIT;
     let parent = loop {
-        let [from_root, _] = wait_for([root.socket.as_fd(), gate.as_fd()], gate.deadline().or(Some(give_up)));
-        match gate.poll::<Greeting>(Instant::now()).pop() {
-            Some(Passage::Admitted(channel, _)) => break channel,
+        let [from_root, _] =
+            wait_for([root.socket.as_fd(), noise_listener.as_fd()], noise_listener.deadline().or(Some(give_up)));
+        match noise_listener.poll::<Greeting>(Instant::now()).pop() {
+            Some(HandshakeResult::Admitted(channel, _)) => break channel,
             _ if from_root || Instant::now() >= give_up => break root,
             _ => {}
         }
@@ -95,16 +97,16 @@ fn dial_in(Dial { addresses, key_file, who, meant_for, listens }: Dial, poller: 
 
 fn serve(mut parent: Link, key: Option<Key>, signals: &Signals, poller: &Poller) -> io::Result<()> {
     let give_up = Instant::now() + LONGEST_WAIT;
-    let (host, below, terms) = loop {
+    let (host, below, agent_config) = loop {
         match parent.receive()? {
-            Some(Down::Assign { host, below, terms }) => break (host, below, terms),
+            Some(Down::Assign { host, below, agent_config }) => break (host, below, agent_config),
             None if Instant::now() < give_up => poller.wait(Some(give_up)),
             _ => return Ok(()),
         };
         parent.fill()?;
     };
-    let (now, settings) = (Instant::now(), terms.settings.clone());
-    let mut hub = Hub::new(terms, false, now)?;
+    let (now, settings) = (Instant::now(), agent_config.settings.clone());
+    let mut hub = Hub::new(agent_config, false, now)?;
     poller.add(&hub, HUB, Interest::IN)?;
     poller.add(signals, SIGNALS, Interest::IN)?;
     key.map_or(Ok(()), |key| hub.use_key(key))?;
@@ -135,7 +137,7 @@ impl SignalRelay<'_> {
                 signals::suffer(signal);
             }
             self.is_terminated |= signal == signal::TERM;
-            hub.flock.send_to_all(&Order::Signal { signal, origin: Origin::BatchToAgent });
+            hub.shepherds.send_to_all(&Order::Signal { signal, origin: Origin::BatchToAgent });
         }
         (self.is_terminated && !was_terminated).then_some(Up::Terminated(self.host))
     }
@@ -143,10 +145,10 @@ impl SignalRelay<'_> {
     /// When an allocation ends, the front may be killed before this node has had its SIGTERM. The ranks would take that
     /// for a plain loss, and get no time for a checkpoint.
     fn await_termination(&mut self, hub: &mut Hub) {
-        if self.is_batch_task && !self.is_terminated && hub.flock.has_jobs() {
+        if self.is_batch_task && !self.is_terminated && hub.shepherds.has_jobs() {
             wait_for([self.signals.as_fd()], Some(Instant::now() + TERMINATION_LAG));
             self.pass_on(hub);
-            hub.flock.flush();
+            hub.shepherds.flush();
         }
     }
 }

@@ -12,12 +12,12 @@ const WINDOW: u32 = 8;
 
 /// A file that is ready to be sent.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct StagedFile {
     file: File,
     pub info: FileInfo,
 }
 
-impl Parcel {
+impl StagedFile {
     /// A library `is_code` even without the mode of a program: it cannot be loaded from a noexec disk either.
     pub fn open(path: &Path, is_code: bool) -> io::Result<Self> {
         let found = path.metadata()?;
@@ -35,7 +35,7 @@ impl Parcel {
 
 #[derive(Debug)]
 pub struct Broadcast<'a> {
-    parcels: &'a [Parcel],
+    staged_files: &'a [StagedFile],
     unanswered: RangeSet,
     /// By file, the hosts that lack it.
     lacking: VecDeque<(u32, RangeSet)>,
@@ -46,10 +46,10 @@ pub struct Broadcast<'a> {
 }
 
 impl<'a> Broadcast<'a> {
-    pub fn new(parcels: &'a [Parcel], hosts: RangeSet) -> (Self, Down) {
-        let lacking = (0..parcels.len() as u32).map(|index| (index, RangeSet::default())).collect();
-        let offer = Down::Offer(Rc::new(parcels.iter().map(|parcel| parcel.info.clone()).collect()));
-        (Self { parcels, unanswered: hosts, lacking, offset: 0, owed: HashMap::new(), sent: 0 }, offer)
+    pub fn new(staged_files: &'a [StagedFile], hosts: RangeSet) -> (Self, Down) {
+        let lacking = (0..staged_files.len() as u32).map(|index| (index, RangeSet::default())).collect();
+        let offer = Down::Offer(Rc::new(staged_files.iter().map(|staged_file| staged_file.info.clone()).collect()));
+        (Self { staged_files, unanswered: hosts, lacking, offset: 0, owed: HashMap::new(), sent: 0 }, offer)
     }
 
     pub fn hear(&mut self, host: HostId, receipt: Receipt) {
@@ -70,7 +70,7 @@ impl<'a> Broadcast<'a> {
 
     /// The bytes that have been and must still be sent.
     pub fn total(&self) -> u64 {
-        self.sent + self.lacking.iter().map(|(file, _)| self.parcels[*file as usize].info.size).sum::<u64>()
+        self.sent + self.lacking.iter().map(|(file, _)| self.staged_files[*file as usize].info.size).sum::<u64>()
             - self.offset
     }
 
@@ -82,14 +82,14 @@ impl<'a> Broadcast<'a> {
     pub fn next_piece(&mut self) -> Result<Option<Down>, String> {
         let may_send = self.unanswered.is_empty() && self.owed.values().all(|&owed| owed < WINDOW);
         let Some((file, to)) = self.lacking.front().filter(|_| may_send).cloned() else { return Ok(None) };
-        let parcel = &self.parcels[file as usize];
-        let mut bytes = vec![0; PIECE.min(parcel.info.size - self.offset) as usize];
-        let read = parcel.file.read_exact_at(&mut bytes, self.offset);
-        read.map_err(|error| format!("cannot read '{}': {error}", muster_model::printable(&parcel.info.name)))?;
+        let staged_file = &self.staged_files[file as usize];
+        let mut bytes = vec![0; PIECE.min(staged_file.info.size - self.offset) as usize];
+        let read = staged_file.file.read_exact_at(&mut bytes, self.offset);
+        read.map_err(|error| format!("cannot read '{}': {error}", muster_model::printable(&staged_file.info.name)))?;
         to.iter().for_each(|host| *self.owed.entry(HostId(host)).or_default() += 1);
         self.sent += bytes.len() as u64;
         self.offset += bytes.len() as u64;
-        if self.offset == parcel.info.size {
+        if self.offset == staged_file.info.size {
             self.offset = 0;
             self.lacking.pop_front();
         }

@@ -1,22 +1,22 @@
 //! One branch of the tree: this machine's shepherds, and the links to the agents below.
 
 use crate::binary::Binary;
-use crate::gate::{Channel, Gate, Key, Passage};
 use crate::launcher::Launcher;
 use crate::login::{Login, Step};
-use crate::protocol::{Down, Greeting, HostId, Receipt, Target, Terms, Up, Way};
+use crate::noise_listener::{Channel, HandshakeResult, Key, NoiseListener};
+use crate::protocol::{AgentConfig, Down, Greeting, HostId, Receipt, Target, Up, Way};
 use crate::pulse::{Metronome, Silence};
 use crate::router::{Hop, Router};
 use crate::store::Store;
 use muster_model::{Level, NodeId, printable};
-use muster_node::{Flock, Interest, Link, Poller, machine};
+use muster_node::{Interest, Link, Poller, ShepherdSet, machine};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 use std::{io, rc::Rc};
 
-const FLOCK: u64 = u64::MAX;
-const GATE: u64 = u64::MAX - 1;
+const SHEPHERDS: u64 = u64::MAX;
+const NOISE_LISTENER: u64 = u64::MAX - 1;
 /// Added to a child's number, for its launcher.
 const LAUNCHER: u64 = 1 << 32;
 
@@ -45,8 +45,8 @@ struct Child {
 #[derive(Debug)]
 pub struct Hub {
     pub poller: Poller,
-    pub flock: Flock,
-    terms: Terms,
+    pub shepherds: ShepherdSet,
+    agent_config: AgentConfig,
     /// An agent gives up on a login sooner than the root, which then tries it itself.
     is_root: bool,
     router: Router,
@@ -56,22 +56,35 @@ pub struct Hub {
     unflushed: BTreeSet<HostId>,
     metronome: Metronome,
     binary: Option<Rc<Binary>>,
-    gate: Option<Gate>,
+    noise_listener: Option<NoiseListener>,
     store: Option<Store>,
 }
 
 impl Hub {
-    pub fn new(terms: Terms, is_root: bool, now: Instant) -> io::Result<Self> {
+    pub fn new(agent_config: AgentConfig, is_root: bool, now: Instant) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
-        let (poller, flock) = (Poller::new()?, Flock::new(is_root && !terms.reuses_shepherds)?);
-        poller.add(&flock, FLOCK, Interest::IN)?;
-        let (router, children, waiting, unflushed, binary, gate, store) = Default::default();
-        let metronome = Metronome::new(terms.settings.host_timeout, now);
-        Ok(Self { poller, flock, terms, is_root, router, children, waiting, unflushed, metronome, binary, gate, store })
+        let (poller, shepherds) = (Poller::new()?, ShepherdSet::new(is_root && !agent_config.reuses_shepherds)?);
+        poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
+        let (router, children, waiting, unflushed, binary, noise_listener, store) = Default::default();
+        let metronome = Metronome::new(agent_config.settings.host_timeout, now);
+        Ok(Self {
+            poller,
+            shepherds,
+            agent_config,
+            is_root,
+            router,
+            children,
+            waiting,
+            unflushed,
+            metronome,
+            binary,
+            noise_listener,
+            store,
+        })
     }
 
-    pub fn terms(&self) -> &Terms {
-        &self.terms
+    pub fn agent_config(&self) -> &AgentConfig {
+        &self.agent_config
     }
 
     pub fn binary(&mut self) -> io::Result<Rc<Binary>> {
@@ -81,20 +94,20 @@ impl Hub {
 
     /// Lets the hub dial agents that hold the key.
     pub fn use_key(&mut self, key: Key) -> io::Result<()> {
-        self.poller.add(&*self.gate.insert(Gate::new(key)?), GATE, Interest::IN)
+        self.poller.add(&*self.noise_listener.insert(NoiseListener::new(key)?), NOISE_LISTENER, Interest::IN)
     }
 
     /// Makes this machine stand for the hosts.
     pub fn serve(&mut self, hosts: &[HostId]) {
-        let mut surveyed = machine::survey(self.terms.wants_gpus);
-        if let (Ok(topology), true) = (&mut surveyed, self.terms.reuses_shepherds) {
+        let mut surveyed = machine::survey(self.agent_config.wants_gpus);
+        if let (Ok(topology), true) = (&mut surveyed, self.agent_config.reuses_shepherds) {
             topology.set_memory(machine::memory::usable());
-            self.flock.keep_idle(topology.count(Level::Core) as usize + 1);
+            self.shepherds.keep_idle(topology.count(Level::Core) as usize + 1);
         }
         for &host in hosts {
             let message = match &surveyed {
                 Ok(topology) => {
-                    Up::Ready { host, topology: topology.clone(), limits: muster_node::limits::Limits::own() }
+                    Up::Ready { host, topology: Box::new(topology.clone()), limits: muster_node::limits::Limits::own() }
                 }
                 Err(error) => Up::Lost { host, below: Vec::new(), reason: error.to_string() },
             };
@@ -119,8 +132,9 @@ impl Hub {
     fn approach(&mut self, host: HostId, way: Way, now: Instant) -> Result<(State, Option<Launcher>), String> {
         match way {
             Way::Dial(address) => {
-                let gate = self.gate.as_mut().ok_or("there is no key to dial it with")?;
-                gate.dial(address, host.0.into(), now)
+                let noise_listener = self.noise_listener.as_mut().ok_or("there is no key to dial it with")?;
+                noise_listener
+                    .dial(address, host.0.into(), now)
                     .map(|()| (State::Dialling, None))
                     .map_err(|error| error.to_string())
             }
@@ -129,10 +143,15 @@ impl Hub {
                 words.push("sh".into());
                 let mut launcher =
                     Launcher::start(Launcher::command(&words), true, &self.poller, LAUNCHER + u64::from(host.0))?;
-                self.flock.spare(launcher.child.id());
-                let login =
-                    Login::begin(&mut launcher.child, binary, &self.terms.settings.cache, &self.poller, host.0.into());
-                let deadline = (!self.is_root).then(|| now + self.terms.settings.start_timeout / 6);
+                self.shepherds.spare(launcher.child.id());
+                let login = Login::begin(
+                    &mut launcher.child,
+                    binary,
+                    &self.agent_config.settings.cache,
+                    &self.poller,
+                    host.0.into(),
+                );
+                let deadline = (!self.is_root).then(|| now + self.agent_config.settings.start_timeout / 6);
                 Ok((State::LoggingIn(login.map_err(|error| error.to_string())?, deadline), Some(launcher)))
             }
         }
@@ -151,7 +170,7 @@ impl Hub {
             (link, _) => return link.err().into_iter().for_each(|error| self.fail(host, &error.to_string())),
         };
         child.launcher.iter_mut().for_each(|launcher| launcher.forget_words(&self.poller));
-        link.send(&Down::Assign { host, below: child.below.clone(), terms: self.terms.clone() });
+        link.send(&Down::Assign { host, below: child.below.clone(), agent_config: self.agent_config.clone() });
         child.state = State::Linked(link, Silence::default());
         self.unflushed.insert(host);
     }
@@ -181,11 +200,11 @@ impl Hub {
     fn obey(&mut self, message: Down) {
         let (hosts, answer): (Vec<_>, _) = match message {
             Down::Order { job, to, order } => {
-                return to.iter().for_each(|node| self.flock.send((job, NodeId(node)), &order));
+                return to.iter().for_each(|node| self.shepherds.send((job, NodeId(node)), &order));
             }
-            Down::Abandon(job) => return self.flock.abandon(job),
+            Down::Abandon(job) => return self.shepherds.abandon(job),
             Down::Offer(files) => {
-                let opened = Store::open(&self.terms.settings.cache, files);
+                let opened = Store::open(&self.agent_config.settings.cache, files);
                 let answer = opened.map(|(store, lacking)| (self.store = Some(store), Receipt::Lacks(lacking)).1);
                 (self.router.own_hosts().collect(), answer)
             }
@@ -201,7 +220,7 @@ impl Hub {
 
     /// Writes what has been queued, and says whether all of it has gone to the children.
     pub fn flush(&mut self) -> bool {
-        self.flock.flush();
+        self.shepherds.flush();
         self.unflushed.retain(|host| match self.children.get_mut(host) {
             Some(Child { state: State::Linked(link, _), .. }) => {
                 link.flush(&self.poller);
@@ -213,22 +232,29 @@ impl Hub {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let has_work = !self.router.ups.is_empty() || self.flock.has_reports();
+        let has_work = !self.router.ups.is_empty() || self.shepherds.has_reports();
         let beat = (!self.children.is_empty()).then(|| self.metronome.deadline());
-        [has_work.then(Instant::now), beat, self.gate.as_ref().and_then(Gate::deadline)].into_iter().flatten().min()
+        [has_work.then(Instant::now), beat, self.noise_listener.as_ref().and_then(NoiseListener::deadline)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// What must go up the tree.
     pub fn poll(&mut self, now: Instant) -> Vec<Up> {
         let ready = self.poller.ready();
-        if ready.contains(&FLOCK) || self.flock.has_reports() {
-            for ((job, node), report) in self.flock.poll() {
+        if ready.contains(&SHEPHERDS) || self.shepherds.has_reports() {
+            for ((job, node), report) in self.shepherds.poll() {
                 self.router.up(Hop::Here, Up::Report { job, node, report });
             }
         }
-        if let Some(gate) = self.gate.as_mut().filter(|gate| ready.contains(&GATE) || gate.deadline().is_some()) {
-            for passage in gate.poll::<()>(now) {
-                let Passage::Dialled(tag, channel) = passage else { continue };
+        if let Some(noise_listener) = self
+            .noise_listener
+            .as_mut()
+            .filter(|noise_listener| ready.contains(&NOISE_LISTENER) || noise_listener.deadline().is_some())
+        {
+            for handshake_result in noise_listener.poll::<()>(now) {
+                let HandshakeResult::Dialled(tag, channel) = handshake_result else { continue };
                 let greeted = channel.and_then(|mut channel| channel.greet(&Greeting::default()).map(|()| channel));
                 self.link(HostId(tag as u32), greeted.and_then(|channel| channel.into_link(&self.poller, tag)));
             }
@@ -327,13 +353,13 @@ impl Hub {
     pub fn close(self) {
         let mut launchers = Vec::new();
         for child in self.children.into_values() {
-            let patience = if matches!(child.state, State::Linked(..)) { FAREWELL } else { Duration::ZERO };
-            launchers.extend(child.launcher.map(|launcher| (launcher, Instant::now() + patience)));
+            let timeout = if matches!(child.state, State::Linked(..)) { FAREWELL } else { Duration::ZERO };
+            launchers.extend(child.launcher.map(|launcher| (launcher, Instant::now() + timeout)));
             if let State::Linked(link, _) = child.state {
                 link.close(&self.poller);
             }
         }
-        self.flock.close();
+        self.shepherds.close();
         launchers.into_iter().for_each(|(launcher, deadline)| launcher.end(deadline, &self.poller));
     }
 }

@@ -13,7 +13,7 @@ muster_model::id! {
 
 /// What holds for every agent of a fabric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct AgentConfig {
     pub settings: HostSettings,
     /// Looking for GPUs takes time, so topologies hold them only on request.
     pub wants_gpus: bool,
@@ -59,7 +59,7 @@ pub enum Down {
     Assign {
         host: HostId,
         below: Vec<Target>,
-        terms: Terms,
+        agent_config: AgentConfig,
     },
     /// Says where some of a job's nodes are, ahead of the first order for them.
     Open {
@@ -90,7 +90,7 @@ pub enum Down {
 pub enum Up {
     Ready {
         host: HostId,
-        topology: Topology,
+        topology: Box<Topology>,
         limits: Limits,
     },
     /// No link to `host` came about, so the hosts that were to lie below it have not been tried.

@@ -2,11 +2,11 @@
 
 mod waiting;
 
+use crate::dial_in::{DialInConfig, DialInLauncher};
 use crate::engine::{Engine, Kind};
-use crate::gate::Key;
 use crate::hub::Hub;
-use crate::lobby::{Invitation, Lobby};
-use crate::protocol::{Down, HostId, Target, Terms, Up, Way};
+use crate::noise_listener::Key;
+use crate::protocol::{AgentConfig, Down, HostId, Target, Up, Way};
 use crate::{addresses, tree};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{CpuSet, NodeId, Topology, printable};
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{io, rc::Rc};
 
 /// Only wakes the hub's poller; the hub passes over it.
-const LOBBY: u64 = u64::MAX - 2;
+const DIAL_IN: u64 = u64::MAX - 2;
 
 #[derive(Debug)]
 pub enum Event {
@@ -57,7 +57,7 @@ struct Host {
 pub struct Fabric {
     hub: Hub,
     hosts: Vec<Host>,
-    lobbies: Vec<Lobby>,
+    lobbies: Vec<DialInLauncher>,
     /// By `NodeId`, each job's hosts.
     jobs: HashMap<JobKey, Vec<HostId>>,
     broadcast_answers: Vec<Up>,
@@ -65,10 +65,10 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub fn new(terms: Terms) -> io::Result<Self> {
+    pub fn new(agent_config: AgentConfig) -> io::Result<Self> {
         let (hosts, lobbies, jobs, broadcast_answers) = Default::default();
         Ok(Self {
-            hub: Hub::new(terms, true, Instant::now())?,
+            hub: Hub::new(agent_config, true, Instant::now())?,
             hosts,
             lobbies,
             jobs,
@@ -78,7 +78,7 @@ impl Fabric {
     }
 
     pub fn settings(&self) -> &muster_model::HostSettings {
-        &self.hub.terms().settings
+        &self.hub.agent_config().settings
     }
 
     pub fn name(&self, host: HostId) -> &str {
@@ -87,7 +87,7 @@ impl Fabric {
 
     /// For a launch that is sure to use this machine.
     pub fn fork_ahead(&mut self) {
-        self.hub.flock.fork_ahead();
+        self.hub.shepherds.fork_ahead();
     }
 
     /// Known once the host is ready.
@@ -147,7 +147,7 @@ impl Fabric {
         // A template's command, such as kubectl, is seldom there on the hosts that it reaches.
         self.branch_out(
             targets,
-            if engine.kind == Kind::Template { u32::MAX } else { self.hub.terms().settings.fanout },
+            if engine.kind == Kind::Template { u32::MAX } else { self.hub.agent_config().settings.fanout },
             now,
         );
         if !here.is_empty() {
@@ -179,16 +179,18 @@ impl Fabric {
     }
 
     fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>, cpus: Option<CpuSet>) -> Result<(), String> {
-        let settings = &self.hub.terms().settings;
+        let settings = &self.hub.agent_config().settings;
         let addresses = addresses::own(engine.remote.interface.as_deref().or(settings.iface.as_deref()))?;
         let forms_tree = hosts.len() > settings.fanout as usize;
         let cannot = |error| format!("cannot prepare for the agents: {error}");
         let (binary, key) = (self.hub.binary().map_err(cannot)?, Key::fresh().map_err(cannot)?);
-        let lobby =
-            Lobby::open(Invitation { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus }, hosts)?;
-        lobby.launcher_ids().for_each(|pid| self.hub.flock.spare(pid));
-        self.hub.poller.add(&lobby, LOBBY, Interest::IN).map_err(cannot)?;
-        self.lobbies.push(lobby);
+        let dial_in = DialInLauncher::open(
+            DialInConfig { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus },
+            hosts,
+        )?;
+        dial_in.launcher_ids().for_each(|pid| self.hub.shepherds.spare(pid));
+        self.hub.poller.add(&dial_in, DIAL_IN, Interest::IN).map_err(cannot)?;
+        self.lobbies.push(dial_in);
         Ok(())
     }
 
@@ -204,8 +206,8 @@ impl Fabric {
         }
     }
 
-    fn take_channel(&mut self, host: HostId) -> Option<crate::gate::Channel> {
-        self.lobbies.iter_mut().find_map(|lobby| lobby.take_channel(host))
+    fn take_channel(&mut self, host: HostId) -> Option<crate::noise_listener::Channel> {
+        self.lobbies.iter_mut().find_map(|dial_in| dial_in.take_channel(host))
     }
 
     /// Says on which host each of a job's nodes lies.
@@ -242,12 +244,12 @@ impl Fabric {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.lobbies.iter().filter_map(Lobby::deadline).chain(self.hub.deadline()).min()
+        self.lobbies.iter().filter_map(DialInLauncher::deadline).chain(self.hub.deadline()).min()
     }
 
     pub fn poll(&mut self, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
-        for arrivals in self.lobbies.iter_mut().map(|lobby| lobby.poll(now)).collect::<Vec<_>>() {
+        for arrivals in self.lobbies.iter_mut().map(|dial_in| dial_in.poll(now)).collect::<Vec<_>>() {
             for (host, reason) in arrivals.failed {
                 if self.hosts[host.index()].is_own_step {
                     self.serve_without_step(host, reason);
@@ -255,7 +257,7 @@ impl Fabric {
                     events.extend(self.lose(host, reason));
                 }
             }
-            self.branch_out(arrivals.complete, self.hub.terms().settings.fanout, now);
+            self.branch_out(arrivals.complete, self.hub.agent_config().settings.fanout, now);
         }
         for message in self.hub.poll(now) {
             match message {
@@ -268,7 +270,7 @@ impl Fabric {
                     self.hosts[host.index()].limits = limits;
                     self.hosts[host.index()].standing = Standing::Ready;
                     self.take_channel(host);
-                    events.push(Event::Ready(host, topology));
+                    events.push(Event::Ready(host, *topology));
                 }
                 Up::Unreachable { host, below, reason } => {
                     if self.hosts[host.index()].standing == Standing::Approached {
@@ -312,7 +314,7 @@ impl Fabric {
     pub fn close(self) {
         let all_is_well = self.hosts.iter().all(|host| host.standing == Standing::Ready);
         self.hub.close();
-        self.lobbies.into_iter().for_each(|lobby| lobby.close(all_is_well));
+        self.lobbies.into_iter().for_each(|dial_in| dial_in.close(all_is_well));
     }
 }
 

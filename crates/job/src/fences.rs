@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 /// The user hears who is missing from a world's start-up once it has waited this long.
-const START_UP_PATIENCE: Duration = Duration::from_secs(10);
+const START_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 struct Stall {
@@ -92,7 +92,7 @@ impl Fences {
 
     pub fn deadline(&self) -> Option<Instant> {
         let due = |stall: &Stall| {
-            let span = stall.limit.into_iter().chain(stall.mention.then_some(START_UP_PATIENCE)).min();
+            let span = stall.limit.into_iter().chain(stall.mention.then_some(START_UP_TIMEOUT)).min();
             Some(stall.since + span?)
         };
         self.stalls.values().filter_map(due).min()
@@ -101,10 +101,10 @@ impl Fences {
     pub fn overdue(&mut self, now: Instant) -> Vec<Overdue> {
         let check = |(fence, stall): (&FenceId, &mut Stall)| {
             let limit = stall.limit.take_if(|limit| stall.since + *limit <= now);
-            let mention = stall.mention && stall.since + START_UP_PATIENCE <= now;
+            let mention = stall.mention && stall.since + START_UP_TIMEOUT <= now;
             stall.mention &= !mention;
             let missing = fence.key.members.difference(&stall.waiting);
-            let waited = limit.or(mention.then_some(START_UP_PATIENCE)).filter(|_| !missing.is_empty())?;
+            let waited = limit.or(mention.then_some(START_UP_TIMEOUT)).filter(|_| !missing.is_empty())?;
             Some(Overdue { missing, waited, is_fatal: limit.is_some() })
         };
         self.stalls.iter_mut().filter_map(check).collect()

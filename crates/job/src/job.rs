@@ -197,7 +197,7 @@ impl Job {
             | Report::Measured(_)
             | Report::Output(_)
             | Report::InputTaken { .. }
-            | Report::Litter(_) => {}
+            | Report::CleanupPaths(_) => {}
         }
         self.advance_inspections();
     }
@@ -256,8 +256,8 @@ impl Job {
             }
             WireReport::Ask { id, proc, question } => match question {
                 Question::Publish { names, once } => self.names.publish((node, id), names, once),
-                Question::Lookup { keys, patience } => {
-                    self.names.look_up((node, id), keys, (!patience.is_zero()).then(|| now + patience));
+                Question::Lookup { keys, timeout } => {
+                    self.names.look_up((node, id), keys, (!timeout.is_zero()).then(|| now + timeout));
                 }
                 Question::Unpublish { keys } => self.names.unpublish((node, id), proc, keys),
                 Question::Spawn(request) => self.spawn((node, id), proc, request),

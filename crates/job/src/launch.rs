@@ -1,9 +1,9 @@
 //! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
 
-use crate::spawn::seat;
+use crate::spawn::rank_binding;
 use muster_message::{RangeSet, Setup, Share, Staged, Window, World, WorldId};
 use muster_model::resources::Megabytes;
-use muster_model::{CallerLimits, EnvChange, Environment, NodeId, Plan, Request, Seat, Settings, Supervision};
+use muster_model::{CallerLimits, EnvChange, Environment, NodeId, Plan, RankBinding, Request, Settings, Supervision};
 use muster_model::{Topology, hostlist};
 use std::{collections::HashMap, ffi::OsString, time::Duration};
 
@@ -38,7 +38,7 @@ pub struct Place {
     /// An index into [`Launch::topologies`].
     pub topology: usize,
     /// What each rank that is spawned here gets.
-    pub seat: Seat,
+    pub rank_binding: RankBinding,
     /// The changes for all ranks on the host.
     pub env: Vec<EnvChange>,
 }
@@ -64,20 +64,22 @@ impl Launch {
     pub fn new(plan: &Plan, request: &Request, caller: Caller) -> Self {
         let mut hosts: Vec<_> = plan.hosts.iter().collect();
         hosts.sort_by_key(|host| host.node.unwrap_or(NodeId(u32::MAX)));
-        let mut shared_seats = HashMap::new();
+        let mut shared_bindings = HashMap::new();
         let mut places = Vec::with_capacity(hosts.len());
         for host in hosts {
             let node = host.node.map(|node| &plan.nodes[node.index()]);
-            let seat = shared_seats.entry((host.topology, node.map(|node| node.seating))).or_insert_with(|| {
-                let seats: Vec<_> = host.node.into_iter().flat_map(|node| plan.seats_on(node)).collect();
-                seat::shared(&seats, request, &plan.topologies[host.topology])
-            });
+            let rank_binding =
+                shared_bindings.entry((host.topology, node.map(|node| node.node_layout))).or_insert_with(|| {
+                    let rank_bindings: Vec<_> =
+                        host.node.into_iter().flat_map(|node| plan.rank_bindings_on(node)).collect();
+                    rank_binding::shared(&rank_bindings, request, &plan.topologies[host.topology])
+                });
             places.push(Place {
                 host: host.name.clone(),
                 slots: host.slots,
                 max_slots: host.max_slots,
                 topology: host.topology,
-                seat: seat.clone(),
+                rank_binding: rank_binding.clone(),
                 env: node.map(|node| node.env.clone()).unwrap_or_default(),
             });
         }
@@ -106,11 +108,11 @@ impl Launch {
             torch: request.torch,
             trace: request.trace_wireup,
             staged: caller.staged,
-            is_rehearsal: request.preview.dry_run,
+            is_probe: request.preview.dry_run,
         };
         let share = |node: NodeId| Share {
             world: WorldId(0),
-            seats: plan.seats_on(node).cloned().collect(),
+            rank_bindings: plan.rank_bindings_on(node).cloned().collect(),
             env: plan.nodes[node.index()].env.clone(),
             topology: plan.topology_of(node).clone(),
         };
@@ -133,11 +135,13 @@ impl Launch {
     }
 
     /// Keeps the ranks that are spawned on `host` to `whole`, the CPUs and GPUs that a pool has granted there.
-    pub fn confine_spawns(&mut self, host: &str, whole: &Seat) {
-        if let Some(Place { seat, .. }) = self.places.iter_mut().find(|place| place.host == host) {
-            seat.cpus.clone_from(&whole.cpus);
-            seat.gpus.clone_from(&whole.gpus);
-            seat.env.extend(whole.env.iter().filter(|change| seat::is_gpu_variable(change.name())).cloned());
+    pub fn confine_spawns(&mut self, host: &str, whole: &RankBinding) {
+        if let Some(Place { rank_binding, .. }) = self.places.iter_mut().find(|place| place.host == host) {
+            rank_binding.cpus.clone_from(&whole.cpus);
+            rank_binding.gpus.clone_from(&whole.gpus);
+            rank_binding
+                .env
+                .extend(whole.env.iter().filter(|change| rank_binding::is_gpu_variable(change.name())).cloned());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 mod hosts;
 mod keys;
-pub mod seat;
+pub mod rank_binding;
 
 use crate::Place;
 use keys::Options;

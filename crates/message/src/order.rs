@@ -2,7 +2,7 @@
 
 use crate::{Proc, WireOrder, WorldId};
 use muster_model::{
-    CallerLimits, EnvChange, Environment, Grace, NodeId, Program, RankMap, Seat, Settings, Stdio, Topology,
+    CallerLimits, EnvChange, Environment, Grace, NodeId, Program, RankBinding, RankMap, Settings, Stdio, Topology,
 };
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -104,7 +104,7 @@ pub struct Setup {
     pub trace: bool,
     pub staged: Staged,
     /// Check the programs and folders, and touch nothing.
-    pub is_rehearsal: bool,
+    pub is_probe: bool,
 }
 
 /// The files that have been sent to every node, as paths within its cache.
@@ -136,7 +136,7 @@ pub struct World {
 pub struct Share {
     pub world: WorldId,
     /// By local rank.
-    pub seats: Vec<Seat>,
+    pub rank_bindings: Vec<RankBinding>,
     /// Applied last.
     pub env: Vec<EnvChange>,
     pub topology: Topology,

@@ -37,7 +37,7 @@ pub enum Report {
     /// The node's ranks have ended, and it waits for processes that filter their output.
     Filtering,
     /// A path that must not outlast the job. The shepherd's parent removes it if the shepherd is killed.
-    Litter(OsString),
+    CleanupPaths(OsString),
     Wire(WireReport),
     Inspected(NodeView),
     Measured(NodeView),

@@ -108,10 +108,10 @@ pub enum Question {
         names: Vec<Name>,
         once: bool,
     },
-    /// Waits for all the keys to appear, if `patience` is above zero.
+    /// Waits for all the keys to appear, if `timeout` is above zero.
     Lookup {
         keys: Vec<String>,
-        patience: Duration,
+        timeout: Duration,
     },
     /// No keys stand for all that the rank has published.
     Unpublish {

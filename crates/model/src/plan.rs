@@ -29,7 +29,7 @@ impl MemoryPolicy {
 
 /// What one rank is given on its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Seat {
+pub struct RankBinding {
     /// OS indexes, or `None` for an unbound rank.
     pub cpus: Option<CpuSet>,
     pub memory: Option<MemoryPolicy>,
@@ -45,9 +45,9 @@ pub struct NodePlan {
     pub host: String,
     /// An index into [`Plan::topologies`].
     pub topology: usize,
-    /// An index into [`Plan::seatings`].
-    pub seating: usize,
-    /// Changes for all ranks on this node, applied after the seats'.
+    /// An index into [`Plan::node_layouts`].
+    pub node_layout: usize,
+    /// Changes for all ranks on this node, applied after the bindings'.
     pub env: Vec<EnvChange>,
     /// The most that they may use together, if the request has named an amount.
     pub memory: Option<Megabytes>,
@@ -68,7 +68,7 @@ pub struct HostPlan {
     pub node: Option<NodeId>,
 }
 
-/// `nodes` holds only nodes that have ranks, in the inventory's order. Equal topologies, seats and seatings are
+/// `nodes` holds only nodes that have ranks, in the inventory's order. Equal topologies, bindings and node layouts are
 /// stored once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
@@ -78,9 +78,9 @@ pub struct Plan {
     /// The whole inventory, used or not. Unless the mapper knows better, a host has a slot for each core.
     pub hosts: Vec<HostPlan>,
     pub topologies: Vec<Topology>,
-    pub seats: Vec<Seat>,
-    /// For each local rank of a node, an index into `seats`.
-    pub seatings: Vec<Vec<SeatId>>,
+    pub rank_bindings: Vec<RankBinding>,
+    /// For each local rank of a node, an index into `rank_bindings`.
+    pub node_layouts: Vec<Vec<BindingId>>,
     /// Changes for every rank that follow from the layout, applied before the request's.
     pub env: Vec<EnvChange>,
     /// What the user should hear about the placement.
@@ -88,31 +88,34 @@ pub struct Plan {
 }
 
 crate::id! {
-    /// An index into [`Plan::seats`].
-    SeatId
+    /// An index into [`Plan::rank_bindings`].
+    BindingId
 }
 
 impl Plan {
-    /// The node's seats by local rank.
-    pub fn seats_on(&self, node: NodeId) -> impl ExactSizeIterator<Item = &Seat> {
-        self.seatings[self.nodes[node.index()].seating].iter().map(|seat| &self.seats[seat.index()])
+    /// The node's bindings by local rank.
+    pub fn rank_bindings_on(&self, node: NodeId) -> impl ExactSizeIterator<Item = &RankBinding> {
+        self.node_layouts[self.nodes[node.index()].node_layout]
+            .iter()
+            .map(|rank_binding| &self.rank_bindings[rank_binding.index()])
     }
 
     pub fn topology_of(&self, node: NodeId) -> &Topology {
         &self.topologies[self.nodes[node.index()].topology]
     }
 
-    /// Every rank with its seat, in rank order.
-    pub fn ranks(&self) -> impl Iterator<Item = (Identity<'_>, &Seat)> {
-        let mut seated = vec![0; self.nodes.len()];
+    /// Every rank with its binding, in rank order.
+    pub fn ranks(&self) -> impl Iterator<Item = (Identity<'_>, &RankBinding)> {
+        let mut placed = vec![0; self.nodes.len()];
         (0..).map(Rank).zip(self.map.nodes()).map(move |(rank, node)| {
-            let (host, seating) = (&self.nodes[node.index()].host, &self.seatings[self.nodes[node.index()].seating]);
-            let (local_rank, app) = (LocalRank(seated[node.index()]), self.map.app_of(rank));
-            seated[node.index()] += 1;
-            let (size, local_size) = (self.map.size(), seating.len() as u32);
+            let (host, node_layout) =
+                (&self.nodes[node.index()].host, &self.node_layouts[self.nodes[node.index()].node_layout]);
+            let (local_rank, app) = (LocalRank(placed[node.index()]), self.map.app_of(rank));
+            placed[node.index()] += 1;
+            let (size, local_size) = (self.map.size(), node_layout.len() as u32);
             let offset = self.programs[app.index()].offset_of(rank);
             let who = Identity { rank, size, local_rank, local_size, node, host, app, offset };
-            (who, &self.seats[seating[local_rank.index()].index()])
+            (who, &self.rank_bindings[node_layout[local_rank.index()].index()])
         })
     }
 }
@@ -120,27 +123,27 @@ impl Plan {
 /// Takes ranks in rank order and compresses them into a [`Plan`].
 #[derive(Debug, Default)]
 pub struct PlanBuilder {
-    ranks: Vec<(NodeId, AppId, SeatId)>,
-    seats: Interner<Seat>,
+    ranks: Vec<(NodeId, AppId, BindingId)>,
+    rank_bindings: Interner<RankBinding>,
 }
 
 impl PlanBuilder {
-    /// Registers a seat, so that any number of ranks can be given it cheaply.
-    pub fn seat(&mut self, seat: Seat) -> SeatId {
-        SeatId(self.seats.intern(seat) as u32)
+    /// Registers a binding, so that any number of ranks can be given it cheaply.
+    pub fn rank_binding(&mut self, rank_binding: RankBinding) -> BindingId {
+        BindingId(self.rank_bindings.intern(rank_binding) as u32)
     }
 
     /// Adds the next rank; `node` counts in the inventory.
-    pub fn push(&mut self, node: NodeId, app: AppId, seat: SeatId) {
-        self.ranks.push((node, app, seat));
+    pub fn push(&mut self, node: NodeId, app: AppId, rank_binding: BindingId) {
+        self.ranks.push((node, app, rank_binding));
     }
 
     pub fn finish(self, programs: Vec<Program>, inventory: &Inventory) -> Plan {
-        let mut seated = vec![Vec::new(); inventory.nodes.len()];
-        self.ranks.iter().for_each(|&(node, _, seat)| seated[node.index()].push(seat));
-        let (mut nodes, mut renumbered, mut seatings) = (Vec::new(), Vec::new(), Interner::default());
+        let mut placed = vec![Vec::new(); inventory.nodes.len()];
+        self.ranks.iter().for_each(|&(node, _, rank_binding)| placed[node.index()].push(rank_binding));
+        let (mut nodes, mut renumbered, mut node_layouts) = (Vec::new(), Vec::new(), Interner::default());
         let mut hosts = Vec::new();
-        for (node, seating) in inventory.nodes.iter().zip(seated) {
+        for (node, node_layout) in inventory.nodes.iter().zip(placed) {
             let id = NodeId(nodes.len() as u32);
             renumbered.push(id);
             hosts.push(HostPlan {
@@ -148,12 +151,12 @@ impl PlanBuilder {
                 slots: inventory.topologies[node.topology].count(Level::Core),
                 max_slots: None,
                 topology: node.topology,
-                node: (!seating.is_empty()).then_some(id),
+                node: (!node_layout.is_empty()).then_some(id),
             });
-            if !seating.is_empty() {
-                let seating = seatings.intern(seating);
+            if !node_layout.is_empty() {
+                let node_layout = node_layouts.intern(node_layout);
                 let host = node.name.clone();
-                nodes.push(NodePlan { host, topology: node.topology, seating, env: Vec::new(), memory: None });
+                nodes.push(NodePlan { host, topology: node.topology, node_layout, env: Vec::new(), memory: None });
             }
         }
         Plan {
@@ -162,8 +165,8 @@ impl PlanBuilder {
             nodes,
             hosts,
             topologies: inventory.topologies.clone(),
-            seats: self.seats.into_values(),
-            seatings: seatings.into_values(),
+            rank_bindings: self.rank_bindings.into_values(),
+            node_layouts: node_layouts.into_values(),
             env: Vec::new(),
             warnings: Vec::new(),
         }

@@ -1,19 +1,19 @@
 //! What the batch job around the command has been given, besides its hosts.
 
-use crate::outside::Outside;
+use crate::this_process::ThisProcess;
 use muster_model::resources::Memory;
-use muster_syntax::{Surroundings, values};
+use muster_syntax::{ProcessEnv, values};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 pub fn number(name: &str) -> Option<u64> {
-    Outside.var(name)?.to_str()?.parse().ok()
+    ThisProcess.var(name)?.to_str()?.parse().ok()
 }
 
 /// How long the job may still run. Slurm has told its jobs their end only since 23.02. Torque tells the whole length, of
 /// which little has passed.
 pub fn time_left() -> Option<Duration> {
-    let Some(job) = Outside.var("SLURM_JOB_ID") else { return number("PBS_WALLTIME").map(Duration::from_secs) };
+    let Some(job) = ThisProcess.var("SLURM_JOB_ID") else { return number("PBS_WALLTIME").map(Duration::from_secs) };
     if let Some(end) = number("SLURM_JOB_END_TIME") {
         return Some(Duration::from_secs(end).saturating_sub(muster_pool::wall_clock()));
     }
@@ -34,5 +34,5 @@ pub fn has_memory(memory: Memory) -> bool {
         Memory::PerCpu(megabytes) => ("SLURM_MEM_PER_CPU", megabytes),
         Memory::PerGpu(megabytes) => ("SLURM_MEM_PER_GPU", megabytes),
     };
-    Outside.var("SLURM_JOB_ID").is_some() && number(name) == Some(megabytes)
+    ThisProcess.var("SLURM_JOB_ID").is_some() && number(name) == Some(megabytes)
 }

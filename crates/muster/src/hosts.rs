@@ -2,9 +2,9 @@
 
 use crate::error::{Error, say};
 use crate::front::{self, Carrier};
-use crate::outside::Outside;
 use crate::progress::Bar;
-use muster_fabric::{Engine, Event, Fabric, HostId, Parcel, protocol::Terms};
+use crate::this_process::ThisProcess;
+use muster_fabric::{Engine, Event, Fabric, HostId, StagedFile, protocol::AgentConfig};
 use muster_job::{Caller, Place};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{HostSettings, Inventory, Node, NodeId, Remote, Settings, hostlist};
@@ -36,7 +36,7 @@ pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Res
     if let Some(engine) = Engine::for_own_node(&remote).filter(|_| !leaves_machine && names.len() == 1) {
         return Ok(engine);
     }
-    let batch = if leaves_machine { muster_syntax::mpi::batch_job(&Outside)? } else { None };
+    let batch = if leaves_machine { muster_syntax::mpi::batch_job(&ThisProcess)? } else { None };
     let lines = |hosts: Vec<muster_model::placement::HostSlots>| {
         hosts.into_iter().map(|host| (host.name, host.slots.unwrap_or(1))).collect()
     };
@@ -44,8 +44,8 @@ pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Res
 }
 
 impl Hosts {
-    pub fn new(remote: &Remote, terms: Terms) -> Result<Self, Error> {
-        let fabric = Fabric::new(terms).map_err(Error::internal)?;
+    pub fn new(remote: &Remote, agent_config: AgentConfig) -> Result<Self, Error> {
+        let fabric = Fabric::new(agent_config).map_err(Error::internal)?;
         Ok(Self {
             fabric,
             remote: remote.clone(),
@@ -103,10 +103,10 @@ impl Hosts {
     }
 
     /// Gives the number of bytes that some host lacked.
-    pub fn send_files(&mut self, parcels: &[Parcel]) -> Result<u64, Error> {
+    pub fn send_files(&mut self, staged_files: &[StagedFile]) -> Result<u64, Error> {
         let mut bar = Bar::new("sending");
         let mut show = |done: u64, all: u64| bar.show(done, all, || format!("{} of {} MiB", done >> 20, all >> 20));
-        self.fabric.broadcast(parcels, &mut show).map_err(Error::internal)
+        self.fabric.broadcast(staged_files, &mut show).map_err(Error::internal)
     }
 
     /// Makes the job's nodes stand for these hosts, which have been reached.

@@ -3,10 +3,10 @@
 use crate::error::{Error, answer, say};
 use crate::front::{self, Outcome};
 use crate::hosts::Hosts;
-use crate::outside::Outside;
 use crate::planning::{self, Planned};
+use crate::this_process::ThisProcess;
 use crate::{allocation, pool, preview, slurm, staging};
-use muster_fabric::protocol::Terms;
+use muster_fabric::protocol::AgentConfig;
 use muster_job::{Caller, Launch};
 use muster_model::{EnvOverlay, Environment, NodeId, Plan, Request, Settings, status};
 use muster_node::{program::Search, sys::signals, tuning::Tuner};
@@ -26,17 +26,20 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
         pool::Way::Pool(status) => return Ok(status),
         pool::Way::Direct(dialect) => dialect,
     };
-    let mut request = match dialect.parse(words, &Outside)? {
+    let mut request = match dialect.parse(words, &ThisProcess)? {
         Parsed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Parsed::Launch(request) => request,
     };
-    let settings = muster_syntax::config::resolve(&request.overrides, &Outside)?.settings;
+    let settings = muster_syntax::config::resolve(&request.overrides, &ThisProcess)?.settings;
     if let Some(share) = pool::confine(&mut request)? {
         return share.run(&request, settings);
     }
-    let terms =
-        Terms { settings: settings.hosts.clone(), wants_gpus: request.placement.needs_gpus(), reuses_shepherds: false };
-    let mut hosts = Hosts::new(&request.placement.remote, terms)?;
+    let agent_config = AgentConfig {
+        settings: settings.hosts.clone(),
+        wants_gpus: request.placement.needs_gpus(),
+        reuses_shepherds: false,
+    };
+    let mut hosts = Hosts::new(&request.placement.remote, agent_config)?;
     let own_name = muster_node::machine::host_name();
     if !request.preview.dry_run && muster_place::hosts_wanted(&request, &own_name) == [own_name] {
         hosts.fork_ahead();
@@ -95,12 +98,12 @@ fn plan_and_run(request: &Request, settings: Settings, hosts: &mut Hosts) -> Res
 
 /// In a dry run, the hosts only check the programs.
 fn run(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts) -> Result<Outcome, Error> {
-    let (parcels, staged) = staging::gather(plan, &request.placement.remote)?;
+    let (staged_files, staged) = staging::gather(plan, &request.placement.remote)?;
     hosts.reach(&plan.hosts.iter().map(|host| host.name.clone()).collect::<Vec<_>>())?;
     if request.preview.dry_run && !staged.programs.is_empty() {
         return Ok(Outcome::Status(status::SUCCESS));
-    } else if !request.preview.dry_run && !parcels.is_empty() {
-        let sent = hosts.send_files(&parcels)?;
+    } else if !request.preview.dry_run && !staged_files.is_empty() {
+        let sent = hosts.send_files(&staged_files)?;
         if request.trace_wireup {
             say(format!("wireup: the hosts' caches lacked {sent} bytes"));
         }
@@ -134,13 +137,16 @@ fn check_warning(request: &Request, time_left: Option<Duration>) -> Result<(), E
 
 /// What the shepherd will choose for the first rank.
 fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, String)> {
-    let Some((who, seat)) = plan.ranks().next().filter(|_| settings.tune && plan.hosts.len() == 1) else {
+    let Some((who, rank_binding)) = plan.ranks().next().filter(|_| settings.tune && plan.hosts.len() == 1) else {
         return Vec::new();
     };
     let mut base: Environment = std::env::vars_os().collect();
     muster_model::drop_inherited_defaults(&mut base);
     let mut env = EnvOverlay::new(&base);
-    env.apply([&plan.env, &request.env, &plan.programs[who.app.index()].env, &seat.env].into_iter().flatten(), &who);
+    env.apply(
+        [&plan.env, &request.env, &plan.programs[who.app.index()].env, &rank_binding.env].into_iter().flatten(),
+        &who,
+    );
     let may_look = !request.preview.dry_run || request.preview.probe;
     let programs = may_look.then(|| staging::find_programs(plan).ok()).flatten().unwrap_or_default();
     let argv = plan.programs[who.app.index()].argv_for(&who);

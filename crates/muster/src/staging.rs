@@ -1,7 +1,7 @@
 //! Which files `--bcast`, `--send-libs` and `--preload-files` send.
 
 use crate::error::Error;
-use muster_fabric::Parcel;
+use muster_fabric::StagedFile;
 use muster_message::Staged;
 use muster_model::{Plan, Remote, printable, status};
 use muster_node::program::{Executable, Search};
@@ -29,14 +29,15 @@ pub fn find_programs(plan: &Plan) -> Result<BTreeMap<OsString, Executable>, Erro
 }
 
 /// The files to send, each once, and what each is for.
-pub fn gather(plan: &Plan, remote: &Remote) -> Result<(Vec<Parcel>, Staged), Error> {
-    let (mut parcels, mut staged) = (Vec::<Parcel>::new(), Staged::default());
+pub fn gather(plan: &Plan, remote: &Remote) -> Result<(Vec<StagedFile>, Staged), Error> {
+    let (mut staged_files, mut staged) = (Vec::<StagedFile>::new(), Staged::default());
     let mut add = |path: &Path, is_code| {
-        let parcel = Parcel::open(path, is_code);
-        let parcel = parcel.map_err(|error| Error::refused(format!("cannot send '{}': {error}", printable(path))))?;
-        let copy = parcel.info.path();
-        if !parcels.iter().any(|earlier| earlier.info == parcel.info) {
-            parcels.push(parcel);
+        let staged_file = StagedFile::open(path, is_code);
+        let staged_file =
+            staged_file.map_err(|error| Error::refused(format!("cannot send '{}': {error}", printable(path))))?;
+        let copy = staged_file.info.path();
+        if !staged_files.iter().any(|earlier| earlier.info == staged_file.info) {
+            staged_files.push(staged_file);
         }
         Ok::<_, Error>(copy)
     };
@@ -64,7 +65,7 @@ pub fn gather(plan: &Plan, remote: &Remote) -> Result<(Vec<Parcel>, Staged), Err
         }
         staged.files.push(add(file.as_ref(), false)?);
     }
-    Ok((parcels, staged))
+    Ok((staged_files, staged))
 }
 
 /// All that the loader would load for the program.

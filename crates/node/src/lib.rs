@@ -2,26 +2,26 @@
 
 pub mod batch;
 pub mod cache;
+mod cleanup;
 pub mod container;
 mod descendants;
-mod flock;
 pub mod handover;
 pub mod limits;
 mod link;
-mod litter;
 pub mod machine;
 mod peer;
 mod poller;
 pub mod program;
 mod report_file;
 mod shepherd;
+mod shepherd_set;
 pub mod sys;
 pub mod tuning;
 
-pub use flock::{Flock, Post};
 pub use link::{Cipher, Link};
 pub use poller::{Interest, Poller, wait_for};
 pub use report_file::ReportFile;
+pub use shepherd_set::{JobNode, ShepherdSet};
 
 /// For names that no other job or process has, on any machine.
 pub fn random() -> u64 {

@@ -2,7 +2,7 @@
 //!
 //! `policy` fills in what the user left open, and `count` says how many ranks there are. `map` puts each process on a
 //! host, where it takes CPUs at once if it is bound to an object. `rank` orders the processes, `bind` serves the
-//! bindings that depend on that order, and `seat` turns the result into a plan.
+//! bindings that depend on that order, and `rank_binding` turns the result into a plan.
 
 mod bind;
 mod count;
@@ -11,8 +11,8 @@ mod map;
 mod policy;
 mod process;
 mod rank;
+mod rank_binding;
 mod refusal;
-mod seat;
 mod shape;
 pub mod slurm;
 
@@ -62,7 +62,7 @@ pub fn place(request: &Request, inventory: &Inventory, claimed: &Claimed) -> Res
         claims = partial(&layout);
     }
     let idle_lines = lines_without_rank(request, &layout);
-    let mut plan = seat::plan(layout, request, &cluster, inventory)?;
+    let mut plan = rank_binding::plan(layout, request, &cluster, inventory)?;
     plan.warnings.extend(idle_lines);
     name_interfaces(&mut plan, request);
     Ok(Placed { plan, claims })

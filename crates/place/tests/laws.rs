@@ -81,7 +81,7 @@ prop_compose! {
 }
 
 fn bound_cpus(plan: &Plan, node: NodeId) -> Vec<&CpuSet> {
-    plan.seats_on(node).filter_map(|seat| seat.cpus.as_ref()).collect()
+    plan.rank_bindings_on(node).filter_map(|rank_binding| rank_binding.cpus.as_ref()).collect()
 }
 
 fn nodes(plan: &Plan) -> impl Iterator<Item = NodeId> {
@@ -99,7 +99,7 @@ proptest! {
         let counts: Vec<_> = plan.map.app_runs().map(|(_, ranks)| Some(ranks.len() as u32)).collect();
         prop_assert_eq!(counts, request.apps.iter().map(|app| app.count).collect::<Vec<_>>());
         for (host, stated) in plan.hosts.iter().zip(&request.placement.hosts) {
-            let ranks = host.node.map_or(0, |node| plan.seats_on(node).len() as u32);
+            let ranks = host.node.map_or(0, |node| plan.rank_bindings_on(node).len() as u32);
             let limit = if request.placement.oversubscribe == Some(true) { stated.max_slots } else { stated.slots };
             prop_assert!(ranks <= limit.unwrap_or(u32::MAX));
         }
@@ -113,7 +113,7 @@ proptest! {
         for node in nodes(&plan) {
             let topology = plan.topology_of(node);
             prop_assert!(bound_cpus(&plan, node).iter().all(|cpus| !cpus.is_empty() && cpus.is_subset(&topology.cpus())));
-            prop_assert!(plan.seats_on(node).flat_map(|seat| &seat.gpus).all(|&gpu| (gpu as usize) < topology.gpus().len()));
+            prop_assert!(plan.rank_bindings_on(node).flat_map(|rank_binding| &rank_binding.gpus).all(|&gpu| (gpu as usize) < topology.gpus().len()));
         }
     }
 
@@ -134,7 +134,7 @@ proptest! {
                 let sharers = sets.iter().filter(|other| other.intersects(set)).count() as u32;
                 prop_assert!(sharers * width <= plan.topology_of(node).touched_by(cpu, set).count() as u32, "{sets:?}");
             }
-            let gpus: Vec<u32> = plan.seats_on(node).flat_map(|seat| seat.gpus.clone()).collect();
+            let gpus: Vec<u32> = plan.rank_bindings_on(node).flat_map(|rank_binding| rank_binding.gpus.clone()).collect();
             let may_share = *oversubscribe == Some(true) || matches!(mapping, Some(Mapping::Pattern { unit: Unit::Gpu, .. }));
             prop_assert!(may_share || CpuSet::from_iter(gpus.iter().copied()).len() as usize == gpus.len());
         }
@@ -162,8 +162,10 @@ fn unlike_hosts_get_shares_of_their_own_cores() {
     let apps = vec![App { count: Some(4), ..App::default() }];
     let request = Request { apps, placement: Placement { hosts, ..Placement::default() }, ..Request::default() };
     let plan = place(&request, &inventory, &Claimed::new()).unwrap().plan;
-    let seats: Vec<_> =
-        plan.ranks().map(|(who, seat)| format!("{}:{}", who.host, seat.cpus.as_ref().unwrap())).collect();
-    assert_eq!(seats, ["big:0-2", "big:3-5", "small:0-1", "small:2-3"]);
+    let rank_bindings: Vec<_> = plan
+        .ranks()
+        .map(|(who, rank_binding)| format!("{}:{}", who.host, rank_binding.cpus.as_ref().unwrap()))
+        .collect();
+    assert_eq!(rank_bindings, ["big:0-2", "big:3-5", "small:0-1", "small:2-3"]);
     assert_eq!(plan.hosts.iter().map(|host| host.slots).collect::<Vec<_>>(), [2, 2]);
 }

@@ -1,8 +1,8 @@
 //! `flood FOLDER COUNT` submits COUNT different jobs over one connection, for the benchmark, which cannot wait for a
 //! million runs of `muster submit`.
 
-use muster_pool::door::Connection;
 use muster_pool::folder::Folder;
+use muster_pool::listener::Connection;
 use muster_pool::protocol::{Ask, Reply};
 use muster_pool::submission::Submission;
 use std::error::Error;
@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let words = format!("submit -n 2 -t 10 ./simulate --input case-{number:07}.dat ").replace(' ', "\0");
             let (environment, folder) = (b"PATH=/usr/bin:/bin\0"[..].into(), b"/"[..].into());
             let submission = Submission { words: words.as_bytes().into(), environment, folder, files: Vec::new() };
-            pool.send(&Ask::Submit { submission, ticket: None });
+            pool.send(&Ask::Submit { submission, attach_token: None });
         }
         if number >= UNDER_WAY && !matches!(pool.receive()?, Reply::Submitted(_)) {
             return Err("a job was refused".into());

@@ -3,8 +3,8 @@
 //! File locks are not trusted on shared file systems. A controller takes the folder by creating the next epoch's file,
 //! which only one can do, and writes to that epoch's journal alone. One that finds a later epoch gives up.
 
-use crate::door::{self, Address};
 use crate::journal::Paths;
+use crate::listener::{self, Address};
 use muster_model::printable;
 use muster_model::resources::{JobId, RunId};
 use muster_syntax::values::shell_word;
@@ -74,7 +74,7 @@ impl Folder {
     }
 
     /// Where the controller and the keeper write what goes wrong.
-    pub fn diary(&self) -> PathBuf {
+    pub fn daemon_log(&self) -> PathBuf {
         self.state().join("pool.log")
     }
 
@@ -211,7 +211,7 @@ impl Folder {
     }
 
     fn is_alive(&self, holder: &Address, epoch: u64) -> bool {
-        let answers = door::answers(self, holder);
+        let answers = listener::answers(self, holder);
         if answers || holder.is_here() {
             return answers;
         }

@@ -4,7 +4,9 @@ use crate::nodes::Node;
 use muster_job::Launch;
 use muster_model::placement::Placement;
 use muster_model::resources::{Allocation, Cluster, ClusterNode, Demand, Megabytes, Switch};
-use muster_model::{App, EnvChange, GpuVendor, Inventory, NodeId, Plan, Request, Seat, hostlist::HostIndex, printable};
+use muster_model::{
+    App, EnvChange, GpuVendor, Inventory, NodeId, Plan, RankBinding, Request, hostlist::HostIndex, printable,
+};
 use muster_place::Claimed;
 use muster_place::slurm::{self, Given};
 use serde::{Deserialize, Serialize};
@@ -56,8 +58,8 @@ pub fn idle_signal_warning(request: &Request, time_left: Option<Duration>) -> Op
     is_idle.then(|| "--signal is never sent, since the job has no time limit and its nodes have no known end".into())
 }
 
-fn drop_thread_count(seat: &mut Seat) {
-    seat.env.retain(|change| change.name() != "OMP_NUM_THREADS");
+fn drop_thread_count(rank_binding: &mut RankBinding) {
+    rank_binding.env.retain(|change| change.name() != "OMP_NUM_THREADS");
 }
 
 impl Grant {
@@ -129,7 +131,7 @@ impl Grant {
             plan.env.push(EnvChange::set(muster_syntax::pool::JOB_TASKS, whole.map.size().to_string()));
             // The script stands for several ranks, and no one count of threads is right for them and for it.
             if whole.map.size() > 1 {
-                plan.seats.iter_mut().for_each(drop_thread_count);
+                plan.rank_bindings.iter_mut().for_each(drop_thread_count);
             }
         }
         Ok(plan)
@@ -142,12 +144,12 @@ impl Grant {
         self.place(&mut Request { apps, placement: Placement::default(), ..Request::default() }, &allocation)
     }
 
-    /// For each node, the seat of one process that has all that the job has there.
-    pub fn seats(&self) -> Result<Vec<Seat>, String> {
-        let seat = |node| Ok(self.alone_on(node, App::default())?.seats.swap_remove(0));
-        let mut seats = self.cluster.node_ids().map(seat).collect::<Result<Vec<_>, String>>()?;
-        seats.iter_mut().for_each(drop_thread_count);
-        Ok(seats)
+    /// For each node, the binding of one process that has all that the job has there.
+    pub fn rank_bindings(&self) -> Result<Vec<RankBinding>, String> {
+        let rank_binding = |node| Ok(self.alone_on(node, App::default())?.rank_bindings.swap_remove(0));
+        let mut rank_bindings = self.cluster.node_ids().map(rank_binding).collect::<Result<Vec<_>, String>>()?;
+        rank_bindings.iter_mut().for_each(drop_thread_count);
+        Ok(rank_bindings)
     }
 
     /// Fits a launch to the job's nodes, wherever it was typed.

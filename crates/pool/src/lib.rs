@@ -4,13 +4,13 @@
 //! [`journal`]. The [`keeper`] holds the agents and drives the running jobs. It outlives a controller that is killed,
 //! and keeps each verdict until one has journalled it.
 
-pub mod book;
 pub mod controller;
-pub mod door;
 pub mod folder;
 pub mod grant;
+pub mod job_table;
 pub mod journal;
 pub mod keeper;
+pub mod listener;
 pub mod nodes;
 pub mod protocol;
 mod queue;
@@ -18,7 +18,7 @@ mod recovery;
 mod script;
 pub mod signals;
 pub mod submission;
-pub mod wing;
+pub mod worker;
 
 use journal::format::Micros;
 use std::time::{Duration, SystemTime};

@@ -22,7 +22,7 @@ pub enum Cores {
 
 /// Hosts to reach, from a user's words or a batch system's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wanted {
+pub struct PoolHosts {
     pub hosts: Vec<(String, Cores)>,
     /// The command runs in a batch job.
     pub is_allocation: bool,
@@ -47,7 +47,7 @@ pub struct Node {
 
 pub type Nodes = BTreeMap<String, Node>;
 
-impl Wanted {
+impl PoolHosts {
     /// The topologies are the hosts', in their order.
     pub fn nodes(&self, topologies: Vec<Topology>) -> Vec<Node> {
         let mut shared = HashMap::new();

@@ -1,9 +1,9 @@
 //! What clients, the controller and the keeper say to each other.
 
-use crate::book::{Listing, Page, Row, Scope, Tally};
 use crate::grant::Grant;
+use crate::job_table::{Counts, Listing, Page, Row, Scope};
 use crate::journal::format::{Cause, Ending, Micros, Part, Reservation};
-use crate::nodes::{Node, Wanted};
+use crate::nodes::{Node, PoolHosts};
 use crate::submission::Submission;
 use muster_fabric::HostId;
 use muster_message::{JobKey, Order, RangeSet, Report};
@@ -21,8 +21,8 @@ pub struct Description {
 
 /// What `muster pool start` was told.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Charter {
-    pub wanted: Wanted,
+pub struct PoolConfig {
+    pub wanted: PoolHosts,
     pub remote: Remote,
     pub settings: HostSettings,
     pub description: Option<Description>,
@@ -39,18 +39,18 @@ pub struct Charter {
 /// A client's request to the controller. Each gets one [`Reply`], and `Events` any number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Ask {
-    /// `ticket` comes from the keeper, for a job that the client will drive itself.
+    /// `attach_token` comes from the keeper, for a job that the client will drive itself.
     Submit {
         submission: Submission,
-        ticket: Option<u64>,
+        attach_token: Option<u64>,
     },
     Forecast(Submission),
     List(Listing),
     Describe(JobId),
-    /// Answers once all these jobs have ended, or else when the patience has run out.
+    /// Answers once all these jobs have ended, or else when the timeout has run out.
     Await {
         scope: Scope,
-        patience: Duration,
+        timeout: Duration,
     },
     /// Which of the jobs before `first` have ended since this moment, or can be waited for.
     ActiveSince {
@@ -71,11 +71,11 @@ pub enum Ask {
         nodes: Vec<String>,
         is_drained: bool,
     },
-    Reload(Description),
+    Reload(Box<Description>),
     Status,
     Events,
     /// Stop the pool when this connection ends.
-    Tether,
+    Lease,
     /// Answers when no job is left, and the connection ends when the controller has.
     Stop,
 }
@@ -120,7 +120,7 @@ pub enum Reply {
     Jobs(Vec<RunId>),
     Page(Page),
     Submission(Submission),
-    Tally(Tally),
+    Counts(Counts),
     /// What was acted on, and the refusals for the rest.
     Acted {
         done: Vec<RunId>,
@@ -143,11 +143,11 @@ pub struct Status {
     pub keeper: u32,
     pub policy: muster_model::resources::Policy,
     pub cluster_file: Option<PathBuf>,
-    pub tally: Tally,
+    pub counts: Counts,
     pub nodes: Vec<NodeRow>,
     pub reservations: Vec<(String, Reservation)>,
     /// Why the journal cannot be written, if it cannot.
-    pub trouble: Option<String>,
+    pub journal_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -176,7 +176,7 @@ pub enum Event {
 pub enum ToKeeper {
     Controller(Command),
     Front(FromFront),
-    Wing(FromWing),
+    Worker(FromWorker),
     /// Gets every running job's last [`Measurement`]s, and has new ones taken.
     Watch,
     /// Gets [`ToFront::Stacks`] of a submitted job, or a `Halt` with the reason why not.
@@ -197,12 +197,12 @@ pub struct Measurement {
 /// From the controller.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// Takes the place of any earlier controller. The answer is [`News::State`].
+    /// Takes the place of any earlier controller. The answer is [`KeeperEvent::State`].
     Greet,
     /// What allocations refer to from now on, and what to remember for the next controller.
     Configure(Box<Cluster>, Option<Box<Description>>),
     /// Comes ahead of a job's first start, and holds until `Forget`.
-    Learn {
+    Load {
         job: JobId,
         submission: Submission,
         /// When it was submitted, if some of it has run already.
@@ -216,13 +216,13 @@ pub enum Command {
         attempt: u32,
         allocation: Allocation,
         time_limit: Option<Duration>,
-        ticket: Option<u64>,
+        attach_token: Option<u64>,
     },
     Reallocate(RunId, Allocation),
     Suspend(RunId),
     Resume(RunId),
     Halt(RunId, Cause),
-    /// The front with this ticket waits in vain.
+    /// The front with this attach token waits in vain.
     Dismiss(u64, Cause),
     /// The run's verdict is in the journal.
     Settle(RunId),
@@ -250,7 +250,7 @@ pub enum Next {
 
 /// To the controller.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum KeeperEvent {
     State(Box<KeeperState>),
     Ended(Verdict),
     Joined(Vec<Node>),
@@ -258,7 +258,7 @@ pub enum News {
         node: String,
         reason: String,
     },
-    /// The front with this ticket no longer waits.
+    /// The front with this attach token no longer waits.
     Left(u64),
     /// The keeper has been told to end. It ends its jobs, and starts no more.
     Stopping,
@@ -272,13 +272,13 @@ pub struct KeeperState {
     pub runs: Vec<(RunId, u32)>,
     pub verdicts: Vec<Verdict>,
     /// Of the fronts that wait.
-    pub tickets: Vec<u64>,
+    pub attach_tokens: Vec<u64>,
 }
 
 /// From a launch command that drives its own job on the pool's agents.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromFront {
-    /// Gets a ticket, and later the job's grant.
+    /// Gets a attach token, and later the job's grant.
     Queue,
     /// Gets the grant of a running job, for a launch inside it.
     Enter(RunId),
@@ -291,7 +291,7 @@ pub enum FromFront {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToFront {
-    Ticket(u64),
+    AttachToken(u64),
     /// So many fronts wait that there would be no room for other callers. Ask again later.
     Crowded,
     /// With the nodes on which the job has ranks now.
@@ -311,17 +311,17 @@ pub enum ToFront {
 
 /// From `muster pool join`, which reaches further hosts for the keeper.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum FromWing {
+pub enum FromWorker {
     Join(Vec<(HostId, Node)>),
     Report(JobKey, NodeId, Report),
     Lost(HostId, String),
-    /// The hosts are about to go. The answer is [`ToWing::Close`], once their jobs have ended.
+    /// The hosts are about to go. The answer is [`ToWorker::Close`], once their jobs have ended.
     Leaving,
     Beat,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ToWing {
+pub enum ToWorker {
     /// With the silence after which each end gives up on the other.
     Welcome(Result<Duration, String>),
     Open(JobKey, Vec<HostId>),

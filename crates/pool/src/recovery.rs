@@ -1,7 +1,7 @@
 //! Reading a folder's journal, and telling a write that never finished from the loss of what was acknowledged.
 
-use crate::book::Book;
 use crate::folder::{ACKNOWLEDGED, DAMAGE, EPOCH, Folder, JOURNAL};
+use crate::job_table::JobTable;
 use crate::journal::Acknowledged;
 use crate::journal::codec::{self, Damage};
 use muster_model::printable;
@@ -12,7 +12,7 @@ use std::ops::Range;
 /// What a controller starts from.
 #[derive(Debug)]
 pub struct Recovered {
-    pub book: Book,
+    pub job_table: JobTable,
     /// Of a last write that was never acknowledged.
     pub torn_bytes: usize,
     /// The ids of the jobs whose records have been given up.
@@ -23,7 +23,7 @@ pub struct Recovered {
 #[derive(Debug, Default)]
 struct Found {
     epoch: u64,
-    book: Book,
+    job_table: JobTable,
     length: usize,
     torn_bytes: usize,
     damage: Option<Damage>,
@@ -78,7 +78,7 @@ impl Folder {
             })
             .map_err(|error| format!("cannot read the journal '{}': {error}", printable(&path)))?;
         found.length = bytes.len();
-        let decoded = codec::decode(&bytes, |record| found.book.apply(record));
+        let decoded = codec::decode(&bytes, |record| found.job_table.apply(record));
         if stated_for > epoch {
             found.damage = Some(Damage::Missing);
             return Ok(found);
@@ -114,18 +114,18 @@ impl Folder {
     }
 
     /// For those who only look.
-    pub fn read_book(&self) -> Result<Book, String> {
+    pub fn read_job_table(&self) -> Result<JobTable, String> {
         let found = self.find()?;
         match &found.damage {
             Some(damage) => Err(self.describe_damage(found.epoch, damage)),
-            None => Ok(found.book),
+            None => Ok(found.job_table),
         }
     }
 
     /// For the controller that holds the folder. With `accepts_loss` it goes on with the records before any damage,
     /// and keeps the damaged file.
     pub(crate) fn recover(&self, accepts_loss: bool) -> Result<Recovered, String> {
-        let Found { epoch, mut book, length, torn_bytes, damage, mut jobs, was_cut_by_user } = self.find()?;
+        let Found { epoch, mut job_table, length, torn_bytes, damage, mut jobs, was_cut_by_user } = self.find()?;
         match &damage {
             None => {}
             Some(damage) if !accepts_loss || matches!(damage, Damage::Newer(_)) => {
@@ -145,9 +145,9 @@ impl Folder {
         if jobs == 0 && (damage.is_some() || was_cut_by_user) {
             jobs = self.highest_logged_job();
         }
-        let first_lost = book.next_id().0;
-        book.add_lost_jobs(jobs, crate::micros(crate::wall_clock()));
-        Ok(Recovered { torn_bytes, lost_jobs: first_lost..book.next_id().0, book })
+        let first_lost = job_table.next_id().0;
+        job_table.add_lost_jobs(jobs, crate::micros(crate::wall_clock()));
+        Ok(Recovered { torn_bytes, lost_jobs: first_lost..job_table.next_id().0, job_table })
     }
 
     /// All that is known of the ids if no file says what has been acknowledged.

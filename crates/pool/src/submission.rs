@@ -3,7 +3,7 @@
 use muster_model::{CallerLimits, Environment, Identity, Settings};
 use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, Queued, Reading};
-use muster_syntax::{Surroundings, SyntaxError, config, values};
+use muster_syntax::{ProcessEnv, SyntaxError, config, values};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -53,12 +53,12 @@ fn split(text: &[u8]) -> impl Iterator<Item = &OsStr> {
 fn read(
     dialect: &'static Dialect,
     words: &[OsString],
-    outside: &dyn Surroundings,
+    process_env: &dyn ProcessEnv,
 ) -> Result<Result<Work, String>, SyntaxError> {
-    Ok(match pool::read(dialect, words, outside)? {
+    Ok(match pool::read(dialect, words, process_env)? {
         Reading::Answer(text) => Err(text),
         Reading::Job(queued) => {
-            Ok(Work { settings: config::resolve(&queued.request.overrides, outside)?.settings, queued: *queued })
+            Ok(Work { settings: config::resolve(&queued.request.overrides, process_env)?.settings, queued: *queued })
         }
     })
 }
@@ -66,13 +66,13 @@ fn read(
 /// Reads real files, and keeps them.
 struct Recorder<'a> {
     submission: &'a Submission,
-    outside: &'a dyn Surroundings,
+    process_env: &'a dyn ProcessEnv,
     files: RefCell<BTreeMap<Text, Text>>,
 }
 
-impl Surroundings for Recorder<'_> {
+impl ProcessEnv for Recorder<'_> {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
-        self.outside
+        self.process_env
             .read(path)
             .inspect(|bytes| _ = self.files.borrow_mut().insert(path.as_bytes().into(), bytes[..].into()))
     }
@@ -82,11 +82,11 @@ impl Surroundings for Recorder<'_> {
     }
 
     fn process_id(&self) -> u32 {
-        self.outside.process_id()
+        self.process_env.process_id()
     }
 }
 
-impl Surroundings for Submission {
+impl ProcessEnv for Submission {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         self.kept(path.as_bytes()).map(|content| content.to_vec()).ok_or(io::ErrorKind::NotFound.into())
     }
@@ -101,10 +101,10 @@ impl Surroundings for Submission {
 
 impl Submission {
     /// Reads a command line in this process's environment, less what describes an enclosing allocation or job.
-    pub fn take_down(
+    pub fn capture(
         dialect: &'static Dialect,
         words: &[OsString],
-        outside: &dyn Surroundings,
+        process_env: &dyn ProcessEnv,
     ) -> Result<Typed, SyntaxError> {
         let mut variables: Environment =
             std::env::vars_os().filter(|(name, _)| !pool::describes_allocation(name)).collect();
@@ -116,7 +116,7 @@ impl Submission {
             folder: std::env::current_dir().unwrap_or_default().as_os_str().as_bytes().into(),
             files: Vec::new(),
         };
-        let recorder = Recorder { submission: &submission, outside, files: RefCell::default() };
+        let recorder = Recorder { submission: &submission, process_env, files: RefCell::default() };
         let work = read(dialect, words, &recorder)?;
         submission.files = recorder.files.into_inner().into_iter().collect();
         let work = match work {

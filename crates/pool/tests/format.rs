@@ -50,22 +50,29 @@ fn records() -> Vec<Record> {
         time_limit: Some(5_400_000_000),
         retries: 2,
         may_requeue: true,
-        ticket: None,
+        attach_token: None,
     };
-    let (files, array_spans, ticket) = ([].into(), [].into(), Some(u64::MAX));
-    let attached =
-        Job { words: TextId(7), files, name: None, array: array_spans, may_requeue: false, ticket, ..array.clone() };
-    let part = |tenure| Part {
+    let (files, array_spans, attach_token) = ([].into(), [].into(), Some(u64::MAX));
+    let attached = Job {
+        words: TextId(7),
+        files,
+        name: None,
+        array: array_spans,
+        may_requeue: false,
+        attach_token,
+        ..array.clone()
+    };
+    let part = |sharing| Part {
         node: "ash".into(),
         component: 1,
-        tenure,
+        sharing,
         cpus: "0-1".into(),
-        bound_to: (tenure != Tenure::Shared).then(|| "0-1,8-9".into()),
+        bound_to: (sharing != SharingMode::Shared).then(|| "0-1,8-9".into()),
         slots: 2,
         megabytes: 1024,
         devices: [Device { name: "gpu".into(), index: 3, units: 1 }].into(),
     };
-    let parts: Box<[Part]> = [Tenure::Shared, Tenure::Cpus, Tenure::Node].map(part).into();
+    let parts: Box<[Part]> = [SharingMode::Shared, SharingMode::Cpus, SharingMode::Node].map(part).into();
     let run = |element, stage| {
         let (requeued, started) = (Some(Cause::NodeLost), Some(THEN + 1));
         Record::Run {
@@ -85,7 +92,7 @@ fn records() -> Vec<Record> {
     records.extend(pauses.map(|pause| run(Some(20), Stage::Holding(holding(pause)))));
     records.extend([
         run(Some(25), Stage::Waiting),
-        Record::Marks { job: 2, marks: Marks { is_held: true, dropped: Some(Box::new(ending(Cause::Cancelled))) } },
+        Record::Flags { job: 2, flags: Flags { is_held: true, dropped: Some(Box::new(ending(Cause::Cancelled))) } },
         Record::Reservation { name: "night".into(), reservation },
         Record::Reservation { name: "day".into(), reservation: None },
         Record::Drain { node: "birch".into(), is_drained: true },

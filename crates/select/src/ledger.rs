@@ -1,7 +1,7 @@
 //! What is in use on each node, and cheap what-if views of that.
 
 use crate::site::Site;
-use muster_model::resources::{Allocation, Megabytes, NodeKind, Share, Tenure};
+use muster_model::resources::{Allocation, Megabytes, NodeKind, Share, SharingMode};
 use muster_model::{CpuSet, NodeId};
 
 /// A suspended job gives up one part of its share and keeps the other.
@@ -58,10 +58,10 @@ impl NodeUse {
     }
 
     pub fn admits(&self, kind: &NodeKind, share: &Share, part: Part) -> bool {
-        let has_cpus = match share.tenure {
-            Tenure::Shared => !self.is_taken_whole,
-            Tenure::Cpus => !self.cpus.intersects(&share.cpus),
-            Tenure::Node => self.tenants == 0,
+        let has_cpus = match share.sharing {
+            SharingMode::Shared => !self.is_taken_whole,
+            SharingMode::Cpus => !self.cpus.intersects(&share.cpus),
+            SharingMode::Node => self.tenants == 0,
         };
         let has_device =
             |&(device, units): &(usize, u64)| device < kind.devices.len() && units <= self.room(kind, device);
@@ -72,13 +72,13 @@ impl NodeUse {
 
     pub fn with(&self, share: &Share, part: Part) -> Self {
         let takes_cpus = part != Part::MemoryAndDevices;
-        let mut after = self.with_cpus(if takes_cpus && share.tenure != Tenure::Shared {
+        let mut after = self.with_cpus(if takes_cpus && share.sharing != SharingMode::Shared {
             self.cpus.union(&share.cpus)
         } else {
             self.cpus.clone()
         });
         after.tenants += u32::from(takes_cpus);
-        after.is_taken_whole |= takes_cpus && share.tenure == Tenure::Node;
+        after.is_taken_whole |= takes_cpus && share.sharing == SharingMode::Node;
         if part != Part::Cpus {
             after.memory = after.memory.saturating_add(share.memory);
             share.devices.iter().for_each(|&(device, units)| after.add_units(device, units));
@@ -88,7 +88,7 @@ impl NodeUse {
 
     fn without(&self, share: &Share, part: Part) -> Self {
         let frees_cpus = part != Part::MemoryAndDevices;
-        let mut after = self.with_cpus(match frees_cpus && share.tenure != Tenure::Shared {
+        let mut after = self.with_cpus(match frees_cpus && share.sharing != SharingMode::Shared {
             // The empty set costs no allocation.
             true if self.tenants == 1 && self.busy == share.cpus.len() => CpuSet::default(),
             true => self.cpus.difference(&share.cpus),
@@ -282,7 +282,7 @@ impl<'a> View<'a> {
             };
             let kind = self.site.cluster.kind_of(node);
             let cpus = kind.all_cpus().difference(&own.cpus);
-            if own.tenure != Tenure::Node {
+            if own.sharing != SharingMode::Node {
                 let mut after = self.used(node).with(&Share { cpus, ..Share::default() }, Part::Cpus);
                 for (position, device) in kind.devices.iter().enumerate() {
                     let units = own.devices.iter().find(|held| held.0 == position).map_or(0, |held| held.1);

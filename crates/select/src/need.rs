@@ -4,7 +4,7 @@ use crate::ledger::Spare;
 use crate::site::Site;
 use crate::{Refusal, partition};
 use muster_model::resources::{
-    CoreOrder, Demand, DeviceDemand, GPU, Memory, NodeCount, NodeKind, Per, SelectorKind, Tenure, Tweak, Unit,
+    CoreOrder, Demand, DeviceDemand, GPU, Memory, NodeCount, NodeKind, Per, SelectorKind, SharingMode, Tweak, Unit,
 };
 use muster_model::{MAX_RANKS, NodeId, counted};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +22,7 @@ pub(crate) struct Need {
     most_threads: u32,
     pub memory: Memory,
     pub counts_memory: bool,
-    pub tenure: Tenure,
+    pub sharing: SharingMode,
     pub whole_sockets: bool,
     /// A memory size per CPU is charged for the CPUs that were asked for, and not for the rest of their cores.
     pub charges_by_thread: bool,
@@ -81,10 +81,10 @@ impl Need {
             most_threads: demand.most_threads(policy, cpus_per_task),
             memory: demand.memory.unwrap_or(Memory::NONE),
             counts_memory: parameters.memory,
-            tenure: match parameters.unit {
-                _ if demand.exclusive || policy.selector == SelectorKind::Linear => Tenure::Node,
-                Some(_) => Tenure::Cpus,
-                None => Tenure::Shared,
+            sharing: match parameters.unit {
+                _ if demand.exclusive || policy.selector == SelectorKind::Linear => SharingMode::Node,
+                Some(_) => SharingMode::Cpus,
+                None => SharingMode::Shared,
             },
             charges_by_thread: parameters.unit == Some(Unit::Cpu) && !demand.exclusive,
             whole_sockets: parameters.unit == Some(Unit::Socket),
@@ -127,7 +127,7 @@ impl Need {
     fn floor(&self, site: &Site) -> Spare {
         let nodes = self.cpus.div_ceil(site.widest_node.into()).max(self.nodes.min.into());
         let nodes = u32::try_from(nodes).unwrap_or(u32::MAX);
-        Spare { cpus: self.cpus, nodes, idle_nodes: if self.tenure == Tenure::Node { nodes } else { 0 } }
+        Spare { cpus: self.cpus, nodes, idle_nodes: if self.sharing == SharingMode::Node { nodes } else { 0 } }
     }
 }
 
@@ -209,7 +209,7 @@ impl Shape {
         let floor = needs.iter().fold(Spare::default(), |sum, need| {
             let own = need.floor(site);
             Spare {
-                cpus: if need.tenure == Tenure::Shared { sum.cpus.max(own.cpus) } else { sum.cpus + own.cpus },
+                cpus: if need.sharing == SharingMode::Shared { sum.cpus.max(own.cpus) } else { sum.cpus + own.cpus },
                 nodes: sum.nodes.max(own.nodes),
                 idle_nodes: sum.idle_nodes.saturating_add(own.idle_nodes),
             }

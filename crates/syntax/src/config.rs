@@ -2,7 +2,7 @@
 
 mod file;
 
-use crate::{Source, Surroundings, SyntaxError, mpi, values};
+use crate::{ProcessEnv, Source, SyntaxError, mpi, values};
 use muster_model::{Grace, Overrides, Protocol, Settings};
 use std::collections::BTreeMap;
 use std::{io, time::Duration};
@@ -24,7 +24,7 @@ fn span(span: Duration) -> String {
 }
 
 /// A time limit for a host's answer, which no host could meet if it were much shorter.
-pub fn patience(text: &str) -> Result<Duration, SyntaxError> {
+pub fn timeout(text: &str) -> Result<Duration, SyntaxError> {
     Some(values::seconds(text)?).filter(|span| span.as_secs() > 0).ok_or_else(|| "expected at least 1 second".into())
 }
 
@@ -54,7 +54,7 @@ const SETTINGS: &[Setting] = &[
     },
     Setting {
         name: "host_timeout",
-        set: |to, text| put(&mut to.hosts.host_timeout, patience(text)),
+        set: |to, text| put(&mut to.hosts.host_timeout, timeout(text)),
         show: |of| span(of.hosts.host_timeout),
     },
     Setting {
@@ -73,7 +73,7 @@ const SETTINGS: &[Setting] = &[
     Setting { name: "mpi", set: |to, text| put(&mut to.mpi, text.parse()), show: |of| of.mpi.to_string() },
     Setting {
         name: "start_timeout",
-        set: |to, text| put(&mut to.hosts.start_timeout, patience(text)),
+        set: |to, text| put(&mut to.hosts.start_timeout, timeout(text)),
         show: |of| span(of.hosts.start_timeout),
     },
     Setting { name: "tune", set: |to, text| put(&mut to.tune, values::switch(text)), show: |of| of.tune.to_string() },
@@ -87,9 +87,9 @@ pub struct Resolved {
 }
 
 /// Later sources win: the site's file, the user's, the variables, the flags.
-pub fn resolve(flags: &Overrides, outside: &dyn Surroundings) -> Result<Resolved, SyntaxError> {
+pub fn resolve(flags: &Overrides, process_env: &dyn ProcessEnv) -> Result<Resolved, SyntaxError> {
     let variable = |name: &str| {
-        outside.var(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
+        process_env.var(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
     };
     let named = variable("MUSTER_CONFIG");
     let own_folder = variable("XDG_CONFIG_HOME").or_else(|| Some(format!("{}/.config", variable("HOME")?)));
@@ -97,7 +97,7 @@ pub fn resolve(flags: &Overrides, outside: &dyn Surroundings) -> Result<Resolved
     let mut resolved = Resolved::default();
     for path in [SITE_FILE.into()].into_iter().chain(own) {
         use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-        match outside.read(path.as_ref()) {
+        match process_env.read(path.as_ref()) {
             Ok(bytes) => resolved.read(&Source::new_with(&path, &bytes, crate::Comments::Trailing)?)?,
             // After `su`, HOME may be a folder that this user cannot enter.
             Err(error)
@@ -148,9 +148,9 @@ mod tests {
     use muster_model::Offer;
 
     fn resolved(file: &str, variable: &str, flags: &Overrides) -> Result<Resolved, String> {
-        let outside =
+        let process_env =
             BTreeMap::from([("HOME", "/h"), ("/h/.config/muster/config.toml", file), ("MUSTER_MPI", variable)]);
-        resolve(flags, &outside).map_err(|error| error.to_string())
+        resolve(flags, &process_env).map_err(|error| error.to_string())
     }
 
     #[test]

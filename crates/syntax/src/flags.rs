@@ -1,6 +1,6 @@
 //! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
 
-use crate::{Surroundings, SyntaxError, mpi, pool, signals, slurm, values};
+use crate::{ProcessEnv, SyntaxError, mpi, pool, signals, slurm, values};
 use muster_model::{App, Request, hostlist::Mentions, placement::CommandLine};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -97,7 +97,7 @@ pub struct Draft<'a> {
     /// Set by a flag that asks for a text in place of a launch.
     pub answer: Option<String>,
     pub dialect: &'static Dialect,
-    pub outside: &'a dyn Surroundings,
+    pub process_env: &'a dyn ProcessEnv,
     pub mpi: mpi::Notes,
     pub slurm: slurm::Notes,
     pub pool: pool::Notes,
@@ -112,16 +112,16 @@ pub enum Parsed {
 }
 
 impl Dialect {
-    pub fn parse(&'static self, words: &[OsString], outside: &dyn Surroundings) -> Result<Parsed, SyntaxError> {
-        self.parse_with_notes(words, outside).map(|(parsed, _)| parsed)
+    pub fn parse(&'static self, words: &[OsString], process_env: &dyn ProcessEnv) -> Result<Parsed, SyntaxError> {
+        self.parse_with_notes(words, process_env).map(|(parsed, _)| parsed)
     }
 
     pub(crate) fn parse_with_notes(
         &'static self,
         words: &[OsString],
-        outside: &dyn Surroundings,
+        process_env: &dyn ProcessEnv,
     ) -> Result<(Parsed, pool::Notes), SyntaxError> {
-        let mut draft = self.draft(outside)?;
+        let mut draft = self.draft(process_env)?;
         draft.read_segments(words)?;
         if draft.answer.is_none() {
             (self.finish)(&mut draft)?;
@@ -140,14 +140,14 @@ impl Dialect {
     }
 
     /// An empty request with the dialect's defaults.
-    pub fn draft<'a>(&'static self, outside: &'a dyn Surroundings) -> Result<Draft<'a>, SyntaxError> {
+    pub fn draft<'a>(&'static self, process_env: &'a dyn ProcessEnv) -> Result<Draft<'a>, SyntaxError> {
         let (request, app, mpi, slurm, pool) = Default::default();
         let mut draft = Draft {
             request,
             app,
             answer: None,
             dialect: self,
-            outside,
+            process_env,
             mpi,
             slurm,
             pool,

@@ -29,7 +29,7 @@ pub const HOSTS: Section = Section {
             One("SECONDS"),
             "Give up unless all hosts are reached in this time (default 60)",
             |d, v| {
-                d.request.overrides.start_timeout = Some(config::patience(v.text()?)?);
+                d.request.overrides.start_timeout = Some(config::timeout(v.text()?)?);
                 Ok(())
             },
         ),
@@ -38,7 +38,7 @@ pub const HOSTS: Section = Section {
             One("SECONDS"),
             "End the job within this time of a host's falling silent (default 10)",
             |d, v| {
-                d.request.overrides.host_timeout = Some(config::patience(v.text()?)?);
+                d.request.overrides.host_timeout = Some(config::timeout(v.text()?)?);
                 Ok(())
             },
         ),
@@ -81,7 +81,10 @@ pub fn launcher(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
 pub(crate) fn is_reached_by(draft: &Draft, launcher: &str) -> Result<bool, SyntaxError> {
     let (mut remote, scheduler) = (draft.request.placement.remote.clone(), draft.request.placement.scheduler);
     if remote.launcher.is_none() && remote.launcher_command.is_empty() {
-        choose_launcher(&mut remote, &config::resolve(&Overrides::default(), draft.outside)?.settings.hosts.launcher);
+        choose_launcher(
+            &mut remote,
+            &config::resolve(&Overrides::default(), draft.process_env)?.settings.hosts.launcher,
+        );
     }
     let chosen = match (remote.launcher.as_deref().filter(|&name| name != "auto"), scheduler) {
         _ if remote.launcher_command.iter().any(|word| word.contains("{host}")) => "",

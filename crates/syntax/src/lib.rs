@@ -15,4 +15,4 @@ mod source;
 pub mod values;
 
 pub use error::SyntaxError;
-pub use source::{Comments, Line, MAX_FILE_BYTES, Source, Surroundings};
+pub use source::{Comments, Line, MAX_FILE_BYTES, ProcessEnv, Source};

@@ -8,7 +8,7 @@ use std::{fmt, io, ops::Range};
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// What a parser may ask of the world outside, which it never touches itself.
-pub trait Surroundings {
+pub trait ProcessEnv {
     /// The file's bytes; the path `-` is the standard input.
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>>;
     fn var(&self, name: &str) -> Option<OsString>;
@@ -20,7 +20,7 @@ pub trait Surroundings {
 }
 
 /// Files and variables by name, for tests.
-impl Surroundings for std::collections::BTreeMap<&str, &str> {
+impl ProcessEnv for std::collections::BTreeMap<&str, &str> {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         let text = self.get(&*path.to_string_lossy()).ok_or(io::ErrorKind::NotFound)?;
         Ok(text.as_bytes().into())
@@ -69,13 +69,14 @@ impl Comments {
 
 impl Source {
     /// Reads a file whose comments are whole lines.
-    pub fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Self, SyntaxError> {
-        Self::read_with(path, outside, Comments::WholeLines)
+    pub fn read(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Self, SyntaxError> {
+        Self::read_with(path, process_env, Comments::WholeLines)
     }
 
-    pub fn read_with(path: &OsStr, outside: &dyn Surroundings, comments: Comments) -> Result<Self, SyntaxError> {
+    pub fn read_with(path: &OsStr, process_env: &dyn ProcessEnv, comments: Comments) -> Result<Self, SyntaxError> {
         let name = path.to_string_lossy();
-        let bytes = outside.read(path).map_err(|error| SyntaxError::new(format!("cannot read '{name}': {error}")))?;
+        let bytes =
+            process_env.read(path).map_err(|error| SyntaxError::new(format!("cannot read '{name}': {error}")))?;
         Self::new_with(&name, &bytes, comments)
     }
 

@@ -3,7 +3,7 @@
 use crate::exchange::{Effect, Exchange, Site};
 use crate::server::ConnectionId;
 use muster_message::{Answer, Proc, Question, Share, WireOrder, WireReport, World};
-use muster_model::{AppId, NodeId, Seat};
+use muster_model::{AppId, NodeId, RankBinding};
 
 #[derive(Debug)]
 pub struct Alone {
@@ -18,7 +18,7 @@ impl Alone {
         let job = format!("{}.{}.{}", site.job, site.node, connection.0);
         let mut exchange = Exchange::new(Site { job, universe: 1, offer: site.offer, ..Site::default() });
         exchange.add_world(&World { map: [(NodeId(0), AppId(0))].into_iter().collect(), ..World::default() });
-        exchange.seat(&Share { seats: vec![Seat::default()], ..Share::default() });
+        exchange.rank_binding(&Share { rank_bindings: vec![RankBinding::default()], ..Share::default() });
         Self { exchange, parent }
     }
 

@@ -79,7 +79,7 @@ pub struct Exchange {
     fetched: HashMap<Proc, Committed>,
     attribute_waiters: Vec<(WorldId, String, Ticket)>,
     stored_bytes: usize,
-    seated: u32,
+    placed: u32,
 }
 
 impl Exchange {
@@ -101,10 +101,10 @@ impl Exchange {
         self.worlds.insert(world.id, known);
     }
 
-    pub fn seat(&mut self, share: &Share) {
-        let (node, first) = (self.site.node, self.seated);
-        self.world_mut(share.world).seat(node, share, first);
-        self.seated += share.seats.len() as u32;
+    pub fn rank_binding(&mut self, share: &Share) {
+        let (node, first) = (self.site.node, self.placed);
+        self.world_mut(share.world).rank_binding(node, share, first);
+        self.placed += share.rank_bindings.len() as u32;
     }
 
     pub fn world(&self, id: WorldId) -> &World {

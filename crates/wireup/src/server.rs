@@ -158,9 +158,9 @@ impl Server {
     }
 
     /// Admits this node's ranks of a world that has been added.
-    pub fn seat(&mut self, share: &Share, crowded: bool) {
+    pub fn rank_binding(&mut self, share: &Share, crowded: bool) {
         self.exchange.site.crowded = crowded;
-        self.exchange.seat(share);
+        self.exchange.rank_binding(share);
     }
 
     /// Says that the rank's own program is of this family, so that a client of the other is a subprocess.

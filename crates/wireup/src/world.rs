@@ -45,10 +45,13 @@ pub struct World {
 }
 
 impl World {
-    pub fn seat(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
-        let members = share.seats.iter().zip(first_node_rank..);
-        let members =
-            members.map(|(seat, node_rank)| Member { cpus: seat.cpus.clone(), node_rank, ..Member::default() });
+    pub fn rank_binding(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
+        let members = share.rank_bindings.iter().zip(first_node_rank..);
+        let members = members.map(|(rank_binding, node_rank)| Member {
+            cpus: rank_binding.cpus.clone(),
+            node_rank,
+            ..Member::default()
+        });
         self.members = self.map.ranks_on(node).zip(members).collect();
         self.topology = share.topology.clone();
     }

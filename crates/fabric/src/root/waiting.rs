@@ -1,7 +1,7 @@
 //! The steps before a job, for which the caller waits: the hosts' arrival, and the sending of files.
 
 use super::{Event, Fabric, Standing};
-use crate::broadcast::{Broadcast, Parcel};
+use crate::broadcast::{Broadcast, StagedFile};
 use crate::protocol::{HostId, Up};
 use muster_model::{Topology, hostlist, printable};
 use muster_node::wait_for;
@@ -23,7 +23,7 @@ impl Fabric {
 
     /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
     pub fn await_hosts(&mut self, hosts: &[HostId], progress: Progress) -> Result<Vec<Topology>, String> {
-        let limit = self.hub.terms().settings.start_timeout;
+        let limit = self.hub.agent_config().settings.start_timeout;
         let (give_up, mut found) = (Instant::now() + limit, BTreeMap::new());
         while found.len() < hosts.len() {
             for event in self.wait(give_up.min(Instant::now() + PROGRESS_INTERVAL)) {
@@ -50,7 +50,7 @@ impl Fabric {
 
     /// Waits until each of the hosts is there or is known not to come.
     pub fn await_each(&mut self, hosts: &[HostId]) -> Vec<Result<Topology, String>> {
-        let limit = self.hub.terms().settings.start_timeout;
+        let limit = self.hub.agent_config().settings.start_timeout;
         let (give_up, mut found) = (Instant::now() + limit, HashMap::new());
         while found.len() < hosts.len() && Instant::now() < give_up {
             found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
@@ -67,15 +67,15 @@ impl Fabric {
     }
 
     fn add_launchers_words(&mut self, host: HostId, problem: &str) -> String {
-        let from_lobby = self.lobbies.iter_mut().find_map(|lobby| lobby.explain_delay(host, problem));
-        from_lobby.unwrap_or_else(|| self.hub.explain_delay(host, problem))
+        let from_dial_in = self.lobbies.iter_mut().find_map(|dial_in| dial_in.explain_delay(host, problem));
+        from_dial_in.unwrap_or_else(|| self.hub.explain_delay(host, problem))
     }
 
     fn explain_delay(&mut self, mut missing: Vec<HostId>, limit: Duration) -> String {
         // The others only wait for these.
         let is_to_blame = |host: &HostId| {
             self.hosts[host.index()].standing == Standing::Approached
-                || self.lobbies.iter().any(|lobby| lobby.expects(*host))
+                || self.lobbies.iter().any(|dial_in| dial_in.expects(*host))
         };
         if missing.iter().any(is_to_blame) {
             missing.retain(is_to_blame);
@@ -85,9 +85,9 @@ impl Fabric {
     }
 
     /// Puts the files into every host's cache, and gives the number of bytes that had to be sent. No job may run.
-    pub fn broadcast(&mut self, parcels: &[Parcel], progress: Progress) -> Result<u64, String> {
+    pub fn broadcast(&mut self, staged_files: &[StagedFile], progress: Progress) -> Result<u64, String> {
         let ready = (0..).zip(&self.hosts).filter(|(_, host)| host.standing == Standing::Ready).map(|(id, _)| id);
-        let (mut broadcast, offer) = Broadcast::new(parcels, ready.collect());
+        let (mut broadcast, offer) = Broadcast::new(staged_files, ready.collect());
         self.hub.send(offer);
         while !broadcast.is_done() {
             for event in self.wait(Instant::now() + PROGRESS_INTERVAL) {

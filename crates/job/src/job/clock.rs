@@ -8,7 +8,7 @@ use muster_model::Supervision;
 use std::time::{Duration, Instant};
 
 /// How long past its time limit a job may run while its stacks are collected.
-const STACKS_PATIENCE: Duration = Duration::from_secs(120);
+const STACKS_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// When `--signal` is due, counted from the start. If that moment has passed, the ranks get half of their time to set up
 /// their handlers.
@@ -71,7 +71,7 @@ impl Job {
             if !std::mem::take(&mut self.supervision.stacks) {
                 return self.fail(Cause::TimeLimit(limit));
             }
-            self.time_is_up = Some(now + STACKS_PATIENCE);
+            self.time_is_up = Some(now + STACKS_TIMEOUT);
             self.inspections.ask(Purpose::TimeLimit, true);
             self.advance_inspections();
         }

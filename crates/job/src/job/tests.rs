@@ -1,6 +1,6 @@
 use super::*;
 use muster_message::{Answer, FenceId, FenceKey, QuestionId, Refusal, Share, Spawn, SpawnApp, Usage};
-use muster_model::{AppId, Program, Protocol, Seat};
+use muster_model::{AppId, Program, Protocol, RankBinding};
 use proptest::prelude::*;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Four ranks on two of three hosts.
 fn launch(supervision: Supervision) -> Launch {
-    let share = Share { seats: vec![Seat::default(); 2], ..Share::default() };
+    let share = Share { rank_bindings: vec![RankBinding::default(); 2], ..Share::default() };
     let map = [0, 0, 1, 1].map(|node| (NodeId(node), AppId(0))).into_iter().collect();
     Launch {
         world: World { map, programs: vec![Program::default()], ..World::default() },

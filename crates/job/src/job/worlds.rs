@@ -35,7 +35,7 @@ impl Job {
         self.open_nodes(&nodes);
         self.broadcast(Order::World(Box::new(world.clone())));
         for (node, share) in shares {
-            self.running[node.index()] += share.seats.len() as u32;
+            self.running[node.index()] += share.rank_bindings.len() as u32;
             self.send_to(node, Order::Prepare(Box::new(share)));
         }
         self.running_in_all += u64::from(world.map.size());
@@ -50,7 +50,7 @@ impl Job {
         let state = &mut self.worlds[id.index()];
         state.unprepared -= 1;
         state.port = state.port.or(port);
-        if state.unprepared == 0 && self.setup.is_rehearsal {
+        if state.unprepared == 0 && self.setup.is_probe {
             self.end(signal::TERM);
         } else if state.unprepared == 0 && !self.is_stopping {
             let (nodes, port) = (state.nodes.clone(), state.port);
@@ -88,7 +88,7 @@ impl Job {
             let place = &self.places[node.index()];
             Share {
                 world: id,
-                seats: vec![place.seat.clone(); world.map.ranks_on(node).count()],
+                rank_bindings: vec![place.rank_binding.clone(); world.map.ranks_on(node).count()],
                 env: place.env.clone(),
                 topology: self.topologies[place.topology].clone(),
             }

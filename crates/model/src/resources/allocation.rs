@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 /// How firmly a job holds its CPUs. It is fixed when the job begins, so that it outlasts a change of policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Tenure {
+pub enum SharingMode {
     /// Other jobs may be given the same CPUs.
     Shared,
     #[default]
@@ -19,7 +19,7 @@ pub enum Tenure {
 /// A job's part of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Share {
-    pub tenure: Tenure,
+    pub sharing: SharingMode,
     /// Logical ids, always of whole cores.
     pub cpus: CpuSet,
     /// The most tasks that fit.
@@ -32,7 +32,7 @@ pub struct Share {
 
 impl Share {
     fn absorb(&mut self, other: &Self) {
-        self.tenure = self.tenure.max(other.tenure);
+        self.sharing = self.sharing.max(other.sharing);
         self.cpus = self.cpus.union(&other.cpus);
         self.slots = self.slots.saturating_add(other.slots);
         self.memory += other.memory;
@@ -111,8 +111,8 @@ impl Allocation {
     /// Whether the two cannot run at the same time for want of CPUs.
     pub fn clashes_with(&self, other: &Self) -> bool {
         self.meetings(other).any(|(a, b)| {
-            a.tenure.max(b.tenure) == Tenure::Node
-                || (a.tenure.min(b.tenure) == Tenure::Cpus && a.cpus.intersects(&b.cpus))
+            a.sharing.max(b.sharing) == SharingMode::Node
+                || (a.sharing.min(b.sharing) == SharingMode::Cpus && a.cpus.intersects(&b.cpus))
         })
     }
 

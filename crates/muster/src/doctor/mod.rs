@@ -4,8 +4,8 @@ mod limits;
 mod program;
 
 use crate::error::{Error, answer};
-use crate::outside::Outside;
-use muster_fabric::{Fabric, protocol::Terms};
+use crate::this_process::ThisProcess;
+use muster_fabric::{Fabric, protocol::AgentConfig};
 use muster_model::{Level, Request, Settings, counted, hostlist, printable, status};
 use muster_node::machine;
 use muster_syntax::flags::Parsed;
@@ -68,11 +68,11 @@ impl Command {
         ];
         let words = flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
         let Parsed::Launch(request) =
-            muster_syntax::run::RUN.parse(&words.chain(["true".into()]).collect::<Vec<_>>(), &Outside)?
+            muster_syntax::run::RUN.parse(&words.chain(["true".into()]).collect::<Vec<_>>(), &ThisProcess)?
         else {
             unreachable!("none of these flags asks for a text");
         };
-        let settings = muster_syntax::config::resolve(&request.overrides, &Outside)?.settings;
+        let settings = muster_syntax::config::resolve(&request.overrides, &ThisProcess)?.settings;
         let mut sections =
             Vec::from_iter(self.program.map(|name| (printable(&name), program::examine(&name, &settings))));
         sections.extend(examine_hosts(&request, &settings)?);
@@ -102,14 +102,16 @@ impl Command {
 fn examine_hosts(request: &Request, settings: &Settings) -> Result<Vec<Section>, Error> {
     let names = muster_place::hosts_wanted(request, &machine::host_name());
     let engine = crate::hosts::engine(&request.placement.remote, &settings.hosts, &names)?;
-    let allocation = muster_syntax::mpi::batch_job(&Outside)?.map_or("no batch allocation is around".into(), |batch| {
-        let hosts = hostlist::fold(batch.hosts.iter().map(|host| host.name.as_str()));
-        format!("this is inside a {} allocation of {}", batch.scheduler, printable(hosts))
-    });
+    let allocation =
+        muster_syntax::mpi::batch_job(&ThisProcess)?.map_or("no batch allocation is around".into(), |batch| {
+            let hosts = hostlist::fold(batch.hosts.iter().map(|host| host.name.as_str()));
+            format!("this is inside a {} allocation of {}", batch.scheduler, printable(hosts))
+        });
     let mut launching =
         vec![Finding::ok(allocation), Finding::ok(format!("other hosts are reached with {}", engine.name()))];
-    let mut fabric = Fabric::new(Terms { settings: settings.hosts.clone(), wants_gpus: true, ..Terms::default() })
-        .map_err(Error::internal)?;
+    let mut fabric =
+        Fabric::new(AgentConfig { settings: settings.hosts.clone(), wants_gpus: true, ..AgentConfig::default() })
+            .map_err(Error::internal)?;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     match fabric.reach(&names, engine) {
         Err(problem) => launching[1] = Finding { grade: Grade::Problem, text: problem, fix: None },

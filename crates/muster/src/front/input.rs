@@ -1,6 +1,6 @@
 //! Relays the caller's input to ranks that cannot inherit it, one piece at a time.
 
-use super::bell::Bell;
+use super::waker::Waker;
 use muster_job::Launch;
 use muster_message::RangeSet;
 use muster_model::{Input, NodeId};
@@ -19,19 +19,19 @@ pub struct Relay {
     /// Those that have not passed on the last piece.
     busy: RangeSet,
     is_reading: bool,
-    bell: Bell,
+    waker: Waker,
     /// Asks the thread for a piece, and brings it.
     thread: Option<(Sender<()>, Receiver<Vec<u8>>)>,
 }
 
 impl Relay {
-    pub fn new(launch: &Launch, bell: &Bell) -> Self {
+    pub fn new(launch: &Launch, waker: &Waker) -> Self {
         let readers = match launch.setup.stdio.input {
             Input::Rank(rank) if !launch.setup.hands_over_input => RangeSet::one(launch.world.map.node_of(rank).0),
             Input::All => (0..launch.shares.len() as u32).into(),
             _ => RangeSet::default(),
         };
-        Self { readers, busy: RangeSet::default(), is_reading: false, bell: bell.clone(), thread: None }
+        Self { readers, busy: RangeSet::default(), is_reading: false, waker: waker.clone(), thread: None }
     }
 
     pub fn taken(&mut self, NodeId(node): NodeId, more: bool) {
@@ -46,7 +46,7 @@ impl Relay {
         if self.readers.is_empty() || !self.busy.is_empty() {
             return None;
         }
-        let (ask, pieces) = self.thread.get_or_insert_with(|| start(self.bell.clone()));
+        let (ask, pieces) = self.thread.get_or_insert_with(|| start(self.waker.clone()));
         if !std::mem::replace(&mut self.is_reading, true) {
             let _ = ask.send(());
         }
@@ -57,11 +57,11 @@ impl Relay {
 }
 
 /// Reading may block, and the caller's descriptor must not be made non-blocking, so a thread does it.
-fn start(bell: Bell) -> (Sender<()>, Receiver<Vec<u8>>) {
+fn start(waker: Waker) -> (Sender<()>, Receiver<Vec<u8>>) {
     let ((ask, asked), (bring, pieces)) = (mpsc::channel(), mpsc::channel());
     thread::spawn(move || {
         while asked.recv().is_ok() && bring.send(read()).is_ok() {
-            bell.ring();
+            waker.ring();
         }
     });
     (ask, pieces)

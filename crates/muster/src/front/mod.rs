@@ -1,16 +1,15 @@
 //! The front: drives one job for the person who typed it, with their signals, input and output.
 
-mod bell;
-mod desk;
 mod input;
+mod inspection_server;
 mod merger;
 mod screen;
 pub mod terminal;
+mod waker;
 
 use crate::error::Error;
-use bell::Bell;
-use desk::Desk;
 use input::Relay;
+use inspection_server::InspectionServer;
 use muster_job::{Action, Caller, Cause, Job, Launch, Verdict, statistics};
 use muster_message::{Exit, Order, Origin, RangeSet, Report};
 use muster_model::{NodeId, Settings, Supervision, printable, signal};
@@ -21,6 +20,7 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use terminal::RawMode;
+use waker::Waker;
 
 /// Beyond the grace, the time in which a reader may still take the last output after a signal.
 const LAST_WORDS: Duration = Duration::from_millis(250);
@@ -84,10 +84,10 @@ struct Front<'a> {
     job: Job,
     carrier: &'a mut dyn Carrier,
     signals: Signals,
-    bell: Bell,
+    waker: Waker,
     screen: Screen,
     input: Relay,
-    desk: Desk,
+    inspection_server: InspectionServer,
     started: Instant,
     raw_mode: RawMode,
     /// By node, the output that has come in and has not been made up for with credit.
@@ -105,25 +105,25 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     caught.extend(launch.supervision.forwarded.as_deref().unwrap_or(&signal::FORWARDED));
     // With these blocked, reading in the background and writing past the file size limit fail instead.
     signals::block(&[signals::SIGTTIN, signals::SIGXFSZ]);
-    let (signals, bell) = (Signals::catch(&caught).map_err(Error::internal)?, Bell::new().map_err(Error::internal)?);
+    let (signals, waker) = (Signals::catch(&caught).map_err(Error::internal)?, Waker::new().map_err(Error::internal)?);
     let supervision = launch.supervision.clone();
     let report_file = supervision
         .report
         .as_deref()
-        .filter(|_| !launch.setup.is_rehearsal)
+        .filter(|_| !launch.setup.is_probe)
         .map(muster_node::ReportFile::open)
         .transpose()
         .map_err(Error::refused)?;
     let mut front = Front {
-        screen: Screen::new(&launch.setup.stdio, &bell),
-        desk: Desk::open(&launch.setup.name).map_err(Error::internal)?,
+        screen: Screen::new(&launch.setup.stdio, &waker),
+        inspection_server: InspectionServer::open(&launch.setup.name).map_err(Error::internal)?,
         started: Instant::now(),
-        input: Relay::new(&launch, &bell),
-        raw_mode: RawMode::new(launch.setup.stdio.terminal && !launch.setup.is_rehearsal),
+        input: Relay::new(&launch, &waker),
+        raw_mode: RawMode::new(launch.setup.stdio.terminal && !launch.setup.is_probe),
         job: Job::start(launch, Instant::now()),
         carrier,
         signals,
-        bell,
+        waker,
         owed: BTreeMap::new(),
         ended_by: None,
         over_since: None,
@@ -157,12 +157,12 @@ impl Front<'_> {
         self.act();
         self.carrier.flush();
         let deadlines =
-            [self.job.deadline(), self.carrier.deadline(), self.screen.deadline(), self.patience_ends(), limit];
-        let fds = [self.signals.as_fd(), self.bell.as_fd(), self.desk.as_fd(), self.carrier.as_fd()];
+            [self.job.deadline(), self.carrier.deadline(), self.screen.deadline(), self.timeout_ends(), limit];
+        let fds = [self.signals.as_fd(), self.waker.as_fd(), self.inspection_server.as_fd(), self.carrier.as_fd()];
         let [signalled, rung, asked, _] = muster_node::wait_for(fds, deadlines.into_iter().flatten().min());
         let now = Instant::now();
         if rung {
-            self.bell.silence();
+            self.waker.silence();
         }
         while signalled && let Some(caught) = self.signals.take() {
             self.take_signal(caught, now);
@@ -180,12 +180,12 @@ impl Front<'_> {
             }
         }
         if asked {
-            self.desk.listen(&mut self.job, now - self.started);
+            self.inspection_server.listen(&mut self.job, now - self.started);
         }
-        self.desk.answer(&mut self.job, now - self.started);
+        self.inspection_server.answer(&mut self.job, now - self.started);
         self.job.tick(now);
         self.screen.tick(now);
-        if self.patience_ends().is_some_and(|at| at <= now) {
+        if self.timeout_ends().is_some_and(|at| at <= now) {
             self.screen.give_up_waiting();
         }
     }
@@ -211,7 +211,7 @@ impl Front<'_> {
     }
 
     /// After a signal, a reader that has stalled holds up neither a checkpoint nor the end. One that keeps up loses nothing.
-    fn patience_ends(&self) -> Option<Instant> {
+    fn timeout_ends(&self) -> Option<Instant> {
         let (_, since) = self.ended_by.filter(|_| self.screen.is_patient())?;
         let earliest = since + self.job.setup().settings.grace.short;
         match self.over_since {

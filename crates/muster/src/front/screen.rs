@@ -1,8 +1,8 @@
 //! The caller's stdout and stderr. A thread does the writing, since a reader may stall and the caller's descriptors
 //! must not be made non-blocking.
 
-use super::bell::Bell;
 use super::merger::Merger;
+use super::waker::Waker;
 use muster_job::Cause;
 use muster_message::Chunk;
 use muster_model::{Stdio, Stream, printable_lines, status};
@@ -24,7 +24,7 @@ const LAST_CHANCE: Duration = Duration::from_millis(100);
 struct Shared {
     backlog: AtomicUsize,
     failure: Mutex<Option<(Stream, Errno)>>,
-    bell: Bell,
+    waker: Waker,
 }
 
 /// One file, which both streams may lead to.
@@ -80,7 +80,7 @@ fn start_writer(shared: Arc<Shared>) -> mpsc::Sender<(Stream, Vec<u8>)> {
         }
         let before = shared.backlog.fetch_sub(bytes.len(), SeqCst);
         if failure.is_some() || before == bytes.len() || (before - bytes.len()..before).contains(&MOST_BACKLOG) {
-            shared.bell.ring();
+            shared.waker.ring();
         }
     };
     thread::spawn(move || queue.into_iter().for_each(write));
@@ -101,12 +101,12 @@ impl Outlet {
 }
 
 impl Screen {
-    pub fn new(stdio: &Stdio, bell: &Bell) -> Self {
+    pub fn new(stdio: &Stdio, waker: &Waker) -> Self {
         let file = |stream| rustix::fs::fstat(descriptor(stream)).map(|found| (found.st_dev, found.st_ino));
         let streams = [Stream::Stdout, Stream::Stderr];
         let outlet = |&stream: &Stream| Outlet {
             merger: Merger::new(stdio.timestamps || stdio.output(stream).label.is_some()),
-            shared: Arc::new(Shared { backlog: AtomicUsize::new(0), failure: Mutex::new(None), bell: bell.clone() }),
+            shared: Arc::new(Shared { backlog: AtomicUsize::new(0), failure: Mutex::new(None), waker: waker.clone() }),
             writer: None,
         };
         let count = if file(Stream::Stdout) == file(Stream::Stderr) { 1 } else { 2 };

@@ -1,13 +1,13 @@
 //! A refusal for people: its place in a file, or command lines that the mapper has been seen to accept.
 
 use crate::error::Error;
-use crate::outside::Outside;
+use crate::this_process::ThisProcess;
 use muster_model::placement::{CommandLine, Mapping};
 use muster_model::{Inventory, Request};
 use muster_place::{Claimed, Refusal};
 use muster_syntax::flags::Parsed;
 use muster_syntax::values::shell_word;
-use muster_syntax::{Comments, Source, Surroundings};
+use muster_syntax::{Comments, ProcessEnv, Source};
 use std::ffi::{OsStr, OsString};
 use std::io;
 
@@ -65,13 +65,13 @@ fn working_line(typed: &CommandLine, (dropped, added): Edit, inventory: &Invento
 /// A pipe cannot be read twice, and trying might wait for ever.
 struct PlainFiles;
 
-impl Surroundings for PlainFiles {
+impl ProcessEnv for PlainFiles {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         let is_plain = path != "-" && std::fs::metadata(path)?.is_file();
-        if is_plain { Outside.read(path) } else { Err(io::ErrorKind::NotSeekable.into()) }
+        if is_plain { ThisProcess.read(path) } else { Err(io::ErrorKind::NotSeekable.into()) }
     }
 
     fn var(&self, name: &str) -> Option<OsString> {
-        Outside.var(name)
+        ThisProcess.var(name)
     }
 }

@@ -4,14 +4,14 @@ use super::client::{Client, folder_in_variable, not_running, running_keeper, unp
 use super::submit::{folder_for, forecast};
 use crate::error::{Error, answer, say};
 use crate::front::{self, Carrier, Outcome};
-use crate::outside::Outside;
 use crate::preview;
+use crate::this_process::ThisProcess;
 use muster_job::{Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
 use muster_model::{NodeId, Plan, Request, Settings, hostlist, printable};
-use muster_pool::door::Connection;
 use muster_pool::folder::Folder;
 use muster_pool::grant;
+use muster_pool::listener::Connection;
 use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
 use muster_pool::submission::{Submission, Typed, Work};
 use muster_syntax::flags::Dialect;
@@ -32,10 +32,10 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
     let is_run = dialect.command == RUN.command;
     let queues = if is_run { pool::asks_for_pool(words) } else { folder_in_variable().is_some() };
     let dialect = if is_run && queues { &ATTACHED } else { dialect };
-    if !queues || pool::enclosing_job(&Outside).is_some() {
+    if !queues || pool::enclosing_job(&ThisProcess).is_some() {
         return Ok(Way::Direct(dialect));
     }
-    let (submission, work) = match Submission::take_down(dialect, words, &Outside)? {
+    let (submission, work) = match Submission::capture(dialect, words, &ThisProcess)? {
         Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())).map(Way::Pool),
         Typed::Job(submission, work) => (submission, work),
     };
@@ -54,12 +54,12 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
     }
 }
 
-fn get_ticket(folder: &Folder) -> Result<(Connection, u64), Error> {
+fn get_attach_token(folder: &Folder) -> Result<(Connection, u64), Error> {
     loop {
         let mut keeper = running_keeper(folder)?;
         keeper.send(&ToKeeper::Front(FromFront::Queue));
         match keeper.receive() {
-            Ok(ToFront::Ticket(ticket)) => return Ok((keeper, ticket)),
+            Ok(ToFront::AttachToken(attach_token)) => return Ok((keeper, attach_token)),
             Ok(ToFront::Crowded) => drop(keeper),
             _ => return Err(not_running(folder)),
         }
@@ -68,8 +68,8 @@ fn get_ticket(folder: &Folder) -> Result<(Connection, u64), Error> {
 }
 
 fn queue(folder: &Folder, submission: Submission, Work { queued, settings }: Work) -> Result<Outcome, Error> {
-    let ((mut keeper, ticket), environment) = (get_ticket(folder)?, submission.variables());
-    let submitted = Client::new(folder.clone())?.ask(&Ask::Submit { submission, ticket: Some(ticket) })?;
+    let ((mut keeper, attach_token), environment) = (get_attach_token(folder)?, submission.variables());
+    let submitted = Client::new(folder.clone())?.ask(&Ask::Submit { submission, attach_token: Some(attach_token) })?;
     let id = unpack!(submitted, Reply::Submitted(id) => id);
     let (grant, time_left) = match keeper.receive() {
         Ok(ToFront::Granted { grant, time_left, .. }) => (grant, time_left),
@@ -142,7 +142,7 @@ impl Carrier for Relay {
             match message {
                 Ok(ToFront::Report(node, report)) => reports.push((node, report)),
                 Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Halted { status, message }),
-                Ok(ToFront::Ticket(_) | ToFront::Crowded | ToFront::Granted { .. } | ToFront::Stacks(_)) => {}
+                Ok(ToFront::AttachToken(_) | ToFront::Crowded | ToFront::Granted { .. } | ToFront::Stacks(_)) => {}
                 Ok(ToFront::Released) | Err(_) => {
                     self.halt = self.halt.take().or(message.err().map(|_| Cause::internal("the pool has ended")));
                     self.is_released = true;

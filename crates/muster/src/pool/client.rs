@@ -2,9 +2,9 @@
 
 use crate::error::{Error, answer};
 use muster_model::{printable, resources::JobId};
-use muster_pool::book::{Book, Listing, Row, Tally};
-use muster_pool::door::{Address, Connection};
 use muster_pool::folder::Folder;
+use muster_pool::job_table::{Counts, JobTable, Listing, Row};
+use muster_pool::listener::{Address, Connection};
 use muster_pool::protocol::{Ask, Reply, Status};
 use muster_pool::submission::COMMANDS_IN;
 use muster_syntax::pool::Commands;
@@ -116,7 +116,7 @@ pub struct Client {
     pub folder: Folder,
     connection: Option<Connection>,
     /// The journal, once it has had to stand in for the controller.
-    book: Option<Rc<Book>>,
+    job_table: Option<Rc<JobTable>>,
     /// The file of the last job whose elements were listed.
     commands: Option<(JobId, Option<Commands>)>,
 }
@@ -135,7 +135,7 @@ pub(super) use unpack;
 impl Client {
     pub fn new(folder: Folder) -> Result<Self, Error> {
         folder.check_owner().map_err(Error::refused)?;
-        Ok(Self { connection: connect(&folder, folder.controller())?, folder, book: None, commands: None })
+        Ok(Self { connection: connect(&folder, folder.controller())?, folder, job_table: None, commands: None })
     }
 
     pub fn is_running(&self) -> bool {
@@ -153,7 +153,7 @@ impl Client {
         let reply = match self.listen() {
             Some(reply) => reply,
             None if matches!(ask, Ask::List(_) | Ask::Describe(_) | Ask::Await { .. } | Ask::ActiveSince { .. }) => {
-                self.book()?.answer(ask).unwrap_or(Reply::Done)
+                self.job_table()?.answer(ask).unwrap_or(Reply::Done)
             }
             None if was_running => {
                 let jobs = self.folder.command("jobs");
@@ -170,16 +170,16 @@ impl Client {
         }
     }
 
-    pub fn book(&mut self) -> Result<Rc<Book>, Error> {
-        let book = self.book.take().map_or_else(|| self.folder.read_book().map(Rc::new), Ok);
-        Ok(self.book.insert(book.map_err(Error::internal)?).clone())
+    pub fn job_table(&mut self) -> Result<Rc<JobTable>, Error> {
+        let job_table = self.job_table.take().map_or_else(|| self.folder.read_job_table().map(Rc::new), Ok);
+        Ok(self.job_table.insert(job_table.map_err(Error::internal)?).clone())
     }
 
     pub fn status(&mut self) -> Result<Status, Error> {
         Ok(unpack!(self.ask(&Ask::Status)?, Reply::Status(status) => *status))
     }
 
-    pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Tally), Error> {
+    pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Counts), Error> {
         let mut page = unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => page);
         for row in page.rows.iter_mut().filter(|row| row.command.starts_with(COMMANDS_IN)) {
             if let Some(element) = row.id.element
@@ -188,7 +188,7 @@ impl Client {
                 row.command = commands.line(element).into();
             }
         }
-        Ok((page.rows, page.tally))
+        Ok((page.rows, page.counts))
     }
 
     fn commands_of(&mut self, job: JobId) -> Result<Option<&Commands>, Error> {
@@ -204,15 +204,15 @@ impl Client {
         &mut self,
         listing: &Listing,
         mut take: impl FnMut(&mut Self, Vec<Row>) -> Result<(), Error>,
-    ) -> Result<Tally, Error> {
+    ) -> Result<Counts, Error> {
         let (mut left, mut after) = (listing.limit, None);
         loop {
-            let (rows, tally) = self.page(&Listing { after, limit: left.min(PAGE), ..listing.clone() })?;
+            let (rows, counts) = self.page(&Listing { after, limit: left.min(PAGE), ..listing.clone() })?;
             let is_last = rows.len() < PAGE as usize;
             (left, after) = (left - rows.len() as u32, rows.last().map(|row| row.id));
             take(self, rows)?;
             if is_last {
-                return Ok(tally);
+                return Ok(counts);
             }
         }
     }

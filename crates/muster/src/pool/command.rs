@@ -7,9 +7,9 @@ use crate::error::{Error, say};
 use muster_message::Exit;
 use muster_model::{counted, printable, status};
 use muster_node::sys::signals::{self, Signals};
-use muster_pool::book::Scope;
 use muster_pool::controller::Started;
 use muster_pool::folder::Folder;
+use muster_pool::job_table::Scope;
 use muster_pool::protocol::{Ask, Reply};
 use muster_syntax::values::shell_line;
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -22,13 +22,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// What the command has left in the background gets this long to queue a job.
-const STRAGGLER_PATIENCE: Duration = Duration::from_secs(2);
+const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Above the descriptors that shell scripts name.
 const LOWEST_INHERITED_FD: i32 = 20;
 
 /// The command's own failure comes first, then that of the jobs.
 pub fn run(words: &[OsString], mut client: Client, started: &Started) -> Result<u8, Error> {
-    client.ask(&Ask::Tether)?;
+    client.ask(&Ask::Lease)?;
     let folder = client.folder.clone();
     let status = run_and_wait(words, &mut client, started);
     let stopped = stop(&folder);
@@ -68,8 +68,8 @@ fn spawn(words: &[OsString], folder: &Folder) -> Result<(Child, PipeReader), Err
     Ok((child, descendants))
 }
 
-fn is_readable(fd: impl AsFd, patience: Duration) -> bool {
-    muster_node::wait_for([fd.as_fd()], Some(Instant::now() + patience)) == [true]
+fn is_readable(fd: impl AsFd, timeout: Duration) -> bool {
+    muster_node::wait_for([fd.as_fd()], Some(Instant::now() + timeout)) == [true]
 }
 
 /// From now on no signal ends this process, since a batch system may kill the jobs once it has gone. One that ends
@@ -127,18 +127,18 @@ fn await_jobs(client: &mut Client, started: &Started, mut descendants: PipeReade
         if are_gone {
             break scope;
         }
-        let ask = Ask::Await { scope: scope.clone(), patience: Duration::ZERO };
-        let tally = unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally);
-        if counted_before.replace(tally) == Some(tally) {
+        let ask = Ask::Await { scope: scope.clone(), timeout: Duration::ZERO };
+        let counts = unpack!(client.ask(&ask)?, Reply::Counts(counts) => counts);
+        if counted_before.replace(counts) == Some(counts) {
             break scope;
         }
-        is_readable(&descendants, STRAGGLER_PATIENCE);
+        is_readable(&descendants, STRAGGLER_TIMEOUT);
     };
     let (summary, folder) = (Summary::of(client, &scope, MOST_NAMED)?, client.folder.clone());
     let text = summary.text(&folder, |retry| format!("{} -- muster {retry}", start_again(&folder)));
     say(format!("the pool in '{}': {text}", printable(folder.path())));
-    let ask = Ask::Await { scope: Scope::ALL, patience: Duration::ZERO };
-    let left = unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally.unfinished());
+    let ask = Ask::Await { scope: Scope::ALL, timeout: Duration::ZERO };
+    let left = unpack!(client.ask(&ask)?, Reply::Counts(counts) => counts.unfinished());
     if left > 0 {
         say(format!("left waiting, as held or unable to start: {}", counted(left, "earlier job")));
     }

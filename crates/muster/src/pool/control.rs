@@ -3,10 +3,10 @@
 use super::client::{Client, Common, connect, folder, unpack};
 use super::{json, table};
 use crate::error::{Error, answer, say};
-use crate::outside::Outside;
+use crate::this_process::ThisProcess;
 use muster_model::resources::{Demand, Megabytes, Memory, NodeCount, Queueing, RunId};
 use muster_model::{hostlist, printable, status};
-use muster_pool::door::Connection;
+use muster_pool::listener::Connection;
 use muster_pool::protocol::{Ask, FromFront, Reply, Resize, ToFront, ToKeeper, Verb};
 use muster_pool::submission::{Submission, Typed};
 use muster_syntax::pool::{SUBMIT, run_id};
@@ -164,7 +164,7 @@ impl ReserveOptions {
             ));
         }
         self.flags.push("reservation".into());
-        let queued = match Submission::take_down(&SUBMIT, &self.flags, &Outside)? {
+        let queued = match Submission::capture(&SUBMIT, &self.flags, &ThisProcess)? {
             Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
             Typed::Job(_, work) => work.queued,
         };

@@ -3,15 +3,17 @@
 use super::attached::{drive, prepare};
 use super::client::{connect, folder};
 use crate::error::Error;
-use crate::outside::Outside;
 use crate::planning::Planned;
+use crate::this_process::ThisProcess;
 use muster_model::hostlist::HostIndex;
 use muster_model::placement::{DefaultCount, HostSlots};
 use muster_model::resources::Demand;
-use muster_model::{CpuSet, EnvChange, GpuVendor, Identity, Inventory, Node, Request, Seat, Settings, printable};
+use muster_model::{
+    CpuSet, EnvChange, GpuVendor, Identity, Inventory, Node, RankBinding, Request, Settings, printable,
+};
 use muster_node::machine;
-use muster_pool::door::Connection;
 use muster_pool::grant::Grant;
+use muster_pool::listener::Connection;
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use muster_syntax::values;
 use std::time::Duration;
@@ -21,12 +23,12 @@ pub struct Spread {
     keeper: Connection,
     grant: Grant,
     /// For each of the grant's nodes, all that the job has there.
-    seats: Vec<Seat>,
+    rank_bindings: Vec<RankBinding>,
 }
 
 /// A node that cannot see the pool's folder still has the CPUs that the calling rank is bound to.
 fn enclosing_grant() -> Option<(Connection, Grant, Option<Duration>)> {
-    let (job, folder) = (muster_syntax::pool::enclosing_job(&Outside)?, folder(None).ok()?);
+    let (job, folder) = (muster_syntax::pool::enclosing_job(&ThisProcess)?, folder(None).ok()?);
     let mut keeper = connect(&folder, folder.keeper()).ok()??;
     keeper.send(&ToKeeper::Front(FromFront::Enter(job)));
     let Ok(ToFront::Granted { grant, time_left, .. }) = keeper.receive() else { return None };
@@ -46,7 +48,7 @@ pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
     }
     let Some((keeper, grant, _)) = enclosing_grant() else { return without_keeper(request).map(|()| None) };
     inherit_count(request);
-    let (seats, is_spread) = (grant.seats().map_err(Error::internal)?, grant.nodes().len() > 1);
+    let (rank_bindings, is_spread) = (grant.rank_bindings().map_err(Error::internal)?, grant.nodes().len() > 1);
     let held: HostIndex = grant.nodes().iter().map(|node| &*node.name).collect();
     let name_of = |at: usize| if is_spread { grant.nodes()[at].name.clone() } else { machine::host_name() };
     let rename = |name: &mut String| {
@@ -72,15 +74,15 @@ pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
     // Too many ranks crowd only each other.
     request.placement.oversubscribe.get_or_insert(true);
     if !is_spread {
-        seats[0].cpus.as_ref().map(move_to).transpose()?;
+        rank_bindings[0].cpus.as_ref().map(move_to).transpose()?;
     }
-    Ok((is_spread && !request.preview.dry_run).then_some(Spread { keeper, grant, seats }))
+    Ok((is_spread && !request.preview.dry_run).then_some(Spread { keeper, grant, rank_bindings }))
 }
 
 /// A script whose job has several nodes would otherwise run all its ranks on this one.
 fn without_keeper(request: &mut Request) -> Result<(), Error> {
     use muster_syntax::pool::{JOB_HOSTS, JOB_TASKS};
-    if muster_syntax::pool::enclosing_job(&Outside).is_none() || std::env::var_os(JOB_TASKS).is_none() {
+    if muster_syntax::pool::enclosing_job(&ThisProcess).is_none() || std::env::var_os(JOB_TASKS).is_none() {
         return Ok(());
     } else if std::env::var(JOB_HOSTS).is_ok_and(|hosts| hosts.contains(',')) {
         return Err(Error::internal(
@@ -128,7 +130,7 @@ impl Spread {
             let mut whole = (*self.grant.nodes()[at].topology).clone();
             // The variables that show the job its GPUs hide the node's others from the planner too.
             let mut variables = whole.gpu_variables().cloned().unwrap_or_default();
-            for change in &self.seats[at].env {
+            for change in &self.rank_bindings[at].env {
                 let Some(name) = GpuVendor::all_variables().find(|known| change.name() == known) else { continue };
                 match change {
                     EnvChange::Unset(_) => variables.remove(name),
@@ -141,7 +143,7 @@ impl Spread {
             inventory.nodes.push(Node { name: name.clone(), topology: inventory.topologies.len() });
             inventory
                 .topologies
-                .push(self.seats[at].cpus.iter().fold(whole, |topology, cpus| topology.restricted(cpus)));
+                .push(self.rank_bindings[at].cpus.iter().fold(whole, |topology, cpus| topology.restricted(cpus)));
         }
         Ok(inventory)
     }
@@ -154,11 +156,11 @@ impl Spread {
         };
         let mut launch = prepare(&plan, request, settings)?;
         for (share, place) in launch.shares.iter_mut().zip(&launch.places) {
-            let whole = &self.seats[self.place_of(&place.host)?];
-            for seat in &mut share.seats {
-                seat.cpus = seat.cpus.take().or_else(|| whole.cpus.clone());
+            let whole = &self.rank_bindings[self.place_of(&place.host)?];
+            for rank_binding in &mut share.rank_bindings {
+                rank_binding.cpus = rank_binding.cpus.take().or_else(|| whole.cpus.clone());
                 // A rank that is given no GPU must still not see those of other jobs.
-                seat.env.splice(..0, whole.env.iter().filter(|_| assigns_gpus).cloned());
+                rank_binding.env.splice(..0, whole.env.iter().filter(|_| assigns_gpus).cloned());
             }
             share.env.extend(whole.env.iter().filter(|_| !assigns_gpus).cloned());
         }

@@ -5,7 +5,7 @@ use super::{json, table};
 use crate::error::{Error, answer};
 use muster_model::resources::RunId;
 use muster_model::{printable, status};
-use muster_pool::book::{Listing, Row, Scope, State};
+use muster_pool::job_table::{Listing, Row, Scope, State};
 use muster_pool::journal::format::Cause;
 use muster_pool::protocol::{Ask, Event, Reply};
 use muster_syntax::pool::run_id;
@@ -48,7 +48,7 @@ pub fn remark(row: &Row) -> String {
             (cause, _) => cause.words().0.into(),
         }
     });
-    let outcome = row.elements.map(|tally| tally.to_string()).or(cause.filter(|cause| cause != row.state.name()));
+    let outcome = row.elements.map(|counts| counts.to_string()).or(cause.filter(|cause| cause != row.state.name()));
     let requeued = row.requeued.map(|cause| format!("requeued ({})", cause.words().0));
     [held, outcome, requeued].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
@@ -91,10 +91,10 @@ impl Options {
     fn print_table(&self, client: &mut Client, mut listing: Listing) -> Result<u8, Error> {
         listing.limit = if self.all { u32::MAX } else { MOST_ROWS + 1 };
         let mut rows = Vec::new();
-        let tally = client.each_page(&listing, |_, page| (rows.extend(page), Ok(())).1)?;
+        let counts = client.each_page(&listing, |_, page| (rows.extend(page), Ok(())).1)?;
         let is_cut = !self.all && rows.len() > MOST_ROWS as usize;
         if is_cut {
-            if self.state.is_empty() && tally.unfinished() > 0 {
+            if self.state.is_empty() && counts.unfinished() > 0 {
                 listing.states = State::UNFINISHED.into();
                 rows = client.page(&listing)?.0;
             }
@@ -107,14 +107,14 @@ impl Options {
             if !rows.is_empty() {
                 table::write(out, heads, rows.iter().map(|row| cells(row, now)))?;
             }
-            writeln!(out, "{tally}{cut}{stopped}")
+            writeln!(out, "{counts}{cut}{stopped}")
         })
     }
 }
 
 fn print_json(client: &mut Client, listing: &Listing) -> Result<u8, Error> {
     let mut is_begun = false;
-    let tally = client.each_page(listing, |_, rows| {
+    let counts = client.each_page(listing, |_, rows| {
         answer(|out| {
             out.write_all(if is_begun { b"" } else { b"{\"jobs\":[" })?;
             for row in &rows {
@@ -125,7 +125,7 @@ fn print_json(client: &mut Client, listing: &Listing) -> Result<u8, Error> {
         })
         .map(drop)
     })?;
-    answer(|out| writeln!(out, "\n],\"counts\":{}}}", json::tally(tally)))
+    answer(|out| writeln!(out, "\n],\"counts\":{}}}", json::counts(counts)))
 }
 
 #[derive(clap::Args)]

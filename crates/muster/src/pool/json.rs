@@ -2,7 +2,7 @@
 
 use super::table::cpu_count;
 use muster_model::resources::RunId;
-use muster_pool::book::{Row, State, Tally};
+use muster_pool::job_table::{Counts, Row, State};
 use muster_pool::journal::format::{Micros, Part, Reservation};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,8 +11,8 @@ pub fn seconds(micros: Micros) -> f64 {
     micros as f64 / 1e6
 }
 
-pub fn tally(tally: Tally) -> Value {
-    State::ALL.into_iter().map(|state| (state.name(), tally[state])).collect()
+pub fn counts(counts: Counts) -> Value {
+    State::ALL.into_iter().map(|state| (state.name(), counts[state])).collect()
 }
 
 pub fn id(id: RunId) -> Value {
@@ -89,7 +89,7 @@ pub fn job(row: &Row) -> Job<'_> {
         attempts: row.attempts,
         requeued: row.requeued.map(|cause| cause.words().0),
         nodes: shares(&row.parts),
-        elements: row.elements.map(tally),
+        elements: row.elements.map(counts),
     }
 }
 

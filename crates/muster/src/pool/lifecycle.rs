@@ -1,16 +1,16 @@
 //! `muster pool start`, `reload` and `join`.
 
 use super::client::{self, Client, Common};
-use super::earlier::{Earlier, Site};
-use super::wanted::HostOptions;
+use super::host_options::HostOptions;
+use super::last_start::{Earlier, Site};
 use super::{command, json, nodes};
 use crate::error::{Error, say};
 use crate::hosts::engine;
-use crate::outside::Outside;
+use crate::this_process::ThisProcess;
 use muster_model::{counted, hostlist, printable, ranges, status};
 use muster_pool::controller::{Started, spawn};
 use muster_pool::folder::Folder;
-use muster_pool::protocol::{Ask, Charter, Description};
+use muster_pool::protocol::{Ask, Description, PoolConfig};
 use serde_json::json;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -44,17 +44,17 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 fn describe(path: &Path) -> Result<Description, Error> {
-    let cluster = muster_syntax::slurm::read_description(path.as_ref(), &Outside)?;
+    let cluster = muster_syntax::slurm::read_description(path.as_ref(), &ThisProcess)?;
     Ok(Description { path: std::path::absolute(path).map_err(Error::refused)?, cluster })
 }
 
-fn names(wanted: &muster_pool::nodes::Wanted) -> Vec<String> {
+fn names(wanted: &muster_pool::nodes::PoolHosts) -> Vec<String> {
     wanted.hosts.iter().map(|(name, _)| name.clone()).collect()
 }
 
 impl Start {
     pub fn run(mut self) -> Result<u8, Error> {
-        let mut charter = self.charter()?;
+        let mut pool_config = self.pool_config()?;
         let is_named = self.common.pool.is_some() || client::folder_in_variable().is_some();
         let folder = match self.command.is_empty() || is_named {
             true => self.common.folder()?,
@@ -63,25 +63,27 @@ impl Start {
             }
         };
         folder.prepare().map_err(Error::refused)?;
-        let is_by_default = |start: &Self, charter: &Charter| {
-            let has_nodes = charter.description.as_ref().is_some_and(|it| !it.cluster.nodes.is_empty());
-            !start.hosts.names_hosts() && !has_nodes && !charter.wanted.is_allocation
+        let is_by_default = |start: &Self, pool_config: &PoolConfig| {
+            let has_nodes = pool_config.description.as_ref().is_some_and(|it| !it.cluster.nodes.is_empty());
+            !start.hosts.names_hosts() && !has_nodes && !pool_config.wanted.is_allocation
         };
-        if is_by_default(&self, &charter)
+        if is_by_default(&self, &pool_config)
             && let Some(earlier) = Earlier::elsewhere(&folder)?
         {
             if let Some(site) = earlier.named_site() {
                 (self.hosts, self.cluster) = (self.hosts.or(site.options), self.cluster.or(site.cluster));
-                charter = self.charter()?;
+                pool_config = self.pool_config()?;
             }
-            earlier.go_on(&folder, is_by_default(&self, &charter))?;
+            earlier.go_on(&folder, is_by_default(&self, &pool_config))?;
         }
-        let hosts = hostlist::fold(names(&charter.wanted).iter().map(String::as_str));
-        let started: Started = spawn("controller", &folder, &charter).map_err(Error::refused)?;
+        let hosts = hostlist::fold(names(&pool_config.wanted).iter().map(String::as_str));
+        let started: Started = spawn("controller", &folder, &pool_config).map_err(Error::refused)?;
         if !started.has_taken_back {
-            let cluster = charter.description.map(|description| description.path);
+            let cluster = pool_config.description.map(|description| description.path);
             let site = Site { options: self.hosts.for_any_folder(), cluster };
-            if let Err(error) = (Earlier { hosts, site: charter.wanted.ends.is_none().then_some(site) }).note(&folder) {
+            if let Err(error) =
+                (Earlier { hosts, site: pool_config.wanted.ends.is_none().then_some(site) }).note(&folder)
+            {
                 super::stop::stop(&folder)?;
                 return Err(Error::internal(folder.problem("write to", error)));
             }
@@ -96,21 +98,21 @@ impl Start {
         }
         let (it, folder) = (client.status()?, client.folder.path());
         if !self.common.json {
-            let jobs = if started.tally.total() > 0 {
-                format!("; of its earlier jobs, {}", started.tally)
+            let jobs = if started.counts.total() > 0 {
+                format!("; of its earlier jobs, {}", started.counts)
             } else {
                 String::new()
             };
             say(format!("the pool in '{}' has {}{jobs}", printable(folder), nodes::extent(&it.nodes)));
         }
-        let (controller, keeper, counts) = (it.controller, it.keeper, json::tally(started.tally));
+        let (controller, keeper, counts) = (it.controller, it.keeper, json::counts(started.counts));
         self.common.print(
             &json!({"folder": folder.to_string_lossy(), "controller": controller, "keeper": keeper, "counts": counts}),
             "",
         )
     }
 
-    fn charter(&self) -> Result<Charter, Error> {
+    fn pool_config(&self) -> Result<PoolConfig, Error> {
         let description = self.cluster.as_deref().map(describe).transpose()?;
         let (wanted, remote, settings) = self.hosts.resolve(description.as_ref().map(|it| &it.cluster))?;
         engine(&remote, &settings, &names(&wanted))?;
@@ -120,7 +122,7 @@ impl Start {
                 .map_err(Error::refused)?,
         };
         let (linger, accepts_loss) = (self.linger, self.accept_loss);
-        Ok(Charter { wanted, remote, settings, description, addresses, linger, is_closing: false, accepts_loss })
+        Ok(PoolConfig { wanted, remote, settings, description, addresses, linger, is_closing: false, accepts_loss })
     }
 
     fn tell_of_recovery(&self, started: &Started, folder: &Folder) {
@@ -157,7 +159,7 @@ impl Reload {
         let mut client = self.common.client()?;
         let path = self.cluster.or(client.status()?.cluster_file);
         let path = path.ok_or_else(|| Error::refused("the pool has no cluster's file; name one with --cluster"))?;
-        client.ask(&Ask::Reload(describe(&path)?))?;
+        client.ask(&Ask::Reload(Box::new(describe(&path)?)))?;
         self.common.print(&json!({"cluster": path.to_string_lossy()}), "")
     }
 }
@@ -176,7 +178,7 @@ impl Join {
         folder.check_owner().map_err(Error::refused)?;
         let (keeper, names) = (client::running_keeper(&folder)?, names(&wanted));
         let (engine, mut has_joined) = (engine(&remote, &settings, &names)?, false);
-        let served = muster_pool::wing::serve(keeper, &wanted, settings, engine, || {
+        let served = muster_pool::worker::serve(keeper, &wanted, settings, engine, || {
             has_joined = true;
             let text = format!("{} joined the pool", printable(hostlist::fold(names.iter().map(String::as_str))));
             let _ = self.common.print(&json!({"joined": names}), &text);

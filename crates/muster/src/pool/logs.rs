@@ -5,7 +5,7 @@ use super::wait::reconnect;
 use crate::error::{Error, answer, say};
 use muster_model::resources::RunId;
 use muster_model::{Identity, printable, status};
-use muster_pool::book::{Listing, Row, Scope, State};
+use muster_pool::job_table::{Listing, Row, Scope, State};
 use muster_pool::protocol::{Ask, Reply};
 use muster_pool::submission::Submission;
 use muster_syntax::pool::{Queued, run_id};
@@ -63,9 +63,9 @@ impl Options {
 
     /// Waits a moment for the run to end, and gives its state.
     fn look_again(client: &mut Client, id: RunId) -> Result<State, Error> {
-        let ask = Ask::Await { scope: Scope::of(vec![id]), patience: INTERVAL };
-        let tally = unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally);
-        Ok(tally.state())
+        let ask = Ask::Await { scope: Scope::of(vec![id]), timeout: INTERVAL };
+        let counts = unpack!(client.ask(&ask)?, Reply::Counts(counts) => counts);
+        Ok(counts.state())
     }
 
     fn show(
@@ -84,8 +84,8 @@ impl Options {
             if !self.follow || !State::UNFINISHED.contains(&state) {
                 break;
             } else if !client.is_running() {
-                let tally = client.book()?.tally_of(row.id).map_err(Error::internal)?;
-                reconnect(client, tally)?;
+                let counts = client.job_table()?.counts_of(row.id).map_err(Error::internal)?;
+                reconnect(client, counts)?;
             }
             state = Self::look_again(client, row.id)?;
             has_started = has_started || (state != State::Pending && has_run(client, row.id)?);

@@ -4,7 +4,7 @@ use super::client::{Common, connect};
 use super::{json, table};
 use crate::error::{Error, answer};
 use muster_model::{CpuSet, counted, hostlist, printable, status};
-use muster_pool::book::Tally;
+use muster_pool::job_table::Counts;
 use muster_pool::protocol::{Ask, NodeRow};
 use serde_json::{Value, json};
 
@@ -89,20 +89,20 @@ pub fn status(common: &Common) -> Result<u8, Error> {
     let (folder, shown) = (place.path().to_string_lossy(), printable(place.path()));
     if place.state().try_exists().is_ok_and(|exists| !exists) {
         let value =
-            json!({"folder": folder, "running": false, "keeper": null, "counts": json::tally(Tally::default())});
+            json!({"folder": folder, "running": false, "keeper": null, "counts": json::counts(Counts::default())});
         return common.print(&value, &format!("there is no pool in '{shown}'")).and(Ok(status::FAILURE));
     }
     let mut client = common.client()?;
     if !client.is_running() {
-        let (tally, address) = (client.book()?.tally(), client.folder.keeper());
+        let (counts, address) = (client.job_table()?.counts(), client.folder.keeper());
         let keeper = connect(&client.folder, address.clone())?.and(address).map(|keeper| keeper.pid);
         let how = if keeper.is_some() {
             &format!("has lost its controller; '{}' takes its jobs back", place.command("pool start"))
         } else {
             "is not running"
         };
-        let value = json!({"folder": folder, "running": false, "keeper": keeper, "counts": json::tally(tally)});
-        return common.print(&value, &format!("the pool in '{shown}' {how}\njobs: {tally}")).and(Ok(status::FAILURE));
+        let value = json!({"folder": folder, "running": false, "keeper": keeper, "counts": json::counts(counts)});
+        return common.print(&value, &format!("the pool in '{shown}' {how}\njobs: {counts}")).and(Ok(status::FAILURE));
     }
     let it = client.status()?;
     let mut policy = format!("{}, {}", it.policy.selector, it.policy.parameters);
@@ -114,12 +114,12 @@ pub fn status(common: &Common) -> Result<u8, Error> {
         it.controller,
         it.keeper,
         extent(&it.nodes),
-        it.tally
+        it.counts
     );
-    it.trouble.iter().for_each(|trouble| text += &format!("\nno job can start: {trouble}"));
+    it.journal_error.iter().for_each(|journal_error| text += &format!("\nno job can start: {journal_error}"));
     let value = json!({
         "folder": folder, "running": true, "host": it.host, "controller": it.controller, "keeper": it.keeper,
-        "nodes": it.nodes.len(), "policy": policy, "counts": json::tally(it.tally), "trouble": it.trouble,
+        "nodes": it.nodes.len(), "policy": policy, "counts": json::counts(it.counts), "trouble": it.journal_error,
     });
     common.print(&value, &text)
 }

@@ -4,11 +4,11 @@ use super::client::{Client, Common, connect};
 use super::wait;
 use crate::error::{Error, say};
 use muster_model::printable;
-use muster_pool::book::Scope;
 use muster_pool::controller::{Started, spawn};
-use muster_pool::door::Address;
 use muster_pool::folder::Folder;
-use muster_pool::protocol::{Ask, Charter, ToFront, ToKeeper};
+use muster_pool::job_table::Scope;
+use muster_pool::listener::Address;
+use muster_pool::protocol::{Ask, PoolConfig, ToFront, ToKeeper};
 use rustix::process::{Pid, PidfdFlags};
 use serde_json::json;
 use std::os::fd::{AsFd, OwnedFd};
@@ -54,7 +54,7 @@ pub fn stop(folder: &Folder) -> Result<bool, Error> {
         }
         // Only a controller can write down what the keeper holds.
         if let Err(problem) =
-            spawn::<Started>("controller", folder, &Charter { is_closing: true, ..Charter::default() })
+            spawn::<Started>("controller", folder, &PoolConfig { is_closing: true, ..PoolConfig::default() })
         {
             stop_keeper(folder)?;
             return Err(Error::internal(format!("the jobs have been ended, but that is not recorded: {problem}")));
@@ -71,7 +71,7 @@ pub fn stop(folder: &Folder) -> Result<bool, Error> {
     }
     // It was ending already, or it has been killed.
     let is_recorded =
-        !stop_keeper(folder)? && folder.controller().is_none() && client.book()?.holders().next().is_none();
+        !stop_keeper(folder)? && folder.controller().is_none() && client.job_table()?.holders().next().is_none();
     if is_recorded { Ok(true) } else { answer.map(|_| true) }
 }
 
@@ -80,7 +80,7 @@ fn check_keeper_is_gone(folder: &Folder) -> Result<(), Error> {
     let Some(keeper) = folder.keeper().filter(|keeper| !keeper.is_here() && keeper.ports.is_empty()) else {
         return Ok(());
     };
-    if folder.read_book().is_ok_and(|book| book.holders().next().is_none()) {
+    if folder.read_job_table().is_ok_and(|job_table| job_table.holders().next().is_none()) {
         return Ok(());
     }
     let (host, stop) = (printable(keeper.host), folder.command("pool stop"));

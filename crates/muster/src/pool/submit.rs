@@ -3,11 +3,11 @@
 use super::client::{Client, folder, unpack};
 use super::{json, table};
 use crate::error::{Error, answer, say};
-use crate::outside::Outside;
 use crate::preview;
+use crate::this_process::ThisProcess;
 use muster_model::printable;
-use muster_pool::book::{Listing, Scope, State};
 use muster_pool::folder::Folder;
+use muster_pool::job_table::{Listing, Scope, State};
 use muster_pool::protocol::{Ask, Reply};
 use muster_pool::submission::{Submission, Typed, Work};
 use muster_syntax::pool::SUBMIT;
@@ -15,7 +15,7 @@ use serde_json::json;
 use std::{ffi::OsString, io};
 
 pub fn submit(words: &[OsString]) -> Result<u8, Error> {
-    let (mut submission, work) = match Submission::take_down(&SUBMIT, words, &Outside)? {
+    let (mut submission, work) = match Submission::capture(&SUBMIT, words, &ThisProcess)? {
         Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Typed::Job(submission, work) => (submission, work),
     };
@@ -24,7 +24,7 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
     if request.resources.test_only || request.preview.dry_run {
         return forecast(&mut client, submission, &work);
     }
-    let id = unpack!(client.ask(&Ask::Submit { submission, ticket: None })?, Reply::Submitted(id) => id);
+    let id = unpack!(client.ask(&Ask::Submit { submission, attach_token: None })?, Reply::Submitted(id) => id);
     if request.resources.queueing.immediate {
         let (scope, states) = (Scope::of(vec![id.into()]), vec![State::Cancelled]);
         let (rows, _) = client.page(&Listing { scope, states, by_element: false, after: None, limit: 1 })?;

@@ -7,8 +7,8 @@ use crate::watch::launch_view::phase;
 use crate::watch::screen::{self, Picture, Subject};
 use muster_model::resources::RunId;
 use muster_model::{CpuSet, byte_size, counted, printable};
-use muster_pool::book::{Listing, Row, Scope, State};
-use muster_pool::door::Connection;
+use muster_pool::job_table::{Listing, Row, Scope, State};
+use muster_pool::listener::Connection;
 use muster_pool::protocol::{Measurement, NodeRow, Status, ToFront, ToKeeper};
 use std::collections::HashMap;
 use std::{path::Path, time::Duration};
@@ -118,20 +118,20 @@ impl Subject for PoolView {
     }
 
     fn picture(&self, columns: usize) -> Picture {
-        let Status { nodes, tally, .. } = &self.status;
+        let Status { nodes, counts, .. } = &self.status;
         let width = nodes.iter().map(|node| printable(&node.name).chars().count()).max().unwrap_or(0);
         let node = |node: &NodeRow| {
             let running = node.runs.iter().filter(|(.., is_suspended)| !is_suspended);
             let held = running
                 .filter_map(|(_, part, _)| part.cpus.parse().ok())
                 .fold(CpuSet::default(), |all, own| all.union(&own));
-            let marks: Vec<_> = (0..node.cpus).map(|cpu| f64::from(held.contains(cpu))).collect();
+            let flags: Vec<_> = (0..node.cpus).map(|cpu| f64::from(held.contains(cpu))).collect();
             let note = format!("{}, {} of {} held", nodes::state(node), held.len(), counted(node.cpus, "CPU"));
-            screen::cores(&format!("{:width$}", printable(&node.name)), &marks, &note, columns)
+            screen::cores(&format!("{:width$}", printable(&node.name)), &flags, &note, columns)
         };
         let heading = ["ID", "STATE", "TIME", "CPUS", "CPU", "MEMORY", "WIRE-UP", "NODES", "COMMAND"].map(String::from);
         Picture {
-            title: format!("pool of {}: {tally}", nodes::extent(nodes)),
+            title: format!("pool of {}: {counts}", nodes::extent(nodes)),
             nodes: nodes.iter().flat_map(node).collect(),
             table: crate::table::lines(
                 [heading].into_iter().chain(self.rows.iter().map(|row| self.cells(row))),

@@ -3,12 +3,12 @@
 use super::client::{Client, Common, connect, unpack};
 use super::json;
 use crate::error::{Error, say};
-use crate::outside::Outside;
 use crate::progress::Bar;
+use crate::this_process::ThisProcess;
 use muster_model::resources::RunId;
 use muster_model::{printable, status};
-use muster_pool::book::{Listing, Row, Scope, State, Tally};
 use muster_pool::folder::Folder;
+use muster_pool::job_table::{Counts, Listing, Row, Scope, State};
 use muster_pool::journal::format::Ending;
 use muster_pool::protocol::{Ask, Reply};
 use muster_syntax::pool::{enclosing_job, run_id};
@@ -34,7 +34,7 @@ pub struct Options {
 }
 
 pub struct Summary {
-    tally: Tally,
+    counts: Counts,
     failures: Vec<Row>,
     /// What 'muster retry' needs to run the failures again, and nothing else.
     retry: Option<String>,
@@ -44,7 +44,7 @@ impl Options {
     pub fn run(self) -> Result<u8, Error> {
         let is_awaited =
             |own: &RunId| self.ids.is_empty() || self.ids.contains(own) || self.ids.contains(&own.job.into());
-        if let Some(own) = enclosing_job(&Outside).filter(|own| self.common.pool.is_none() && is_awaited(own)) {
+        if let Some(own) = enclosing_job(&ThisProcess).filter(|own| self.common.pool.is_none() && is_awaited(own)) {
             return Err(Error::refused(format!("job {own} would wait for itself; name the other jobs")));
         }
         let most = if self.common.json { u32::MAX } else { MOST_NAMED };
@@ -53,13 +53,13 @@ impl Options {
         let summary = Summary::of(&mut client, &scope, most)?;
         let text = summary.text(&client.folder, |retry| client.folder.command(retry));
         let failures: Vec<_> = summary.failures.iter().map(json::job).collect();
-        self.common.print(&serde_json::json!({"counts": json::tally(summary.tally), "failures": failures}), &text)?;
+        self.common.print(&serde_json::json!({"counts": json::counts(summary.counts), "failures": failures}), &text)?;
         Ok(summary.status())
     }
 }
 
 /// Waits for a killed controller's successor, for as long as the keeper does.
-pub fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
+pub fn reconnect(client: &mut Client, counts: Counts) -> Result<(), Error> {
     let (folder, mut has_said) = (client.folder.clone(), false);
     loop {
         *client = Client::new(folder.clone())?;
@@ -67,7 +67,9 @@ pub fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
         if client.is_running() {
             return Ok(());
         } else if connect(&folder, folder.keeper())?.is_none() {
-            return Err(Error::internal(format!("the pool is not running ({tally}); '{start}' goes on with its jobs")));
+            return Err(Error::internal(format!(
+                "the pool is not running ({counts}); '{start}' goes on with its jobs"
+            )));
         } else if !std::mem::replace(&mut has_said, true) {
             say(format!("the pool's controller has ended; its jobs go on, and '{start}' takes them back"));
         }
@@ -78,9 +80,9 @@ pub fn reconnect(client: &mut Client, tally: Tally) -> Result<(), Error> {
 /// Why the first unfinished job waits, if nothing at all runs and its start cannot be foreseen.
 fn explain_standstill(client: &mut Client, scope: &Scope) -> Option<String> {
     let status = client.status().ok()?;
-    if let Some(trouble) = status.trouble {
-        return Some(format!("no job starts and no result is shown until there is room: {trouble}"));
-    } else if status.tally[State::Running] > 0 {
+    if let Some(journal_error) = status.journal_error {
+        return Some(format!("no job starts and no result is shown until there is room: {journal_error}"));
+    } else if status.counts[State::Running] > 0 {
         return None;
     }
     let states = State::UNFINISHED.into();
@@ -99,15 +101,16 @@ pub fn wait(
     let (mut bar, mut standstill) = (Bar::new("waiting"), None);
     let (mut pause, mut next_look) = (FIRST_LOOK, Instant::now() + FIRST_LOOK);
     loop {
-        let patience = if std::io::stderr().is_terminal() { FRAME } else { pause };
-        let tally = unpack!(client.ask(&Ask::Await { scope: scope.clone(), patience })?, Reply::Tally(tally) => tally);
+        let timeout = if std::io::stderr().is_terminal() { FRAME } else { pause };
+        let counts =
+            unpack!(client.ask(&Ask::Await { scope: scope.clone(), timeout })?, Reply::Counts(counts) => counts);
         let awaited = std::mem::replace(&mut scope, scope_now(client)?);
         if scope != awaited {
             continue;
-        } else if tally.unfinished() == 0 {
+        } else if counts.unfinished() == 0 {
             return Ok(scope);
         } else if !client.is_running() {
-            reconnect(client, tally)?;
+            reconnect(client, counts)?;
         } else if Instant::now() >= next_look {
             pause = LONGEST_PAUSE.min(2 * pause);
             next_look = Instant::now() + pause;
@@ -118,7 +121,7 @@ pub fn wait(
             }
             standstill = found;
         }
-        bar.show(tally.total() - tally.unfinished(), tally.total(), || tally.to_string());
+        bar.show(counts.total() - counts.unfinished(), counts.total(), || counts.to_string());
     }
 }
 
@@ -142,9 +145,9 @@ fn retry_words(client: &mut Client, scope: &Scope) -> Result<Option<String>, Err
 
 impl Summary {
     pub fn of(client: &mut Client, scope: &Scope, most_named: u32) -> Result<Self, Error> {
-        let ask = Ask::Await { scope: scope.clone(), patience: Duration::ZERO };
-        let (tally, mut failures) = (unpack!(client.ask(&ask)?, Reply::Tally(tally) => tally), Vec::new());
-        if !tally.is_success() {
+        let ask = Ask::Await { scope: scope.clone(), timeout: Duration::ZERO };
+        let (counts, mut failures) = (unpack!(client.ask(&ask)?, Reply::Counts(counts) => counts), Vec::new());
+        if !counts.is_success() {
             // A cancelled array may have billions of elements, so only failed ones are named singly.
             for (state, by_element) in [(State::Failed, true), (State::Cancelled, false)] {
                 let limit = most_named - failures.len() as u32;
@@ -157,19 +160,19 @@ impl Summary {
                 })?;
             }
         }
-        let retry = if tally[State::Failed] > 0 { retry_words(client, scope)? } else { None };
-        Ok(Self { tally, failures, retry })
+        let retry = if counts[State::Failed] > 0 { retry_words(client, scope)? } else { None };
+        Ok(Self { counts, failures, retry })
     }
 
     pub fn status(&self) -> u8 {
-        if self.tally.is_success() { status::SUCCESS } else { status::FAILURE }
+        if self.counts.is_success() { status::SUCCESS } else { status::FAILURE }
     }
 
     /// `retry_command` makes a whole command of the words after `muster`.
     pub fn text(&self, folder: &Folder, retry_command: impl FnOnce(&str) -> String) -> String {
-        let mut lines = vec![self.tally.to_string()];
-        if self.tally.unneeded > 0 {
-            lines[0] += &format!(" ({} not needed, which is no failure)", self.tally.unneeded);
+        let mut lines = vec![self.counts.to_string()];
+        if self.counts.unneeded > 0 {
+            lines[0] += &format!(" ({} not needed, which is no failure)", self.counts.unneeded);
         }
         for row in &self.failures {
             let message = row.ending.as_ref().map_or("", |ending| &ending.message);

@@ -1,7 +1,7 @@
 //! One node's cores: a row for each NUMA node of each package, with a bar over the cores that the same ranks are on.
 
 use super::Screen;
-use muster_model::{CpuSet, Level, Seat, Topology, ranges};
+use muster_model::{CpuSet, Level, RankBinding, Topology, ranges};
 
 const COLOURS: [u8; 6] = [36, 33, 32, 35, 34, 31];
 
@@ -12,9 +12,9 @@ struct Row {
 }
 
 /// Nothing if no rank is bound.
-pub fn draw(topology: &Topology, seated: &[(u32, &Seat)], screen: Screen) -> Vec<String> {
+pub fn draw(topology: &Topology, placed: &[(u32, &RankBinding)], screen: Screen) -> Vec<String> {
     let bound: Vec<(u32, &CpuSet)> =
-        seated.iter().filter_map(|(rank, seat)| Some((*rank, seat.cpus.as_ref()?))).collect();
+        placed.iter().filter_map(|(rank, rank_binding)| Some((*rank, rank_binding.cpus.as_ref()?))).collect();
     let Some(highest) = bound.iter().map(|(rank, _)| rank).max() else { return Vec::new() };
     let (rows, cell) = (rows(topology, &bound), highest.to_string().len() + 2);
     let title_width = rows.iter().map(|row| row.title.len() + 2).max().unwrap_or(0);

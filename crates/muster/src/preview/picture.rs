@@ -1,7 +1,7 @@
 //! The plan as a picture. Nodes that are alike in all but their ranks' numbers are drawn once.
 
 use super::{Screen, Tuning, cores};
-use muster_model::{Identity, NodeId, Plan, Rank, Seat, Template, counted, hostlist, printable, ranges};
+use muster_model::{Identity, NodeId, Plan, Rank, RankBinding, Template, counted, hostlist, printable, ranges};
 use muster_syntax::values::shell_word;
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -14,7 +14,7 @@ const LISTED_NODES: usize = 4;
 const LISTED_COMMANDS: usize = 32;
 /// A longer list of ranks shows only its ends.
 const LISTED_RUNS: usize = 8;
-/// Up to this many seats get a line each.
+/// Up to this many bindings get a line each.
 const LISTED_ALONE: usize = 8;
 
 pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -> io::Result<()> {
@@ -24,7 +24,7 @@ pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -
 
     let mut ranks_on = vec![Vec::new(); plan.nodes.len()];
     (0..).zip(plan.map.nodes()).for_each(|(rank, node)| ranks_on[node.index()].push(rank));
-    for alike in grouped(0..plan.nodes.len(), |&at| (plan.nodes[at].topology, plan.nodes[at].seating)) {
+    for alike in grouped(0..plan.nodes.len(), |&at| (plan.nodes[at].topology, plan.nodes[at].node_layout)) {
         writeln!(page.out)?;
         page.nodes(plan, &alike, &ranks_on)?;
     }
@@ -102,22 +102,24 @@ impl Page<'_> {
         let name = |node: usize| &*plan.nodes[node].host;
         let heading = |node: usize| format!("{}: {}", name(node), rank_list(ranks_on[node].iter().copied()));
         let (drawn, others) = (alike[0], &alike[1..]);
-        let seated: Vec<(u32, &Seat)> =
-            ranks_on[drawn].iter().copied().zip(plan.seats_on(NodeId(drawn as u32))).collect();
+        let placed: Vec<(u32, &RankBinding)> =
+            ranks_on[drawn].iter().copied().zip(plan.rank_bindings_on(NodeId(drawn as u32))).collect();
         self.line(0, &heading(drawn))?;
-        for line in cores::draw(plan.topology_of(NodeId(drawn as u32)), &seated, self.screen) {
+        for line in cores::draw(plan.topology_of(NodeId(drawn as u32)), &placed, self.screen) {
             writeln!(self.out, "{line}")?;
         }
-        let entry = |same: Vec<(u32, &Seat)>| {
+        let entry = |same: Vec<(u32, &RankBinding)>| {
             format!("{}: {}", rank_list(same.iter().map(|(rank, _)| *rank)), describe(same[0].1))
         };
-        let seats = grouped(seated.iter().copied(), |(_, seat)| (&seat.cpus, &seat.gpus, &seat.memory));
-        self.columns(&seats.into_iter().map(entry).collect::<Vec<_>>())?;
+        let rank_bindings = grouped(placed.iter().copied(), |(_, rank_binding)| {
+            (&rank_binding.cpus, &rank_binding.gpus, &rank_binding.memory)
+        });
+        self.columns(&rank_bindings.into_iter().map(entry).collect::<Vec<_>>())?;
         if others.len() <= LISTED_NODES {
             return others.iter().try_for_each(|&node| self.line(0, &format!("{}, likewise", heading(node))));
         }
         let names = hostlist::fold(others.iter().map(|&node| name(node)));
-        self.line(0, &format!("{names}: {} each, likewise", counted(seated.len() as u64, "rank")))
+        self.line(0, &format!("{names}: {} each, likewise", counted(placed.len() as u64, "rank")))
     }
 
     /// Puts a long list side by side, so that it does not push the drawing off the screen.
@@ -141,12 +143,17 @@ impl Page<'_> {
     }
 }
 
-fn describe(seat: &Seat) -> String {
+fn describe(rank_binding: &RankBinding) -> String {
     let named = |noun: &str, count: usize, list: String| format!("{noun}{} {list}", if count == 1 { "" } else { "s" });
-    let cpus = seat.cpus.as_ref().map_or("unbound".into(), |cpus| named("CPU", cpus.len() as usize, cpus.to_string()));
-    let gpus = (!seat.gpus.is_empty()).then(|| named("GPU", seat.gpus.len(), ranges::fold(seat.gpus.iter().copied())));
-    let memory =
-        seat.memory.as_ref().map(|memory| memory.parts()).map(|(policy, nodes)| format!("memory {policy}:{nodes}"));
+    let cpus =
+        rank_binding.cpus.as_ref().map_or("unbound".into(), |cpus| named("CPU", cpus.len() as usize, cpus.to_string()));
+    let gpus = (!rank_binding.gpus.is_empty())
+        .then(|| named("GPU", rank_binding.gpus.len(), ranges::fold(rank_binding.gpus.iter().copied())));
+    let memory = rank_binding
+        .memory
+        .as_ref()
+        .map(|memory| memory.parts())
+        .map(|(policy, nodes)| format!("memory {policy}:{nodes}"));
     [Some(cpus), gpus, memory].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 

@@ -3,7 +3,7 @@
 use super::hosts::Hosts;
 use super::plan::{components, refused, select};
 use crate::error::Error;
-use muster_model::resources::{Allocation, Cluster, Demand, NodeCount, Share, Tenure};
+use muster_model::resources::{Allocation, Cluster, Demand, NodeCount, Share, SharingMode};
 use muster_model::{App, Level};
 use muster_place::slurm::{self, Given};
 use muster_place::{Claimed, Placed};
@@ -108,7 +108,7 @@ fn widened(allocation: &Allocation, cluster: &Cluster, hold: Hold) -> Allocation
             share.devices = (0..kind.devices.len()).map(|position| (position, 1)).collect();
         }
         if hold != Hold::Exact {
-            share.tenure = Tenure::Shared;
+            share.sharing = SharingMode::Shared;
         }
         if hold == Hold::WholeNodes {
             share.cpus = kind.all_cpus();

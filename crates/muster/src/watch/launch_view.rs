@@ -1,6 +1,6 @@
 //! What `muster top` shows of a launch.
 
-use super::contact::{Launch, Query, Snapshot};
+use super::client::{Launch, Query, Snapshot};
 use super::screen::{self, Picture, Subject};
 use crate::error::Error;
 use crate::table;
@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 /// After this, the last picture stays up and the keys work again.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct LaunchView {
     launch: Launch,
@@ -37,7 +37,7 @@ impl Subject for LaunchView {
         if !std::mem::replace(&mut self.is_asked, true) {
             self.launch.ask(Query::Ranks);
         }
-        let Ok(answer) = self.launch.answer(if self.launch.is_suspended() { Duration::ZERO } else { PATIENCE }) else {
+        let Ok(answer) = self.launch.answer(if self.launch.is_suspended() { Duration::ZERO } else { TIMEOUT }) else {
             return Ok(false);
         };
         if let Some(snapshot) = answer {

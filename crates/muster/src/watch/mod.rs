@@ -1,19 +1,19 @@
 //! The commands that look at running launches: `ps`, `top` and `stacks`.
 
-pub mod contact;
+pub mod client;
 pub mod launch_view;
 pub mod screen;
 
 use crate::error::{Error, answer};
 use crate::pool::PoolView;
 use crate::table;
-use contact::{Launch, Query};
+use client::{Launch, Query};
 use launch_view::LaunchView;
 use muster_model::resources::RunId;
 use std::time::Duration;
 
 /// How long `ps` waits for a launch on a very busy machine.
-const SUMMARY_PATIENCE: Duration = Duration::from_secs(2);
+const SUMMARY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,7 +68,7 @@ impl Command {
 }
 
 fn launches() -> Result<Vec<Launch>, Error> {
-    contact::launches().map_err(|error| Error::internal(format!("cannot list the launches: {error}")))
+    client::launches().map_err(|error| Error::internal(format!("cannot list the launches: {error}")))
 }
 
 fn choose(id: Option<u32>) -> Result<Launch, Error> {
@@ -91,7 +91,7 @@ fn ps(json: bool) -> Result<u8, Error> {
     launches.iter_mut().for_each(|launch| launch.ask(Query::Summary));
     let row = |mut launch: Launch| {
         let is_suspended = launch.is_suspended();
-        let snapshot = launch.answer(if is_suspended { Duration::ZERO } else { SUMMARY_PATIENCE }).ok()?;
+        let snapshot = launch.answer(if is_suspended { Duration::ZERO } else { SUMMARY_TIMEOUT }).ok()?;
         let state = match &snapshot {
             _ if is_suspended => "suspended",
             Some(snapshot) if snapshot.is_stopping => "ending",

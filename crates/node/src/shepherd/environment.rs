@@ -48,7 +48,7 @@ pub fn localize(setup: &mut Setup) {
         env.extend(std::env::vars_os().filter(|(name, _)| belongs_to_host(name)));
     }
     // On another host, the folder would be left behind where nobody looks for it.
-    let may_make = is_home && !setup.is_rehearsal;
+    let may_make = is_home && !setup.is_probe;
     if let Some(written) = env.remove(OsStr::new(tmpdir::NAME))
         && let Some(folder) = tmpdir::settle(&written, Path::new(&setup.folder), may_make)
     {

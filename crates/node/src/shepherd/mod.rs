@@ -23,7 +23,7 @@ use crate::sys::spawn::Spawner;
 use crate::tuning::Tuner;
 use crate::{Link, Poller, handover, limits, machine};
 use muster_message::{Order, Setup};
-use muster_model::{CallerLimits, CpuSet, Seat};
+use muster_model::{CallerLimits, CpuSet, RankBinding};
 use rustix::fs::{Access, Mode};
 use rustix::process::Resource;
 use std::{io, os::fd::OwnedFd};
@@ -121,9 +121,9 @@ impl Base {
     }
 
     /// In a pool the other CPUs are other jobs', and a start would queue behind their ranks.
-    fn keep_to(&self, seats: &[Seat]) {
+    fn keep_to(&self, rank_bindings: &[RankBinding]) {
         let Some(all) = &self.all_cpus else { return };
-        let bound: Option<CpuSet> = seats.iter().map(|seat| seat.cpus.as_ref()).collect();
+        let bound: Option<CpuSet> = rank_bindings.iter().map(|rank_binding| rank_binding.cpus.as_ref()).collect();
         let _ = machine::move_to(bound.as_ref().unwrap_or(all));
     }
 

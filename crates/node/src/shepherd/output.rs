@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs::File, os::fd::OwnedFd, path::PathBuf, rc::Rc};
 
 /// How long the start of a line, such as a prompt, waits for its end.
-const LINE_PATIENCE: Duration = Duration::from_millis(100);
+const LINE_TIMEOUT: Duration = Duration::from_millis(100);
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 20;
 /// The most that all unfinished lines together may hold.
@@ -120,7 +120,7 @@ impl Outputs {
                     *due = None;
                 }
                 if source.lines.pending() > 0 && due.is_none() && source.pace == Pace::AfterPause {
-                    self.timers.push_back((*due.insert(now + LINE_PATIENCE), index));
+                    self.timers.push_back((*due.insert(now + LINE_TIMEOUT), index));
                 }
                 whole.into_iter().chain(start).for_each(|piece| self.deliver(index, piece));
             }

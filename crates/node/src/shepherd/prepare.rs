@@ -17,7 +17,7 @@ use std::{fs, fs::File, io, rc::Rc};
 
 /// One rank that is ready to start.
 #[derive(Debug)]
-pub struct Entrant {
+pub struct PreparedRank {
     pub rank: Rank,
     pub local_rank: LocalRank,
     pub executable: Rc<Executable>,
@@ -49,7 +49,7 @@ fn enter(folder: &Path, fix: &str) -> Result<(), Refusal> {
 impl<'a> Part<'a> {
     pub fn identity(self, rank: Rank, local_rank: LocalRank) -> Identity<'a> {
         let (app, size, local_size) =
-            (self.world.map.app_of(rank), self.world.map.size(), self.share.seats.len() as u32);
+            (self.world.map.app_of(rank), self.world.map.size(), self.share.rank_bindings.len() as u32);
         let offset = self.world.programs[app.index()].offset_of(rank);
         Identity { rank, size, local_rank, local_size, node: self.setup.node, host: self.host, app, offset }
     }
@@ -57,8 +57,9 @@ impl<'a> Part<'a> {
     /// Applies the job's own changes, from the widest to the narrowest.
     pub fn overlay<'b>(self, base: &'b Environment, who: &Identity) -> EnvOverlay<'b> {
         let (mut env, program) = (EnvOverlay::new(base), &self.world.programs[who.app.index()]);
-        let seat = &self.share.seats[who.local_rank.index()];
-        let changes = [&environment::configured(self.setup), &self.world.env, &program.env, &seat.env, &self.share.env];
+        let rank_binding = &self.share.rank_bindings[who.local_rank.index()];
+        let changes =
+            [&environment::configured(self.setup), &self.world.env, &program.env, &rank_binding.env, &self.share.env];
         env.apply(changes.into_iter().flatten(), who);
         if !self.setup.staged.libraries.is_empty() {
             let cache = cache::path(&self.setup.settings.hosts.cache);
@@ -83,9 +84,9 @@ impl<'a> Part<'a> {
     }
 
     /// Checks every rank's folder and program, and touches nothing.
-    pub fn check(self) -> Result<Vec<Entrant>, Refusal> {
+    pub fn check(self) -> Result<Vec<PreparedRank>, Refusal> {
         let mut found: HashMap<_, (Rc<Executable>, Option<Rc<Path>>)> = HashMap::new();
-        let mut entrants = Vec::new();
+        let mut prepared_ranks = Vec::new();
         for (rank, local_rank) in self.world.map.ranks_on(self.setup.node).zip((0..).map(LocalRank)) {
             let who = self.identity(rank, local_rank);
             let name = self.world.programs[who.app.index()].argv.first().map(|word| word.render(&who));
@@ -94,9 +95,16 @@ impl<'a> Part<'a> {
                 found.insert(key.clone(), self.find(&key.1, &who)?);
             }
             let (executable, folder) = found[&key].clone();
-            entrants.push(Entrant { rank, local_rank, executable, folder, input: None, sinks: [None, None] });
+            prepared_ranks.push(PreparedRank {
+                rank,
+                local_rank,
+                executable,
+                folder,
+                input: None,
+                sinks: [None, None],
+            });
         }
-        Ok(entrants)
+        Ok(prepared_ranks)
     }
 
     fn find(self, name: &OsString, who: &Identity) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
@@ -117,7 +125,7 @@ impl<'a> Part<'a> {
     }
 
     pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
-        let ranks = (already_running + self.share.seats.len()) as u64;
+        let ranks = (already_running + self.share.rank_bindings.len()) as u64;
         let stdio = &self.setup.stdio;
         let own_files = [&stdio.stdout.file, &stdio.stderr.file].into_iter().flatten().filter(|name| !name.is_fixed());
         let further = own_files.count() as u64 + u64::from(matches!(stdio.input, Input::All | Input::File(_)));
@@ -132,9 +140,11 @@ impl<'a> Part<'a> {
     }
 
     /// Puts the files that were sent for the ranks into their working folders.
-    pub fn deliver_files(self, entrants: &[Entrant]) -> Result<(), Refusal> {
-        let folders: BTreeSet<_> =
-            entrants.iter().map(|entrant| entrant.folder.as_deref().unwrap_or(".".as_ref())).collect();
+    pub fn deliver_files(self, prepared_ranks: &[PreparedRank]) -> Result<(), Refusal> {
+        let folders: BTreeSet<_> = prepared_ranks
+            .iter()
+            .map(|prepared_rank| prepared_rank.folder.as_deref().unwrap_or(".".as_ref()))
+            .collect();
         let mut missing = Vec::new();
         for file in self.setup.staged.files.iter().filter(|_| self.world.parent.is_none()) {
             let copy = cache::path(&self.setup.settings.hosts.cache).join(file);
@@ -152,22 +162,22 @@ impl<'a> Part<'a> {
     }
 
     /// Inputs come first, so that a missing one does not cost the user an old output file.
-    pub fn open_files(self, entrants: &mut [Entrant]) -> Result<(), Refusal> {
+    pub fn open_files(self, prepared_ranks: &mut [PreparedRank]) -> Result<(), Refusal> {
         const FIX: &str =
             "give the files of the input and the output by their full paths, which --chdir does not change";
         let stdio = &self.setup.stdio;
         let cannot = |verb, path: &Path, error| refusal(format!("cannot {verb} '{}': {error}", printable(path)));
         if let (Input::File(pattern), None) = (&stdio.input, self.world.parent) {
-            for entrant in entrants.iter_mut() {
-                let name = pattern.render(&self.identity(entrant.rank, entrant.local_rank));
+            for prepared_rank in prepared_ranks.iter_mut() {
+                let name = pattern.render(&self.identity(prepared_rank.rank, prepared_rank.local_rank));
                 let path = self.resolve(name.as_ref(), FIX)?;
-                entrant.input = Some(File::open(&path).map_err(|error| cannot("read", &path, error))?);
+                prepared_rank.input = Some(File::open(&path).map_err(|error| cannot("read", &path, error))?);
             }
         }
         let mut opened: HashMap<PathBuf, Rc<Sink>> = HashMap::new();
-        for entrant in entrants {
-            let who = self.identity(entrant.rank, entrant.local_rank);
-            for (sink, stream) in entrant.sinks.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
+        for prepared_rank in prepared_ranks {
+            let who = self.identity(prepared_rank.rank, prepared_rank.local_rank);
+            for (sink, stream) in prepared_rank.sinks.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
                 let pattern = stdio.output(stream).file.as_ref().filter(|_| stream == Stream::Stdout || !stdio.merge);
                 let Some(name) = pattern.map(|pattern| pattern.render(&who)) else { continue };
                 let path = self.resolve(name.as_ref(), FIX)?;

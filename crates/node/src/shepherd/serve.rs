@@ -7,8 +7,8 @@ mod worlds;
 
 use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
 use super::{delivery::Delivery, ranks::Ranks, teardown::Teardown, token::Token, tracer::Tracing};
+use crate::cleanup;
 use crate::descendants::Pipe;
-use crate::litter;
 use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
 use muster_model::{Grace, Input, hostlist, signal};
 use muster_wireup::{Server, Site};
@@ -35,7 +35,7 @@ pub struct Service<'a> {
     inputs: Inputs,
     tracing: Tracing,
     memory: Guard,
-    litter: BTreeSet<PathBuf>,
+    cleanup: BTreeSet<PathBuf>,
     is_suspended: bool,
     is_finishing: bool,
     /// The batch system has sent SIGTERM on this node.
@@ -75,7 +75,7 @@ impl<'a> Service<'a> {
             inputs,
             tracing: Tracing::default(),
             memory: Guard::default(),
-            litter: BTreeSet::new(),
+            cleanup: BTreeSet::new(),
             is_suspended: false,
             is_finishing: false,
             is_terminated: false,
@@ -103,7 +103,7 @@ impl<'a> Service<'a> {
                 self.handle(token, Instant::now());
             }
         }
-        self.litter.iter().for_each(|path| litter::remove(path));
+        self.cleanup.iter().for_each(|path| cleanup::remove(path));
         self.report(Report::Done);
         self.flush();
         while let Some(link) = self.base.link.as_mut().filter(|link| link.backlog() > 0) {
@@ -194,7 +194,7 @@ impl<'a> Service<'a> {
                 self.inputs.remove(index, poller);
                 ending.phase = self.server.rank_ended(ending.proc);
                 if ending.phase == Phase::Connected {
-                    self.expect_mpich_litter(ending.proc.world);
+                    self.expect_mpich_files(ending.proc.world);
                 }
                 self.outputs.reports.extend(self.memory.explain_death().map(Report::OutOfMemory));
                 self.report(Report::Ended(ending));

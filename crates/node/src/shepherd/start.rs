@@ -7,7 +7,7 @@ pub use additions::{Additions, check_protocol};
 use super::environment::{self, tmpdir};
 use super::lines::Lines;
 use super::output::{Pace, Source};
-use super::prepare::{Entrant, Part};
+use super::prepare::{Part, PreparedRank};
 use crate::sys::spawn::{Recipe, Spawner, Step, Strings};
 use muster_message::{Proc, Refusal, Window};
 use muster_model::{EnvChange, EnvOverlay, Identity, Input, Stream, printable, status};
@@ -43,21 +43,22 @@ pub struct Started {
 /// `callers_input` is taken by the rank that reads it.
 pub fn start(
     part: Part,
-    mut entrant: Entrant,
+    mut prepared_rank: PreparedRank,
     additions: &Additions,
     spawner: &mut Spawner,
     callers_input: &mut Option<OwnedFd>,
 ) -> Result<Started, Refusal> {
-    let who = part.identity(entrant.rank, entrant.local_rank);
-    let (program, seat) = (&part.world.programs[who.app.index()], &part.share.seats[who.local_rank.index()]);
+    let who = part.identity(prepared_rank.rank, prepared_rank.local_rank);
+    let (program, rank_binding) =
+        (&part.world.programs[who.app.index()], &part.share.rank_bindings[who.local_rank.index()]);
     let mut words = program.argv_for(&who);
     let name = words[0].clone();
     let explain = |(step, error)| explain(step, &error, Proc { world: part.world.id, rank: who.rank }, &name);
 
     let mut ends = Ends::default();
-    let stdio = connect_stdio(part, &who, &mut entrant, callers_input, &mut ends)
+    let stdio = connect_stdio(part, &who, &mut prepared_rank, callers_input, &mut ends)
         .map_err(|error| explain((Step::Create, error)))?;
-    let added = additions.of(part, &entrant);
+    let added = additions.of(part, &prepared_rank);
     let uses_descriptor = matches!(added.channel, PmiChannel::Descriptor(_));
     let pmi = uses_descriptor.then(UnixStream::pair).transpose().map_err(|error| explain((Step::Create, error)))?;
 
@@ -66,18 +67,18 @@ pub fn start(
     overlay.apply(&added.changes, &who);
     // The caller's own value has been seen to, but not one that a flag sets.
     if let Some(Some(written)) = overlay.changed().get(std::ffi::OsStr::new(tmpdir::NAME)) {
-        let change = match tmpdir::settle(written, entrant.folder.as_deref().unwrap_or(".".as_ref()), true) {
+        let change = match tmpdir::settle(written, prepared_rank.folder.as_deref().unwrap_or(".".as_ref()), true) {
             Some(folder) => EnvChange::set(tmpdir::NAME, folder),
             None => EnvChange::Unset(tmpdir::NAME.into()),
         };
         overlay.apply([&change], &who);
     }
-    if let Some(folder) = entrant.folder.as_ref().filter(|_| program.chdir.is_some()) {
+    if let Some(folder) = prepared_rank.folder.as_ref().filter(|_| program.chdir.is_some()) {
         overlay.apply([&EnvChange::set("PWD", folder.as_os_str())], &who);
     }
     overlay.record_defaults();
-    let mut path = entrant.executable.path.as_path();
-    if entrant.executable.needs_shell {
+    let mut path = prepared_rank.executable.path.as_path();
+    if prepared_rank.executable.needs_shell {
         words.splice(..1, [SHELL.into(), path.into()]);
         path = SHELL.as_ref();
     }
@@ -90,16 +91,16 @@ pub fn start(
         path: &c_path(path),
         argv: &argv,
         env: &env,
-        folder: entrant.folder.as_deref().map(c_path),
-        cpus: seat.cpus.as_ref(),
-        memory: seat.memory.as_ref(),
+        folder: prepared_rank.folder.as_deref().map(c_path),
+        cpus: rank_binding.cpus.as_ref(),
+        memory: rank_binding.memory.as_ref(),
         stdio: stdio.each_ref().map(|fd| fd.as_ref().map_or(null.as_fd(), AsFd::as_fd)),
         pmi: pmi.as_ref().map(|(_, theirs)| theirs.as_fd()),
         owns_terminal: ends.input.as_ref().is_some_and(|&(_, is_terminal)| is_terminal),
     };
     let (pid, pidfd) = spawner.spawn(&recipe).map_err(explain)?;
     ends.pmi = pmi.map(|(ours, _)| ours.into());
-    let trace = part.setup.trace.then(|| trace(&who, pid, seat.cpus.as_ref(), &overlay));
+    let trace = part.setup.trace.then(|| trace(&who, pid, rank_binding.cpus.as_ref(), &overlay));
     Ok(Started { pid, pidfd, ends, trace })
 }
 
@@ -107,14 +108,14 @@ pub fn start(
 fn connect_stdio(
     part: Part,
     who: &Identity,
-    entrant: &mut Entrant,
+    prepared_rank: &mut PreparedRank,
     callers_input: &mut Option<OwnedFd>,
     ends: &mut Ends,
 ) -> io::Result<[Option<OwnedFd>; 3]> {
     let (stdio, is_first_world) = (&part.setup.stdio, part.world.parent.is_none());
     let is_alone = is_first_world && who.size == 1;
     let source = |fd, stream, pace| {
-        let (output, sink) = (stdio.output(stream), entrant.sinks[stream as usize].clone());
+        let (output, sink) = (stdio.output(stream), prepared_rank.sinks[stream as usize].clone());
         let label = output.label.as_ref().map(|label| label.render(who).into_encoded_bytes()).unwrap_or_default();
         let (proc, lines) = (Proc { world: part.world.id, rank: who.rank }, Lines::new(label, stdio.timestamps));
         Source { fd, proc, stream, lines, to_front: sink.is_none() || output.echo, sink, pace }
@@ -129,7 +130,7 @@ fn connect_stdio(
 
     let mut connect = |stream| -> io::Result<OwnedFd> {
         let output = stdio.output(stream);
-        let sink = entrant.sinks[stream as usize].as_ref().filter(|_| !output.echo);
+        let sink = prepared_rank.sinks[stream as usize].as_ref().filter(|_| !output.echo);
         let is_plain = output.label.is_none() && !stdio.timestamps;
         if let Some(sink) = sink.filter(|sink| (is_alone && is_plain) || sink.path == Path::new("/dev/null")) {
             return Ok(sink.file.try_clone()?.into());
@@ -151,7 +152,7 @@ fn connect_stdio(
     let stdout = connect(Stream::Stdout)?;
     let stderr = if stdio.merge { stdout.try_clone()? } else { connect(Stream::Stderr)? };
     let stdin = match reads {
-        false => entrant.input.take().map(OwnedFd::from),
+        false => prepared_rank.input.take().map(OwnedFd::from),
         true if part.setup.hands_over_input => callers_input.take(),
         true => {
             let (theirs, ours) = pipe_with(PipeFlags::CLOEXEC)?;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use std::{fs::File, path::Path};
 
 const AT_ONCE: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Each with the words that go before the process id. eu-stack is many times quicker.
 const TOOLS: [(&str, &[&str]); 2] = [
@@ -67,7 +67,7 @@ impl Tracing {
         while let Some(rank) = view.ranks.get_mut(self.begun).filter(|_| self.tracers.len() < AT_ONCE) {
             match start(rank.pid, env, spawner, poller) {
                 Ok((pidfd, output)) => {
-                    self.tracers.push(Tracer { index: self.begun, pidfd, output, deadline: now + PATIENCE })
+                    self.tracers.push(Tracer { index: self.begun, pidfd, output, deadline: now + TIMEOUT })
                 }
                 Err(problem) => rank.stack = Some(Err(problem)),
             }

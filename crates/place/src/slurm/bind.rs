@@ -2,12 +2,12 @@
 
 use super::hardware::CpuMap;
 use super::{Part, Refusal};
-use muster_model::resources::{CoreOrder, CpuBind, Demand, MemoryBind, Policy, Tenure};
-use muster_model::{App, CpuSet, Level, MemoryPolicy, Seat, printable};
+use muster_model::resources::{CoreOrder, CpuBind, Demand, MemoryBind, Policy, SharingMode};
+use muster_model::{App, CpuSet, Level, MemoryPolicy, RankBinding, printable};
 use std::collections::VecDeque;
 
-/// The seats of the part's tasks, in rank order.
-pub(super) fn seats(part: &Part, app: &App, policy: &Policy) -> Result<Vec<Seat>, Refusal> {
+/// The bindings of the part's tasks, in rank order.
+pub(super) fn rank_bindings(part: &Part, app: &App, policy: &Policy) -> Result<Vec<RankBinding>, Refusal> {
     let (demand, layout, topology) = (Demand::of(app), &app.resources.layout, part.topology);
     let (fence, all) = (part.fence(), topology.cpus());
     let held = fence.clone().unwrap_or_else(|| all.clone());
@@ -39,7 +39,7 @@ pub(super) fn seats(part: &Part, app: &App, policy: &Policy) -> Result<Vec<Seat>
         |set: &CpuSet, task: usize| set.iter().nth(task % set.len().max(1) as usize).into_iter().collect::<CpuSet>();
     let level = automatic_level(part, &demand, policy, &held);
 
-    let seat = |task: usize| {
+    let rank_binding = |task: usize| {
         let to = |level| own.as_ref().map(|own| around(level, &own[task % own.len()])).or(anywhere.clone());
         let cpus = match &layout.cpu_bind {
             CpuBind::Auto => level.map_or(anywhere.clone(), to),
@@ -58,9 +58,9 @@ pub(super) fn seats(part: &Part, app: &App, policy: &Policy) -> Result<Vec<Seat>
             MemoryBind::Local => local().map(MemoryPolicy::Bind),
             MemoryBind::PreferLocal => local().map(MemoryPolicy::Prefer),
         });
-        Ok(Seat { cpus, memory, ..Seat::default() })
+        Ok(RankBinding { cpus, memory, ..RankBinding::default() })
     };
-    (0..part.tasks as usize).map(seat).collect()
+    (0..part.tasks as usize).map(rank_binding).collect()
 }
 
 /// Tasks are bound unasked only if that leaves none of the job's CPUs idle and puts no two on one.
@@ -68,7 +68,7 @@ fn automatic_level(part: &Part, demand: &Demand, policy: &Policy, held: &CpuSet)
     let (each, threads) = (demand.cpus_per_task.unwrap_or(1), demand.threads_on(part.kind, policy));
     let cores = part.share.cpus.len() / part.kind.threads_per_core;
     let wanted = u64::from(part.tasks) * u64::from(each);
-    if part.share.tenure == Tenure::Shared && part.share.cpus.len() < part.kind.cpus()
+    if part.share.sharing == SharingMode::Shared && part.share.cpus.len() < part.kind.cpus()
         || wanted > u64::from(cores * threads)
     {
         return None;

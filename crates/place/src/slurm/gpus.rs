@@ -3,7 +3,7 @@
 use super::{Part, Refusal};
 use crate::bind::Devices;
 use muster_model::resources::{Demand, GPU, GpuBind, Per};
-use muster_model::{CpuSet, EnvChange, Request, Seat, printable};
+use muster_model::{CpuSet, EnvChange, RankBinding, Request, printable};
 
 /// What Slurm sets where it does not know the GPUs' make.
 const VARIABLES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
@@ -15,14 +15,14 @@ pub(super) fn held(part: &Part) -> Vec<(u32, u64)> {
     gpus.map(|(device, units)| (device.index, units)).collect()
 }
 
-/// A seat that has GPUs already names them by their places among those that the part holds.
-pub(super) fn give(seats: &mut [Seat], part: &Part, request: &Request) -> Result<(), Refusal> {
+/// A binding that has GPUs already names them by their places among those that the part holds.
+pub(super) fn give(rank_bindings: &mut [RankBinding], part: &Part, request: &Request) -> Result<(), Refusal> {
     let (app, held) = (&request.apps[part.app.index()], held(part));
     let visible = Devices::new(part.topology, &request.placement.gpus);
     if held.is_empty() {
         // They may be another job's.
         if part.kind.devices.iter().any(|device| device.name == GPU) {
-            seats.iter_mut().for_each(|seat| name(seat, &CpuSet::default(), &visible));
+            rank_bindings.iter_mut().for_each(|rank_binding| name(rank_binding, &CpuSet::default(), &visible));
         }
         return Ok(());
     }
@@ -34,25 +34,25 @@ pub(super) fn give(seats: &mut [Seat], part: &Part, request: &Request) -> Result
     let slices_each = slices_each.filter(|_| app.resources.layout.gpu_bind.is_none()).map(|wanted| wanted.count);
 
     let real = visible.indexes(&(0..visible.count()).collect());
-    let is_near = |place: u32, seat: &Seat| {
+    let is_near = |place: u32, rank_binding: &RankBinding| {
         let gpu = real.get(held[place as usize].0 as usize).and_then(|&index| part.topology.gpus().get(index as usize));
-        gpu.zip(seat.cpus.as_ref()).is_none_or(|(gpu, cpus)| gpu.cpus.intersects(cpus))
+        gpu.zip(rank_binding.cpus.as_ref()).is_none_or(|(gpu, cpus)| gpu.cpus.intersects(cpus))
     };
     let mut users = vec![0u64; held.len()];
-    for (task, seat) in seats.iter_mut().enumerate() {
+    for (task, rank_binding) in rank_bindings.iter_mut().enumerate() {
         // Fills each GPU with `sharers` tasks before the next, and of equally full ones takes a near one.
         let mut take = |gpus: u32, sharers: &dyn Fn(u32) -> u64| {
             let mut places: Vec<u32> = (0..count).collect();
-            places.sort_by_key(|&place| (users[place as usize] / sharers(place).max(1), !is_near(place, seat)));
+            places.sort_by_key(|&place| (users[place as usize] / sharers(place).max(1), !is_near(place, rank_binding)));
             places.into_iter().take(gpus as usize).inspect(|&place| users[place as usize] += 1).collect::<CpuSet>()
         };
         let places = match (binding, slices_each) {
-            _ if !seat.gpus.is_empty() => seat.gpus.iter().copied().collect(),
+            _ if !rank_binding.gpus.is_empty() => rank_binding.gpus.iter().copied().collect(),
             (_, Some(each)) => take(1, &|place| held[place as usize].1 / each),
             (GpuBind::PerTask(gpus), _) => take(*gpus, &|_| 1),
             (GpuBind::Single(tasks), _) => take(1, &|_| (*tasks).into()),
-            (GpuBind::Closest, _) if (0..count).any(|place| is_near(place, seat)) => {
-                (0..count).filter(|&place| is_near(place, seat)).collect()
+            (GpuBind::Closest, _) if (0..count).any(|place| is_near(place, rank_binding)) => {
+                (0..count).filter(|&place| is_near(place, rank_binding)).collect()
             }
             (GpuBind::Closest | GpuBind::None, _) => (0..count).collect(),
             (GpuBind::Listed(sets), _) => sets[task % sets.len()].clone(),
@@ -60,7 +60,7 @@ pub(super) fn give(seats: &mut [Seat], part: &Part, request: &Request) -> Result
         if places.iter().any(|place| place >= count) {
             return Err(Refusal::NoSuchGpu { asked: places, host: printable(part.host), held: count });
         }
-        name(seat, &places.iter().map(|place| held[place as usize].0).collect(), &visible);
+        name(rank_binding, &places.iter().map(|place| held[place as usize].0).collect(), &visible);
     }
     Ok(())
 }
@@ -69,14 +69,14 @@ fn is_sliced(part: &Part, name: &str) -> bool {
     part.kind.devices.iter().any(|device| device.name == name && device.slices_of.is_some())
 }
 
-/// Shows the seat these GPUs and no others.
-fn name(seat: &mut Seat, gpus: &CpuSet, visible: &Devices) {
+/// Shows the binding these GPUs and no others.
+fn name(rank_binding: &mut RankBinding, gpus: &CpuSet, visible: &Devices) {
     if visible.count() > 0 && gpus.iter().all(|gpu| gpu < visible.count()) {
-        seat.gpus = visible.indexes(gpus);
-        seat.env.extend(visible.env(gpus, false));
+        rank_binding.gpus = visible.indexes(gpus);
+        rank_binding.env.extend(visible.env(gpus, false));
     } else {
-        seat.gpus = gpus.iter().collect();
+        rank_binding.gpus = gpus.iter().collect();
         let list = Vec::from_iter(gpus.iter().map(|gpu| gpu.to_string())).join(",");
-        seat.env.extend(VARIABLES.iter().chain(&["MUSTER_GPUS"]).map(|name| EnvChange::set(name, &list)));
+        rank_binding.env.extend(VARIABLES.iter().chain(&["MUSTER_GPUS"]).map(|name| EnvChange::set(name, &list)));
     }
 }

@@ -4,8 +4,10 @@ use super::{Given, Part, Refusal, gpus};
 use crate::bind::Devices;
 use crate::{Claimed, Placed};
 use muster_model::placement::{Binding, DefaultCount, HostSlots, Mapping};
-use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per, Tenure};
-use muster_model::{App, CpuSet, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, Request, Seat};
+use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per, SharingMode};
+use muster_model::{
+    App, CpuSet, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, RankBinding, Request,
+};
 use std::collections::{BTreeMap, HashMap};
 
 /// Whether the number of ranks follows from the mapping, and so from what the nodes hold.
@@ -64,7 +66,7 @@ pub(super) fn place(
         inner.placement.cpu_level.get_or_insert(Level::HwThread);
     }
     // Nobody knows which CPUs of a node are the job's if it has fewer than the cluster counts.
-    if parts.iter().any(|part| part.share.tenure != Tenure::Shared && part.fence().is_none()) {
+    if parts.iter().any(|part| part.share.sharing != SharingMode::Shared && part.fence().is_none()) {
         inner.placement.binding.get_or_insert(Binding::Unbound);
     }
     let Placed { plan, claims } = crate::place(&inner, &inventory, claimed)?;
@@ -132,13 +134,13 @@ fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[Part]) 
         .zip(&plan.hosts)
         .for_each(|(host, planned)| planned.node.iter().for_each(|node| in_inventory[node.index()] = NodeId(host)));
     let places: HashMap<_, _> = parts.iter().map(|part| (part.node, part.app)).zip(0..).collect();
-    let (mut seats, mut order) = (vec![Vec::<Seat>::new(); parts.len()], Vec::new());
-    for (who, seat) in plan.ranks() {
+    let (mut rank_bindings, mut order) = (vec![Vec::<RankBinding>::new(); parts.len()], Vec::new());
+    for (who, rank_binding) in plan.ranks() {
         let at: usize = *places
             .get(&(in_inventory[who.node.index()], who.app))
             .ok_or_else(|| Refusal::UnknownNode(who.host.into()))?;
-        order.push((at, seats[at].len()));
-        seats[at].push(seat.clone());
+        order.push((at, rank_bindings[at].len()));
+        rank_bindings[at].push(rank_binding.clone());
     }
 
     let (mut builder, mut ids) = (PlanBuilder::default(), Vec::new());
@@ -147,20 +149,20 @@ fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[Part]) 
             |vendor: &GpuVendor| vendor.variables().concat().into_iter().chain(vendor.pci_order().map(|order| order.0));
         GpuVendor::ALL.iter().flat_map(of).any(|known| name == known)
     };
-    for (part, mut seats) in parts.iter().zip(seats) {
+    for (part, mut rank_bindings) in parts.iter().zip(rank_bindings) {
         let (fence, held) =
             (part.fence().filter(|fence| *fence != part.topology.cpus()), gpus::held(part).len() as u32);
         let has_node_to_itself = parts.len() == plan.nodes.len();
-        for seat in &mut seats {
-            seat.cpus = seat.cpus.take().or_else(|| fence.clone());
+        for rank_binding in &mut rank_bindings {
+            rank_binding.cpus = rank_binding.cpus.take().or_else(|| fence.clone());
             if held > 0 {
-                seat.env.retain(|change| !is_gpu_variable(change.name()));
+                rank_binding.env.retain(|change| !is_gpu_variable(change.name()));
                 // The mapper counted the GPUs of all components on the node.
-                seat.gpus.retain(|_| has_node_to_itself);
+                rank_binding.gpus.retain(|_| has_node_to_itself);
             }
         }
-        gpus::give(&mut seats, part, request)?;
-        ids.push(Vec::from_iter(seats.into_iter().map(|seat| builder.seat(seat))));
+        gpus::give(&mut rank_bindings, part, request)?;
+        ids.push(Vec::from_iter(rank_bindings.into_iter().map(|rank_binding| builder.rank_binding(rank_binding))));
     }
     order.into_iter().for_each(|(at, task)| builder.push(parts[at].node, parts[at].app, ids[at][task]));
     let mut whole = builder.finish(plan.programs, inventory);

@@ -17,9 +17,9 @@ pub use programs::assign_programs;
 use crate::{Claimed, Placed};
 use hardware::CpuMap;
 use muster_model::hostlist::HostIndex;
-use muster_model::resources::{Allocation, Cluster, CpuBind, Memory, NodeKind, Share, Tenure};
+use muster_model::resources::{Allocation, Cluster, CpuBind, Memory, NodeKind, Share, SharingMode};
 use muster_model::{
-    App, AppId, CpuSet, EnvChange, Inventory, MAX_RANKS, NodeId, PlanBuilder, Request, Seat, SeatId, Topology,
+    App, AppId, BindingId, CpuSet, EnvChange, Inventory, MAX_RANKS, NodeId, PlanBuilder, RankBinding, Request, Topology,
 };
 use std::collections::HashMap;
 
@@ -76,10 +76,10 @@ impl Part<'_> {
 /// The OS indexes that a job with this share of a node is kept within, if it is.
 pub fn fence(kind: &NodeKind, topology: &Topology, share: &Share) -> Option<CpuSet> {
     let map = CpuMap::new(kind, topology)?;
-    match share.tenure {
-        Tenure::Shared if kind.system_cpus.is_empty() => None,
-        Tenure::Shared => Some(map.of(kind.all_cpus().iter_without(&kind.system_cpus))),
-        Tenure::Cpus | Tenure::Node => Some(map.of(share.cpus.iter())),
+    match share.sharing {
+        SharingMode::Shared if kind.system_cpus.is_empty() => None,
+        SharingMode::Shared => Some(map.of(kind.all_cpus().iter_without(&kind.system_cpus))),
+        SharingMode::Cpus | SharingMode::Node => Some(map.of(share.cpus.iter())),
     }
 }
 
@@ -96,7 +96,7 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
         None => mapped::place(request, given, &parts, &order, claimed)?,
     };
     limit_memory(&mut plan, request, &parts);
-    let short = parts.iter().find(|part| part.share.tenure != Tenure::Shared && part.fence().is_none());
+    let short = parts.iter().find(|part| part.share.sharing != SharingMode::Shared && part.fence().is_none());
     if let Some(part) = short.filter(|_| request.resources.cluster.is_some()) {
         let (host, has, said) = (part.host, part.topology.cpus().len(), part.kind.cpus());
         plan.warnings.push(format!(
@@ -144,7 +144,7 @@ fn parts_of<'a>(given: &Given<'a>, app: AppId, hosts: &HostIndex) -> Result<Vec<
 /// `order` holds each rank's place in `parts`.
 fn as_step(request: &Request, given: &Given, parts: &[Part], order: &[u32]) -> Result<Placed, Refusal> {
     let (mut builder, mut claims) = (PlanBuilder::default(), Claimed::new());
-    let (mut seatings, mut known, mut seating_of) = (Vec::<Vec<SeatId>>::new(), HashMap::new(), Vec::new());
+    let (mut node_layouts, mut known, mut node_layout_of) = (Vec::<Vec<BindingId>>::new(), HashMap::new(), Vec::new());
     for part in parts {
         let app = &request.apps[part.app.index()];
         let likeness = (
@@ -154,21 +154,22 @@ fn as_step(request: &Request, given: &Given, parts: &[Part], order: &[u32]) -> R
             part.share,
             part.tasks,
         );
-        let seating = *known.entry(likeness).or_insert(seatings.len());
-        if seating == seatings.len() {
-            let mut seats: Vec<Seat> = bind::seats(part, app, &given.cluster.policy)?;
-            gpus::give(&mut seats, part, request)?;
-            seatings.push(seats.into_iter().map(|seat| builder.seat(seat)).collect());
+        let node_layout = *known.entry(likeness).or_insert(node_layouts.len());
+        if node_layout == node_layouts.len() {
+            let mut rank_bindings: Vec<RankBinding> = bind::rank_bindings(part, app, &given.cluster.policy)?;
+            gpus::give(&mut rank_bindings, part, request)?;
+            node_layouts
+                .push(rank_bindings.into_iter().map(|rank_binding| builder.rank_binding(rank_binding)).collect());
         }
-        seating_of.push(seating);
-        if part.share.tenure == Tenure::Cpus && app.resources.layout.cpu_bind != CpuBind::None {
+        node_layout_of.push(node_layout);
+        if part.share.sharing == SharingMode::Cpus && app.resources.layout.cpu_bind != CpuBind::None {
             claims.entry(part.node).or_default().extend(part.fence().iter().flat_map(CpuSet::iter));
         }
     }
-    let mut seated = vec![0; parts.len()];
+    let mut placed = vec![0; parts.len()];
     for &at in order {
-        let (part, task) = (&parts[at as usize], &mut seated[at as usize]);
-        builder.push(part.node, part.app, seatings[seating_of[at as usize]][*task]);
+        let (part, task) = (&parts[at as usize], &mut placed[at as usize]);
+        builder.push(part.node, part.app, node_layouts[node_layout_of[at as usize]][*task]);
         *task += 1;
     }
     let program = |app: &App| {

@@ -34,9 +34,9 @@ proptest! {
         let plan = plan(&request, &Given { cluster: &cluster, allocation: &allocation, inventory: &inventory }, &Default::default()).unwrap().plan;
         prop_assert_eq!((plan.map.size(), plan.nodes.len()), (tasks, held.len()));
         for (node, share) in allocation.shares() {
-            let bound: CpuSet = plan.seats_on(node).flat_map(|seat| &seat.cpus).collect();
+            let bound: CpuSet = plan.rank_bindings_on(node).flat_map(|rank_binding| &rank_binding.cpus).collect();
             prop_assert!(bound.is_subset(&share.cpus));
-            prop_assert_eq!(bound.len(), plan.seats_on(node).len() as u32 * each);
+            prop_assert_eq!(bound.len(), plan.rank_bindings_on(node).len() as u32 * each);
         }
     }
 }

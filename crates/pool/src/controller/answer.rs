@@ -1,21 +1,21 @@
 //! The controller's answer to each request.
 
 use super::{Controller, Waiter};
-use crate::book::{Book, Scope};
-use crate::door::Caller;
+use crate::job_table::{JobTable, Scope};
+use crate::listener::ClientId;
 use crate::protocol::{Ask, Reply, Status};
 use std::rc::Rc;
 use std::time::Instant;
 
-impl Book {
+impl JobTable {
     /// Answers the requests that need no running pool.
     pub fn answer(&self, ask: &Ask) -> Option<Reply> {
         let answer = match ask {
             Ask::List(listing) => self.list(listing).map(Reply::Page),
             Ask::Describe(id) => self.entry(*id).map(|entry| Reply::Submission(self.submission(entry))),
-            Ask::Await { scope, .. } => self.count(scope).map(Reply::Tally),
+            Ask::Await { scope, .. } => self.count(scope).map(Reply::Counts),
             Ask::ActiveSince { first, at } => {
-                Ok(Reply::Jobs(self.active_since(*first, *at, |_, entry| !entry.marks.is_held)))
+                Ok(Reply::Jobs(self.active_since(*first, *at, |_, entry| !entry.flags.is_held)))
             }
             _ => return None,
         };
@@ -25,10 +25,10 @@ impl Book {
 
 impl Waiter {
     /// Each job is looked at until it has ended, and not again.
-    fn is_served(&mut self, book: &Book) -> bool {
-        let has_ended = |target| book.tally_of(target).is_ok_and(|tally| tally.unfinished() == 0);
+    fn is_served(&mut self, job_table: &JobTable) -> bool {
+        let has_ended = |target| job_table.counts_of(target).is_ok_and(|counts| counts.unfinished() == 0);
         let (ids, first) = match &mut self.open {
-            _ if book.tally().unfinished() == 0 => return true,
+            _ if job_table.counts().unfinished() == 0 => return true,
             Scope::From(first) => (&mut Vec::new(), Some(first)),
             Scope::TheseAndFrom(ids, first) => (ids, Some(first)),
             Scope::These(ids) => (ids, None),
@@ -38,18 +38,20 @@ impl Waiter {
         while has_ended((*first).into()) {
             first.0 += 1;
         }
-        ids.is_empty() && *first >= book.next_id()
+        ids.is_empty() && *first >= job_table.next_id()
     }
 }
 
 impl Controller {
     /// Nothing that speaks of the jobs is answered here, since it must reach the disk first.
-    pub(super) fn take_request(&mut self, caller: Caller, ask: Ask) {
+    pub(super) fn take_request(&mut self, caller: ClientId, ask: Ask) {
         let done = |result: Result<(), String>| result.map(|()| Reply::Done);
         let changed = match ask {
-            Ask::Submit { submission, ticket } => return self.submissions.push((caller, submission, ticket)),
-            Ask::Await { scope, patience } if self.queue.book().count(&scope).is_ok() => {
-                let until = Instant::now() + patience;
+            Ask::Submit { submission, attach_token } => {
+                return self.submissions.push((caller, submission, attach_token));
+            }
+            Ask::Await { scope, timeout } if self.queue.job_table().count(&scope).is_ok() => {
+                let until = Instant::now() + timeout;
                 return self.waiters.push(Waiter { caller, open: scope.clone(), scope, until });
             }
             Ask::List(_)
@@ -68,8 +70,8 @@ impl Controller {
                 self.queue.is_watched = true;
                 return self.replies.push((caller, Reply::Done));
             }
-            Ask::Tether => {
-                self.tethers.insert(caller);
+            Ask::Lease => {
+                self.leases.insert(caller);
                 return self.replies.push((caller, Reply::Done));
             }
             Ask::Stop => {
@@ -79,7 +81,7 @@ impl Controller {
             Ask::Reload(description) => {
                 return self
                     .replies
-                    .push((caller, done(self.queue.reload(description)).unwrap_or_else(Reply::Refused)));
+                    .push((caller, done(self.queue.reload(*description)).unwrap_or_else(Reply::Refused)));
             }
             Ask::Act(verb, targets) => Ok(self.queue.act(verb, targets)),
             Ask::Resize(run, change) => self.queue.resize(run, change),
@@ -92,21 +94,22 @@ impl Controller {
         self.changes.push((caller, changed.unwrap_or_else(Reply::Refused)));
     }
 
-    /// Makes questions of the waits that are over. While results cannot be written, only patience ends one.
+    /// Makes questions of the waits that are over. While results cannot be written, only timeout ends one.
     pub(super) fn end_waits(&mut self, now: Instant) {
-        let (book, can_write) = (self.queue.book(), self.trouble.is_none());
-        for waiter in self.waiters.extract_if(.., |waiter| (can_write && waiter.is_served(book)) || waiter.until <= now)
+        let (job_table, can_write) = (self.queue.job_table(), self.journal_error.is_none());
+        for waiter in
+            self.waiters.extract_if(.., |waiter| (can_write && waiter.is_served(job_table)) || waiter.until <= now)
         {
-            self.questions.push((waiter.caller, Ask::Await { scope: waiter.scope, patience: Default::default() }));
+            self.questions.push((waiter.caller, Ask::Await { scope: waiter.scope, timeout: Default::default() }));
         }
     }
 
     /// Call it after an attempt to sync the journal.
     pub(super) fn answer_all(&mut self) {
         for (caller, reply) in std::mem::take(&mut self.changes) {
-            let reply = match &self.trouble {
-                Some(trouble) if !matches!(reply, Reply::Refused(_)) => Reply::Failed(format!(
-                    "it is done, but could not be recorded, and is forgotten if the pool ends before there is room: {trouble}"
+            let reply = match &self.journal_error {
+                Some(journal_error) if !matches!(reply, Reply::Refused(_)) => Reply::Failed(format!(
+                    "it is done, but could not be recorded, and is forgotten if the pool ends before there is room: {journal_error}"
                 )),
                 _ => reply,
             };
@@ -119,34 +122,34 @@ impl Controller {
     }
 
     /// While the journal cannot be written, the jobs are shown as the disk has them.
-    fn book_on_disk(&mut self) -> Result<Option<Rc<Book>>, String> {
-        if let Some(trouble) = self.trouble.as_ref().filter(|_| self.book_on_disk.is_none()) {
+    fn job_table_on_disk(&mut self) -> Result<Option<Rc<JobTable>>, String> {
+        if let Some(journal_error) = self.journal_error.as_ref().filter(|_| self.job_table_on_disk.is_none()) {
             let bytes = self.journal.read_synced().ok().filter(|_| self.journal.is_in_place());
-            let (book, _) = bytes.and_then(|bytes| Book::read(&bytes).ok()).ok_or(trouble)?;
-            self.book_on_disk = Some(Rc::new(book));
+            let (job_table, _) = bytes.and_then(|bytes| JobTable::read(&bytes).ok()).ok_or(journal_error)?;
+            self.job_table_on_disk = Some(Rc::new(job_table));
         }
-        Ok(self.book_on_disk.clone())
+        Ok(self.job_table_on_disk.clone())
     }
 
     fn answer(&mut self, ask: &Ask) -> Result<Reply, String> {
-        let on_disk = self.book_on_disk()?;
-        let book = on_disk.as_deref().unwrap_or(self.queue.book());
-        Ok(match (ask, &self.trouble) {
+        let on_disk = self.job_table_on_disk()?;
+        let job_table = on_disk.as_deref().unwrap_or(self.queue.job_table());
+        Ok(match (ask, &self.journal_error) {
             (Ask::Status, _) => Reply::Status(Box::new(Status {
-                host: self.door.address.host.clone(),
-                controller: self.door.address.pid,
+                host: self.listener.address.host.clone(),
+                controller: self.listener.address.pid,
                 keeper: self.keeper_pid,
-                trouble: self.trouble.clone(),
-                tally: book.tally(),
+                journal_error: self.journal_error.clone(),
+                counts: job_table.counts(),
                 ..self.queue.status()
             })),
-            (Ask::Why(_), Some(trouble)) => Reply::Why {
-                reason: format!("nothing starts or is recorded, since the pool {trouble}"),
+            (Ask::Why(_), Some(journal_error)) => Reply::Why {
+                reason: format!("nothing starts or is recorded, since the pool {journal_error}"),
                 expected: None,
             },
             (Ask::Why(target), None) => self.queue.why(*target).unwrap_or_else(Reply::Refused),
             (Ask::ActiveSince { first, at }, None) => Reply::Jobs(self.queue.active_since(*first, *at)),
-            _ => book.answer(ask).unwrap_or(Reply::Done),
+            _ => job_table.answer(ask).unwrap_or(Reply::Done),
         })
     }
 }

@@ -1,15 +1,15 @@
-//! The controller's loop: requests and the keeper's news in; records, commands and replies out, in that order.
+//! The controller's loop: requests and the keeper's events in; records, commands and replies out, in that order.
 
 mod answer;
 mod startup;
 
-pub use startup::{Started, announce, hear_charter, spawn};
+pub use startup::{Started, announce, read_pool_config, spawn};
 
-use crate::book::{Book, Scope};
-use crate::door::{Caller, Door, Knock};
 use crate::folder::{Folder, HEARTBEAT, Lease, Standing};
+use crate::job_table::{JobTable, Scope};
 use crate::journal::Journal;
-use crate::protocol::{Ask, Command, Event, News, Reply, ToKeeper};
+use crate::listener::{ClientEvent, ClientId, Listener};
+use crate::protocol::{Ask, Command, Event, KeeperEvent, Reply, ToKeeper};
 use crate::queue::{Output, Queue};
 use crate::signals::Signals;
 use crate::submission::Submission;
@@ -45,7 +45,7 @@ impl Clock {
 
 #[derive(Debug)]
 struct Waiter {
-    caller: Caller,
+    caller: ClientId,
     scope: Scope,
     /// Those of the scope that have not been seen to end.
     open: Scope,
@@ -58,33 +58,33 @@ pub struct Controller {
     journal: Journal,
     queue: Queue,
     lease: Lease,
-    door: Door,
+    listener: Listener,
     signals: Signals,
     keeper: Link,
     keeper_pid: u32,
     clock: Clock,
     next_beat: Instant,
-    submissions: Vec<(Caller, Submission, Option<u64>)>,
-    replies: Vec<(Caller, Reply)>,
+    submissions: Vec<(ClientId, Submission, Option<u64>)>,
+    replies: Vec<(ClientId, Reply)>,
     /// Replies that hold only once the journal has been synced.
-    changes: Vec<(Caller, Reply)>,
+    changes: Vec<(ClientId, Reply)>,
     /// To be answered then, since what has been seen must not be undone by a crash.
-    questions: Vec<(Caller, Ask)>,
+    questions: Vec<(ClientId, Ask)>,
     /// Events that the disk does not have yet.
     unpublished: Vec<Event>,
     /// One of the replies is a job's id, which the next controller must know too.
     is_promising: bool,
     /// Kept only while there is trouble.
-    book_on_disk: Option<Rc<Book>>,
+    job_table_on_disk: Option<Rc<JobTable>>,
     /// Verdicts that the keeper must go on holding, since the journal lacks them.
     unsettled: Vec<Command>,
     /// Why the journal cannot be written. No job starts meanwhile.
-    trouble: Option<String>,
+    journal_error: Option<String>,
     waiters: Vec<Waiter>,
-    watchers: BTreeSet<Caller>,
-    tethers: BTreeSet<Caller>,
+    watchers: BTreeSet<ClientId>,
+    leases: BTreeSet<ClientId>,
     /// Those who wait to hear how the stop went.
-    stoppers: Vec<Caller>,
+    stoppers: Vec<ClientId>,
     /// A controller that was started only to stop the pool gives its caller this long to ask.
     awaits_stopper_until: Option<Instant>,
     is_stopping: bool,
@@ -103,7 +103,7 @@ impl Controller {
                 self.queue.deadline().filter(|_| self.may_decide()).and_then(|time| self.clock.instant(time));
             let deadline =
                 self.waiters.iter().map(|waiter| waiter.until).chain(scheduled).chain([self.next_beat]).min();
-            let (tokens, knocks) = self.door.wait::<Ask>(deadline);
+            let (tokens, client_events) = self.listener.wait::<Ask>(deadline);
             self.queue.set_time(self.clock.now());
             if tokens.contains(&KEEPER) && self.hear_keeper().is_err() {
                 return self.outlive_keeper();
@@ -111,39 +111,39 @@ impl Controller {
             if tokens.contains(&SIGNALS) && self.signals.is_told_to_end() {
                 self.stop();
             }
-            for knock in knocks {
-                match knock {
-                    Knock::Said(caller, ask) => self.take_request(caller, ask),
-                    Knock::Left(caller) => self.forget(caller),
+            for client_event in client_events {
+                match client_event {
+                    ClientEvent::Said(caller, ask) => self.take_request(caller, ask),
+                    ClientEvent::Left(caller) => self.forget(caller),
                 }
             }
         }
     }
 
     fn may_decide(&self) -> bool {
-        !self.is_stopping && self.trouble.is_none()
+        !self.is_stopping && self.journal_error.is_none()
     }
 
     fn hear_keeper(&mut self) -> io::Result<()> {
         self.keeper.fill()?;
-        self.take_in_news()
+        self.take_keeper_events()
     }
 
-    fn take_in_news(&mut self) -> io::Result<()> {
-        while let Some(news) = self.keeper.receive::<News>()? {
-            match news {
-                News::Stopping => self.stop(),
-                news => self.queue.hear(news),
+    fn take_keeper_events(&mut self) -> io::Result<()> {
+        while let Some(keeper_events) = self.keeper.receive::<KeeperEvent>()? {
+            match keeper_events {
+                KeeperEvent::Stopping => self.stop(),
+                keeper_events => self.queue.hear(keeper_events),
             }
         }
         Ok(())
     }
 
-    fn forget(&mut self, caller: Caller) {
+    fn forget(&mut self, caller: ClientId) {
         self.waiters.retain(|waiter| waiter.caller != caller);
         self.watchers.remove(&caller);
         self.queue.is_watched = !self.watchers.is_empty();
-        if self.tethers.remove(&caller) {
+        if self.leases.remove(&caller) {
             self.stop();
         }
     }
@@ -168,27 +168,27 @@ impl Controller {
         let Output { records, commands, events, notes } = std::mem::take(&mut self.queue.output);
         notes.iter().for_each(note);
         records.iter().for_each(|record| self.journal.push(record));
-        if self.trouble.is_none() {
+        if self.journal_error.is_none() {
             let written = self.journal.write();
-            self.mind(written);
+            self.record_result(written);
         }
         self.command(commands);
         self.unpublished.extend(events);
         let syncs = beats || !self.changes.is_empty() || !self.questions.is_empty() || !self.unpublished.is_empty();
         if syncs {
             let synced = self.sync();
-            self.mind(synced);
+            self.record_result(synced);
             self.command(Vec::new());
         }
         if std::mem::take(&mut self.is_promising) || syncs {
             self.check_lease()?;
         }
         self.answer_all();
-        self.replies.drain(..).for_each(|(caller, reply)| self.door.send(caller, &reply));
-        if self.trouble.is_none() {
+        self.replies.drain(..).for_each(|(caller, reply)| self.listener.send(caller, &reply));
+        if self.journal_error.is_none() {
             self.publish();
         }
-        self.door.flush();
+        self.listener.flush();
         if beats {
             self.next_beat = now + HEARTBEAT;
             self.lease.beat();
@@ -198,10 +198,10 @@ impl Controller {
         Ok(())
     }
 
-    /// Writes the journal anew if it has been removed or cut. The book must hold no record that is not for keeping.
+    /// Writes the journal anew if it has been removed or cut. The job table must hold no record that is not for keeping.
     fn mend_journal(&mut self) -> io::Result<()> {
         if !self.journal.is_in_place() && self.lease.standing() == Standing::Held {
-            self.journal = Journal::create(&self.lease.journal(), self.queue.book().records())?;
+            self.journal = Journal::create(&self.lease.journal(), self.queue.job_table().records())?;
             note("the journal had been removed or cut, and has been written anew");
         }
         Ok(())
@@ -218,11 +218,11 @@ impl Controller {
         // If this fails, so does the commit.
         let _ = self.mend_journal();
         let (mut records, mut admitted) = (Vec::new(), Vec::new());
-        for (caller, submission, ticket) in std::mem::take(&mut self.submissions) {
+        for (caller, submission, attach_token) in std::mem::take(&mut self.submissions) {
             let result = if self.is_stopping {
                 Err("the pool is stopping".into())
             } else {
-                self.queue.admit(&submission, ticket, &mut records)
+                self.queue.admit(&submission, attach_token, &mut records)
             };
             result.map_or_else(
                 |problem| self.replies.push((caller, Reply::Refused(problem))),
@@ -243,26 +243,26 @@ impl Controller {
         }
     }
 
-    fn mind(&mut self, saved: io::Result<()>) {
-        let trouble = saved.err().map(|error| self.folder.problem("write to", error));
-        match (&self.trouble, &trouble) {
-            (None, Some(trouble)) => note(format!("{trouble}; no job starts until that is mended")),
+    fn record_result(&mut self, saved: io::Result<()>) {
+        let journal_error = saved.err().map(|error| self.folder.problem("write to", error));
+        match (&self.journal_error, &journal_error) {
+            (None, Some(journal_error)) => note(format!("{journal_error}; no job starts until that is mended")),
             (Some(_), None) => note("the journal can be written again"),
             _ => {}
         }
-        if trouble.is_none() {
-            self.book_on_disk = None;
+        if journal_error.is_none() {
+            self.job_table_on_disk = None;
         }
-        self.trouble = trouble;
+        self.journal_error = journal_error;
     }
 
     fn command(&mut self, mut commands: Vec<Command>) {
-        match self.trouble {
+        match self.journal_error {
             Some(_) => self.unsettled.extend(commands.extract_if(.., |command| matches!(command, Command::Settle(_)))),
             None => _ = commands.splice(..0, self.unsettled.drain(..)),
         }
         commands.into_iter().for_each(|command| self.keeper.send(&ToKeeper::Controller(command)));
-        self.keeper.flush(&self.door.poller);
+        self.keeper.flush(&self.listener.poller);
     }
 
     fn check_lease(&mut self) -> Result<(), String> {
@@ -279,28 +279,29 @@ impl Controller {
     fn publish(&mut self) {
         for event in std::mem::take(&mut self.unpublished) {
             let reply = Reply::Event(micros(self.clock.now()), Box::new(event));
-            self.watchers.iter().for_each(|&watcher| self.door.send(watcher, &reply));
+            self.watchers.iter().for_each(|&watcher| self.listener.send(watcher, &reply));
         }
-        while let Some(&slow) = self.watchers.iter().find(|&&watcher| self.door.backlog(watcher) > LONGEST_BACKLOG) {
-            self.door.dismiss(slow);
+        while let Some(&slow) = self.watchers.iter().find(|&&watcher| self.listener.backlog(watcher) > LONGEST_BACKLOG)
+        {
+            self.listener.dismiss(slow);
             self.forget(slow);
         }
     }
 
     /// Those who only wait must not lock out the command that they wait for. They come back by themselves.
     fn make_room(&mut self) {
-        if self.door.room() == 0 {
+        if self.listener.room() == 0 {
             self.waiters
-                .extract_if(.., |waiter| !self.tethers.contains(&waiter.caller))
-                .for_each(|waiter| self.door.dismiss(waiter.caller));
+                .extract_if(.., |waiter| !self.leases.contains(&waiter.caller))
+                .for_each(|waiter| self.listener.dismiss(waiter.caller));
         }
     }
 
     fn compact_if_worthwhile(&mut self) {
-        let book = self.queue.book();
-        if self.trouble.is_none() && self.journal.records() > book.size() * 3 / 2 + SPARE_RECORDS {
+        let job_table = self.queue.job_table();
+        if self.journal_error.is_none() && self.journal.records() > job_table.size() * 3 / 2 + SPARE_RECORDS {
             // The old journal stays in use if there is no room for a new one.
-            if let Ok(new) = Journal::create(&self.lease.journal(), book.records()) {
+            if let Ok(new) = Journal::create(&self.lease.journal(), job_table.records()) {
                 self.journal = new;
             }
         }
@@ -317,8 +318,8 @@ impl Controller {
                 "the pool has stopped, but its latest changes and results are not recorded: {problem}"
             )),
         };
-        self.stoppers.iter().for_each(|&caller| self.door.send(caller, &reply));
-        self.door.flush();
+        self.stoppers.iter().for_each(|&caller| self.listener.send(caller, &reply));
+        self.listener.flush();
     }
 
     /// Ends the keeper, and waits until it and its agents have gone.
@@ -326,7 +327,7 @@ impl Controller {
         let saved = self.save();
         self.command(vec![Command::Close]);
         while self.keeper.fill().is_ok() {
-            self.keeper.flush(&self.door.poller);
+            self.keeper.flush(&self.listener.poller);
             muster_node::wait_for([std::os::fd::AsFd::as_fd(&self.keeper)], Some(Instant::now() + HEARTBEAT));
             self.lease.beat();
         }
@@ -334,8 +335,8 @@ impl Controller {
         self.forget_keeper();
         // The end of the ranks may have made room, and somebody may have asked meanwhile.
         let saved = saved.or_else(|_| self.save());
-        for knock in self.door.wait::<Ask>(Some(Instant::now())).1 {
-            if let Knock::Said(caller, Ask::Stop) = knock {
+        for client_event in self.listener.wait::<Ask>(Some(Instant::now())).1 {
+            if let ClientEvent::Said(caller, Ask::Stop) = client_event {
                 self.stoppers.push(caller);
             }
         }

@@ -1,14 +1,14 @@
 //! Starting the pool's processes, and taking over what an earlier controller has left.
 //!
-//! Each is started as `muster pool ROLE FOLDER`, reads the charter on stdin, and says on stdout how it went.
+//! Each is started as `muster pool ROLE FOLDER`, reads the pool config on stdin, and says on stdout how it went.
 
 use super::{Clock, Controller, KEEPER, SIGNALS};
-use crate::book::Tally;
-use crate::door::{Address, Door};
 use crate::folder::{Folder, HEARTBEAT, Lease};
+use crate::job_table::Counts;
 use crate::journal::Journal;
 use crate::journal::format::Micros;
-use crate::protocol::{Charter, Command, KeeperState, News, ToKeeper};
+use crate::listener::{Address, Listener};
+use crate::protocol::{Command, KeeperEvent, KeeperState, PoolConfig, ToKeeper};
 use crate::queue::Queue;
 use crate::recovery::Recovered;
 use crate::signals::Signals;
@@ -25,13 +25,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 /// How long a controller that only stops the pool waits for the command that has started it.
-const STOPPER_PATIENCE: Duration = Duration::from_secs(10);
+const STOPPER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Started {
     /// The keeper of an earlier controller was still there, with its hosts.
     pub has_taken_back: bool,
-    pub tally: Tally,
+    pub counts: Counts,
     pub at: Micros,
     pub next_id: JobId,
     /// The jobs that had not ended, in rising order.
@@ -44,22 +44,22 @@ pub struct Started {
 }
 
 /// Starts a process of the pool, detached, and waits for what it announces.
-pub fn spawn<T: DeserializeOwned>(role: &str, folder: &Folder, charter: &Charter) -> Result<T, String> {
+pub fn spawn<T: DeserializeOwned>(role: &str, folder: &Folder, pool_config: &PoolConfig) -> Result<T, String> {
     let said = (|| {
-        let diary = File::options().append(true).create(true).mode(0o600).open(folder.diary())?;
+        let daemon_log = File::options().append(true).create(true).mode(0o600).open(folder.daemon_log())?;
         let mut command = std::process::Command::new(std::env::current_exe()?);
-        command.args(["pool", role]).arg(folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(diary);
+        command.args(["pool", role]).arg(folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(daemon_log);
         muster_node::sys::process::detach(&mut command, false);
         let (mut child, mut said) = (command.spawn()?, Vec::new());
-        postcard::to_io(charter, child.stdin.take().expect("it is piped")).map_err(io::Error::other)?;
+        postcard::to_io(pool_config, child.stdin.take().expect("it is piped")).map_err(io::Error::other)?;
         child.stdout.take().expect("it is piped").read_to_end(&mut said).map(|_| said)
     })();
     let said = said.map_err(|error| format!("cannot start the pool's {role}: {error}"))?;
-    let silent = |_| format!("the pool's {role} has ended as it started; see '{}'", printable(folder.diary()));
+    let silent = |_| format!("the pool's {role} has ended as it started; see '{}'", printable(folder.daemon_log()));
     postcard::from_bytes::<Result<T, String>>(&said).map_err(silent)?
 }
 
-pub fn hear_charter() -> Result<Charter, String> {
+pub fn read_pool_config() -> Result<PoolConfig, String> {
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     postcard::from_bytes(&bytes).map_err(|_| "this command is for 'muster pool start' to run".into())
@@ -86,7 +86,7 @@ fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Lin
     loop {
         wait_for([link.as_fd()], None);
         link.fill()?;
-        if let Some(News::State(state)) = link.receive()? {
+        if let Some(KeeperEvent::State(state)) = link.receive()? {
             return Ok((link, *state));
         }
     }
@@ -95,7 +95,7 @@ fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Lin
 /// Also says whether the keeper was there already.
 fn find_keeper(
     folder: &Folder,
-    charter: &Charter,
+    pool_config: &PoolConfig,
     poller: &Poller,
 ) -> Result<(Link, KeeperState, Address, bool), String> {
     match folder.keeper().map(|address| (greet(&address, folder, poller), address)) {
@@ -105,7 +105,7 @@ fn find_keeper(
         }
         _ => folder.forget_keeper(),
     }
-    let address: Address = spawn("keeper", folder, charter)?;
+    let address: Address = spawn("keeper", folder, pool_config)?;
     let (link, state) =
         greet(&address, folder, poller).map_err(|error| format!("cannot reach the pool's keeper: {error}"))?;
     Ok((link, state, address, false))
@@ -125,31 +125,31 @@ fn with_heartbeat<T>(lease: &Lease, work: impl FnOnce() -> T) -> T {
 }
 
 impl Controller {
-    pub fn start(folder: Folder, charter: &Charter) -> Result<(Self, Started), String> {
+    pub fn start(folder: Folder, pool_config: &PoolConfig) -> Result<(Self, Started), String> {
         // With this blocked, writing past the file size limit fails as on a full disk.
         signals::block(&[signals::SIGXFSZ]);
         let failed = |error| folder.problem("write to", error);
         let signals = Signals::catch().map_err(failed)?;
-        let door = Door::open(&folder, "controller", &charter.addresses).map_err(failed)?;
-        door.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
-        let (lease, clock) = (folder.take(&door.address)?, Clock(Instant::now(), crate::wall_clock()));
+        let listener = Listener::open(&folder, "controller", &pool_config.addresses).map_err(failed)?;
+        listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
+        let (lease, clock) = (folder.take(&listener.address)?, Clock(Instant::now(), crate::wall_clock()));
         let (journal, queue, keeper, keeper_pid, started) = with_heartbeat(&lease, || {
-            let Recovered { book, torn_bytes, lost_jobs } = folder.recover(charter.accepts_loss)?;
-            let (keeper, mut state, address, has_taken_back) = find_keeper(&folder, charter, &door.poller)?;
-            state.description = charter.description.clone().or(state.description);
-            let mut queue = Queue::resume(book, state, has_taken_back, clock.now())?;
+            let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss)?;
+            let (keeper, mut state, address, has_taken_back) = find_keeper(&folder, pool_config, &listener.poller)?;
+            state.description = pool_config.description.clone().or(state.description);
+            let mut queue = Queue::resume(job_table, state, has_taken_back, clock.now())?;
             queue.output.records.clear();
-            let journal = Journal::create(&lease.journal(), queue.book().records()).map_err(failed)?;
+            let journal = Journal::create(&lease.journal(), queue.job_table().records()).map_err(failed)?;
             // Only now does the journal hold no run of an earlier keeper, which this one would be taken to know.
             folder.set_keeper(&address).map_err(failed)?;
-            let book = queue.book();
-            let unfinished = book.entries().filter(|(_, entry)| entry.tally().unfinished() > 0);
+            let job_table = queue.job_table();
+            let unfinished = job_table.entries().filter(|(_, entry)| entry.counts().unfinished() > 0);
             let started = Started {
                 has_taken_back,
-                tally: book.tally(),
+                counts: job_table.counts(),
                 // What has ended on the way here, such as a job whose agent is gone, is not this start's doing.
                 at: crate::micros(clock.now()),
-                next_id: book.next_id(),
+                next_id: job_table.next_id(),
                 unfinished: unfinished.map(|(id, _)| id).collect(),
                 obstructed: queue.obstructed(),
                 torn_bytes: torn_bytes as u64,
@@ -158,13 +158,13 @@ impl Controller {
             Ok::<_, String>((journal, queue, keeper, address.pid, started))
         })?;
         lease.remove_earlier();
-        let (submissions, replies, unsettled, waiters, watchers, tethers) = Default::default();
+        let (submissions, replies, unsettled, waiters, watchers, leases) = Default::default();
         let mut controller = Self {
             folder,
             journal,
             queue,
             lease,
-            door,
+            listener,
             signals,
             keeper,
             keeper_pid,
@@ -175,19 +175,19 @@ impl Controller {
             changes: Vec::new(),
             questions: Vec::new(),
             unpublished: Vec::new(),
-            book_on_disk: None,
+            job_table_on_disk: None,
             stoppers: Vec::new(),
-            awaits_stopper_until: charter.is_closing.then(|| Instant::now() + STOPPER_PATIENCE),
+            awaits_stopper_until: pool_config.is_closing.then(|| Instant::now() + STOPPER_TIMEOUT),
             is_promising: false,
             unsettled,
-            trouble: None,
+            journal_error: None,
             waiters,
             watchers,
-            tethers,
+            leases,
             is_stopping: false,
         };
-        controller.take_in_news().map_err(|error| format!("cannot understand the pool's keeper: {error}"))?;
-        if charter.is_closing {
+        controller.take_keeper_events().map_err(|error| format!("cannot understand the pool's keeper: {error}"))?;
+        if pool_config.is_closing {
             controller.stop();
         }
         Ok((controller, started))

@@ -22,9 +22,9 @@ pub enum Record {
     Text(Rc<[u8]>),
     /// The next job. Their ids count from 1.
     Job(Job),
-    Marks {
+    Flags {
         job: u32,
-        marks: Marks,
+        flags: Flags,
     },
     Run {
         job: u32,
@@ -63,11 +63,11 @@ pub struct Job {
     pub retries: u32,
     pub may_requeue: bool,
     /// Names the front that waits to drive the job, if one does.
-    pub ticket: Option<u64>,
+    pub attach_token: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct Flags {
     pub is_held: bool,
     /// What became of the elements that have no [`Record::Run`]. Without it, they wait.
     pub dropped: Option<Box<Ending>>,
@@ -144,7 +144,7 @@ pub enum Cause {
 pub struct Part {
     pub node: Box<str>,
     pub component: u32,
-    pub tenure: Tenure,
+    pub sharing: SharingMode,
     /// The selector's logical ids, as a list such as `0-3,8`.
     pub cpus: Box<str>,
     /// The OS indexes behind them, if the job is bound.
@@ -155,7 +155,7 @@ pub struct Part {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tenure {
+pub enum SharingMode {
     Shared,
     Cpus,
     Node,

@@ -3,13 +3,13 @@
 use super::Keeper;
 use super::account::Account;
 use super::callers::Front;
-use super::lesson::{Attempt, Lesson, Prepared, StartFailure};
+use super::loaded_job::{Attempt, LoadedJob, Prepared, StartFailure};
 use super::log::Log;
 use super::run::{Driver, Run, status_of};
-use crate::door::Caller;
 use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
-use crate::protocol::{Command, KeeperState, News, ToFront, Verdict};
+use crate::listener::ClientId;
+use crate::protocol::{Command, KeeperEvent, KeeperState, ToFront, Verdict};
 use muster_job::Job;
 use muster_message::JobKey;
 use muster_model::resources::{Allocation, RunId};
@@ -17,23 +17,23 @@ use muster_model::{printable, status};
 use std::time::{Duration, Instant};
 
 impl Keeper {
-    pub(super) fn obey(&mut self, caller: Caller, command: Command, now: Instant) {
+    pub(super) fn obey(&mut self, caller: ClientId, command: Command, now: Instant) {
         match command {
             Command::Greet => self.greet(caller, now),
             _ if self.controller != Ok(caller) => {}
             Command::Configure(cluster, description) => {
                 (self.cluster, self.description) = (*cluster, description.map(|it| *it))
             }
-            Command::Learn { job, submission, has_run_since, is_inherited } => {
-                self.lessons.insert(job, Lesson::new(submission, has_run_since, is_inherited));
+            Command::Load { job, submission, has_run_since, is_inherited } => {
+                self.loaded_jobs.insert(job, LoadedJob::new(submission, has_run_since, is_inherited));
             }
             Command::Forget(job) => {
-                if self.lessons.remove(&job).is_some_and(|lesson| lesson.is_ok_and(|it| it.has_script())) {
+                if self.loaded_jobs.remove(&job).is_some_and(|loaded_job| loaded_job.is_ok_and(|it| it.has_script())) {
                     let _ = std::fs::remove_dir_all(self.folder.scripts_of(job));
                 }
             }
-            Command::Start { run, attempt, allocation, time_limit, ticket } => {
-                let begun = self.begin(run, attempt, self.grant(&allocation), time_limit, ticket, now);
+            Command::Start { run, attempt, allocation, time_limit, attach_token } => {
+                let begun = self.begin(run, attempt, self.grant(&allocation), time_limit, attach_token, now);
                 if let Err(StartFailure { cause, status, message, next }) = begun {
                     let ending =
                         Ending { at: crate::micros(crate::wall_clock()), cause, status, message: message.into() };
@@ -49,31 +49,33 @@ impl Keeper {
             Command::Halt(run, Cause::TimedOut)
                 if self.keys.get(&run).is_some_and(|key| self.runs[key].keeps_own_time) => {}
             Command::Halt(run, cause) => self.with_steps(run, |run| run.halt(cause, cause.words().1.into())),
-            Command::Dismiss(ticket, cause) => {
+            Command::Dismiss(attach_token, cause) => {
                 let refusal = ToFront::Halt(status_of(cause), cause.words().1.into());
-                self.queued.remove(&ticket).into_iter().for_each(|front| self.door.send(front, &refusal));
+                self.queued.remove(&attach_token).into_iter().for_each(|front| self.listener.send(front, &refusal));
             }
             Command::Settle(run) => _ = self.verdicts.remove(&run),
             Command::Close => self.is_closing = true,
         }
     }
 
-    fn greet(&mut self, caller: Caller, now: Instant) {
-        std::mem::replace(&mut self.controller, Ok(caller)).into_iter().for_each(|earlier| self.door.dismiss(earlier));
+    fn greet(&mut self, caller: ClientId, now: Instant) {
+        std::mem::replace(&mut self.controller, Ok(caller))
+            .into_iter()
+            .for_each(|earlier| self.listener.dismiss(earlier));
         if self.is_stopping {
             // The new controller waits for an answer, and starts another keeper when this one has gone.
             self.controller = Err(now);
             return;
         }
-        self.lessons.clear();
+        self.loaded_jobs.clear();
         let state = KeeperState {
             nodes: self.hosts.nodes().collect(),
             description: self.description.clone(),
             runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
             verdicts: self.verdicts.values().cloned().collect(),
-            tickets: self.queued.keys().copied().collect(),
+            attach_tokens: self.queued.keys().copied().collect(),
         };
-        self.tell_controller(&News::State(Box::new(state)));
+        self.tell_controller(&KeeperEvent::State(Box::new(state)));
     }
 
     fn grant(&self, allocation: &Allocation) -> Grant {
@@ -107,30 +109,31 @@ impl Keeper {
         attempt: u32,
         grant: Grant,
         time_limit: Option<Duration>,
-        ticket: Option<u64>,
+        attach_token: Option<u64>,
         now: Instant,
     ) -> Result<(), StartFailure> {
-        let front = ticket.map(|ticket| self.queued.remove(&ticket));
+        let front = attach_token.map(|attach_token| self.queued.remove(&attach_token));
         if let Err(failure) = self.check_nodes(&grant) {
             if let Some(front) = front.flatten() {
-                self.door.send(front, &ToFront::Halt(status::INTERNAL, failure.message.clone()));
+                self.listener.send(front, &ToFront::Halt(status::INTERNAL, failure.message.clone()));
             }
             return Err(failure);
         }
         let time_left = grant.time_left(time_limit);
         if let Some(front) = front {
             let front = front.ok_or_else(|| StartFailure::new(Cause::Cancelled, "its launch command has ended"))?;
-            self.door.send(front, &ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
+            self.listener
+                .send(front, &ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
             let mut run = Run::new(id, attempt, grant, Driver::Front { front: Some(front), conclusion: None });
             run.time_is_up = time_limit.and_then(|limit| now.checked_add(limit));
             let key = self.add(run);
             self.fronts.insert(front, Front::Driving(key));
             return Ok(());
         }
-        let lesson = self.lessons.get_mut(&id.job).expect("a job is taught before it starts");
-        let lesson = lesson.as_mut().map_err(|problem| StartFailure::held(problem.clone()))?;
+        let loaded_job = self.loaded_jobs.get_mut(&id.job).expect("a job is taught before it starts");
+        let loaded_job = loaded_job.as_mut().map_err(|problem| StartFailure::held(problem.clone()))?;
         let this = Attempt { run: id, number: attempt, key: JobKey(self.next_key), time_left };
-        let Prepared { launch, warnings, follows, files } = lesson.prepare(this, &grant, &self.folder)?;
+        let Prepared { launch, warnings, follows, files } = loaded_job.prepare(this, &grant, &self.folder)?;
         let mut log = Log::new(self.folder.log_of(id), self.longest_log.clone());
         for warning in warnings.iter().filter(|_| !launch.supervision.quiet) {
             log.say(&format!("warning: {warning}"));

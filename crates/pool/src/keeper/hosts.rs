@@ -1,8 +1,8 @@
-//! All the pool's hosts: those of the keeper's own fabric, and those that a wing reaches for it.
+//! All the pool's hosts: those of the keeper's own fabric, and those that a worker reaches for it.
 
-use crate::door::{Caller, Door};
+use crate::listener::{ClientId, Listener};
 use crate::nodes::Node;
-use crate::protocol::ToWing;
+use crate::protocol::ToWorker;
 use muster_fabric::{Fabric, HostId};
 use muster_message::{JobKey, Order, RangeSet};
 use muster_model::printable;
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
     /// `None` for the keeper's own fabric.
-    pub wing: Option<Caller>,
+    pub worker: Option<ClientId>,
     pub host: HostId,
 }
 
@@ -22,14 +22,14 @@ pub struct Hosts {
     /// In the order in which they came.
     known: Vec<(Node, Route)>,
     places: HashMap<String, usize>,
-    /// The wings whose hosts take no more jobs, but still serve those that are ending. `None` is the keeper's fabric.
-    pub leaving: BTreeSet<Option<Caller>>,
+    /// The workers whose hosts take no more jobs, but still serve those that are ending. `None` is the keeper's fabric.
+    pub leaving: BTreeSet<Option<ClientId>>,
 }
 
 pub const LEAVING: &str = "the allocation or the 'muster pool join' that lent it has ended";
 
-fn wings(routes: &[Route]) -> BTreeSet<Option<Caller>> {
-    routes.iter().map(|route| route.wing).collect()
+fn workers(routes: &[Route]) -> BTreeSet<Option<ClientId>> {
+    routes.iter().map(|route| route.worker).collect()
 }
 
 impl Hosts {
@@ -38,7 +38,7 @@ impl Hosts {
     }
 
     /// A host that was lost may come back. If one is in the pool already, none is added.
-    pub fn add(&mut self, wing: Option<Caller>, nodes: Vec<(HostId, Node)>) -> Result<(), String> {
+    pub fn add(&mut self, worker: Option<ClientId>, nodes: Vec<(HostId, Node)>) -> Result<(), String> {
         let is_present = |name: &String| self.places.get(name).is_some_and(|&at| self.known[at].0.lost.is_none());
         if let Some((_, node)) = nodes.iter().find(|(_, node)| is_present(&node.name)) {
             return Err(format!(
@@ -48,7 +48,7 @@ impl Hosts {
         }
         for (host, node) in nodes {
             let (at, entry) =
-                (*self.places.entry(node.name.clone()).or_insert(self.known.len()), (node, Route { wing, host }));
+                (*self.places.entry(node.name.clone()).or_insert(self.known.len()), (node, Route { worker, host }));
             if at < self.known.len() { self.known[at] = entry } else { self.known.push(entry) }
         }
         Ok(())
@@ -61,12 +61,12 @@ impl Hosts {
 
     pub fn why_unusable(&self, name: &str) -> Option<&str> {
         let (node, route) = self.find(name);
-        node.lost.as_deref().or(self.leaving.contains(&route.wing).then_some(LEAVING))
+        node.lost.as_deref().or(self.leaving.contains(&route.worker).then_some(LEAVING))
     }
 
     /// Those that are not lost.
-    pub fn reached_by(&self, wing: Option<Caller>) -> Vec<String> {
-        let reached = self.known.iter().filter(|(node, route)| route.wing == wing && node.lost.is_none());
+    pub fn reached_by(&self, worker: Option<ClientId>) -> Vec<String> {
+        let reached = self.known.iter().filter(|(node, route)| route.worker == worker && node.lost.is_none());
         reached.map(|(node, _)| node.name.clone()).collect()
     }
 
@@ -82,35 +82,35 @@ impl Hosts {
     }
 
     /// `routes` leads to each of the job's nodes. Each fabric is told of all, and is sent orders only for its own.
-    pub fn open(&mut self, job: JobKey, routes: &[Route], door: &mut Door) {
-        for wing in wings(routes) {
+    pub fn open(&mut self, job: JobKey, routes: &[Route], listener: &mut Listener) {
+        for worker in workers(routes) {
             let hosts = routes.iter().map(|route| route.host).collect();
-            match wing {
+            match worker {
                 None => self.fabric.open(job, hosts),
-                Some(wing) => door.send(wing, &ToWing::Open(job, hosts)),
+                Some(worker) => listener.send(worker, &ToWorker::Open(job, hosts)),
             }
         }
     }
 
-    pub fn send(&mut self, job: JobKey, routes: &[Route], to: RangeSet, order: Order, door: &mut Door) {
-        if to.iter().all(|node| routes[node as usize].wing.is_none()) {
+    pub fn send(&mut self, job: JobKey, routes: &[Route], to: RangeSet, order: Order, listener: &mut Listener) {
+        if to.iter().all(|node| routes[node as usize].worker.is_none()) {
             return self.fabric.send(job, to, order);
         }
-        let mut by_wing = BTreeMap::<_, RangeSet>::new();
-        to.iter().for_each(|node| by_wing.entry(routes[node as usize].wing).or_default().insert(node));
-        for (wing, to) in by_wing {
-            match wing {
+        let mut by_worker = BTreeMap::<_, RangeSet>::new();
+        to.iter().for_each(|node| by_worker.entry(routes[node as usize].worker).or_default().insert(node));
+        for (worker, to) in by_worker {
+            match worker {
                 None => self.fabric.send(job, to, order.clone()),
-                Some(wing) => door.send(wing, &ToWing::Order(job, to, order.clone())),
+                Some(worker) => listener.send(worker, &ToWorker::Order(job, to, order.clone())),
             }
         }
     }
 
-    pub fn forget(&mut self, job: JobKey, routes: &[Route], door: &mut Door) {
-        for wing in wings(routes) {
-            match wing {
+    pub fn forget(&mut self, job: JobKey, routes: &[Route], listener: &mut Listener) {
+        for worker in workers(routes) {
+            match worker {
                 None => self.fabric.forget(job),
-                Some(wing) => door.send(wing, &ToWing::Forget(job)),
+                Some(worker) => listener.send(worker, &ToWorker::Forget(job)),
             }
         }
     }

@@ -8,27 +8,27 @@ mod commands;
 mod disk;
 mod ending;
 mod hosts;
-mod lesson;
+mod loaded_job;
 mod log;
 mod outputs;
 mod run;
 
-use crate::door::{Address, Caller, Door, Knock};
 use crate::folder::Folder;
 use crate::journal::format::Cause;
+use crate::listener::{Address, ClientEvent, ClientId, Listener};
 use crate::note;
-use crate::protocol::{Charter, Description, News, Next, ToFront, ToKeeper, ToWing, Verdict};
+use crate::protocol::{Description, KeeperEvent, Next, PoolConfig, ToFront, ToKeeper, ToWorker, Verdict};
 use crate::signals::Signals;
-use crate::wing::{self, Pulse};
+use crate::worker::{self, Pulse};
 use hosts::{Hosts, Route};
-use lesson::Lesson;
+use loaded_job::LoadedJob;
 use muster_fabric::{Engine, Event};
 use muster_message::{JobKey, Report};
 use muster_model::resources::{Cluster, JobId, RunId};
 use muster_model::{NodeId, printable};
 use muster_node::Interest;
 use muster_node::sys::signals;
-use run::{Errand, Run};
+use run::{KeeperAction, Run};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
@@ -41,15 +41,15 @@ const IDLE_LINGER: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Keeper {
     folder: Folder,
-    door: Door,
+    listener: Listener,
     signals: Signals,
     hosts: Hosts,
     linger: Duration,
     /// Or since when there has been none.
-    controller: Result<Caller, Instant>,
+    controller: Result<ClientId, Instant>,
     cluster: Cluster,
     description: Option<Description>,
-    lessons: HashMap<JobId, Result<Lesson, String>>,
+    loaded_jobs: HashMap<JobId, Result<LoadedJob, String>>,
     runs: HashMap<JobKey, Run>,
     /// Without the launches inside jobs.
     keys: HashMap<RunId, JobKey>,
@@ -59,10 +59,10 @@ pub struct Keeper {
     touched: BTreeSet<JobKey>,
     timers: BTreeSet<(Instant, JobKey)>,
     verdicts: BTreeMap<RunId, Verdict>,
-    /// The fronts that wait, by their tickets.
-    queued: HashMap<u64, Caller>,
-    fronts: HashMap<Caller, callers::Front>,
-    wings: BTreeMap<Caller, Pulse>,
+    /// The fronts that wait, by their attach tokens.
+    queued: HashMap<u64, ClientId>,
+    fronts: HashMap<ClientId, callers::Front>,
+    workers: BTreeMap<ClientId, Pulse>,
     /// The runs that wait for another to open the output files which they share.
     following: BTreeSet<JobKey>,
     longest_log: log::Longest,
@@ -74,27 +74,27 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn start(folder: Folder, charter: Charter, engine: Engine) -> Result<Self, String> {
+    pub fn start(folder: Folder, pool_config: PoolConfig, engine: Engine) -> Result<Self, String> {
         signals::block(&[signals::SIGXFSZ]);
-        let (fabric, nodes) = wing::reach(&charter.wanted, charter.settings, engine)?;
+        let (fabric, nodes) = worker::reach(&pool_config.wanted, pool_config.settings, engine)?;
         let mut hosts = Hosts::new(fabric);
         hosts.add(None, nodes)?;
         let failed = |error| folder.problem("write to", error);
         let signals = Signals::catch().map_err(failed)?;
-        let door = Door::open(&folder, "keeper", &charter.addresses).map_err(failed)?;
-        door.poller.add(&hosts.fabric, FABRIC, Interest::IN).map_err(failed)?;
-        door.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
-        let (cluster, lessons, runs, keys, touched, timers, verdicts, queued, fronts, wings) = Default::default();
+        let listener = Listener::open(&folder, "keeper", &pool_config.addresses).map_err(failed)?;
+        listener.poller.add(&hosts.fabric, FABRIC, Interest::IN).map_err(failed)?;
+        listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
+        let (cluster, loaded_jobs, runs, keys, touched, timers, verdicts, queued, fronts, workers) = Default::default();
         Ok(Self {
             folder,
-            door,
+            listener,
             signals,
             hosts,
-            linger: charter.linger,
+            linger: pool_config.linger,
             controller: Err(Instant::now() + IDLE_LINGER),
             cluster,
             description: None,
-            lessons,
+            loaded_jobs,
             runs,
             keys,
             next_key: muster_node::random() >> 1,
@@ -103,7 +103,7 @@ impl Keeper {
             verdicts,
             queued,
             fronts,
-            wings,
+            workers,
             following: BTreeSet::new(),
             longest_log: Default::default(),
             floods: Vec::new(),
@@ -113,42 +113,42 @@ impl Keeper {
     }
 
     pub fn address(&self) -> &Address {
-        &self.door.address
+        &self.listener.address
     }
 
     /// Serves until it is told to close, or has been without a controller for too long.
     pub fn serve(mut self) {
         while !self.is_closing {
             let deadline = self.deadline();
-            let (tokens, knocks) = self.door.wait::<ToKeeper>(deadline);
+            let (tokens, client_events) = self.listener.wait::<ToKeeper>(deadline);
             let now = Instant::now();
             // This comes first, since ranks that have had the same signal may have ended of it.
             if tokens.contains(&SIGNALS) && self.signals.is_told_to_end() {
                 self.stop();
             }
-            knocks.into_iter().for_each(|knock| self.hear(knock, now));
+            client_events.into_iter().for_each(|client_event| self.hear(client_event, now));
             if tokens.contains(&FABRIC) || self.hosts.fabric.deadline().is_some_and(|due| due <= now) {
                 self.poll_fabric(now);
             }
-            self.mind_wings(now);
+            self.check_workers(now);
             if self.patience_ends().is_some_and(|at| at <= now) {
                 note(format!("no controller has come back, so the keeper ends, with {} running jobs", self.keys.len()));
                 self.stop();
             }
             self.advance(now);
-            self.release_wings(now);
-            self.door.flush();
+            self.release_workers(now);
+            self.listener.flush();
             self.hosts.fabric.flush();
             self.is_closing |= self.is_stopping && self.runs.is_empty() && self.controller.is_err();
         }
-        self.wings.keys().for_each(|&wing| self.door.send(wing, &ToWing::Close));
-        self.door.flush();
+        self.workers.keys().for_each(|&worker| self.listener.send(worker, &ToWorker::Close));
+        self.listener.flush();
         self.hosts.fabric.close();
     }
 
     fn patience_ends(&self) -> Option<Instant> {
         let has_nothing =
-            self.runs.is_empty() && self.verdicts.is_empty() && self.queued.is_empty() && self.wings.is_empty();
+            self.runs.is_empty() && self.verdicts.is_empty() && self.queued.is_empty() && self.workers.is_empty();
         Some(
             self.controller.err().filter(|_| !self.is_stopping)?
                 + if has_nothing { self.linger.min(IDLE_LINGER) } else { self.linger },
@@ -157,38 +157,40 @@ impl Keeper {
 
     fn deadline(&self) -> Option<Instant> {
         let own = [self.hosts.fabric.deadline(), self.timers.first().map(|&(at, _)| at), self.patience_ends()];
-        own.into_iter().flatten().chain(self.wings.values().map(Pulse::deadline)).min()
+        own.into_iter().flatten().chain(self.workers.values().map(Pulse::deadline)).min()
     }
 
-    fn hear(&mut self, knock: Knock<ToKeeper>, now: Instant) {
-        match knock {
-            Knock::Said(caller, ToKeeper::Controller(command)) => self.obey(caller, command, now),
-            Knock::Said(caller, ToKeeper::Front(message)) => self.hear_front(caller, message, now),
-            Knock::Said(caller, ToKeeper::Wing(message)) => self.hear_wing(caller, message, now),
-            Knock::Said(caller, ToKeeper::Watch) => {
+    fn hear(&mut self, client_event: ClientEvent<ToKeeper>, now: Instant) {
+        match client_event {
+            ClientEvent::Said(caller, ToKeeper::Controller(command)) => self.obey(caller, command, now),
+            ClientEvent::Said(caller, ToKeeper::Front(message)) => self.hear_front(caller, message, now),
+            ClientEvent::Said(caller, ToKeeper::Worker(message)) => self.hear_worker(caller, message, now),
+            ClientEvent::Said(caller, ToKeeper::Watch) => {
                 self.touched.extend(self.runs.keys());
-                self.door.send(caller, &self.runs.values_mut().flat_map(Run::measure).collect::<Vec<_>>());
+                self.listener.send(caller, &self.runs.values_mut().flat_map(Run::measure).collect::<Vec<_>>());
             }
-            Knock::Said(caller, ToKeeper::Stacks(id)) => self.ask_for_stacks(caller, id),
-            Knock::Said(caller, ToKeeper::Cancel(targets)) => self.cancel(caller, &targets),
-            Knock::Said(_, ToKeeper::Stop) => self.stop(),
-            Knock::Left(caller) if self.controller == Ok(caller) => self.controller = Err(now),
-            Knock::Left(caller) => {
+            ClientEvent::Said(caller, ToKeeper::Stacks(id)) => self.ask_for_stacks(caller, id),
+            ClientEvent::Said(caller, ToKeeper::Cancel(targets)) => self.cancel(caller, &targets),
+            ClientEvent::Said(_, ToKeeper::Stop) => self.stop(),
+            ClientEvent::Left(caller) if self.controller == Ok(caller) => self.controller = Err(now),
+            ClientEvent::Left(caller) => {
                 self.lose_front(caller);
-                self.lose_wing(caller, "'muster pool join' has ended", now);
+                self.lose_worker(caller, "'muster pool join' has ended", now);
             }
         }
     }
 
-    fn tell_controller(&mut self, news: &News) {
-        self.controller.into_iter().for_each(|controller| self.door.send(controller, news));
+    fn tell_controller(&mut self, keeper_events: &KeeperEvent) {
+        self.controller.into_iter().for_each(|controller| self.listener.send(controller, keeper_events));
     }
 
     fn poll_fabric(&mut self, now: Instant) {
         for event in self.hosts.fabric.poll(now) {
             match event {
                 Event::Report(key, node, report) => self.report(key, node, report, now),
-                Event::Lost(host, reason) => self.lose_hosts(|route| route == Route { wing: None, host }, &reason, now),
+                Event::Lost(host, reason) => {
+                    self.lose_hosts(|route| route == Route { worker: None, host }, &reason, now)
+                }
                 Event::Terminated(_) => self.let_leave(None),
                 Event::Ready(..) => {}
             }
@@ -203,7 +205,7 @@ impl Keeper {
     fn report(&mut self, key: JobKey, node: NodeId, report: Report, now: Instant) {
         let route = self.runs.get(&key).and_then(|run| run.routes.get(node.index()));
         if let (Report::Terminated, Some(route)) = (&report, route) {
-            self.let_leave(route.wing);
+            self.let_leave(route.worker);
         }
         if let Some(run) = self.touch(key) {
             run.hear(node, report, now);
@@ -218,7 +220,7 @@ impl Keeper {
                 gone.into_iter().for_each(|node| run.hear(node, Report::Lost(reason.into()), now));
                 self.touched.insert(key);
             }
-            self.tell_controller(&News::Lost { node: name, reason: reason.into() });
+            self.tell_controller(&KeeperEvent::Lost { node: name, reason: reason.into() });
         }
     }
 
@@ -238,7 +240,7 @@ impl Keeper {
     fn place(&mut self, key: JobKey, names: impl Iterator<Item = String>) {
         let Some(run) = self.runs.get_mut(&key) else { return };
         run.place(names.map(|name| (self.hosts.find(&name).1, name)).map(|(route, name)| (name, route)));
-        self.hosts.open(key, &run.routes, &mut self.door);
+        self.hosts.open(key, &run.routes, &mut self.listener);
     }
 
     /// Does what has become due for the runs.
@@ -253,10 +255,10 @@ impl Keeper {
                 continue;
             }
             let Some(run) = self.runs.get_mut(&key) else { continue };
-            for errand in run.errands(now) {
-                match errand {
-                    Errand::Order(to, order) => self.hosts.send(key, &run.routes, to, order, &mut self.door),
-                    Errand::Tell(front, message) => self.door.send(front, &message),
+            for action in run.actions(now) {
+                match action {
+                    KeeperAction::Order(to, order) => self.hosts.send(key, &run.routes, to, order, &mut self.listener),
+                    KeeperAction::Tell(front, message) => self.listener.send(front, &message),
                 }
             }
             run.timer.take().into_iter().for_each(|at| _ = self.timers.remove(&(at, key)));
@@ -306,8 +308,8 @@ impl Keeper {
 
     fn finish(&mut self, key: JobKey) {
         let Some(mut run) = self.runs.remove(&key) else { return };
-        self.hosts.forget(key, &run.routes, &mut self.door);
-        run.front().into_iter().for_each(|front| self.door.send(front, &ToFront::Released));
+        self.hosts.forget(key, &run.routes, &mut self.listener);
+        run.front().into_iter().for_each(|front| self.listener.send(front, &ToFront::Released));
         if let Some(parent) = run.parent {
             self.touch(parent).into_iter().for_each(|parent| parent.steps.retain(|&step| step != key));
         } else if self.keys.get(&run.id) == Some(&key) {
@@ -318,7 +320,7 @@ impl Keeper {
     }
 
     fn deliver(&mut self, verdict: Verdict) {
-        self.tell_controller(&News::Ended(verdict.clone()));
+        self.tell_controller(&KeeperEvent::Ended(verdict.clone()));
         self.verdicts.insert(verdict.run, verdict);
     }
 }

@@ -4,9 +4,9 @@ use super::account::Account;
 use super::disk::NamedFiles;
 use super::hosts::Route;
 use super::log::Log;
-use crate::door::Caller;
 use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending};
+use crate::listener::ClientId;
 use crate::protocol::{Measurement, ToFront};
 use muster_job::{Action, Job};
 use muster_message::{JobKey, Order, Origin, RangeSet, Report};
@@ -32,7 +32,7 @@ pub enum Driver {
     },
     /// `front` is `None` once it has left. `conclusion` is the status and the message that it has given.
     Front {
-        front: Option<Caller>,
+        front: Option<ClientId>,
         conclusion: Option<(u8, String)>,
     },
 }
@@ -48,9 +48,9 @@ struct Place {
 
 /// What the keeper must do for a run, in this order.
 #[derive(Debug)]
-pub enum Errand {
+pub enum KeeperAction {
     Order(RangeSet, Order),
-    Tell(Caller, ToFront),
+    Tell(ClientId, ToFront),
 }
 
 #[derive(Debug)]
@@ -85,7 +85,7 @@ pub struct Run {
     /// When the log is tried again, while the disk has no room for it.
     log_retry: Option<Instant>,
     /// Those who wait for its stacks, in the order of their asking.
-    askers: VecDeque<Caller>,
+    askers: VecDeque<ClientId>,
     places: Vec<Place>,
     /// The nodes that have a shepherd which is not done.
     open: RangeSet,
@@ -93,7 +93,7 @@ pub struct Run {
     /// Why the pool has ended it, if it was not ending by itself.
     halted: Option<(Cause, String)>,
     doubted_until: Option<Instant>,
-    errands: Vec<Errand>,
+    actions: Vec<KeeperAction>,
 }
 
 pub fn status_of(cause: Cause) -> u8 {
@@ -108,7 +108,7 @@ pub fn status_of(cause: Cause) -> u8 {
 
 impl Run {
     pub fn new(id: RunId, attempt: u32, grant: Grant, driver: Driver) -> Self {
-        let (steps, routes, places, open, errands) = Default::default();
+        let (steps, routes, places, open, actions) = Default::default();
         let (parent, timer, halted, doubted_until) = Default::default();
         Self {
             id,
@@ -134,7 +134,7 @@ impl Run {
             log_retry: None,
             halted,
             doubted_until,
-            errands,
+            actions,
         }
     }
 
@@ -168,22 +168,22 @@ impl Run {
             Order::Stop { signal, .. } if self.is_stopped && *signal != signal::KILL => return,
             Order::Stop { .. } => self.is_stopped = true,
             Order::Prepare(share) => {
-                to.iter().for_each(|node| self.places[node as usize].ranks += share.seats.len() as u32)
+                to.iter().for_each(|node| self.places[node as usize].ranks += share.rank_bindings.len() as u32)
             }
             Order::Resume if self.is_suspended() => return,
             _ => {}
         }
-        self.errands.push(Errand::Order(to.clone(), order));
+        self.actions.push(KeeperAction::Order(to.clone(), order));
         if is_setup {
             self.limit_memory(&to);
-            self.errands.extend(self.is_suspended().then_some(Errand::Order(to, Order::Suspend)));
+            self.actions.extend(self.is_suspended().then_some(KeeperAction::Order(to, Order::Suspend)));
         }
     }
 
     fn limit_memory(&mut self, nodes: &RangeSet) {
         for (host, _, megabytes) in self.grant.amounts().filter(|&(_, _, megabytes)| megabytes > 0) {
             let there = nodes.iter().filter(|&node| self.places[node as usize].host == host);
-            self.errands.push(Errand::Order(there.collect(), Order::LimitMemory(megabytes << 20)));
+            self.actions.push(KeeperAction::Order(there.collect(), Order::LimitMemory(megabytes << 20)));
         }
     }
 
@@ -193,7 +193,7 @@ impl Run {
         self.places.iter().filter_map(|place| place.measured.clone()).collect()
     }
 
-    pub fn ask_for_stacks(&mut self, asker: Caller) -> Result<(), &'static str> {
+    pub fn ask_for_stacks(&mut self, asker: ClientId) -> Result<(), &'static str> {
         let Driver::Keeper { job, .. } = &mut self.driver else {
             return Err("has a launch command of its own, which 'muster ps' lists where it was typed");
         };
@@ -203,7 +203,7 @@ impl Run {
     }
 
     fn broadcast(&mut self, order: Order) {
-        self.errands.push(Errand::Order(self.open.clone(), order));
+        self.actions.push(KeeperAction::Order(self.open.clone(), order));
     }
 
     pub fn reallocate(&mut self, grant: Grant) {
@@ -242,12 +242,12 @@ impl Run {
                 let is_worth_sending = place.owed >= job.setup().credit / 4;
                 if is_worth_sending && !log.is_waiting() {
                     let credit = Order::Credit(std::mem::take(&mut place.owed));
-                    self.errands.push(Errand::Order(RangeSet::one(node.0), credit));
+                    self.actions.push(KeeperAction::Order(RangeSet::one(node.0), credit));
                 }
             }
             (Driver::Keeper { job, .. }, report) => job.hear(node, report, now),
             (Driver::Front { front, .. }, report) => {
-                self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Report(node, report))));
+                self.actions.extend(front.map(|front| KeeperAction::Tell(front, ToFront::Report(node, report))));
             }
         }
     }
@@ -323,7 +323,7 @@ impl Run {
             Driver::Keeper { job, .. } if job.is_stopping() || job.is_over() => {}
             Driver::Keeper { job, .. } => job.fail(muster_job::Cause::Other { status, message }),
             Driver::Front { front, .. } => {
-                self.errands.extend(front.map(|front| Errand::Tell(front, ToFront::Halt(status, message))));
+                self.actions.extend(front.map(|front| KeeperAction::Tell(front, ToFront::Halt(status, message))));
                 // The front may be stopped, or stuck behind the reader of its output.
                 self.broadcast(Order::Finish);
                 self.broadcast(Order::Credit(LAST_OUTPUT));
@@ -346,7 +346,7 @@ impl Run {
             || matches!(job.verdict().causes.first(), Some(muster_job::Cause::Halted { .. }));
         let was_killed = [status_of(Cause::OutOfMemory), status::INTERNAL].contains(&job.verdict().status());
         let is_lent = || {
-            self.grant.nodes().iter().any(|node| node.is_lent) || self.routes.iter().any(|route| route.wing.is_some())
+            self.grant.nodes().iter().any(|node| node.is_lent) || self.routes.iter().any(|route| route.worker.is_some())
         };
         self.halted.is_none() && (had_sigterm || (was_killed && is_lent()))
     }
@@ -365,7 +365,7 @@ impl Run {
         }
     }
 
-    pub fn front(&self) -> Option<Caller> {
+    pub fn front(&self) -> Option<ClientId> {
         if let Driver::Front { front, .. } = self.driver { front } else { None }
     }
 
@@ -375,7 +375,7 @@ impl Run {
     }
 
     /// The ranks get no credit while their output waits for room. A job that is being ended cannot wait.
-    fn mind_log(&mut self, now: Instant) {
+    fn check_log(&mut self, now: Instant) {
         let Driver::Keeper { job, log, .. } = &mut self.driver else { return };
         if !log.is_waiting() {
             return;
@@ -397,19 +397,20 @@ impl Run {
         self.log_retry = None;
         for node in self.open.iter() {
             let credit = Order::Credit(std::mem::take(&mut self.places[node as usize].owed));
-            self.errands.push(Errand::Order(RangeSet::one(node), credit));
+            self.actions.push(KeeperAction::Order(RangeSet::one(node), credit));
         }
     }
 
     /// All that has become due.
-    pub fn errands(&mut self, now: Instant) -> Vec<Errand> {
-        self.mind_log(now);
+    pub fn actions(&mut self, now: Instant) -> Vec<KeeperAction> {
+        self.check_log(now);
         let mut orders = Vec::new();
         if let Driver::Keeper { job, log, .. } = &mut self.driver {
             job.tick(now);
             for (_, views) in job.inspected() {
                 let lines = job.describe_stacks(&views);
-                self.errands.extend(self.askers.pop_front().map(|asker| Errand::Tell(asker, ToFront::Stacks(lines))));
+                self.actions
+                    .extend(self.askers.pop_front().map(|asker| KeeperAction::Tell(asker, ToFront::Stacks(lines))));
             }
             for action in job.actions() {
                 match action {
@@ -419,7 +420,7 @@ impl Run {
             }
         }
         orders.into_iter().for_each(|(to, order)| self.order(to, order));
-        std::mem::take(&mut self.errands)
+        std::mem::take(&mut self.actions)
     }
 
     /// None of its own processes is left, and how it went is known.

@@ -1,15 +1,15 @@
-//! Taking submissions. One is in the book before it is on the disk, and with the scheduler only after.
+//! Taking submissions. One is in the job table before it is on the disk, and with the scheduler only after.
 
 use super::Queue;
 use crate::grant::{self, Grant};
-use crate::journal::format::{Job, Marks, Record, TextId};
+use crate::journal::format::{Flags, Job, Record, TextId};
 use crate::micros;
 use crate::submission::{Submission, Work};
 use muster_model::resources::{Allocation, Event, JobId, JobSpec, Span};
 use muster_select::{Ask, Question};
 use std::{rc::Rc, sync::Arc};
 
-/// A job that is in the book, and waits for its records to be safe.
+/// A job that is in the job table, and waits for its records to be safe.
 #[derive(Debug)]
 pub struct Admitted {
     pub id: JobId,
@@ -40,10 +40,10 @@ impl Queue {
     }
 
     /// Refuses a job that could never run.
-    pub(super) fn vet(&mut self, work: &Work, is_attached: bool) -> Result<JobSpec, String> {
+    pub(super) fn validate(&mut self, work: &Work, is_attached: bool) -> Result<JobSpec, String> {
         work.check()?;
         let spec = self.spec(work, is_attached)?;
-        spec.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.book.entry(on).map(drop))?;
+        spec.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))?;
         let answer = self.scheduler.selector().select(&Ask::from(&spec), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
         self.grant(&allocation).plan(&work.queued.request, work.queued.notes.is_script)?;
@@ -54,19 +54,20 @@ impl Queue {
     pub fn admit(
         &mut self,
         submission: &Submission,
-        ticket: Option<u64>,
+        attach_token: Option<u64>,
         records: &mut Vec<Record>,
     ) -> Result<Admitted, String> {
         let work = submission.work()?;
-        let (spec, id, submitted) = (self.vet(&work, ticket.is_some())?, self.book.next_id(), micros(self.now));
-        let mut add = |book: &mut crate::book::Book, record: Record| {
+        let (spec, id, submitted) =
+            (self.validate(&work, attach_token.is_some())?, self.job_table.next_id(), micros(self.now));
+        let mut add = |job_table: &mut crate::job_table::JobTable, record: Record| {
             records.push(record.clone());
-            book.apply(record).expect("a job that has been read is sound");
+            job_table.apply(record).expect("a job that has been read is sound");
         };
         let mut text = |text: &Rc<[u8]>| -> TextId {
-            self.book
+            self.job_table
                 .find_text(text)
-                .inspect_err(|_| add(&mut self.book, Record::Text(text.clone())))
+                .inspect_err(|_| add(&mut self.job_table, Record::Text(text.clone())))
                 .unwrap_or_else(|new| new)
         };
         let (notes, queueing) = (&work.queued.notes, &spec.queueing);
@@ -84,21 +85,27 @@ impl Queue {
             time_limit: spec.time_limit.map(micros),
             retries: notes.retries,
             may_requeue: !queueing.no_requeue,
-            ticket,
+            attach_token,
         };
-        add(&mut self.book, Record::Job(job));
+        add(&mut self.job_table, Record::Job(job));
         if queueing.held {
-            add(&mut self.book, Record::Marks { job: id.0, marks: Marks { is_held: true, dropped: None } });
+            add(&mut self.job_table, Record::Flags { job: id.0, flags: Flags { is_held: true, dropped: None } });
         }
         Ok(Admitted { id, spec: self.share(spec) })
     }
 
     pub fn take_back(&mut self, records: &[Record]) {
-        self.book.take_back(records);
+        self.job_table.take_back(records);
     }
 
     pub fn enqueue(&mut self, Admitted { id, spec }: Admitted) {
-        self.tickets.extend(self.book.entry(id).ok().and_then(|entry| entry.job.ticket).map(|ticket| (ticket, id)));
+        self.attach_tokens.extend(
+            self.job_table
+                .entry(id)
+                .ok()
+                .and_then(|entry| entry.job.attach_token)
+                .map(|attach_token| (attach_token, id)),
+        );
         self.announce("submitted", id.into());
         if let Err(problem) = self.tell(&Event::Submit(id, spec)) {
             self.set_aside(id, problem, true);

@@ -3,7 +3,7 @@
 use crate::journal::format::{self, Cause, Part};
 use crate::nodes::Nodes;
 use muster_model::CpuSet;
-use muster_model::resources::{Allocation, Cluster, Outcome, Pause, Share, Tenure};
+use muster_model::resources::{Allocation, Cluster, Outcome, Pause, Share, SharingMode};
 use muster_select::Selector;
 
 pub fn cause(outcome: Outcome) -> Cause {
@@ -36,10 +36,10 @@ const PAUSES: [(Pause, format::Pause); 3] = [
     (Pause::Slice, format::Pause::Slice),
 ];
 
-const TENURES: [(Tenure, format::Tenure); 3] = [
-    (Tenure::Shared, format::Tenure::Shared),
-    (Tenure::Cpus, format::Tenure::Cpus),
-    (Tenure::Node, format::Tenure::Node),
+const SHARING_MODES: [(SharingMode, format::SharingMode); 3] = [
+    (SharingMode::Shared, format::SharingMode::Shared),
+    (SharingMode::Cpus, format::SharingMode::Cpus),
+    (SharingMode::Node, format::SharingMode::Node),
 ];
 
 fn stored<A: PartialEq, B>(table: [(A, B); 3], live: A) -> B {
@@ -68,7 +68,7 @@ pub fn parts(allocation: &Allocation, cluster: &Cluster, nodes: &Nodes) -> Box<[
         Part {
             node: (**name).into(),
             component,
-            tenure: stored(TENURES, share.tenure),
+            sharing: stored(SHARING_MODES, share.sharing),
             cpus: share.cpus.to_string().into(),
             bound_to: muster_place::slurm::fence(kind, &nodes[name].topology, share)
                 .map(|cpus| cpus.to_string().into()),
@@ -91,7 +91,7 @@ pub fn allocation(parts: &[Part], selector: &Selector) -> Option<Allocation> {
             Some((kind.devices.iter().position(|it| it.name == *held.name && it.index == held.index)?, held.units))
         };
         let share = Share {
-            tenure: live(TENURES, part.tenure),
+            sharing: live(SHARING_MODES, part.sharing),
             cpus: part.cpus.parse::<CpuSet>().ok().filter(|cpus| cpus.is_subset(&kind.all_cpus()))?,
             slots: part.slots,
             memory: part.megabytes,

@@ -1,7 +1,7 @@
 //! Questions whose answers need the scheduler.
 
 use super::Queue;
-use crate::book::State;
+use crate::job_table::State;
 use crate::journal::format::Micros;
 use crate::micros;
 use crate::protocol::{NodeRow, Reply, Status};
@@ -15,10 +15,10 @@ fn if_ever(time: Time) -> Option<Micros> {
 
 impl Queue {
     pub fn forecast(&mut self, submission: &Submission) -> Result<Reply, String> {
-        let spec = self.vet(&submission.work()?, false)?;
+        let spec = self.validate(&submission.work()?, false)?;
         let answer = self.scheduler.forecast(&spec, self.now).map_err(|refusal| refusal.to_string())?;
         let queueing = &spec.queueing;
-        let is_open = |&(_, on): &(_, _)| self.book.entry(on).is_ok_and(|entry| entry.tally().unfinished() > 0);
+        let is_open = |&(_, on): &(_, _)| self.job_table.entry(on).is_ok_and(|entry| entry.counts().unfinished() > 0);
         let start = match queueing.held || queueing.dependencies.on.iter().any(is_open) {
             true => NEVER,
             false => answer.start.max(self.now + queueing.delay.unwrap_or_default()),
@@ -34,7 +34,7 @@ impl Queue {
     }
 
     pub fn why(&self, target: RunId) -> Result<Reply, String> {
-        let row = self.book.row(target, self.book.entry_of(target)?);
+        let row = self.job_table.row(target, self.job_table.entry_of(target)?);
         if let Some(obstacle) = self.obstacles.get(&target.job).filter(|_| row.state == State::Pending) {
             let how = if row.is_held { "is held" } else { "cannot start" };
             return Ok(Reply::Why { reason: format!("it {how}, since {}", obstacle.reason), expected: None });
@@ -52,18 +52,18 @@ impl Queue {
     /// or waits for one that is, counts only if somebody has retried or released it.
     pub fn active_since(&self, first: JobId, at: Micros) -> Vec<RunId> {
         let mut kept_back = HashSet::new();
-        for (id, entry) in self.book.entries().take_while(|(id, _)| *id < first) {
-            let tally = entry.tally();
+        for (id, entry) in self.job_table.entries().take_while(|(id, _)| *id < first) {
+            let counts = entry.counts();
             let is_kept_back = || {
                 let waits_for_such = self.scheduler.awaited_by(id).any(|on| kept_back.contains(&on));
                 !self.revived.contains(&id)
-                    && (entry.marks.is_held || self.obstacles.contains_key(&id) || waits_for_such)
+                    && (entry.flags.is_held || self.obstacles.contains_key(&id) || waits_for_such)
             };
-            if tally.unfinished() > 0 && tally.unfinished() == tally[State::Pending] && is_kept_back() {
+            if counts.unfinished() > 0 && counts.unfinished() == counts[State::Pending] && is_kept_back() {
                 kept_back.insert(id);
             }
         }
-        self.book.active_since(first, at, |id, _| !kept_back.contains(&id))
+        self.job_table.active_since(first, at, |id, _| !kept_back.contains(&id))
     }
 
     /// The jobs that cannot run as they are stored.
@@ -104,10 +104,10 @@ impl Queue {
             keeper: 0,
             policy: cluster.policy.clone(),
             cluster_file: self.description.as_ref().map(|description| description.path.clone()),
-            tally: self.book.tally(),
+            counts: self.job_table.counts(),
             nodes: cluster.nodes.iter().map(row).collect(),
-            reservations: self.book.reservations.clone().into_iter().collect(),
-            trouble: None,
+            reservations: self.job_table.reservations.clone().into_iter().collect(),
+            journal_error: None,
         }
     }
 }

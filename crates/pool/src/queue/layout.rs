@@ -28,7 +28,7 @@ impl Queue {
         for node in cluster.nodes {
             let selector = self.scheduler.selector();
             let is_drained = selector.node_named(&node.name).is_ok_and(|id| selector.cluster().node(id).drained);
-            match (is_drained, node.drained || self.book.drained.contains(&node.name)) {
+            match (is_drained, node.drained || self.job_table.drained.contains(&node.name)) {
                 (false, true) => self.tell(&Event::Drain(node.name))?,
                 (true, false) => self.tell(&Event::Restore(node.name))?,
                 _ => {}
@@ -108,7 +108,7 @@ impl Queue {
             components,
         };
         self.tell(&Event::Reserve(Box::new(spec)))?;
-        Ok(self.book.reservations[&name].clone())
+        Ok(self.job_table.reservations[&name].clone())
     }
 
     pub fn unreserve(&mut self, name: String) -> Result<(), String> {

@@ -1,6 +1,6 @@
-//! The controller's decisions, free of I/O: requests, news and the time go in, and records and commands come out.
+//! The controller's decisions, free of I/O: requests, events and the time go in, and records and commands come out.
 //!
-//! The [`Book`] is the truth. The scheduler is rebuilt from it when a controller starts, so no scheduler's workings
+//! The [`JobTable`] is the truth. The scheduler is rebuilt from it when a controller starts, so no scheduler's workings
 //! are part of the journal.
 
 mod admit;
@@ -12,11 +12,11 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
-use crate::book::{Book, State};
-use crate::journal::format::{Cause, Ending, Holding, Marks, Record, Run, Stage};
+use crate::job_table::{JobTable, State};
+use crate::journal::format::{Cause, Ending, Flags, Holding, Record, Run, Stage};
 use crate::micros;
 use crate::nodes::Nodes;
-use crate::protocol::{self, Command, Description, News, Next, Verdict};
+use crate::protocol::{self, Command, Description, KeeperEvent, Next, Verdict};
 use muster_model::resources::{Decision, Event, JobId, JobSpec, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
@@ -43,14 +43,14 @@ struct Obstacle {
 
 #[derive(Debug)]
 pub struct Queue {
-    book: Book,
+    job_table: JobTable,
     scheduler: Scheduler,
     nodes: Nodes,
     /// The nodes' names, in the order in which they came.
     arrivals: Vec<String>,
     description: Option<Description>,
     /// The jobs whose submissions the keeper has.
-    taught: HashSet<JobId>,
+    loaded: HashSet<JobId>,
     /// The jobs that are held or kept waiting because they cannot be run as they are stored, with the reasons.
     obstacles: HashMap<JobId, Obstacle>,
     /// The first job that this controller has taken itself.
@@ -58,7 +58,7 @@ pub struct Queue {
     /// The jobs before it that have been retried or released.
     revived: HashSet<JobId>,
     /// The jobs that a front waits for.
-    tickets: HashMap<u64, JobId>,
+    attach_tokens: HashMap<u64, JobId>,
     /// Some job is kept to hosts that it names, so its demands must be read again when a node joins.
     has_named_hosts: bool,
     /// A stream of equal jobs shares one.
@@ -74,8 +74,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn book(&self) -> &Book {
-        &self.book
+    pub fn job_table(&self) -> &JobTable {
+        &self.job_table
     }
 
     /// Sets the time for all that follows.
@@ -96,14 +96,14 @@ impl Queue {
     }
 
     pub fn has_holders(&self) -> bool {
-        self.book.tally().sum(&[State::Running, State::Suspended]) > 0
+        self.job_table.counts().sum(&[State::Running, State::Suspended]) > 0
     }
 
     /// Ends every run, to be started again by a later controller.
     pub fn interrupt(&mut self) {
         let runs = self.scheduler.selector().holdings().map(|(run, _)| Command::Halt(run, Cause::PoolStopped));
         self.output.commands.extend(runs);
-        for (_, job) in self.tickets.clone() {
+        for (_, job) in self.attach_tokens.clone() {
             self.drop_waiting(job.into(), Cause::PoolStopped);
         }
     }
@@ -114,29 +114,31 @@ impl Queue {
         self.reconcile_fronts(HashSet::new());
     }
 
-    pub fn hear(&mut self, news: News) {
-        match news {
-            News::Ended(verdict) => self.settle(verdict),
-            News::Joined(nodes) => self.join(nodes),
-            News::Lost { node, reason } => self.lose(&node, reason),
-            News::Left(ticket) => _ = self.tickets.remove(&ticket).map(|job| self.tell(&Event::Cancel(job.into()))),
-            News::State(_) | News::Stopping => {}
+    pub fn hear(&mut self, keeper_events: KeeperEvent) {
+        match keeper_events {
+            KeeperEvent::Ended(verdict) => self.settle(verdict),
+            KeeperEvent::Joined(nodes) => self.join(nodes),
+            KeeperEvent::Lost { node, reason } => self.lose(&node, reason),
+            KeeperEvent::Left(attach_token) => {
+                _ = self.attach_tokens.remove(&attach_token).map(|job| self.tell(&Event::Cancel(job.into())))
+            }
+            KeeperEvent::State(_) | KeeperEvent::Stopping => {}
         }
     }
 
     fn record(&mut self, record: Record) {
         self.output.records.push(record.clone());
-        self.book.apply(record).expect("the queue writes only about jobs that it has");
+        self.job_table.apply(record).expect("the queue writes only about jobs that it has");
     }
 
     fn announce(&mut self, what: &str, id: RunId) {
-        if let Some(entry) = self.book.entry(id.job).ok().filter(|_| self.is_watched) {
-            self.output.events.push(protocol::Event::Job(what.into(), Box::new(self.book.row(id, entry))));
+        if let Some(entry) = self.job_table.entry(id.job).ok().filter(|_| self.is_watched) {
+            self.output.events.push(protocol::Event::Job(what.into(), Box::new(self.job_table.row(id, entry))));
         }
     }
 
     fn change_run(&mut self, id: RunId, what: &str, change: impl FnOnce(&mut Run)) {
-        let mut run = self.book.run(id).cloned().unwrap_or_default();
+        let mut run = self.job_table.run(id).cloned().unwrap_or_default();
         change(&mut run);
         self.record(Record::Run { job: id.job.0, element: id.element, run });
         self.announce(what, id);
@@ -156,10 +158,10 @@ impl Queue {
         });
     }
 
-    fn change_marks(&mut self, id: JobId, change: impl FnOnce(&mut Marks)) {
-        let mut marks = self.book.entry(id).map(|entry| entry.marks.clone()).unwrap_or_default();
-        change(&mut marks);
-        self.record(Record::Marks { job: id.0, marks });
+    fn change_flags(&mut self, id: JobId, change: impl FnOnce(&mut Flags)) {
+        let mut flags = self.job_table.entry(id).map(|entry| entry.flags.clone()).unwrap_or_default();
+        change(&mut flags);
+        self.record(Record::Flags { job: id.0, flags });
     }
 
     fn tell(&mut self, event: &Event) -> Result<(), String> {
@@ -195,24 +197,24 @@ impl Queue {
             let stage = Stage::Holding(Holding { since: now, ran: 0, pause: None, stop: None });
             *run = Run { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };
         });
-        let entry = self.book.entry(id.job).expect("it was just changed");
-        match entry.job.ticket {
-            Some(ticket) => _ = self.tickets.remove(&ticket),
-            None if self.taught.insert(id.job) => {
+        let entry = self.job_table.entry(id.job).expect("it was just changed");
+        match entry.job.attach_token {
+            Some(attach_token) => _ = self.attach_tokens.remove(&attach_token),
+            None if self.loaded.insert(id.job) => {
                 let has_run =
-                    self.book.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
-                self.output.commands.push(Command::Learn {
+                    self.job_table.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
+                self.output.commands.push(Command::Load {
                     job: id.job,
-                    submission: self.book.submission(entry),
+                    submission: self.job_table.submission(entry),
                     has_run_since: has_run.then_some(entry.submitted),
                     is_inherited: id.job < self.first_own,
                 });
             }
             None => {}
         }
-        let attempt = self.book.run(id).map_or(1, |run| run.attempts);
-        let (time_limit, ticket) = (entry.job.time_limit.map(Time::from_micros), entry.job.ticket);
-        self.output.commands.push(Command::Start { run: id, attempt, allocation, time_limit, ticket });
+        let attempt = self.job_table.run(id).map_or(1, |run| run.attempts);
+        let (time_limit, attach_token) = (entry.job.time_limit.map(Time::from_micros), entry.job.attach_token);
+        self.output.commands.push(Command::Start { run: id, attempt, allocation, time_limit, attach_token });
         // A shepherd takes a suspension at any time, even before its ranks have started.
         let _ = self.tell(&Event::Ready(id));
     }
@@ -223,7 +225,7 @@ impl Queue {
 
     /// The one element, or those of a whole job's runs that have a record and are in one of these states.
     fn each_in(&self, target: RunId, states: &[State]) -> Vec<RunId> {
-        let runs = self.book.runs_of(target).filter(|(_, run)| states.contains(&State::of(&run.stage)));
+        let runs = self.job_table.runs_of(target).filter(|(_, run)| states.contains(&State::of(&run.stage)));
         if target.element.is_some() { vec![target] } else { runs.map(|(id, _)| id).collect() }
     }
 
@@ -234,19 +236,21 @@ impl Queue {
         for id in self.each_in(target, &[State::Pending]) {
             self.change_run(id, "ended", |run| run.stage = Stage::Ended(ending.clone()));
         }
-        if target.element.is_none() && self.book.tally_of(target).is_ok_and(|tally| tally[State::Pending] > 0) {
-            self.change_marks(target.job, |marks| marks.dropped = Some(Box::new(ending)));
+        if target.element.is_none() && self.job_table.counts_of(target).is_ok_and(|counts| counts[State::Pending] > 0) {
+            self.change_flags(target.job, |flags| flags.dropped = Some(Box::new(ending)));
             self.announce("ended", target);
         }
-        let ticket = self.book.entry(target.job).ok().and_then(|entry| entry.job.ticket);
-        if let Some(ticket) = ticket.filter(|ticket| self.tickets.remove(ticket).is_some()) {
-            self.output.commands.push(Command::Dismiss(ticket, cause));
+        let attach_token = self.job_table.entry(target.job).ok().and_then(|entry| entry.job.attach_token);
+        if let Some(attach_token) =
+            attach_token.filter(|attach_token| self.attach_tokens.remove(attach_token).is_some())
+        {
+            self.output.commands.push(Command::Dismiss(attach_token, cause));
         }
         self.forget_if_over(target.job);
     }
 
     fn forget_if_over(&mut self, id: JobId) {
-        if self.book.entry(id).is_ok_and(|entry| entry.tally().unfinished() == 0) && self.taught.remove(&id) {
+        if self.job_table.entry(id).is_ok_and(|entry| entry.counts().unfinished() == 0) && self.loaded.remove(&id) {
             self.output.commands.push(Command::Forget(id));
         }
     }
@@ -254,11 +258,12 @@ impl Queue {
     /// A verdict may come twice, if a controller was killed before it could settle it.
     fn settle(&mut self, Verdict { run, attempt, ending, next }: Verdict) {
         self.output.commands.push(Command::Settle(run));
-        let Some(Run { stage: Stage::Holding(holding), .. }) = self.book.run(run).filter(|it| it.attempts == attempt)
+        let Some(Run { stage: Stage::Holding(holding), .. }) =
+            self.job_table.run(run).filter(|it| it.attempts == attempt)
         else {
             return;
         };
-        let may_requeue = self.book.entry(run.job).is_ok_and(|entry| entry.job.may_requeue);
+        let may_requeue = self.job_table.entry(run.job).is_ok_and(|entry| entry.job.may_requeue);
         let event = match (next, holding.stop) {
             (Next::Hold, None) => self.hold_unstarted(run, ending.message.into()),
             (Next::Requeue, None) if may_requeue => {
@@ -292,9 +297,9 @@ impl Queue {
     }
 
     fn hold_for(&mut self, id: JobId, obstacle: Obstacle) {
-        if self.book.entry(id).is_ok_and(|entry| !entry.marks.is_held) {
+        if self.job_table.entry(id).is_ok_and(|entry| !entry.flags.is_held) {
             self.output.notes.push(format!("job {id} is held: {}", obstacle.reason));
-            self.change_marks(id, |marks| marks.is_held = true);
+            self.change_flags(id, |flags| flags.is_held = true);
             self.announce("held", id.into());
         }
         self.obstacles.insert(id, obstacle);
@@ -302,7 +307,8 @@ impl Queue {
 
     /// Books the end of an attempt, and gives what the scheduler must hear of it.
     fn conclude(&mut self, id: RunId, mut ending: Ending) -> Event {
-        let (job, run) = (&self.book.entry(id.job).expect("it has a run").job, self.book.run(id).expect("it holds"));
+        let (job, run) =
+            (&self.job_table.entry(id.job).expect("it has a run").job, self.job_table.run(id).expect("it holds"));
         let stop = if let Stage::Holding(holding) = run.stage { holding.stop } else { None };
         // A run that has completed is never run again, whatever it was about to be told.
         if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != Cause::Completed && ending.cause != cause) {

@@ -1,7 +1,7 @@
-//! From the book and the keeper's state to a scheduler that goes on where the last one left off.
+//! From the job table and the keeper's state to a scheduler that goes on where the last one left off.
 
 use super::{Obstacle, Output, Queue, convert};
-use crate::book::{Book, State};
+use crate::job_table::{JobTable, State};
 use crate::journal::format::{Cause, Holding, Stage};
 use crate::nodes;
 use crate::protocol::{Command, KeeperState};
@@ -11,20 +11,20 @@ use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
 
 impl Queue {
-    /// `is_same_keeper` says that the keeper has served the book's last controller.
-    pub fn resume(book: Book, keeper: KeeperState, is_same_keeper: bool, now: Time) -> Result<Self, String> {
-        let KeeperState { nodes, description, runs, verdicts, tickets } = keeper;
+    /// `is_same_keeper` says that the keeper has served the job table's last controller.
+    pub fn resume(job_table: JobTable, keeper: KeeperState, is_same_keeper: bool, now: Time) -> Result<Self, String> {
+        let KeeperState { nodes, description, runs, verdicts, attach_tokens } = keeper;
         let mut queue = Self {
-            first_own: book.next_id(),
-            book,
+            first_own: job_table.next_id(),
+            job_table,
             obstacles: HashMap::new(),
             revived: HashSet::new(),
             scheduler: Scheduler::new(Cluster::default()).map_err(|refusal| refusal.to_string())?,
             arrivals: nodes.iter().map(|node| node.name.clone()).collect(),
             nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
             description,
-            taught: HashSet::new(),
-            tickets: HashMap::new(),
+            loaded: HashSet::new(),
+            attach_tokens: HashMap::new(),
             has_named_hosts: false,
             last_spec: Default::default(),
             lent_ids: 0,
@@ -35,13 +35,13 @@ impl Queue {
         };
         verdicts.into_iter().for_each(|verdict| queue.settle(verdict));
         queue.reconcile_runs(runs.into_iter().collect(), is_same_keeper);
-        queue.reconcile_fronts(tickets.into_iter().collect());
+        queue.reconcile_fronts(attach_tokens.into_iter().collect());
         queue.rebuild()?;
         Ok(queue)
     }
 
     pub(super) fn reconcile_runs(&mut self, mut alive: HashMap<RunId, u32>, is_same_keeper: bool) {
-        let holders: Vec<_> = self.book.holders().map(|(id, run)| (id, run.attempts, run.stage.clone())).collect();
+        let holders: Vec<_> = self.job_table.holders().map(|(id, run)| (id, run.attempts, run.stage.clone())).collect();
         for (id, attempt, stage) in holders {
             let Stage::Holding(Holding { pause, stop, .. }) = stage else { continue };
             if alive.get(&id) == Some(&attempt) {
@@ -61,9 +61,11 @@ impl Queue {
     }
 
     pub(super) fn reconcile_fronts(&mut self, waiting: HashSet<u64>) {
-        let pending = self.book.entries().filter(|(_, entry)| entry.tally()[State::Pending] > 0);
-        self.tickets = pending.filter_map(|(id, entry)| Some((entry.job.ticket?, id))).collect();
-        for (_, job) in self.tickets.extract_if(|ticket, _| !waiting.contains(ticket)).collect::<Vec<_>>() {
+        let pending = self.job_table.entries().filter(|(_, entry)| entry.counts()[State::Pending] > 0);
+        self.attach_tokens = pending.filter_map(|(id, entry)| Some((entry.job.attach_token?, id))).collect();
+        for (_, job) in
+            self.attach_tokens.extract_if(|attach_token, _| !waiting.contains(attach_token)).collect::<Vec<_>>()
+        {
             self.drop_waiting(job.into(), Cause::Cancelled);
         }
     }
@@ -78,12 +80,12 @@ impl Queue {
         self.restore_reservations();
         self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
         let mut last_read = None;
-        for id in (1..self.book.next_id().0).map(JobId) {
+        for id in (1..self.job_table.next_id().0).map(JobId) {
             self.restore(id, &mut last_read);
         }
         // A suspended run's CPUs may be another's by now, so it must let go of them first.
         let mut holders: Vec<_> =
-            self.book.holders().map(|(id, run)| (State::of(&run.stage) == State::Running, id)).collect();
+            self.job_table.holders().map(|(id, run)| (State::of(&run.stage) == State::Running, id)).collect();
         holders.sort_unstable();
         for (_, id) in holders {
             if self.restore_holding(id).is_none() {
@@ -96,7 +98,7 @@ impl Queue {
     }
 
     fn restore_reservations(&mut self) {
-        for (name, stored) in self.book.reservations.clone() {
+        for (name, stored) in self.job_table.reservations.clone() {
             let (start, end) = (Time::from_micros(stored.start), stored.end.map_or(NEVER, Time::from_micros));
             let allocation = convert::allocation(&stored.parts, self.scheduler.selector());
             let decision =
@@ -109,14 +111,14 @@ impl Queue {
 
     /// Tells the scheduler what is left to do of a job. Those of its runs that hold resources are told apart.
     pub(super) fn restore(&mut self, id: JobId, last_read: &mut Option<(Submission, Work)>) {
-        let entry = self.book.entry(id).expect("only jobs in the book are restored");
-        let tally = entry.tally();
-        if tally.unneeded > 0 && tally.is_success() {
+        let entry = self.job_table.entry(id).expect("only jobs in the book are restored");
+        let counts = entry.counts();
+        if counts.unneeded > 0 && counts.is_success() {
             return self.scheduler.replay_unneeded(id);
-        } else if tally.unfinished() == 0 {
-            return self.scheduler.replay_ended(id, tally.is_success());
+        } else if counts.unfinished() == 0 {
+            return self.scheduler.replay_ended(id, counts.is_success());
         }
-        let (submission, is_attached) = (self.book.submission(entry), entry.job.ticket.is_some());
+        let (submission, is_attached) = (self.job_table.submission(entry), entry.job.attach_token.is_some());
         let (_, work) = match last_read.take().filter(|(known, _)| *known == submission) {
             Some(known) => last_read.insert(known),
             None => match submission.work().and_then(|work| work.check().map(|()| work).map_err(Into::into)) {
@@ -131,13 +133,14 @@ impl Queue {
     }
 
     fn reopen(&mut self, id: JobId, mut spec: JobSpec) -> Result<(), String> {
-        let entry = self.book.entry(id)?;
-        let (has_failed, submitted) = (entry.tally().sum(&State::UNSUCCESSFUL) > 0, Time::from_micros(entry.submitted));
+        let entry = self.job_table.entry(id)?;
+        let (has_failed, submitted) =
+            (entry.counts().sum(&State::UNSUCCESSFUL) > 0, Time::from_micros(entry.submitted));
         if let Some(array) = &mut spec.queueing.array {
-            array.spans = self.book.unfinished_spans(id, entry);
+            array.spans = self.job_table.unfinished_spans(id, entry);
         }
-        spec.queueing.held = entry.marks.is_held || self.obstacles.get(&id).is_some_and(|it| it.has_stand_in);
-        if self.book.runs_of(id.into()).any(|(_, run)| run.attempts > 0) {
+        spec.queueing.held = entry.flags.is_held || self.obstacles.get(&id).is_some_and(|it| it.has_stand_in);
+        if self.job_table.runs_of(id.into()).any(|(_, run)| run.attempts > 0) {
             spec.queueing.immediate = false;
         }
         let spec = self.share(spec);
@@ -145,7 +148,7 @@ impl Queue {
     }
 
     fn restore_holding(&mut self, id: RunId) -> Option<()> {
-        let run = self.book.run(id)?;
+        let run = self.job_table.run(id)?;
         let Stage::Holding(Holding { since, ran, pause, stop }) = run.stage else { return None };
         let start = Decision::Start(id, convert::allocation(&run.parts, self.scheduler.selector())?);
         self.scheduler.replay_decision(&start, Time::from_micros(since.saturating_sub(ran))).ok()?;
@@ -160,7 +163,7 @@ impl Queue {
 
     /// Keeps a job that the scheduler cannot take waiting. What runs of it goes on, and so do those that depend on it.
     pub(super) fn set_aside(&mut self, id: JobId, reason: String, holds: bool) {
-        let entry = self.book.entry(id).expect("only jobs in the book are set aside");
+        let entry = self.job_table.entry(id).expect("only jobs in the book are set aside");
         let queueing = Queueing {
             priority: entry.job.priority,
             no_requeue: !entry.job.may_requeue,

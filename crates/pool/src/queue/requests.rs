@@ -1,7 +1,7 @@
 //! What users do to jobs that have been submitted.
 
 use super::Queue;
-use crate::book::{Entry, State};
+use crate::job_table::{Entry, State};
 use crate::journal::format::{Cause, Ending, Run, Stage};
 use crate::protocol::{Command, Reply, Resize, Verb};
 use muster_model::resources::{Demand, Event, JobId, JobSpec, Pause, RunId};
@@ -19,11 +19,11 @@ impl Queue {
             Verb::Hold | Verb::Release => &[State::Pending],
         };
         if targets.is_empty() {
-            let all = self.book.entries().filter(|(_, entry)| entry.tally().sum(suited) > 0);
+            let all = self.job_table.entries().filter(|(_, entry)| entry.counts().sum(suited) > 0);
             let suits = |&(id, entry): &(JobId, &Entry)| match verb {
-                Verb::Retry => self.book.can_retry(entry),
+                Verb::Retry => self.job_table.can_retry(entry),
                 Verb::RetryFailed => {
-                    self.book.can_retry(entry) && self.has_ended_so(id.into(), Ending::is_from_failure)
+                    self.job_table.can_retry(entry) && self.has_ended_so(id.into(), Ending::is_from_failure)
                 }
                 _ => true,
             };
@@ -48,31 +48,32 @@ impl Queue {
 
     /// Whether the run, or any element of the array, has an ending that fits.
     fn has_ended_so(&self, target: RunId, fits: fn(&Ending) -> bool) -> bool {
-        let mut runs = self.book.runs_of(target).map(|(id, _)| id).chain([target]);
-        runs.any(|id| self.book.ending(id).is_some_and(fits))
+        let mut runs = self.job_table.runs_of(target).map(|(id, _)| id).chain([target]);
+        runs.any(|id| self.job_table.ending(id).is_some_and(fits))
     }
 
     fn act_on(&mut self, verb: Verb, target: RunId) -> Result<(), String> {
-        let tally = self.book.tally_of(target)?;
-        let unsuited = |should| Err(format!("job {target} is {}, not {should}", tally.state().name()));
+        let counts = self.job_table.counts_of(target)?;
+        let unsuited = |should| Err(format!("job {target} is {}, not {should}", counts.state().name()));
         let goes_on = |run: &Run| matches!(run.stage, Stage::Holding(holding) if holding.stop.is_none());
-        let holders: Vec<_> = self.book.runs_of(target).filter(|(_, run)| goes_on(run)).map(|(id, _)| id).collect();
+        let holders: Vec<_> =
+            self.job_table.runs_of(target).filter(|(_, run)| goes_on(run)).map(|(id, _)| id).collect();
         match verb {
             // Whoever cancels a job that has just ended has what they want.
-            Verb::Cancel if tally.unfinished() == 0 => Ok(()),
+            Verb::Cancel if counts.unfinished() == 0 => Ok(()),
             Verb::Cancel => self.tell(&Event::Cancel(target)),
-            Verb::Retry if tally.sum(&State::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
+            Verb::Retry if counts.sum(&State::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
             Verb::Retry => self.retry(target, |_| true),
             Verb::RetryFailed if !self.has_ended_so(target, Ending::is_from_failure) => unsuited("failed"),
             Verb::RetryFailed => self.retry(target, Ending::is_from_failure),
-            Verb::Suspend if tally.sum(&[State::Running, State::Suspended]) == 0 => unsuited("running"),
+            Verb::Suspend if counts.sum(&[State::Running, State::Suspended]) == 0 => unsuited("running"),
             Verb::Suspend => holders.into_iter().try_for_each(|run| self.tell(&Event::Suspend(run))),
-            Verb::Resume if tally[State::Suspended] == 0 => unsuited("suspended"),
+            Verb::Resume if counts[State::Suspended] == 0 => unsuited("suspended"),
             Verb::Resume => holders.into_iter().try_for_each(|run| self.let_resume(run)),
             Verb::Hold | Verb::Release if target.element.is_some() => {
                 Err(format!("an array is held and released as a whole; name job {}", target.job))
             }
-            Verb::Hold | Verb::Release if tally[State::Pending] == 0 => unsuited("pending"),
+            Verb::Hold | Verb::Release if counts[State::Pending] == 0 => unsuited("pending"),
             Verb::Release if self.obstacles.get(&target.job).is_some_and(|it| it.has_stand_in) => {
                 self.release_set_aside(target.job)
             }
@@ -82,7 +83,7 @@ impl Queue {
                 if !is_held {
                     self.obstacles.remove(&target.job);
                 }
-                self.change_marks(target.job, |marks| marks.is_held = is_held);
+                self.change_flags(target.job, |flags| flags.is_held = is_held);
                 self.announce(if is_held { "held" } else { "released" }, target);
                 Ok(())
             }
@@ -91,10 +92,10 @@ impl Queue {
 
     /// A job that only lacks its nodes goes on waiting for them.
     fn release_set_aside(&mut self, id: JobId) -> Result<(), String> {
-        let work = self.book.submission(self.book.entry(id)?).work();
+        let work = self.job_table.submission(self.job_table.entry(id)?).work();
         work.and_then(|work| Ok(work.check()?))
             .map_err(|problem| format!("job {id} stays held; cancel it and submit it anew, since {problem}"))?;
-        self.change_marks(id, |marks| marks.is_held = false);
+        self.change_flags(id, |flags| flags.is_held = false);
         self.announce("released", id.into());
         Ok(())
     }
@@ -112,23 +113,23 @@ impl Queue {
 
     /// Queues again those of the target's unsuccessful runs whose endings fit.
     fn retry(&mut self, target: RunId, fits: fn(&Ending) -> bool) -> Result<(), String> {
-        let entry = self.book.entry(target.job)?;
-        if entry.job.ticket.is_some() {
+        let entry = self.job_table.entry(target.job)?;
+        if entry.job.attach_token.is_some() {
             return Err(format!("job {target} belonged to a launch command; run that again"));
-        } else if !self.book.can_retry(entry) {
+        } else if !self.job_table.can_retry(entry) {
             return Err(format!("the record of job {target} has been lost; submit it anew"));
         }
         let (work, was_dropped) =
-            (self.book.submission(entry).work(), entry.marks.dropped.as_deref().is_some_and(fits));
-        work.and_then(|work| self.vet(&work, false))
+            (self.job_table.submission(entry).work(), entry.flags.dropped.as_deref().is_some_and(fits));
+        work.and_then(|work| self.validate(&work, false))
             .map_err(|problem| format!("cannot retry job {target}: {problem}"))?;
         for id in self.each_in(target, &State::UNSUCCESSFUL) {
-            let Some(ending) = self.book.ending(id).filter(|ending| fits(ending)) else { continue };
+            let Some(ending) = self.job_table.ending(id).filter(|ending| fits(ending)) else { continue };
             let requeued = Some(ending.cause);
             self.change_run(id, "requeued", |run| *run = Run { attempts: run.attempts, requeued, ..Run::default() });
         }
         if was_dropped && target.element.is_none() {
-            self.change_marks(target.job, |marks| marks.dropped = None);
+            self.change_flags(target.job, |flags| flags.dropped = None);
             self.announce("requeued", target);
         }
         self.obstacles.remove(&target.job);
@@ -137,8 +138,8 @@ impl Queue {
     }
 
     pub fn resize(&mut self, run: RunId, change: Resize) -> Result<Reply, String> {
-        self.book.entry_of(run)?;
-        if self.book.run(run).is_none_or(|known| State::of(&known.stage) != State::Running) {
+        self.job_table.entry_of(run)?;
+        if self.job_table.run(run).is_none_or(|known| State::of(&known.stage) != State::Running) {
             return Err(format!("job {run} is not running; of an array, name one element, as in {}_1", run.job));
         }
         let changed = match change {
@@ -155,7 +156,7 @@ impl Queue {
         let allocation =
             self.scheduler.selector().holding(run).map_err(|refusal| refusal.to_string())?.allocation.clone();
         let parts = self.parts(&allocation);
-        if self.book.run(run).is_some_and(|known| known.parts != parts) {
+        if self.job_table.run(run).is_some_and(|known| known.parts != parts) {
             self.change_run(run, "resized", |run| run.parts = parts.clone());
             self.output.commands.push(Command::Reallocate(run, allocation));
         }

@@ -98,7 +98,7 @@ enum Fate {
 impl Pool {
     fn new() -> Self {
         let keeper = Keeper::default();
-        let queue = Queue::resume(Book::default(), keeper.state(), false, Time::ZERO).unwrap();
+        let queue = Queue::resume(JobTable::default(), keeper.state(), false, Time::ZERO).unwrap();
         Self { queue, journal: codec::header(), keeper, acknowledged: 0 }
     }
 
@@ -116,7 +116,7 @@ impl Pool {
             }
             Step::End(which, succeeds) if !self.keeper.running.is_empty() => {
                 let run = *self.keeper.running.keys().nth(which.index(self.keeper.running.len())).unwrap();
-                self.queue.hear(News::Ended(self.keeper.end(run, succeeds)));
+                self.queue.hear(KeeperEvent::Ended(self.keeper.end(run, succeeds)));
             }
             Step::End(..) => {}
             Step::Act(verb, job, element) => _ = self.queue.act(verb, vec![RunId { job: JobId(job), element }]),
@@ -128,11 +128,11 @@ impl Pool {
     fn follow_through(&mut self, fate: Fate) {
         self.queue.decide();
         assert_eq!(self.queue.scheduler.audit(), Ok(()));
-        assert_eq!(self.queue.scheduler.waiting(), self.queue.book.tally()[State::Pending]);
+        assert_eq!(self.queue.scheduler.waiting(), self.queue.job_table.counts()[State::Pending]);
         let Output { records, commands, .. } = std::mem::take(&mut self.queue.output);
         if fate != Fate::DiesBeforeWriting {
             self.write(&records);
-            assert_eq!(Book::read(&self.journal).unwrap().0, self.queue.book);
+            assert_eq!(JobTable::read(&self.journal).unwrap().0, self.queue.job_table);
         }
         match fate {
             Fate::Lives => return commands.into_iter().for_each(|command| self.keeper.obey(command)),
@@ -141,11 +141,12 @@ impl Pool {
             }
             Fate::DiesBeforeWriting | Fate::DiesBeforeCommanding => {}
         }
-        let (book, _) = Book::read(&self.journal).unwrap();
-        self.queue = Queue::resume(book, self.keeper.state(), fate != Fate::DiesWithKeeper, self.queue.now).unwrap();
+        let (job_table, _) = JobTable::read(&self.journal).unwrap();
+        self.queue =
+            Queue::resume(job_table, self.keeper.state(), fate != Fate::DiesWithKeeper, self.queue.now).unwrap();
         self.queue.output.records.clear();
         self.journal = codec::header();
-        self.write(&Vec::from_iter(self.queue.book.records()));
+        self.write(&Vec::from_iter(self.queue.job_table.records()));
         self.follow_through(Fate::Lives);
     }
 }
@@ -187,17 +188,17 @@ proptest! {
         let mut pool = Pool::new();
         steps.into_iter().for_each(|(step, fate)| pool.take(step, fate));
         for _ in 0..300 {
-            if pool.queue.book.tally().unfinished() == 0 {
+            if pool.queue.job_table.counts().unfinished() == 0 {
                 break;
             }
             [Verb::Resume, Verb::Release].into_iter().for_each(|verb| _ = pool.queue.act(verb, Vec::new()));
             pool.take(Step::Pass(10), Fate::Lives);
             let first = pool.keeper.running.keys().next().copied();
-            first.into_iter().for_each(|run| pool.queue.hear(News::Ended(pool.keeper.end(run, true))));
+            first.into_iter().for_each(|run| pool.queue.hear(KeeperEvent::Ended(pool.keeper.end(run, true))));
             pool.follow_through(Fate::Lives);
         }
-        let book = &pool.queue.book;
-        prop_assert_eq!((book.tally().unfinished(), book.entries().count() as u64), (0, pool.acknowledged));
-        prop_assert_eq!(book.tally()[State::Completed], pool.keeper.completed.len() as u64);
+        let job_table = &pool.queue.job_table;
+        prop_assert_eq!((job_table.counts().unfinished(), job_table.entries().count() as u64), (0, pool.acknowledged));
+        prop_assert_eq!(job_table.counts()[State::Completed], pool.keeper.completed.len() as u64);
     }
 }

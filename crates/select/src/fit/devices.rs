@@ -3,7 +3,7 @@
 use super::offer::{Candidate, Lack};
 use crate::ledger::NodeUse;
 use muster_model::CpuSet;
-use muster_model::resources::{Device, DeviceDemand, GPU, Memory, Per, Tenure, Tweak};
+use muster_model::resources::{Device, DeviceDemand, GPU, Memory, Per, SharingMode, Tweak};
 use std::cmp::Reverse;
 
 pub(crate) fn suits(device: &Device, wanted: &DeviceDemand) -> bool {
@@ -28,7 +28,7 @@ pub(super) fn supply(node: &Candidate) -> Result<Supply, Lack> {
         return Ok(Supply { tasks: u32::MAX, job_devices: 0, least_gpus: 0, near: None });
     }
     let least = pick(node, 1, 1)?;
-    let least_gpus = if need.tenure == Tenure::Node { free_gpus(node) } else { least.gpus };
+    let least_gpus = if need.sharing == SharingMode::Node { free_gpus(node) } else { least.gpus };
     let is_affordable = |picked: &Picked| match need.memory {
         Memory::PerGpu(each) => each.saturating_mul(picked.gpus) <= node.free_memory(),
         _ => true,

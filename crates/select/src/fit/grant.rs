@@ -5,7 +5,7 @@ use super::offer::Candidate;
 use super::{cores::Free, devices};
 use crate::ledger::View;
 use crate::need::Need;
-use muster_model::resources::{Allocation, GPU, Hand, Memory, Per, Share, Tenure, deal};
+use muster_model::resources::{Allocation, GPU, Hand, Memory, Per, Share, SharingMode, deal};
 
 pub(super) fn grant(view: &View, need: &Need, picks: &[Pick], component: u32) -> Option<Allocation> {
     let job_devices = split_job_devices(need, picks);
@@ -50,9 +50,9 @@ fn deal_tasks(need: &Need, picks: &[Pick], job_devices: &[u64]) -> Vec<Hand> {
     let hand = |(pick, devices): (&Pick, &u64)| {
         let for_devices = cpus_per_device.map_or(0, |each| each * *devices as u32);
         let held = need.cpus_on(pick.offer.node).max(for_devices) / per_task;
-        let most = if need.tenure == Tenure::Node { pick.offer.cpus } else { pick.cpus } / per_task;
+        let most = if need.sharing == SharingMode::Node { pick.offer.cpus } else { pick.cpus } / per_task;
         let step = need.demand.plane.unwrap_or((pick.offer.threads / per_task).max(1));
-        Hand { held: if need.tenure == Tenure::Node { most } else { held }, most, step }
+        Hand { held: if need.sharing == SharingMode::Node { most } else { held }, most, step }
     };
     let mut hands: Vec<Hand> = picks.iter().zip(job_devices).map(hand).collect();
     let total = need.cpus / u64::from(per_task);
@@ -72,15 +72,15 @@ fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<
         true => tasks.min(devices::supply(node).ok()?.tasks).min(need.demand.tasks.unwrap_or(u32::MAX)),
         false => tasks,
     };
-    let picked = match need.tenure {
+    let picked = match need.sharing {
         _ if kind.devices.is_empty() => devices::Picked::default(),
-        Tenure::Node => devices::pick_all(node, tasks, job_devices).ok()?,
+        SharingMode::Node => devices::pick_all(node, tasks, job_devices).ok()?,
         _ => devices::pick(node, tasks, job_devices).ok()?,
     };
 
     let cores = cpus.div_ceil(threads);
     let takes_all_free = cores * kind.threads_per_core == kind.cpus() - used.busy;
-    let held = if need.tenure == Tenure::Node || (takes_all_free && picked.near.is_none()) {
+    let held = if need.sharing == SharingMode::Node || (takes_all_free && picked.near.is_none()) {
         kind.all_cpus().difference(&used.cpus)
     } else {
         let mut free = Free::of(node, picked.near.as_ref());
@@ -112,6 +112,6 @@ fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<
         () => held_cores * threads / need.cpus_per_task,
     };
     let slots = slots.min(need.demand.tasks_per_node.unwrap_or(u32::MAX));
-    let share = Share { tenure: need.tenure, cpus: held, slots, memory, devices: picked.devices };
+    let share = Share { sharing: need.sharing, cpus: held, slots, memory, devices: picked.devices };
     (memory <= node.free_memory()).then_some(share)
 }

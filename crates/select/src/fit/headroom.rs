@@ -4,7 +4,7 @@ use super::devices::suits;
 use super::offer::suits_need;
 use crate::ledger::{Part, View};
 use crate::need::{Need, Shape};
-use muster_model::resources::{Memory, NodeKind, Share, Tenure};
+use muster_model::resources::{Memory, NodeKind, Share, SharingMode};
 use muster_model::{CpuSet, NodeId};
 
 /// Blocks, on every node that the job could use in the `empty` cluster, as much as it could take there. What is
@@ -27,7 +27,10 @@ fn most_taken(need: &Need, kind: &NodeKind, busy: &CpuSet) -> Option<Share> {
     let most_cpus = if need.demand.tasks_per_node.is_some() { need.cpus_per_node.into() } else { need.cpus };
     let cores = most_cpus.div_ceil(need.threads(kind).into());
     let is_particular = need.whole_sockets || need.enforce_binding || need.demand.tasks_per_socket.is_some();
-    if need.tenure != Tenure::Cpus || is_particular || cores * u64::from(width) >= u64::from(kind.cpus() - busy.len()) {
+    if need.sharing != SharingMode::Cpus
+        || is_particular
+        || cores * u64::from(width) >= u64::from(kind.cpus() - busy.len())
+    {
         return None;
     }
     let free = (0..kind.cpus()).rev().filter(|&cpu| !busy.contains(cpu));

@@ -4,7 +4,7 @@ use super::{cores, devices};
 use crate::ledger::{NodeUse, View};
 use crate::need::{Need, Shape};
 use muster_model::NodeId;
-use muster_model::resources::{Features, GPU, Memory, NodeKind, Parameters, Per, Tenure, Time};
+use muster_model::resources::{Features, GPU, Memory, NodeKind, Parameters, Per, SharingMode, Time};
 
 const REMEMBERED_OFFERS: usize = 64;
 
@@ -99,7 +99,7 @@ pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until
     if cluster.node(node).ends.is_some_and(|ends| ends < until) {
         return Err(Lack::EndsTooSoon);
     }
-    if need.tenure == Tenure::Node && used.tenants > 0 {
+    if need.sharing == SharingMode::Node && used.tenants > 0 {
         return Err(Lack::InUse);
     }
     let node_state = Candidate { need, kind, used, parameters: cluster.policy.parameters };
@@ -159,8 +159,8 @@ impl Candidate<'_> {
         let (threads, per_task) = (need.threads(kind), need.cpus_per_task);
         let supply = devices::supply(self)?;
 
-        let least_cores = match need.tenure {
-            Tenure::Node if need.counts_memory => kind.usable_cpus() / kind.threads_per_core,
+        let least_cores = match need.sharing {
+            SharingMode::Node if need.counts_memory => kind.usable_cpus() / kind.threads_per_core,
             _ if need.whole_sockets => least_cpus.div_ceil(threads).next_multiple_of(kind.cores_per_socket),
             _ => least_cpus.div_ceil(threads),
         };

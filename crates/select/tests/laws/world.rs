@@ -89,21 +89,21 @@ impl World {
         let (cluster, holdings) = (self.scheduler.selector().cluster(), self.holdings());
         for node in cluster.node_ids() {
             let kind = cluster.kind_of(node);
-            let (mut cpus, mut memory, mut units, mut tenures) =
+            let (mut cpus, mut memory, mut units, mut sharing_modes) =
                 (CpuSet::default(), 0, vec![0; kind.devices.len()], Vec::new());
             for (run, holding) in &holdings {
                 for (_, share) in holding.allocation.shares().filter(|(other, _)| *other == node) {
                     memory += share.memory;
                     share.devices.iter().for_each(|&(device, held)| units[device] += held);
-                    if holding.pause.is_none() && share.tenure != Tenure::Shared {
+                    if holding.pause.is_none() && share.sharing != SharingMode::Shared {
                         assert!(!cpus.intersects(&share.cpus), "job {run} has a CPU of another's");
                         cpus = cpus.union(&share.cpus);
                     }
-                    tenures.extend(holding.pause.is_none().then_some(share.tenure));
+                    sharing_modes.extend(holding.pause.is_none().then_some(share.sharing));
                 }
             }
             assert!(cpus.is_subset(&kind.all_cpus()) && memory <= kind.memory);
-            assert!(tenures.len() == 1 || !tenures.contains(&Tenure::Node));
+            assert!(sharing_modes.len() == 1 || !sharing_modes.contains(&SharingMode::Node));
             for (device, &held) in kind.devices.iter().zip(&units) {
                 assert!(held <= device.units && (held == 0 || device.slices_of.is_none_or(|whole| units[whole] == 0)));
             }
@@ -211,7 +211,7 @@ pub fn check_share(cluster: &Cluster, demand: &Demand, allocation: &Allocation, 
         assert!(share.slots >= 1 && demand.features.iter().all(|it| it.allow(&cluster.kind_of(node).features, 0)));
         assert!(demand.overcommit || share.slots * demand.cpus_per_task.unwrap_or(1) <= share.cpus.len());
     }
-    for wanted in demand.devices.iter().filter(|_| shares.iter().all(|(_, share)| share.tenure != Tenure::Node)) {
+    for wanted in demand.devices.iter().filter(|_| shares.iter().all(|(_, share)| share.sharing != SharingMode::Node)) {
         let held = |&(node, share): &(NodeId, &Share)| {
             share
                 .devices

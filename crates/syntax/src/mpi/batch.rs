@@ -2,7 +2,7 @@
 
 use super::files::{self, affinity, hostfile};
 use super::variable;
-use crate::{Surroundings, SyntaxError, values};
+use crate::{ProcessEnv, SyntaxError, values};
 use muster_model::hostlist::{self, MAX_HOSTS};
 use muster_model::placement::{HostSlots, RankList, Scheduler};
 
@@ -16,9 +16,10 @@ pub struct BatchJob {
 }
 
 /// Reads the variables of Slurm, PBS, LSF and Grid Engine, in that order.
-pub fn batch_job(outside: &dyn Surroundings) -> Result<Option<BatchJob>, SyntaxError> {
-    let first_of = |names: &[&'static str]| names.iter().find_map(|&name| Some((name, variable(outside, name)?)));
-    let read = |(name, path): (&str, String)| files::read(path.as_ref(), outside).map_err(|error| error.within(name));
+pub fn batch_job(process_env: &dyn ProcessEnv) -> Result<Option<BatchJob>, SyntaxError> {
+    let first_of = |names: &[&'static str]| names.iter().find_map(|&name| Some((name, variable(process_env, name)?)));
+    let read =
+        |(name, path): (&str, String)| files::read(path.as_ref(), process_env).map_err(|error| error.within(name));
     let from_file = |variable| {
         let one_a_line = |host: HostSlots| HostSlots { slots: host.slots.or(Some(1)), ..host };
         let lines = hostfile::read(&read(variable)?)?.into_iter().map(|line| one_a_line(line.host));
@@ -26,7 +27,8 @@ pub fn batch_job(outside: &dyn Surroundings) -> Result<Option<BatchJob>, SyntaxE
     };
     let (scheduler, hosts) = if let Some((name, list)) = first_of(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"]) {
         let names = hostlist::expand(&list).map_err(|error| SyntaxError::new(error).within(name))?;
-        let counts = |name| Some(repeated_counts(&variable(outside, name)?, names.len()).map_err(|e| e.within(name)));
+        let counts =
+            |name| Some(repeated_counts(&variable(process_env, name)?, names.len()).map_err(|e| e.within(name)));
         // Inside a step the tasks are the step's, which may have fewer nodes than the job.
         let slots = match (counts("SLURM_TASKS_PER_NODE"), counts("SLURM_JOB_CPUS_PER_NODE")) {
             (Some(Ok(tasks)), _) => tasks,

@@ -126,7 +126,7 @@ fn read_program_file(draft: &mut Draft) -> Result<(), SyntaxError> {
         let error = SyntaxError::new(format!("the programs come from '{}'", path.to_string_lossy()));
         return Err(error.help("leave out the program on the command line, or the file"));
     }
-    let source = files::read(&path, draft.outside)?;
+    let source = files::read(&path, draft.process_env)?;
     let common = std::mem::take(&mut draft.app);
     draft.mpi.hosts.widen();
     draft.mpi.is_in_file = true;
@@ -159,7 +159,7 @@ fn note_threads(draft: &mut Draft) {
             Some(Threads { count: value?.to_str()?.split(',').next()?.trim().parse().ok()?, source })
         };
         let app = &draft.request.apps[at];
-        let by_slurm = draft.outside.var("SLURM_CPUS_PER_TASK").filter(|_| app.cpus_per_rank.is_none());
+        let by_slurm = draft.process_env.var("SLURM_CPUS_PER_TASK").filter(|_| app.cpus_per_rank.is_none());
         draft.request.apps[at].placement.threads = threads("OMP_NUM_THREADS", value_for(draft, app, "OMP_NUM_THREADS"))
             .or_else(|| threads("SLURM_CPUS_PER_TASK", by_slurm));
     }
@@ -172,7 +172,7 @@ pub fn value_for(draft: &Draft, app: &App, name: &str) -> Option<OsString> {
         Inherit::Only(names) => names.iter().any(|known| known == name),
     };
     let changes = draft.request.env.iter().chain(&app.program.env).filter(|change| change.name() == name);
-    changes.fold(draft.outside.var(name).filter(|_| is_inherited), |value, change| match change {
+    changes.fold(draft.process_env.var(name).filter(|_| is_inherited), |value, change| match change {
         EnvChange::Default(..) if value.is_some() => value,
         EnvChange::Set(_, new) | EnvChange::Default(_, new) => Some(new.render(&Identity::default())),
         EnvChange::Unset(_) => None,

@@ -55,7 +55,7 @@ pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> 
 }
 
 pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
-    let source = files::read(values.raw(0), draft.outside)?;
+    let source = files::read(values.raw(0), draft.process_env)?;
     let (program, mentions) = (Some(draft.request.apps.len()), draft.mention(hostfile::read(&source)?)?);
     draft.mpi.hosts.given.push(Given { program, file: Some(source), mentions });
     Ok(())
@@ -72,7 +72,7 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
         ignored_schedulers,
         needs_batch_job,
     } = std::mem::take(&mut draft.mpi.hosts);
-    let batch = match batch_job(draft.outside) {
+    let batch = match batch_job(draft.process_env) {
         // Only a job's first node may have its files.
         Err(_) if !given.is_empty() || ignores_batch_job => None,
         batch => batch?.filter(|job| !ignores_batch_job && !ignored_schedulers.contains(&job.scheduler)),
@@ -85,7 +85,7 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
         given.push(Given { program: None, mentions, file: None });
     }
     if let Some((variable, path)) = default_file.filter(|_| given.is_empty()) {
-        let source = files::read(path.as_ref(), draft.outside).map_err(|error| error.within(variable))?;
+        let source = files::read(path.as_ref(), draft.process_env).map_err(|error| error.within(variable))?;
         given.push(Given { program: None, mentions: hostfile::read(&source)?, file: Some(source) });
     }
     widen_first_program(&mut given, draft.request.apps.len(), family == Family::Hydra || batch.is_none());
@@ -159,8 +159,9 @@ fn with_slots(given: Vec<Given>, default: Option<u32>, batch: Option<&BatchJob>)
     let mentions = given.into_iter().flat_map(|given| given.mentions);
     let mut hosts = hostfile::join_neighbours(mentions.map(|mention| mention.host));
     if hosts.iter().any(|host| host.slots.is_none()) {
-        let (mentioned, allocated) = (Tally::of(&hosts, |_| 1), batch.map(|job| &job.hosts[..]).unwrap_or_default());
-        let allocated = Tally::of(allocated, |host| host.slots.unwrap_or(0));
+        let (mentioned, allocated) =
+            (SlotCounts::of(&hosts, |_| 1), batch.map(|job| &job.hosts[..]).unwrap_or_default());
+        let allocated = SlotCounts::of(allocated, |host| host.slots.unwrap_or(0));
         for host in hosts.iter_mut().filter(|host| host.slots.is_none()) {
             let is_repeated = mentioned.get(&host.name) > Some(1);
             host.slots = if is_repeated { Some(1) } else { allocated.get(&host.name).or(default) };
@@ -170,9 +171,9 @@ fn with_slots(given: Vec<Given>, default: Option<u32>, batch: Option<&BatchJob>)
 }
 
 /// A sum for each host.
-struct Tally(HostIndex, Vec<u32>);
+struct SlotCounts(HostIndex, Vec<u32>);
 
-impl Tally {
+impl SlotCounts {
     fn of(hosts: &[HostSlots], amount: impl Fn(&HostSlots) -> u32) -> Self {
         let (mut index, mut sums) = (HostIndex::default(), vec![0u32; hosts.len()]);
         for host in hosts {

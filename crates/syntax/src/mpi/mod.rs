@@ -65,6 +65,6 @@ fn choose<T: PartialEq>(place: &mut Option<T>, choice: T, what: &str) -> Result<
 }
 
 /// A variable as text, unless it is unset or blank.
-fn variable(outside: &dyn crate::Surroundings, name: &str) -> Option<String> {
-    Some(outside.var(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+fn variable(process_env: &dyn crate::ProcessEnv, name: &str) -> Option<String> {
+    Some(process_env.var(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }

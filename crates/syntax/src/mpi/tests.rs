@@ -7,9 +7,9 @@ use proptest::{collection::vec, prelude::*, sample::select};
 use std::collections::{BTreeMap, HashSet};
 use std::{ffi::OsString, time::Duration};
 
-fn parse(dialect: &'static Dialect, line: &str, outside: &[(&str, &str)]) -> Request {
+fn parse(dialect: &'static Dialect, line: &str, process_env: &[(&str, &str)]) -> Request {
     let words: Vec<OsString> = words::split(line).unwrap().into_iter().map(Into::into).collect();
-    match dialect.parse(&words, &BTreeMap::from_iter(outside.iter().copied())).unwrap() {
+    match dialect.parse(&words, &BTreeMap::from_iter(process_env.iter().copied())).unwrap() {
         Parsed::Launch(request) => *request,
         Parsed::Answer(text) => panic!("{text}"),
     }
@@ -60,10 +60,10 @@ fn a_tune_file_holds_parameters_and_variables() {
 
 #[test]
 fn the_ways_to_other_hosts_are_collected_and_flags_beat_variables() {
-    let outside = [("OMPI_MCA_plm_rsh_args", "-p 1"), ("HYDRA_IFACE", "ib0"), ("f", "me@a port=2222\nb ifhn=b-ib")];
+    let process_env = [("OMPI_MCA_plm_rsh_args", "-p 1"), ("HYDRA_IFACE", "ib0"), ("f", "me@a port=2222\nb ifhn=b-ib")];
     let line =
         "-f f -bootstrap SSH -mca plm_rsh_agent 'ssh -x : rsh' -mca plm_rsh_args \"-o 'A b'\" --preload-files x,y -s x";
-    let remote = parse(&MPIRUN, line, &outside).placement.remote;
+    let remote = parse(&MPIRUN, line, &process_env).placement.remote;
     assert_eq!((remote.launcher.unwrap(), remote.interface.unwrap()), ("ssh".into(), "ib0".into()));
     assert_eq!(
         [remote.launcher_command, remote.launcher_args, remote.preload_files],

@@ -11,7 +11,7 @@ pub use options::{ATTACHED, POOL, SUBMIT};
 pub use sbatch::{sbatch_line, sbatch_refusal};
 
 use crate::flags::Dialect;
-use crate::{Surroundings, SyntaxError, mpi, slurm};
+use crate::{ProcessEnv, SyntaxError, mpi, slurm};
 use muster_model::resources::{JobId, RunId};
 use muster_model::{EnvChange, Input, Request, Stdio, Stream};
 use std::ffi::{OsStr, OsString};
@@ -66,8 +66,12 @@ pub fn asks_for_pool(words: &[OsString]) -> bool {
         && ATTACHED.without(words, &["--pool"]).len() < words.len()
 }
 
-pub fn read(dialect: &'static Dialect, words: &[OsString], outside: &dyn Surroundings) -> Result<Reading, SyntaxError> {
-    let (parsed, notes) = dialect.parse_with_notes(words, outside)?;
+pub fn read(
+    dialect: &'static Dialect,
+    words: &[OsString],
+    process_env: &dyn ProcessEnv,
+) -> Result<Reading, SyntaxError> {
+    let (parsed, notes) = dialect.parse_with_notes(words, process_env)?;
     Ok(match parsed {
         crate::flags::Parsed::Answer(text) => Reading::Answer(text),
         crate::flags::Parsed::Launch(request) => {
@@ -137,8 +141,8 @@ pub fn run_id(text: &str) -> Result<RunId, String> {
 }
 
 /// The pool's job that the command runs in.
-pub fn enclosing_job(outside: &dyn Surroundings) -> Option<RunId> {
-    let number = |name| outside.var(name)?.to_str()?.parse().ok();
+pub fn enclosing_job(process_env: &dyn ProcessEnv) -> Option<RunId> {
+    let number = |name| process_env.var(name)?.to_str()?.parse().ok();
     Some(RunId { job: JobId(number(JOB_ID)?), element: number(ARRAY_INDEX) })
 }
 
@@ -193,9 +197,9 @@ mod tests {
     }
 
     fn request(line: &str, run: &str) -> Result<Request, String> {
-        let outside =
+        let process_env =
             BTreeMap::from([("todo", "\u{feff}# sweep\r\n\r\n./a 1 > 'x y'\r\n  ./a 2\r\n"), ("empty", "\n")]);
-        match read(&SUBMIT, &words(line), &outside).map_err(|error| error.to_string())? {
+        match read(&SUBMIT, &words(line), &process_env).map_err(|error| error.to_string())? {
             Reading::Job(queued) => Ok(queued.request_for(run_id(run)?, 1, "/pool".as_ref())),
             Reading::Answer(text) => Err(text),
         }

@@ -114,7 +114,7 @@ const JOB: Section = Section {
             Takes::One("FILE"),
             "In place of a program: a shell command on each line, each run as one element of an array, which counts them from 1; - is the standard input",
             |d, v| {
-                d.pool.commands = Some(Commands::read(&Source::read(v.raw(0), d.outside)?)?);
+                d.pool.commands = Some(Commands::read(&Source::read(v.raw(0), d.process_env)?)?);
                 Ok(())
             },
         ),

@@ -13,7 +13,7 @@ pub const CLUSTER: Section = Section {
         Takes::One("FILE"),
         "Take the nodes and the selection policy from a file in slurm.conf's syntax",
         |d, v| {
-            let (cluster, rules) = conf::read_for_launch(v.raw(0), d.outside)?;
+            let (cluster, rules) = conf::read_for_launch(v.raw(0), d.process_env)?;
             (d.request.resources.cluster, d.slurm.task_rules) = (Some(Box::new(cluster)), rules);
             Ok(())
         },

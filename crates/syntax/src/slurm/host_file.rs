@@ -2,21 +2,21 @@
 
 use super::values::host_list;
 use crate::mpi::check_no_count;
-use crate::{Comments, Source, Surroundings, SyntaxError, values};
+use crate::{Comments, ProcessEnv, Source, SyntaxError, values};
 use muster_model::hostlist::{self, MAX_HOSTS};
 use std::ffi::OsStr;
 
-pub(super) fn list_or_file(text: &str, outside: &dyn Surroundings) -> Result<Vec<String>, SyntaxError> {
+pub(super) fn list_or_file(text: &str, process_env: &dyn ProcessEnv) -> Result<Vec<String>, SyntaxError> {
     if text.contains('/') {
-        return read(text.as_ref(), outside);
+        return read(text.as_ref(), process_env);
     }
     check_no_count(text, "list only names, and give the count with --ntasks-per-node")?;
     host_list(text)
 }
 
 /// The names in the order written, with `name*count` spelled out.
-pub(super) fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Vec<String>, SyntaxError> {
-    let (source, mut names) = (Source::read_with(path, outside, Comments::Trailing)?, Vec::new());
+pub(super) fn read(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Vec<String>, SyntaxError> {
+    let (source, mut names) = (Source::read_with(path, process_env, Comments::Trailing)?, Vec::new());
     for (line, text) in source.entries() {
         check_no_count(&text.replace(char::is_whitespace, ","), "write a node's tasks after a star, as in ash*4")
             .map_err(|error| line.blame(text, error))?;

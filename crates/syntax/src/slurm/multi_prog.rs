@@ -28,7 +28,7 @@ pub(super) fn apply(draft: &mut Draft) -> Result<(), SyntaxError> {
         [] => return Err(SyntaxError::new("--multi-prog needs a file").help("name it in the program's place")),
         _ => return Err(SyntaxError::new("--multi-prog and ':' cannot be mixed").help("list all programs in the file")),
     };
-    let source = Source::read(&app.program.argv[0].render(&Identity::default()), draft.outside)?;
+    let source = Source::read(&app.program.argv[0].render(&Identity::default()), draft.process_env)?;
     let records = records(&source)?;
     // A lone `*` says nothing about the count, so -N and --ntasks-per-node do.
     let highest = records.iter().flat_map(|record| &record.ranks).map(|&(_, last)| last).max();

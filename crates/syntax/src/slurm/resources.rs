@@ -50,16 +50,16 @@ pub const RUN_RESOURCES: Section = Section {
             Takes::One("NODES"),
             "Nodes that must be used, as in n[1-4],head; a value with a slash is a file of names",
             |d, v| {
-                demand(d).required = d.mention(host_file::list_or_file(v.text()?, d.outside)?)?;
+                demand(d).required = d.mention(host_file::list_or_file(v.text()?, d.process_env)?)?;
                 Ok(())
             },
         ),
         Flag::new(&["-x", "--exclude"], Takes::One("NODES"), "Nodes that must not be used", |d, v| {
-            if v.text()?.contains('=') || d.outside.var(v.text()?).is_some() {
+            if v.text()?.contains('=') || d.process_env.var(v.text()?).is_some() {
                 return Err(SyntaxError::new("-x excludes nodes here")
                     .help("set a variable with --env, or with --export under srun"));
             }
-            demand(d).excluded = d.mention(host_file::list_or_file(v.text()?, d.outside)?)?;
+            demand(d).excluded = d.mention(host_file::list_or_file(v.text()?, d.process_env)?)?;
             Ok(())
         }),
         demand_flag!(
@@ -156,7 +156,7 @@ pub const RUN_RESOURCES: Section = Section {
             "Ranks over nodes: block, cyclic, plane=N or arbitrary; then over sockets: :block, :cyclic or :fcyclic; then ,Pack or ,NoPack",
             |d, v| {
                 segment(d).names_distribution = true;
-                let plane_size = d.outside.var("SLURM_DIST_PLANESIZE");
+                let plane_size = d.process_env.var("SLURM_DIST_PLANESIZE");
                 slurm_values::distribution(&mut d.app, v.text()?, plane_size.as_ref().and_then(|size| size.to_str()))
             },
         ),

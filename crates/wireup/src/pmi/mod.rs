@@ -121,7 +121,7 @@ fn publish(owner: Proc, service: &str, port: &str) -> Question {
 }
 
 fn look_up(service: &str) -> Question {
-    Question::Lookup { keys: vec![service.into()], patience: Duration::ZERO }
+    Question::Lookup { keys: vec![service.into()], timeout: Duration::ZERO }
 }
 
 fn unpublish(service: &str) -> Question {

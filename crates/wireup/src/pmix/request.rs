@@ -218,11 +218,11 @@ fn publish(request: &mut Request) -> Parsed<()> {
 fn lookup(request: &mut Request) -> Parsed<()> {
     let (keys, directives) = (request.keys()?, request.infos()?);
     let seconds = Info::find(&directives, "pmix.timeout").and_then(Value::as_number).filter(|&seconds| seconds > 0);
-    let patience = match Info::find(&directives, "pmix.wait") {
+    let timeout = match Info::find(&directives, "pmix.wait") {
         Some(_) => Duration::from_secs(seconds.unwrap_or(u64::MAX).min(u32::MAX.into())),
         None => Duration::ZERO,
     };
-    request.ask(Question::Lookup { keys, patience }, Expects::Status)
+    request.ask(Question::Lookup { keys, timeout }, Expects::Status)
 }
 
 fn unpublish(request: &mut Request) -> Parsed<()> {

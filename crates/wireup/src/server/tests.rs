@@ -1,6 +1,6 @@
 use super::*;
 use muster_message::{WireReport, World};
-use muster_model::{AppId, NodeId, Offer, Seat};
+use muster_model::{AppId, NodeId, Offer, RankBinding};
 use proptest::{collection::vec, prelude::*};
 
 /// The server of one node in a job whose ranks lie on `nodes`, with a PMI descriptor for each of its ranks.
@@ -11,7 +11,7 @@ fn server(node: u32, nodes: &[u32], offer: Offer) -> Server {
     let world = World { map: nodes.iter().map(|&node| (NodeId(node), AppId(0))).collect(), ..World::default() };
     let ranks: Vec<_> = world.map.ranks_on(NodeId(node)).collect();
     server.add_world(&world);
-    server.seat(&Share { seats: vec![Seat::default(); ranks.len()], ..Share::default() }, false);
+    server.rank_binding(&Share { rank_bindings: vec![RankBinding::default(); ranks.len()], ..Share::default() }, false);
     ranks.iter().for_each(|rank| server.open(ConnectionId(rank.index()), WorldId(0), Some(Proc::new(0, rank.0))));
     server
 }

@@ -2,7 +2,7 @@
 
 use super::outcome::{Change, Fate, Simulated, What};
 use crate::error::Error;
-use muster_model::resources::{Allocation, Cluster, Decision, Event, JobId, Outcome, RunId, Tenure, Time};
+use muster_model::resources::{Allocation, Cluster, Decision, Event, JobId, Outcome, RunId, SharingMode, Time};
 use muster_select::{Refusal, Scheduler};
 use muster_syntax::slurm::workload::{Happening, Workload};
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -26,7 +26,7 @@ struct Cpus {
 
 impl Cpus {
     fn of(allocation: &Allocation) -> Self {
-        let shared = allocation.grants.iter().filter(|grant| grant.share.tenure == Tenure::Shared);
+        let shared = allocation.grants.iter().filter(|grant| grant.share.sharing == SharingMode::Shared);
         let shared = shared.map(|grant| u64::from(grant.count) * u64::from(grant.share.cpus.len())).sum();
         Self { own: allocation.cpus() - shared, shared }
     }
@@ -139,7 +139,7 @@ impl Engine<'_> {
             }
             Err(reason) => {
                 self.found.jobs[index].rejected = Some(reason);
-                self.found.tally.rejected += 1;
+                self.found.statistics.rejected += 1;
             }
         }
     }
@@ -218,7 +218,7 @@ impl Engine<'_> {
         let job = self.workload.job(run.job);
         self.found.jobs[run.job.index() - 1].start.get_or_insert(self.now);
         if !self.requeued.remove(&run) {
-            self.found.tally.waits.push((self.now - job.at).as_secs_f64());
+            self.found.statistics.waits.push((self.now - job.at).as_secs_f64());
         }
         self.live.insert(run, Live { due: None, work_left: job.startup, is_ready: false, cpus: Cpus::of(&allocation) });
         self.proceed(run, job.startup);
@@ -262,9 +262,9 @@ impl Engine<'_> {
         match outcome {
             Some(outcome) => {
                 self.end(run, outcome, 1);
-                let tally = &mut self.found.tally;
-                tally.makespan = self.now - self.first_submission.unwrap_or_default();
-                [tally.busy_cpus, tally.all_cpus, tally.waiting_jobs] = self.sums;
+                let statistics = &mut self.found.statistics;
+                statistics.makespan = self.now - self.first_submission.unwrap_or_default();
+                [statistics.busy_cpus, statistics.all_cpus, statistics.waiting_jobs] = self.sums;
             }
             None => {
                 self.requeued.insert(run);
@@ -278,7 +278,7 @@ impl Engine<'_> {
         *open -= elements;
         fate.outcome = fate.outcome.filter(|&earlier| earlier != Outcome::Completed).or(Some(outcome));
         fate.end = (*open == 0).then_some(self.now);
-        *self.found.tally.ended.entry(outcome).or_default() += elements;
+        *self.found.statistics.ended.entry(outcome).or_default() += elements;
         self.record(run, || What::End(outcome));
     }
 
@@ -294,9 +294,9 @@ impl Engine<'_> {
         {
             let why = self.scheduler.why(JobId(id).into(), self.now);
             fate.stranded = Some(why.map_or("an element of it is suspended".into(), |why| why.wait.to_string().into()));
-            self.found.tally.unfinished += open;
+            self.found.statistics.unfinished += open;
         }
-        self.found.tally.waits.sort_unstable_by(f64::total_cmp);
+        self.found.statistics.waits.sort_unstable_by(f64::total_cmp);
         Simulated { cluster: self.scheduler.selector().cluster().clone(), ..self.found }
     }
 }

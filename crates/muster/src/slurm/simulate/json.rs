@@ -1,6 +1,6 @@
 //! The result of a simulation, for programs.
 
-use super::outcome::{Change, Fate, Simulated, Tally, What};
+use super::outcome::{Change, Fate, Simulated, Statistics, What};
 use muster_model::resources::{Allocation, Cluster, Time};
 use muster_select::NodeTotals;
 use muster_syntax::slurm::workload::Workload;
@@ -33,7 +33,7 @@ pub fn write(out: &mut dyn Write, workload: &Workload, simulated: &Simulated) ->
     writeln!(
         out,
         "],\n\"refused_events\":{refused},\"totals\":{totals},\"summary\":{}}}",
-        summary(&simulated.cluster, &simulated.tally)
+        summary(&simulated.cluster, &simulated.statistics)
     )
 }
 
@@ -96,17 +96,17 @@ fn node_totals(totals: &NodeTotals) -> Value {
     json!({"cpus": totals.cpus, "mem": totals.memory, "gres": totals.devices, "drained": totals.is_drained})
 }
 
-pub fn summary(cluster: &Cluster, tally: &Tally) -> Value {
-    let ended = tally.ended.iter().map(|(outcome, &count)| (outcome.to_string(), count));
+pub fn summary(cluster: &Cluster, statistics: &Statistics) -> Value {
+    let ended = statistics.ended.iter().map(|(outcome, &count)| (outcome.to_string(), count));
     json!({
         "nodes": cluster.nodes.len(),
         "selector": cluster.policy.selector.to_string(),
         "parameters": cluster.policy.parameters.to_string(),
-        "jobs": tally.jobs(),
-        "states": Value::from_iter(ended.chain([("rejected".into(), tally.rejected), ("unfinished".into(), tally.unfinished)])),
-        "makespan": seconds(tally.makespan),
-        "utilisation": tally.utilisation(),
-        "mean_waiting": tally.mean_waiting(),
-        "wait": {"mean": tally.mean_wait(), "median": tally.wait_of(50), "p95": tally.wait_of(95), "max": tally.wait_of(100)},
+        "jobs": statistics.jobs(),
+        "states": Value::from_iter(ended.chain([("rejected".into(), statistics.rejected), ("unfinished".into(), statistics.unfinished)])),
+        "makespan": seconds(statistics.makespan),
+        "utilisation": statistics.utilisation(),
+        "mean_waiting": statistics.mean_waiting(),
+        "wait": {"mean": statistics.mean_wait(), "median": statistics.wait_of(50), "p95": statistics.wait_of(95), "max": statistics.wait_of(100)},
     })
 }

@@ -8,7 +8,7 @@ mod summary;
 mod timeline;
 
 use crate::error::{Error, answer, say};
-use crate::outside::Outside;
+use crate::this_process::ThisProcess;
 use muster_model::hostlist::MAX_HOSTS;
 use muster_model::{printable, resources::Event};
 use muster_syntax::slurm::{read_cluster, workload::Workload};
@@ -51,8 +51,8 @@ fn deadline(text: &str) -> Result<Duration, String> {
 
 impl Options {
     pub fn run(self) -> Result<u8, Error> {
-        let cluster = read_cluster(&self.cluster, &Outside)?;
-        let mut workload = Workload::read(&Source::read(&self.workload, &Outside)?, &Outside)?;
+        let cluster = read_cluster(&self.cluster, &ThisProcess)?;
+        let mut workload = Workload::read(&Source::read(&self.workload, &ThisProcess)?, &ThisProcess)?;
         self.check_size(&workload)?;
         for job in &mut workload.jobs {
             let Ok(spec) = &mut job.spec else { continue };

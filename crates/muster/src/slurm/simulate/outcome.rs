@@ -15,7 +15,7 @@ pub struct Simulated {
     /// With their lines in the workload.
     pub refused_events: Vec<(u32, String)>,
     pub totals: Vec<(Time, Vec<NodeTotals>)>,
-    pub tally: Tally,
+    pub statistics: Statistics,
 }
 
 /// For an array this concerns the first start, the last end, and the first outcome that is not a success.
@@ -47,7 +47,7 @@ pub enum What {
 
 /// Each element of an array counts as a job.
 #[derive(Default)]
-pub struct Tally {
+pub struct Statistics {
     pub ended: BTreeMap<Outcome, u64>,
     pub rejected: u64,
     pub unfinished: u64,

@@ -1,6 +1,6 @@
 //! How many nodes a workload needs.
 
-use super::outcome::Tally;
+use super::outcome::Statistics;
 use super::{engine, json, summary::clock};
 use crate::error::Error;
 use muster_model::counted;
@@ -15,7 +15,7 @@ const PATIENCE: u32 = 4096;
 
 #[derive(Default)]
 pub struct Trials {
-    by_size: BTreeMap<u32, (Tally, serde_json::Value)>,
+    by_size: BTreeMap<u32, (Statistics, serde_json::Value)>,
     /// The time that was to be met, and the fewest nodes that were found to meet it.
     verdict: Option<(Duration, Option<u32>)>,
     /// Those of the largest cluster that was tried, if even that rejects jobs.
@@ -30,17 +30,18 @@ pub fn compare(cluster: &Cluster, workload: &Workload, sizes: &[u32]) -> Result<
 
 /// Doubles the cluster until it is enough, then halves the gap. Enough means that no job is left out.
 pub fn fewest_nodes(cluster: &Cluster, workload: &Workload, deadline: Duration) -> Result<Trials, Error> {
-    let is_enough = |tally: &Tally| tally.rejected + tally.unfinished == 0 && tally.makespan <= deadline;
+    let is_enough =
+        |statistics: &Statistics| statistics.rejected + statistics.unfinished == 0 && statistics.makespan <= deadline;
     let mut trials = Trials { verdict: Some((deadline, None)), ..Trials::default() };
     let (mut too_few, mut enough, mut before) = (0, cluster.nodes.len() as u32, None);
     loop {
-        let tally = trials.run(cluster, workload, enough)?;
-        if is_enough(tally) {
+        let statistics = trials.run(cluster, workload, enough)?;
+        if is_enough(statistics) {
             break;
         }
-        let left_out = tally.rejected + tally.unfinished;
-        let is_unchanged = before.replace((left_out, tally.makespan)) == Some((left_out, tally.makespan));
-        let nobody_waits = left_out == 0 && tally.wait_of(100) == 0.0;
+        let left_out = statistics.rejected + statistics.unfinished;
+        let is_unchanged = before.replace((left_out, statistics.makespan)) == Some((left_out, statistics.makespan));
+        let nobody_waits = left_out == 0 && statistics.wait_of(100) == 0.0;
         if nobody_waits || (is_unchanged && enough >= PATIENCE) || enough as usize * 2 > MAX_HOSTS {
             return Ok(trials);
         }
@@ -64,21 +65,21 @@ fn resized(cluster: &Cluster, size: u32) -> Cluster {
 }
 
 impl Trials {
-    fn run(&mut self, cluster: &Cluster, workload: &Workload, size: u32) -> Result<&Tally, Error> {
+    fn run(&mut self, cluster: &Cluster, workload: &Workload, size: u32) -> Result<&Statistics, Error> {
         let simulated = engine::simulate(resized(cluster, size), workload, false)?;
         if self.by_size.last_key_value().is_none_or(|(&largest, _)| size > largest) {
-            let rejects = simulated.tally.rejected > 0;
+            let rejects = simulated.statistics.rejected > 0;
             self.refusals = if rejects { super::refusals(workload, &simulated).collect() } else { Vec::new() };
         }
-        let summary = json::summary(&simulated.cluster, &simulated.tally);
-        Ok(&self.by_size.entry(size).or_insert((simulated.tally, summary)).0)
+        let summary = json::summary(&simulated.cluster, &simulated.statistics);
+        Ok(&self.by_size.entry(size).or_insert((simulated.statistics, summary)).0)
     }
 
     pub fn table(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "  nodes     makespan  utilisation    mean wait  left out")?;
-        for (size, (tally, _)) in &self.by_size {
-            let (makespan, wait) = (clock(tally.makespan.as_secs_f64()), clock(tally.mean_wait()));
-            let (percent, left_out) = (tally.utilisation() * 100.0, tally.rejected + tally.unfinished);
+        for (size, (statistics, _)) in &self.by_size {
+            let (makespan, wait) = (clock(statistics.makespan.as_secs_f64()), clock(statistics.mean_wait()));
+            let (percent, left_out) = (statistics.utilisation() * 100.0, statistics.rejected + statistics.unfinished);
             writeln!(out, "{size:7}  {makespan:>11}  {percent:10.1}%  {wait:>11}  {left_out:8}")?;
         }
         match self.verdict.map(|(deadline, nodes)| (clock(deadline.as_secs_f64()), nodes)) {

@@ -1,13 +1,13 @@
 //! The figures of a simulation, for people.
 
-use super::outcome::{Simulated, Tally};
+use super::outcome::{Simulated, Statistics};
 use muster_model::counted;
 use std::io::{self, Write};
 
 /// How many jobs that never end are named, with their reasons.
 const SHOWN_STRANDED: usize = 5;
 
-impl Tally {
+impl Statistics {
     pub fn jobs(&self) -> u64 {
         self.ended.values().sum::<u64>() + self.rejected + self.unfinished
     }
@@ -42,20 +42,20 @@ pub fn clock(seconds: f64) -> String {
 }
 
 pub fn write(out: &mut dyn Write, simulated: &Simulated) -> io::Result<()> {
-    let Simulated { cluster, tally, .. } = simulated;
+    let Simulated { cluster, statistics, .. } = simulated;
     let cpus: u64 = cluster.node_ids().map(|node| u64::from(cluster.kind_of(node).usable_cpus())).sum();
     let (nodes, policy) = (counted(cluster.nodes.len() as u64, "node"), &cluster.policy);
     writeln!(out, "cluster      {nodes}, {}; {} with {}", counted(cpus, "CPU"), policy.selector, policy.parameters)?;
-    let ended = tally.ended.iter().map(|(outcome, &count)| (count, outcome.to_string()));
-    let kinds = ended.chain([(tally.rejected, "rejected".into()), (tally.unfinished, "unfinished".into())]);
+    let ended = statistics.ended.iter().map(|(outcome, &count)| (count, outcome.to_string()));
+    let kinds = ended.chain([(statistics.rejected, "rejected".into()), (statistics.unfinished, "unfinished".into())]);
     let kinds: Vec<_> = kinds.filter(|(count, _)| *count > 0).map(|(count, kind)| format!("{count} {kind}")).collect();
     writeln!(out, "jobs         {}", if kinds.is_empty() { "none".into() } else { kinds.join(", ") })?;
-    writeln!(out, "makespan     {}", clock(tally.makespan.as_secs_f64()))?;
-    writeln!(out, "utilisation  {:.1}%", tally.utilisation() * 100.0)?;
+    writeln!(out, "makespan     {}", clock(statistics.makespan.as_secs_f64()))?;
+    writeln!(out, "utilisation  {:.1}%", statistics.utilisation() * 100.0)?;
     let [mean, median, most, longest] =
-        [tally.mean_wait(), tally.wait_of(50), tally.wait_of(95), tally.wait_of(100)].map(clock);
+        [statistics.mean_wait(), statistics.wait_of(50), statistics.wait_of(95), statistics.wait_of(100)].map(clock);
     writeln!(out, "wait         mean {mean}, median {median}, 95% within {most}, longest {longest}")?;
-    writeln!(out, "queue        {:.1} jobs on average", tally.mean_waiting())?;
+    writeln!(out, "queue        {:.1} jobs on average", statistics.mean_waiting())?;
     let stranded = simulated.jobs.iter().zip(1..).filter_map(|(fate, id)| Some((id, fate.stranded.as_ref()?)));
     stranded.take(SHOWN_STRANDED).try_for_each(|(id, why)| writeln!(out, "job {id} never ends: {why}"))?;
     for (at, nodes) in &simulated.totals {

@@ -1,6 +1,6 @@
 //! Hostfiles, rankfiles, files of programs and batch systems' allocations.
 
-use super::{dry_run, hosts, ranks, seats};
+use super::{dry_run, hosts, rank_bindings, ranks};
 use crate::support::Scratch;
 
 const PBS: &str = "PBS_NODEFILE=nodes";
@@ -40,7 +40,7 @@ fn every_format_gives_the_same_plan_however_it_was_saved() {
     scratch.write("nodes", "a\na\nb\n");
     for &(line, clean, expected) in FORMATS {
         scratch.write("f", clean);
-        assert_eq!(seats(&scratch, "laptop", line), expected, "{line}");
+        assert_eq!(rank_bindings(&scratch, "laptop", line), expected, "{line}");
         let plan = ranks(&scratch, "laptop", line);
         for text in as_people_save_it(clean) {
             scratch.write("f", &text);
@@ -134,8 +134,8 @@ fn shared_memory_modes_merge_the_ranks_of_a_line_on_a_host() {
     scratch.write("nodes", "a\na\na\nb\nb\n");
     scratch.write("f", "-n 2 : x\n-n 3 : y\n");
     let line = |mode: &str| format!("{PBS} mpiexec {mode} -bind-to core -config f");
-    assert_eq!(seats(&scratch, "laptop", &line("-mpich-p4-shmem")), "a:0-1,4-5 a:2,6 b:0-1,4-5");
-    assert_eq!(seats(&scratch, "laptop", &line("-comm=shmem")), "a:0-1,4-5");
+    assert_eq!(rank_bindings(&scratch, "laptop", &line("-mpich-p4-shmem")), "a:0-1,4-5 a:2,6 b:0-1,4-5");
+    assert_eq!(rank_bindings(&scratch, "laptop", &line("-comm=shmem")), "a:0-1,4-5");
     dry_run(&scratch, "laptop", &line("-comm=shmem")).said("only the first 2 of 5 ranks start");
     dry_run(&scratch, "laptop", &line("-comm=mpich-p4")).ended_with(2).said("does not speak p4");
     dry_run(&scratch, "laptop", &line("-comm gm")).ended_with(2).said("does not speak gm");

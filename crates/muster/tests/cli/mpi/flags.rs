@@ -1,6 +1,6 @@
 //! The flags and variables that tools use.
 
-use super::{dry_run, hosts, seats};
+use super::{dry_run, hosts, rank_bindings};
 use crate::support::{Library, Scratch, assert_documented};
 use muster_syntax::mpi::{MPIEXEC, MPIRUN};
 
@@ -63,7 +63,7 @@ fn the_command_lines_of_tools_give_their_plans() {
         "HYDRA_HOST_FILE=F HYDRA_LAUNCH_EXTRA_ARGS='-o A=b' mpiexec x",
         "I_MPI_HYDRA_HOST_FILE=F I_MPI_PERHOST=2 mpirun -n 4 x",
     ] {
-        assert_eq!(seats(&scratch, "laptop", line), "a a b b", "{line}");
+        assert_eq!(rank_bindings(&scratch, "laptop", line), "a a b b", "{line}");
     }
     scratch.write("bare", "a\nb\n");
     let kubeflow =

@@ -1,6 +1,6 @@
 //! GPUs and unlike cores, on machines that the tests describe.
 
-use super::{dry_run, ranks, seats};
+use super::{dry_run, rank_bindings, ranks};
 use crate::support::Scratch;
 
 /// A CPU that is a core of this package.
@@ -77,8 +77,8 @@ fn fast_cores_come_first_and_one_kind_can_be_picked() {
         describe_cpu(&scratch, cpu, "0-5");
         scratch.write(&format!("sys/devices/system/cpu/cpu{cpu}/cpu_capacity"), format!("{capacity}\n"));
     }
-    assert_eq!(seats(&scratch, "sys", "mpirun -H a:3 x"), "a:4 a:5 a:0");
-    assert_eq!(seats(&scratch, "sys", "run -H a:2 --core-kind slow -n 2 x"), "a:0-1 a:2-3");
-    assert_eq!(seats(&scratch, "sys", "mpirun -H 'a:*' --core-kind fast x"), "a:4 a:5");
+    assert_eq!(rank_bindings(&scratch, "sys", "mpirun -H a:3 x"), "a:4 a:5 a:0");
+    assert_eq!(rank_bindings(&scratch, "sys", "run -H a:2 --core-kind slow -n 2 x"), "a:0-1 a:2-3");
+    assert_eq!(rank_bindings(&scratch, "sys", "mpirun -H 'a:*' --core-kind fast x"), "a:4 a:5");
     dry_run(&scratch, "laptop", "run --core-kind slow x").ended_with(2).said("no slow cores");
 }

@@ -34,11 +34,11 @@ fn ranks(scratch: &Scratch, machine: &str, line: &str) -> Vec<Value> {
 
 /// Each rank as `HOST:CPUS`, or as `HOST` if it is unbound.
 #[track_caller]
-fn seats(scratch: &Scratch, machine: &str, line: &str) -> String {
-    let seat = |rank: &Value| {
+fn rank_bindings(scratch: &Scratch, machine: &str, line: &str) -> String {
+    let rank_binding = |rank: &Value| {
         [&rank["host"], &rank["cpus"]].iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(":")
     };
-    ranks(scratch, machine, line).iter().map(seat).collect::<Vec<_>>().join(" ")
+    ranks(scratch, machine, line).iter().map(rank_binding).collect::<Vec<_>>().join(" ")
 }
 
 /// Each rank's host.

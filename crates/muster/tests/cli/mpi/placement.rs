@@ -3,12 +3,12 @@
 //! `laptop` has the cores 0,4 to 3,7. `twosocket` has no SMT, and six even and six odd CPUs in its two packages.
 //! `restricted` has packages of six and four cores.
 
-use super::{dry_run, hosts, ranks, seats};
+use super::{dry_run, hosts, rank_bindings, ranks};
 use crate::support::Scratch;
 
 #[track_caller]
 fn placed(machine: &str, line: &str, expected: &str) {
-    assert_eq!(seats(&Scratch::new(), machine, line), expected);
+    assert_eq!(rank_bindings(&Scratch::new(), machine, line), expected);
 }
 
 #[track_caller]
@@ -72,8 +72,11 @@ fn a_cpu_list_counts_ranges_checks_cpus_and_uses_all_hosts() {
 fn a_rankfile_may_be_in_any_order_and_counts_within_unequal_packages() {
     let scratch = Scratch::new();
     scratch.write("ranks", "rank 1=b slot=1:3\nrank 2=b slot=0:0;1:0\nrank 0=a slot=1:*\n");
-    assert_eq!(seats(&scratch, "restricted", "mpirun -rf ranks x"), "a:8-9,12-13,24-25,28-29 b:13,29 b:1,8,17,24");
-    assert_eq!(seats(&scratch, "restricted", "mpirun -rf ranks --bind-to none x"), "a b b");
+    assert_eq!(
+        rank_bindings(&scratch, "restricted", "mpirun -rf ranks x"),
+        "a:8-9,12-13,24-25,28-29 b:13,29 b:1,8,17,24"
+    );
+    assert_eq!(rank_bindings(&scratch, "restricted", "mpirun -rf ranks --bind-to none x"), "a b b");
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn a_stored_job_that_would_now_be_refused_is_held() {
             time_limit: None,
             retries: 0,
             may_requeue: true,
-            ticket: None,
+            attach_token: None,
         };
         codec::encode(&Record::Job(job), &mut journal);
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 /// Far above what any command needs on a busy machine: it only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(240);
+const TIMEOUT: Duration = Duration::from_secs(240);
 
 /// The working folder, home and temporary folder of the commands that it starts.
 pub struct Scratch(tempfile::TempDir);
@@ -142,12 +142,12 @@ impl Started {
     }
 }
 
-/// Waits for the condition; false if patience runs out first.
+/// Waits for the condition; false if timeout runs out first.
 #[must_use]
 pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             return false;
         }
         thread::sleep(Duration::from_millis(2));

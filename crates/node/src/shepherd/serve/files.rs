@@ -1,7 +1,7 @@
 //! Keeps track of the files that must not outlast the job.
 
 use super::Service;
-use crate::litter;
+use crate::cleanup;
 use crate::shepherd::environment::tmpdir;
 use muster_message::{RangeSet, Report, Setup, WorldId};
 use muster_model::{Protocol, printable};
@@ -16,13 +16,13 @@ pub(super) fn private_folder(setup: &Setup) -> String {
     let common = || ["/tmp", "/var/tmp", "/dev/shm"].into_iter().find(|folder| tmpdir::is_usable(folder.as_ref()));
     let parent = Path::new(&setup.folder).join(configured.or(usual).or_else(common).unwrap_or("/tmp"));
     let parent = parent.to_string_lossy();
-    format!("{}/{}{}.{}", parent.trim_end_matches('/'), litter::FOLDER_PREFIX, setup.name, setup.node)
+    format!("{}/{}{}.{}", parent.trim_end_matches('/'), cleanup::FOLDER_PREFIX, setup.name, setup.node)
 }
 
 impl Service<'_> {
     pub(super) fn make_folder(&mut self) {
         let folder = PathBuf::from(&self.server.site().folder);
-        if !self.litter.contains(&folder) {
+        if !self.cleanup.contains(&folder) {
             let parent = folder.parent().unwrap_or(Path::new("/"));
             // The setting 'tmpdir' may name a missing folder, and a rank may have removed that of TMPDIR.
             tmpdir::make(parent);
@@ -38,18 +38,18 @@ impl Service<'_> {
     }
 
     pub(super) fn remove_at_end(&mut self, path: PathBuf) {
-        if self.litter.insert(path.clone()) {
-            self.report(Report::Litter(path.into()));
+        if self.cleanup.insert(path.clone()) {
+            self.report(Report::CleanupPaths(path.into()));
         }
     }
 
-    pub(super) fn expect_mpich_litter(&mut self, id: WorldId) {
+    pub(super) fn expect_mpich_files(&mut self, id: WorldId) {
         let blocks = self.worlds[&id].map.blocks().iter();
         let mut earlier = RangeSet::default();
         blocks.for_each(|block| {
             earlier.insert_range(block.first_node..(block.first_node + block.nodes).min(self.setup.node.0))
         });
         let name = muster_wireup::world_name(&self.setup.name, id);
-        self.litter.extend(litter::mpich_segments(&name, earlier.len()));
+        self.cleanup.extend(cleanup::mpich_segments(&name, earlier.len()));
     }
 }

@@ -1,7 +1,7 @@
 //! Brings a world's ranks on this node from their share of the plan to running.
 
 use super::Service;
-use crate::shepherd::prepare::{Entrant, Part};
+use crate::shepherd::prepare::{Part, PreparedRank};
 use crate::shepherd::ranks::Running;
 use crate::shepherd::start::{self, Additions, Started};
 use crate::shepherd::{clients, environment};
@@ -17,7 +17,7 @@ const START_BATCH: usize = 16;
 /// A world whose ranks have not all started.
 pub(super) struct Prepared {
     share: Share,
-    entrants: VecDeque<Entrant>,
+    prepared_ranks: VecDeque<PreparedRank>,
     port: u16,
     /// Keeps other jobs off the rendezvous port until rank 0 binds it.
     rendezvous: Option<(TcpListener, u16)>,
@@ -37,13 +37,13 @@ impl Service<'_> {
     /// Gives the rendezvous port, if this node has to choose it.
     pub(super) fn prepare(&mut self, share: Share) -> Result<Option<u16>, Refusal> {
         if share.world == WorldId(0) {
-            self.base.keep_to(&share.seats);
+            self.base.keep_to(&share.rank_bindings);
         }
         let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
-        let mut entrants = part.check()?;
-        start::check_protocol(part, &entrants)?;
+        let mut prepared_ranks = part.check()?;
+        start::check_protocol(part, &prepared_ranks)?;
         part.check_open_files(self.ranks.running().len())?;
-        if self.setup.is_rehearsal {
+        if self.setup.is_probe {
             return Ok(None);
         }
         let no_port = |error| Refusal {
@@ -59,13 +59,15 @@ impl Service<'_> {
             chooses.then(|| clients::bind_free_port(Ipv4Addr::UNSPECIFIED)).transpose().map_err(no_port)?;
         // With this, a program may bind the port, as PyTorch does, while the kernel still gives it to no other.
         rendezvous.iter().for_each(|(socket, _)| _ = rustix::net::sockopt::set_socket_reuseaddr(socket, true));
-        part.deliver_files(&entrants)?;
-        part.open_files(&mut entrants)?;
-        let crowded = self.ranks.running().len() + entrants.len() > share.topology.cpus().len() as usize;
-        self.server.seat(&share, crowded);
+        part.deliver_files(&prepared_ranks)?;
+        part.open_files(&mut prepared_ranks)?;
+        let crowded = self.ranks.running().len() + prepared_ranks.len() > share.topology.cpus().len() as usize;
+        self.server.rank_binding(&share, crowded);
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);
-        self.prepared
-            .insert(share.world, Prepared { share, entrants: entrants.into(), port, rendezvous, additions: None });
+        self.prepared.insert(
+            share.world,
+            Prepared { share, prepared_ranks: prepared_ranks.into(), port, rendezvous, additions: None },
+        );
         Ok(chosen)
     }
 
@@ -77,15 +79,16 @@ impl Service<'_> {
         self.held_ports.extend(socket);
         let mut further =
             rendezvous_port.or(own_port).map(|port| environment::torch(site, world, port)).unwrap_or_default();
-        let mut programs: Vec<_> = prepared.entrants.iter().map(|entrant| &*entrant.executable).collect();
+        let mut programs: Vec<_> =
+            prepared.prepared_ranks.iter().map(|prepared_rank| &*prepared_rank.executable).collect();
         programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
         let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
         further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
         let additions =
-            Additions::new(site, part, prepared.entrants.iter(), prepared.port, &further, &mut self.base.tuner);
-        for entrant in &prepared.entrants {
-            if let Some(family) = additions.of(part, entrant).family {
-                self.server.set_family(Proc { world: id, rank: entrant.rank }, family);
+            Additions::new(site, part, prepared.prepared_ranks.iter(), prepared.port, &further, &mut self.base.tuner);
+        for prepared_rank in &prepared.prepared_ranks {
+            if let Some(family) = additions.of(part, prepared_rank).family {
+                self.server.set_family(Proc { world: id, rank: prepared_rank.rank }, family);
             }
         }
         prepared.additions = Some(additions);
@@ -100,12 +103,13 @@ impl Service<'_> {
         for _ in 0..START_BATCH {
             let Some(id) = self.next_to_start() else { break };
             let prepared = self.prepared.get_mut(&id).expect("it was just found");
-            let entrant = prepared.entrants.pop_front().expect("a world goes with its last entrant");
-            let (proc, links_mpi) = (Proc { world: id, rank: entrant.rank }, entrant.executable.links_mpi());
+            let prepared_rank = prepared.prepared_ranks.pop_front().expect("a world goes with its last entrant");
+            let (proc, links_mpi) =
+                (Proc { world: id, rank: prepared_rank.rank }, prepared_rank.executable.links_mpi());
             let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&id], share: &prepared.share };
             let additions = prepared.additions.as_ref().expect("the world may start");
-            let started = start::start(part, entrant, additions, &mut self.base.spawner, &mut self.base.input);
-            if prepared.entrants.is_empty() {
+            let started = start::start(part, prepared_rank, additions, &mut self.base.spawner, &mut self.base.input);
+            if prepared.prepared_ranks.is_empty() {
                 self.prepared.remove(&id);
             }
             match started {

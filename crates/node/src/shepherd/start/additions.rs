@@ -2,7 +2,7 @@
 
 use crate::program::{Executable, Library, Search};
 use crate::shepherd::environment;
-use crate::shepherd::prepare::{Entrant, Part};
+use crate::shepherd::prepare::{Part, PreparedRank};
 use crate::sys::spawn::PMI_FD;
 use crate::tuning::{Tuner, Variables};
 use muster_message::Refusal;
@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 /// Tells a world's programs apart. One that is written with a rank's number is several files.
 type Key = (AppId, PathBuf);
 
-fn key_of(part: Part, entrant: &Entrant) -> Key {
-    (part.world.map.app_of(entrant.rank), entrant.executable.path.clone())
+fn key_of(part: Part, prepared_rank: &PreparedRank) -> Key {
+    (part.world.map.app_of(prepared_rank.rank), prepared_rank.executable.path.clone())
 }
 
 /// What the ranks of one program get.
@@ -40,13 +40,13 @@ struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    fn new(part: Part<'a>, entrant: &'a Entrant, base: &'a Environment) -> Self {
-        let who = part.identity(entrant.rank, entrant.local_rank);
-        let folder = entrant.folder.as_deref().unwrap_or(".".as_ref());
+    fn new(part: Part<'a>, prepared_rank: &'a PreparedRank, base: &'a Environment) -> Self {
+        let who = part.identity(prepared_rank.rank, prepared_rank.local_rank);
+        let folder = prepared_rank.folder.as_deref().unwrap_or(".".as_ref());
         let mut env = part.overlay(base, &who);
         env.apply([&EnvChange::set("PWD", folder)], &who);
         let arguments = part.world.programs[who.app.index()].argv_for(&who).split_off(1);
-        Self { program: &entrant.executable, arguments, folder, env }
+        Self { program: &prepared_rank.executable, arguments, folder, env }
     }
 
     fn search(&self) -> Search<'_> {
@@ -64,7 +64,7 @@ impl Additions {
     pub fn new<'a>(
         site: &Site,
         part: Part,
-        entrants: impl Iterator<Item = &'a Entrant>,
+        prepared_ranks: impl Iterator<Item = &'a PreparedRank>,
         port: u16,
         further: &[EnvChange],
         tuner: &mut Tuner,
@@ -78,13 +78,13 @@ impl Additions {
 
         let mut programs = HashMap::new();
         let mut tuning: Option<Variables> = None;
-        for entrant in entrants {
-            let key = key_of(part, entrant);
+        for prepared_rank in prepared_ranks {
+            let key = key_of(part, prepared_rank);
             if programs.contains_key(&key) {
                 continue;
             }
             let base = environment::inherited(&part.setup.environment, &part.world.programs[key.0.index()].inherit);
-            let command = Command::new(part, entrant, &base);
+            let command = Command::new(part, prepared_rank, &base);
             let family = if site.offer == Offer::Auto { command.family() } else { None };
             let channel = channel(site.offer, command.program, family, port_is_useless);
             let mut changes = muster_wireup::rank_variables(site, part.world, port, channel, family);
@@ -110,24 +110,26 @@ impl Additions {
         Self(programs)
     }
 
-    pub fn of(&self, part: Part, entrant: &Entrant) -> &ForProgram {
-        &self.0[&key_of(part, entrant)]
+    pub fn of(&self, part: Part, prepared_rank: &PreparedRank) -> &ForProgram {
+        &self.0[&key_of(part, prepared_rank)]
     }
 }
 
 /// Refuses a program whose library speaks another protocol than the chosen one, since each rank would run alone.
-pub fn check_protocol(part: Part, entrants: &[Entrant]) -> Result<(), Refusal> {
+pub fn check_protocol(part: Part, prepared_ranks: &[PreparedRank]) -> Result<(), Refusal> {
     let Offer::Only(protocol) = part.setup.settings.mpi else { return Ok(()) };
     let mut checked = HashSet::new();
-    for entrant in entrants.iter().filter(|&entrant| part.world.map.size() > 1 && checked.insert(key_of(part, entrant)))
+    for prepared_rank in prepared_ranks
+        .iter()
+        .filter(|&prepared_rank| part.world.map.size() > 1 && checked.insert(key_of(part, prepared_rank)))
     {
-        let inherit = &part.world.programs[part.world.map.app_of(entrant.rank).index()].inherit;
+        let inherit = &part.world.programs[part.world.map.app_of(prepared_rank.rank).index()].inherit;
         let base = environment::inherited(&part.setup.environment, inherit);
-        if let Some(family) = Command::new(part, entrant, &base).family().filter(|&own| own != protocol.into()) {
+        if let Some(family) = Command::new(part, prepared_rank, &base).family().filter(|&own| own != protocol.into()) {
             let message = format!(
                 "'{}' uses {family}, but only {protocol} is offered, so each rank would run alone; use --mpi=auto \
                  for one world, or --mpi=none for lone ranks",
-                printable(&entrant.executable.path)
+                printable(&prepared_rank.executable.path)
             );
             return Err(Refusal { status: status::REFUSED, message });
         }

@@ -2,7 +2,7 @@
 
 use crate::fit::offer::Offer;
 use crate::need::Need;
-use muster_model::resources::Tenure;
+use muster_model::resources::SharingMode;
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::fit) struct Pick {
@@ -59,8 +59,8 @@ impl<'a> Picking<'a> {
     /// A node gives all that it offers, less its smallest part for each node that must still follow.
     pub fn take(&mut self, offer: &Offer) {
         let kept_back = u64::from(self.nodes_needed().saturating_sub(1)) * u64::from(offer.granule);
-        let cpus = match self.need.tenure {
-            Tenure::Node => offer.cpus,
+        let cpus = match self.need.sharing {
+            SharingMode::Node => offer.cpus,
             _ if self.need.demand.spread => offer.cpus,
             _ => (self.cpus_left.saturating_sub(kept_back).min(offer.cpus.into()) as u32)
                 .max(self.need.cpus_on(offer.node)),

@@ -7,12 +7,12 @@ pub mod rankfile;
 pub mod segments;
 pub mod words;
 
-use crate::{Comments, Source, Surroundings, SyntaxError};
+use crate::{Comments, ProcessEnv, Source, SyntaxError};
 use std::ffi::OsStr;
 
 /// Every format here may have a comment at the end of a line.
-pub fn read(path: &OsStr, outside: &dyn Surroundings) -> Result<Source, SyntaxError> {
-    Source::read_with(path, outside, Comments::Trailing)
+pub fn read(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Source, SyntaxError> {
+    Source::read_with(path, process_env, Comments::Trailing)
 }
 
 /// The first word, and the rest without its leading blanks.

@@ -139,7 +139,7 @@ pub fn settle_launcher(draft: &mut Draft) -> Result<(), SyntaxError> {
 
 /// `-x NAME` or `-x NAME=VALUE`.
 pub fn export(draft: &mut Draft, item: &OsStr) -> Result<(), SyntaxError> {
-    match (values::split_assignment(item).1, draft.outside.var(&item.to_string_lossy())) {
+    match (values::split_assignment(item).1, draft.process_env.var(&item.to_string_lossy())) {
         (Some(_), _) => change_env(draft, values::assignment(item)?),
         (None, Some(value)) => change_env(draft, EnvChange::set(item, value)),
         // A pattern matches variables that ranks inherit anyway.
@@ -171,8 +171,7 @@ fn default_hosts(draft: &mut Draft, list: &str) -> Result<(), SyntaxError> {
 
 /// Zero and -1 leave it to muster.
 pub fn start_timeout(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
-    draft.request.overrides.start_timeout =
-        (text != "0" && text != "-1").then(|| config::patience(text)).transpose()?;
+    draft.request.overrides.start_timeout = (text != "0" && text != "-1").then(|| config::timeout(text)).transpose()?;
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use super::{Objection, export, hand_on, mca, obey, variables};
 use crate::flags::Draft;
 use crate::mpi::files::{self, words};
 use crate::mpi::{MPIRUN, variable};
-use crate::{Comments, Source, Surroundings, SyntaxError};
+use crate::{Comments, ProcessEnv, Source, SyntaxError};
 use muster_model::mca_parameter;
 use std::path::{Path, PathBuf};
 
@@ -16,14 +16,15 @@ const PREFIXES: [&str; 2] = ["OMPI_MCA_", "PRTE_MCA_"];
 
 /// What holds before the first flag.
 pub fn read_defaults(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let listed = |names: &[&str]| names.iter().find_map(|name| variable(draft.outside, &format!("OMPI_MCA_{name}")));
+    let listed =
+        |names: &[&str]| names.iter().find_map(|name| variable(draft.process_env, &format!("OMPI_MCA_{name}")));
     let tune_files = listed(&["mca_base_envar_file_prefix", "mca_base_param_file_prefix"]);
     let paths: Vec<String> = match listed(&["mca_base_param_files", "mca_param_files"]) {
         // The first of these outranks the others.
         Some(list) => list.rsplit([',', ':']).map(Into::into).collect(),
         None => {
             read_site_files(draft)?;
-            let home = variable(draft.outside, "HOME");
+            let home = variable(draft.process_env, "HOME");
             home.iter().flat_map(|home| USER_FILES.map(|file| format!("{home}/{file}"))).collect()
         }
     };
@@ -37,18 +38,19 @@ pub fn read_defaults(draft: &mut Draft) -> Result<(), SyntaxError> {
 }
 
 /// The `etc` folders of Open MPI's possible installations, that of the mpirun which a shell would find first.
-fn site_folders(outside: &dyn Surroundings) -> Vec<PathBuf> {
-    let path = outside.var("PATH").unwrap_or_default();
+fn site_folders(process_env: &dyn ProcessEnv) -> Vec<PathBuf> {
+    let path = process_env.var("PATH").unwrap_or_default();
     let beside = |bin: PathBuf| match bin.parent()? {
         root if root == Path::new("/usr") || root == Path::new("/") => Some("/etc/openmpi".into()),
         prefix => (bin.is_absolute() && bin.ends_with("bin")).then(|| prefix.join("etc")),
     };
-    let named = variable(outside, "OPAL_SYSCONFDIR").or_else(|| Some(variable(outside, "OPAL_PREFIX")? + "/etc"));
+    let named =
+        variable(process_env, "OPAL_SYSCONFDIR").or_else(|| Some(variable(process_env, "OPAL_PREFIX")? + "/etc"));
     named.into_iter().map(PathBuf::from).chain(std::env::split_paths(&path).filter_map(beside)).collect()
 }
 
 fn read_site_files(draft: &mut Draft) -> Result<(), SyntaxError> {
-    for folder in site_folders(draft.outside) {
+    for folder in site_folders(draft.process_env) {
         if read_parameter_file(draft, &folder.join(SITE_FILES[0]), true)? {
             SITE_FILES[1..]
                 .iter()
@@ -70,7 +72,7 @@ fn read_site_files(draft: &mut Draft) -> Result<(), SyntaxError> {
 
 /// Says whether there is such a file. The library reads it too, so all other lines are its business.
 fn read_parameter_file(draft: &mut Draft, path: &Path, is_sites: bool) -> Result<bool, SyntaxError> {
-    let Ok(bytes) = draft.outside.read(path.as_ref()) else { return Ok(false) };
+    let Ok(bytes) = draft.process_env.read(path.as_ref()) else { return Ok(false) };
     // A stray byte is no harm in a line that is the library's, so each line is checked by itself.
     let source = Source::new_with(&path.to_string_lossy(), &bytes, Comments::Anywhere)?;
     for (line, text) in source.entries() {
@@ -87,12 +89,12 @@ fn read_parameter_file(draft: &mut Draft, path: &Path, is_sites: bool) -> Result
 fn read_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
     let within = |error: SyntaxError, name: &str, value: &str| error.within(format!("{name}='{value}'"));
     for (names, apply) in variables::OBEYED {
-        for (name, value) in names.iter().filter_map(|name| Some((name, variable(draft.outside, name)?))) {
+        for (name, value) in names.iter().filter_map(|name| Some((name, variable(draft.process_env, name)?))) {
             apply(draft, &value).map_err(|error| within(error, name, &value))?;
         }
     }
     for refusal in variables::REFUSED {
-        for (name, value) in refusal.names.iter().filter_map(|name| Some((name, variable(draft.outside, name)?))) {
+        for (name, value) in refusal.names.iter().filter_map(|name| Some((name, variable(draft.process_env, name)?))) {
             refusal.check(&value).map_err(|error| within(error, name, &value))?;
         }
     }
@@ -103,7 +105,7 @@ fn read_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
     for names in obeyed.chain(mca::REFUSED.iter().map(|refusal| refusal.names)) {
         for (prefix, name) in PREFIXES.iter().flat_map(|prefix| names.iter().map(move |name| (prefix, name))) {
             let whole = format!("{prefix}{name}");
-            let Some(value) = variable(draft.outside, &whole) else { continue };
+            let Some(value) = variable(draft.process_env, &whole) else { continue };
             draft.mpi.parameters.variables_place |= super::asks_for_placement(name, &value);
             if let Err(error) = obey(draft, name, &value) {
                 let objection = Objection { error: within(error, &whole, &value), is_sites: false };
@@ -117,7 +119,7 @@ fn read_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
 
 /// Open MPI's `--tune`: lines of `NAME = VALUE`, or of `--mca` and `-x` flags.
 pub fn read_tune_file(draft: &mut Draft, path: &str) -> Result<(), SyntaxError> {
-    let source = files::read(path.as_ref(), draft.outside)?;
+    let source = files::read(path.as_ref(), draft.process_env)?;
     for line in words::lines(&source)? {
         let span = line[0].span.start..line[line.len() - 1].span.end;
         let words: Vec<&str> = line.iter().map(|word| &*word.text).collect();

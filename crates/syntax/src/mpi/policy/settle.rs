@@ -67,7 +67,7 @@ fn settle_hydra(placement: &mut Placement, per_host: Option<u32>, is_batch_job: 
 }
 
 fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Result<(), SyntaxError> {
-    let Draft { request, outside, .. } = draft;
+    let Draft { request, process_env, .. } = draft;
     request.placement.ranking = request.placement.ranking.or(notes.defaults.rank_by);
     let has_parameter = take_defaults(&mut notes);
     let mut map = whole_mapping(&mut notes, &mut request.placement.ranking).map_err(|error| match has_parameter {
@@ -91,7 +91,7 @@ fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Resul
             *ordered |= bind.ordered;
         }
     }
-    let file = notes.rankfile.or(map.file.map(OsString::from)).map(|path| files::read(&path, *outside));
+    let file = notes.rankfile.or(map.file.map(OsString::from)).map(|path| files::read(&path, *process_env));
     listed::set_mapping(request, map.method, file.transpose()?, origin)
 }
 

@@ -8,7 +8,7 @@ mod policy;
 mod records;
 mod switches;
 
-use crate::{Surroundings, SyntaxError, values};
+use crate::{ProcessEnv, SyntaxError, values};
 use muster_model::hostlist::{self, Mentions};
 use muster_model::resources::Cluster;
 use records::Record;
@@ -33,19 +33,19 @@ pub(super) struct TaskRules {
 }
 
 /// For a simulation.
-pub fn read_cluster(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
-    with_nodes(describe(&read_records(path, outside)?, Purpose::Simulation)?, path)
+pub fn read_cluster(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Cluster, SyntaxError> {
+    with_nodes(describe(&read_records(path, process_env)?, Purpose::Simulation)?, path)
 }
 
 /// For a pool, which may find its nodes itself, so that the file may hold a policy alone.
-pub fn read_description(path: &OsStr, outside: &dyn Surroundings) -> Result<Cluster, SyntaxError> {
-    let records = read_records(path, outside)?;
+pub fn read_description(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Cluster, SyntaxError> {
+    let records = read_records(path, process_env)?;
     let cluster = describe(&records, Purpose::Pool)?;
     keys::check_tasks(&records, Purpose::Pool).map(|()| cluster)
 }
 
-pub(super) fn read_for_launch(path: &OsStr, outside: &dyn Surroundings) -> Result<(Cluster, TaskRules), SyntaxError> {
-    let records = read_records(path, outside)?;
+pub(super) fn read_for_launch(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<(Cluster, TaskRules), SyntaxError> {
+    let records = read_records(path, process_env)?;
     let cluster = with_nodes(describe(&records, Purpose::Launch)?, path)?;
     let is_set = |key| records::last(&records, key).is_some_and(|pair| pair.is_set());
     let grace = records::last(&records, "KillWait").map(|pair| pair.read(values::seconds)).transpose()?;
@@ -67,19 +67,19 @@ fn with_nodes(cluster: Cluster, path: &OsStr) -> Result<Cluster, SyntaxError> {
 }
 
 /// The file's lines, and those of the files beside it that it calls for.
-fn read_records(path: &OsStr, outside: &dyn Surroundings) -> Result<Vec<Record>, SyntaxError> {
-    let mut records = records::read(Path::new(path), outside)?;
+fn read_records(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Vec<Record>, SyntaxError> {
+    let mut records = records::read(Path::new(path), process_env)?;
     let has = |records: &[Record], key| records.iter().any(|record| record.get(key).is_some());
     let beside = |name: &str| Path::new(path).with_file_name(name);
     let is_missing =
-        |path: &Path| outside.read(path.as_ref()).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        |path: &Path| process_env.read(path.as_ref()).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
     if has(&records, "Gres") && !records.iter().any(devices::is_description) && !is_missing(&beside("gres.conf")) {
-        records.extend(records::read(&beside("gres.conf"), outside)?);
+        records.extend(records::read(&beside("gres.conf"), process_env)?);
     }
     let names_tree =
         records.iter().filter_map(|record| record.get("TopologyPlugin")).any(|it| it.value.ends_with("tree"));
     if names_tree && !has(&records, "SwitchName") {
-        records.extend(records::read(&beside("topology.conf"), outside)?);
+        records.extend(records::read(&beside("topology.conf"), process_env)?);
     }
     records.iter().try_for_each(keys::check_places)?;
     check_size(&records).map(|()| records)

@@ -1,7 +1,7 @@
 //! Lines of `Key=Value` pairs, with comments, continuations and `Include` resolved.
 
 use super::keys;
-use crate::{Comments, Source, Surroundings, SyntaxError};
+use crate::{Comments, ProcessEnv, Source, SyntaxError};
 use std::{ops::Range, path::Path, rc::Rc};
 
 /// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
@@ -83,22 +83,23 @@ pub(super) fn last<'a>(records: &'a [Record], key: &str) -> Option<&'a Pair> {
     records.iter().rev().filter(|record| keys::concerns_cluster(record)).find_map(|record| record.get(key))
 }
 
-pub(super) fn read(path: &Path, outside: &dyn Surroundings) -> Result<Vec<Record>, SyntaxError> {
-    read_nested(path, outside, &mut 0)
+pub(super) fn read(path: &Path, process_env: &dyn ProcessEnv) -> Result<Vec<Record>, SyntaxError> {
+    read_nested(path, process_env, &mut 0)
 }
 
-fn read_nested(path: &Path, outside: &dyn Surroundings, files: &mut usize) -> Result<Vec<Record>, SyntaxError> {
+fn read_nested(path: &Path, process_env: &dyn ProcessEnv, files: &mut usize) -> Result<Vec<Record>, SyntaxError> {
     *files += 1;
     if *files > MOST_FILES {
         return Err(
             SyntaxError::new(format!("more than {MOST_FILES} files are included")).help("does a file include itself?")
         );
     }
-    let (source, mut records) = (Rc::new(Source::read_with(path.as_ref(), outside, Comments::Trailing)?), Vec::new());
+    let (source, mut records) =
+        (Rc::new(Source::read_with(path.as_ref(), process_env, Comments::Trailing)?), Vec::new());
     for words in lines(&source)? {
         match &words[..] {
             [(first, _), (name, span)] if first.eq_ignore_ascii_case("include") => {
-                let included = read_nested(&path.parent().unwrap_or(path).join(name), outside, files);
+                let included = read_nested(&path.parent().unwrap_or(path).join(name), process_env, files);
                 records.extend(included.map_err(|error| source.blame(span.clone(), error))?);
             }
             _ => records.push(Record(words.into_iter().map(|word| pair(word, &source)).collect::<Result<_, _>>()?)),

@@ -41,8 +41,8 @@ pub static SRUN: Dialect = Dialect {
 };
 
 fn begin(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let allocation = draft.outside.var("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
-    let own = draft.outside.process_id();
+    let allocation = draft.process_env.var("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
+    let own = draft.process_env.process_id();
     let (job, number) = allocation.map_or((own, 0), |job| (job, own));
     draft.request.resources.step = Some(Step { job, number, is_in_slurm: allocation.is_some(), ..Step::default() });
     draft.request.supervision.keep_going = true;

@@ -101,7 +101,7 @@ fn pattern(text: &OsStr, draft: &Draft) -> Result<Template, SyntaxError> {
         return Ok(OsStr::from_bytes(&Vec::from_iter(text.iter().copied().filter(|&byte| byte != b'\\'))).into());
     }
     let step = draft.request.resources.step.clone().unwrap_or_default();
-    let var = |name| draft.outside.var(name).map(|value| value.to_string_lossy().into_owned());
+    let var = |name| draft.process_env.var(name).map(|value| value.to_string_lossy().into_owned());
     let (mut filled, mut rest) = (Vec::new(), text);
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
         let letter_at = percent + 1 + rest[percent + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();

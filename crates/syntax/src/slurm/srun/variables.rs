@@ -4,7 +4,7 @@ use crate::flags::{Draft, Takes};
 use crate::mpi::batch_job;
 use crate::slurm::values::node_count;
 use crate::slurm::{host_file, segment};
-use crate::{Surroundings, SyntaxError, values};
+use crate::{ProcessEnv, SyntaxError, values};
 use muster_model::resources::{IMITATED_JOB, NodeCount};
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -92,12 +92,12 @@ pub fn is_imitated(name: &str, var: impl Fn(&str) -> Option<OsString>) -> bool {
 
 pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
     // A pool's job has lost the allocation's id, and keeps its other variables.
-    let is_new_job = ["SLURM_JOB_ID", "SLURM_SUBMIT_DIR"].iter().all(|name| draft.outside.var(name).is_none());
-    if is_new_job && draft.outside.var("SLURM_UMASK").is_some() {
+    let is_new_job = ["SLURM_JOB_ID", "SLURM_SUBMIT_DIR"].iter().all(|name| draft.process_env.var(name).is_none());
+    if is_new_job && draft.process_env.var("SLURM_UMASK").is_some() {
         return Err(SyntaxError::new("SLURM_UMASK is not supported").help("tasks get the caller's umask; set that"));
     }
     for (name, flag) in OPTIONS.iter().chain(OF_NEW_JOB.iter().filter(|_| is_new_job)) {
-        let Some(value) = draft.outside.var(name).filter(|value| !value.is_empty()) else { continue };
+        let Some(value) = draft.process_env.var(name).filter(|value| !value.is_empty()) else { continue };
         let flag = draft.dialect.find(flag.as_bytes()).expect("each variable stands for one of srun's flags");
         let takes_value = !matches!(flag.takes, Takes::Nothing | Takes::Optional(""));
         if takes_value || values::switch(&value.to_string_lossy()) != Ok(false) {
@@ -110,7 +110,8 @@ pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
 }
 
 fn read<T>(draft: &Draft, names: &[&str], read: fn(&str) -> Result<T, SyntaxError>) -> Result<Option<T>, SyntaxError> {
-    let set = names.iter().find_map(|name| Some((name, draft.outside.var(name).filter(|value| !value.is_empty())?)));
+    let set =
+        names.iter().find_map(|name| Some((name, draft.process_env.var(name).filter(|value| !value.is_empty())?)));
     set.map(|(name, value)| read(&value.to_string_lossy()).map_err(|error| error.within(name))).transpose()
 }
 
@@ -122,8 +123,8 @@ pub(super) fn read_counts(draft: &mut Draft) -> Result<(), SyntaxError> {
     let demand = &mut app.resources.demand;
     let names_distribution = draft.slurm.segments.get(&0).is_some_and(|segment| segment.names_distribution);
     let wants_file = demand.required.is_empty() && (demand.arbitrary || !names_distribution);
-    if let Some(path) = draft.outside.var("SLURM_HOSTFILE").filter(|path| wants_file && !path.is_empty()) {
-        demand.required = host_file::read(&path, draft.outside).map_err(|error| error.within("SLURM_HOSTFILE"))?;
+    if let Some(path) = draft.process_env.var("SLURM_HOSTFILE").filter(|path| wants_file && !path.is_empty()) {
+        demand.required = host_file::read(&path, draft.process_env).map_err(|error| error.within("SLURM_HOSTFILE"))?;
         demand.arbitrary = true;
     }
     if app.count.is_none() && demand.tasks_per_node.is_none() && !demand.arbitrary {
@@ -138,7 +139,7 @@ pub(super) fn read_counts(draft: &mut Draft) -> Result<(), SyntaxError> {
 pub(super) fn read_nodes(draft: &mut Draft) -> Result<(), SyntaxError> {
     let nodes = read(draft, &["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], node_count)?;
     let nodes =
-        nodes.filter(|_| draft.request.resources.cluster.is_none() || draft.outside.var("SLURM_JOB_ID").is_none());
+        nodes.filter(|_| draft.request.resources.cluster.is_none() || draft.process_env.var("SLURM_JOB_ID").is_none());
     let ([app], Some(nodes)) = (&mut draft.request.apps[..], nodes) else { return Ok(()) };
     let demand = &mut app.resources.demand;
     if demand.nodes.is_none() && demand.required.is_empty() {
@@ -154,9 +155,9 @@ pub(super) fn read_nodes(draft: &mut Draft) -> Result<(), SyntaxError> {
 }
 
 /// srun counts an allocation in CPUs, where mpirun counts it in tasks.
-struct InCpus<'a>(&'a dyn Surroundings);
+struct InCpus<'a>(&'a dyn ProcessEnv);
 
-impl Surroundings for InCpus<'_> {
+impl ProcessEnv for InCpus<'_> {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         self.0.read(path)
     }
@@ -169,8 +170,8 @@ impl Surroundings for InCpus<'_> {
 
 /// The hosts of the batch job around the command, and the variables that hide GPUs.
 pub(super) fn read_allocation(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let (placement, outside) = (&mut draft.request.placement, draft.outside);
-    if let Some(job) = batch_job(&InCpus(outside))? {
+    let (placement, process_env) = (&mut draft.request.placement, draft.process_env);
+    if let Some(job) = batch_job(&InCpus(process_env))? {
         (placement.scheduler, placement.hosts) = (Some(job.scheduler), job.hosts);
     }
     crate::mpi::note_gpu_variables(draft);

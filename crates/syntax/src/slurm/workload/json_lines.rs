@@ -3,7 +3,7 @@
 use super::{Happening, Job, SharedDemands, Workload, seconds};
 use crate::pool::SUBMIT;
 use crate::slurm::{read_cluster, values};
-use crate::{Line, Source, Surroundings, SyntaxError};
+use crate::{Line, ProcessEnv, Source, SyntaxError};
 use muster_model::resources::{Event, JobId, JobSpec, NEVER, Outcome, ReservationSpec, RunId};
 use serde::Deserialize;
 use std::ffi::{OsStr, OsString};
@@ -60,9 +60,9 @@ enum Kind {
 }
 
 /// Files are found beside the workload, and the caller's variables do not reach its jobs.
-struct Beside<'a>(&'a Source, &'a dyn Surroundings);
+struct Beside<'a>(&'a Source, &'a dyn ProcessEnv);
 
-impl Surroundings for Beside<'_> {
+impl ProcessEnv for Beside<'_> {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         self.1.read(Path::new(self.0.name()).parent().unwrap_or("".as_ref()).join(path).as_ref())
     }
@@ -72,8 +72,9 @@ impl Surroundings for Beside<'_> {
     }
 }
 
-pub(super) fn read(source: &Source, outside: &dyn Surroundings) -> Result<Workload, SyntaxError> {
-    let (mut workload, mut shared, outside) = (Workload::default(), SharedDemands::default(), &Beside(source, outside));
+pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Workload, SyntaxError> {
+    let (mut workload, mut shared, process_env) =
+        (Workload::default(), SharedDemands::default(), &Beside(source, process_env));
     for line in source.lines().filter(|line| !line.text.trim().is_empty() && !line.text.trim_start().starts_with('#')) {
         let entry: Entry = serde_json::from_str(line.text).map_err(|error| malformed(&line, &error))?;
         let (number, blame) = (line.number as u32, |error| line.blame(line.text, error));
@@ -82,14 +83,14 @@ pub(super) fn read(source: &Source, outside: &dyn Surroundings) -> Result<Worklo
             workload.happenings.push(Happening {
                 line: number,
                 at,
-                event: event(kind, entry, outside).map_err(blame)?,
+                event: event(kind, entry, process_env).map_err(blame)?,
             });
             continue;
         }
         let runtime =
             entry.runtime.ok_or_else(|| "a job needs a \"runtime\" in seconds, and anything else an \"event\"".into());
         let (startup, runtime) = (seconds(entry.startup).map_err(blame)?, runtime.and_then(seconds).map_err(blame)?);
-        let spec = job_spec(entry.args, outside);
+        let spec = job_spec(entry.args, process_env);
         spec.iter().try_for_each(|spec| shared.admit(spec)).map_err(blame)?;
         let spec = spec.map(|spec| shared.share(spec)).map_err(|error| error.to_string().into());
         workload.jobs.push(Job { line: number, at, startup, runtime, fails: entry.fails, spec });
@@ -114,8 +115,8 @@ fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
 }
 
 /// A workload may leave out the programs, which nothing runs.
-fn job_spec(args: Vec<String>, outside: &dyn Surroundings) -> Result<JobSpec, SyntaxError> {
-    let (mut draft, words) = (SUBMIT.draft(outside)?, Vec::from_iter(args.into_iter().map(OsString::from)));
+fn job_spec(args: Vec<String>, process_env: &dyn ProcessEnv) -> Result<JobSpec, SyntaxError> {
+    let (mut draft, words) = (SUBMIT.draft(process_env)?, Vec::from_iter(args.into_iter().map(OsString::from)));
     for segment in words.split(|word| word == ":") {
         let command = draft.read_flags(segment)?;
         draft.app.program.argv =
@@ -129,14 +130,14 @@ fn job_spec(args: Vec<String>, outside: &dyn Surroundings) -> Result<JobSpec, Sy
     Ok(JobSpec::of(&draft.request))
 }
 
-fn event(kind: Kind, entry: Entry, outside: &dyn Surroundings) -> Result<Option<Event>, SyntaxError> {
+fn event(kind: Kind, entry: Entry, process_env: &dyn ProcessEnv) -> Result<Option<Event>, SyntaxError> {
     fn need<T: Clone>(field: &Option<T>, name: &str) -> Result<T, SyntaxError> {
         field.clone().ok_or_else(|| format!("this event needs \"{name}\"").into())
     }
     let job = || need(&entry.job, "job").map(JobId);
     let run = || job().map(|job| RunId { job, element: entry.element });
     let node = || need(&entry.node, "node");
-    let cluster = || read_cluster(need(&entry.cluster, "cluster")?.as_ref(), outside).map(Box::new);
+    let cluster = || read_cluster(need(&entry.cluster, "cluster")?.as_ref(), process_env).map(Box::new);
     Ok(Some(match kind {
         Kind::Begin => Event::Begin(job()?),
         Kind::Ready => Event::Ready(run()?),
@@ -157,7 +158,7 @@ fn event(kind: Kind, entry: Entry, outside: &dyn Surroundings) -> Result<Option<
             name: need(&entry.name, "name")?,
             start: seconds(entry.start.unwrap_or(entry.at))?,
             end: entry.end.map_or(Ok(NEVER), seconds)?,
-            components: job_spec(entry.args.clone(), outside)?.components,
+            components: job_spec(entry.args.clone(), process_env)?.components,
         })),
         Kind::Unreserve => Event::Unreserve(need(&entry.name, "name")?),
         Kind::Reconfigure => Event::Reconfigure(cluster()?),

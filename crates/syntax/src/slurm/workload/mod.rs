@@ -3,7 +3,7 @@
 mod json_lines;
 mod swf;
 
-use crate::{Source, Surroundings, SyntaxError};
+use crate::{ProcessEnv, Source, SyntaxError};
 use muster_model::hostlist::Mentions;
 use muster_model::resources::{Demand, Event, JobId, JobSpec, Time};
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -37,10 +37,10 @@ pub struct Happening {
 
 impl Workload {
     /// A trace starts with a `;` comment or a number, and JSON with neither.
-    pub fn read(source: &Source, outside: &dyn Surroundings) -> Result<Self, SyntaxError> {
+    pub fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Self, SyntaxError> {
         match source.text().trim_start().starts_with(|first: char| first == ';' || first.is_ascii_digit()) {
             true => swf::read(source),
-            false => json_lines::read(source, outside),
+            false => json_lines::read(source, process_env),
         }
     }
 

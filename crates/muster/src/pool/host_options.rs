@@ -2,15 +2,15 @@
 
 use crate::allocation::{number, time_left};
 use crate::error::Error;
-use crate::outside::Outside;
+use crate::this_process::ThisProcess;
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::placement::{Placement, Scheduler};
 use muster_model::resources::Cluster;
 use muster_model::{HostSettings, Remote};
 use muster_node::machine;
-use muster_pool::nodes::{Cores, Wanted};
+use muster_pool::nodes::{Cores, PoolHosts};
 use muster_syntax::flags::Parsed;
-use muster_syntax::{Surroundings, config, run::RUN, values};
+use muster_syntax::{ProcessEnv, config, run::RUN, values};
 use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
@@ -47,13 +47,13 @@ fn time_limit(text: &str) -> Result<Duration, String> {
 /// A pool counts a Slurm allocation in CPUs, however many tasks it was asked for.
 struct InCpus;
 
-impl Surroundings for InCpus {
+impl ProcessEnv for InCpus {
     fn read(&self, path: &OsStr) -> std::io::Result<Vec<u8>> {
-        Outside.read(path)
+        ThisProcess.read(path)
     }
 
     fn var(&self, name: &str) -> Option<OsString> {
-        Outside.var(name).filter(|_| name != "SLURM_TASKS_PER_NODE")
+        ThisProcess.var(name).filter(|_| name != "SLURM_TASKS_PER_NODE")
     }
 }
 
@@ -81,7 +81,7 @@ impl HostOptions {
     }
 
     /// `described` gives the hosts if none are named, and it has any.
-    pub fn resolve(&self, described: Option<&Cluster>) -> Result<(Wanted, Remote, HostSettings), Error> {
+    pub fn resolve(&self, described: Option<&Cluster>) -> Result<(PoolHosts, Remote, HostSettings), Error> {
         let flags = [
             ("--host", self.host.clone().map(Into::into)),
             ("--hostfile", self.hostfile.clone()),
@@ -94,12 +94,13 @@ impl HostOptions {
         let Parsed::Launch(request) = RUN.parse(&Vec::from_iter(words.chain(["pool".into()])), &InCpus)? else {
             unreachable!("none of these flags asks for a text");
         };
-        let (placement, settings) = (request.placement, config::resolve(&request.overrides, &Outside)?.settings.hosts);
+        let (placement, settings) =
+            (request.placement, config::resolve(&request.overrides, &ThisProcess)?.settings.hosts);
         let listed = described.filter(|cluster| !cluster.nodes.is_empty() && !self.names_hosts());
         let hosts =
             listed.map(|cluster| cluster.nodes.iter().map(|node| (node.name.clone(), Cores::AsDescribed)).collect());
         let batch = placement.scheduler;
-        let wanted = Wanted {
+        let wanted = PoolHosts {
             hosts: hosts.unwrap_or_else(|| self.hosts(&placement)),
             is_allocation: batch.is_some(),
             memory: batch.and_then(|_| number("SLURM_MEM_PER_NODE")).filter(|&megabytes| megabytes > 0),

@@ -85,13 +85,13 @@ impl Cause {
 
 /// How many single jobs and elements of arrays are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Counts {
     counts: [u64; State::ALL.len()],
     /// Those of the cancelled ones that were not needed.
     pub unneeded: u64,
 }
 
-impl Tally {
+impl Counts {
     /// Of `count` runs in this stage.
     pub fn of(stage: &Stage, count: u64) -> Self {
         match stage {
@@ -107,9 +107,9 @@ impl Tally {
     }
 
     fn all(state: State, count: u64) -> Self {
-        let mut tally = Self::default();
-        tally[state] = count;
-        tally
+        let mut counts = Self::default();
+        counts[state] = count;
+        counts
     }
 
     /// Whether every job has completed, or was not needed.
@@ -136,7 +136,7 @@ impl Tally {
     }
 }
 
-impl ops::Index<State> for Tally {
+impl ops::Index<State> for Counts {
     type Output = u64;
 
     fn index(&self, state: State) -> &u64 {
@@ -144,20 +144,20 @@ impl ops::Index<State> for Tally {
     }
 }
 
-impl ops::IndexMut<State> for Tally {
+impl ops::IndexMut<State> for Counts {
     fn index_mut(&mut self, state: State) -> &mut u64 {
         &mut self.counts[state as usize]
     }
 }
 
-impl ops::AddAssign for Tally {
+impl ops::AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         State::ALL.into_iter().for_each(|state| self[state] += other[state]);
         self.unneeded += other.unneeded;
     }
 }
 
-impl ops::SubAssign for Tally {
+impl ops::SubAssign for Counts {
     fn sub_assign(&mut self, other: Self) {
         State::ALL.into_iter().for_each(|state| self[state] -= other[state]);
         self.unneeded -= other.unneeded;
@@ -165,7 +165,7 @@ impl ops::SubAssign for Tally {
 }
 
 /// As in "3 running, 12 completed".
-impl fmt::Display for Tally {
+impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let present = State::ALL.into_iter().filter(|&state| self[state] > 0);
         let counts: Vec<_> = present.map(|state| format!("{} {}", self[state], state.name())).collect();

@@ -1,7 +1,7 @@
 //! How the controller and the keeper are reached: a Unix socket on their own host, and Noise over TCP from others.
 
 use crate::folder::Folder;
-use muster_fabric::gate::{Channel, Gate, Key, Passage};
+use muster_fabric::noise_listener::{Channel, HandshakeResult, Key, NoiseListener};
 use muster_model::printable;
 use muster_node::{Interest, Link, Poller, machine};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -17,10 +17,10 @@ use std::time::Instant;
 /// Messages have no version of their own, so both ends must be this release.
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
-/// The tokens up to this one are the owner's, in the poller that it shares with its door.
+/// The tokens up to this one are the owner's, in the poller that it shares with its listener.
 pub const OWN_TOKENS: u64 = 7;
 const SOCKET: u64 = OWN_TOKENS + 1;
-const GATE: u64 = OWN_TOKENS + 2;
+const NOISE_LISTENER: u64 = OWN_TOKENS + 2;
 
 /// A caller takes two descriptors, and half of all are kept for other work. Further callers wait their turn.
 const DESCRIPTORS_PER_CALLER: u64 = 4;
@@ -61,7 +61,7 @@ impl Address {
         } else if self.ports.is_empty() {
             return Err(io::Error::other(format!("it takes commands only on {}", printable(&self.host))));
         }
-        let mut channel = Gate::new(self.key.parse()?)?.reach_any(&self.ports)?;
+        let mut channel = NoiseListener::new(self.key.parse()?)?.reach_any(&self.ports)?;
         channel.greet(&())?;
         over_tcp(channel, poller, token)
     }
@@ -102,55 +102,55 @@ fn over_tcp(channel: Channel, poller: &Poller, token: u64) -> io::Result<Link> {
 
 /// One connection, for as long as it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Caller(u64);
+pub struct ClientId(u64);
 
 #[derive(Debug)]
-pub enum Knock<T> {
-    Said(Caller, T),
-    Left(Caller),
+pub enum ClientEvent<T> {
+    Said(ClientId, T),
+    Left(ClientId),
 }
 
 /// The listening end, with the links of all who have come in.
 #[derive(Debug)]
-pub struct Door {
+pub struct Listener {
     pub poller: Poller,
     pub address: Address,
     path: PathBuf,
     listener: UnixListener,
-    gate: Gate,
-    links: HashMap<Caller, Link>,
-    unflushed: BTreeSet<Caller>,
+    noise_listener: NoiseListener,
+    links: HashMap<ClientId, Link>,
+    unflushed: BTreeSet<ClientId>,
     next_token: u64,
     most_callers: usize,
     is_open: bool,
 }
 
-impl Door {
+impl Listener {
     /// `role` starts the socket's name. A port is opened on each of the addresses that allows it.
     pub fn open(folder: &Folder, role: &str, addresses: &[IpAddr]) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
         let (poller, key, socket) = (Poller::new()?, Key::fresh()?, format!("{role}-{:016x}", muster_node::random()));
-        let mut gate = Gate::new(key)?;
-        let ports = addresses.iter().filter_map(|&address| gate.listen(address).ok()).collect();
+        let mut noise_listener = NoiseListener::new(key)?;
+        let ports = addresses.iter().filter_map(|&address| noise_listener.listen(address).ok()).collect();
         let listener = at_short_path(folder, &socket, |path| UnixListener::bind(path))?;
         listener.set_nonblocking(true)?;
         let (path, host, pid) = (folder.state().join(&socket), machine::host_name(), std::process::id());
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-        let mut door = Self {
+        let mut listener = Self {
             address: Address { release: RELEASE.into(), host, pid, socket, ports, key: key.to_string() },
             most_callers: (descriptors / DESCRIPTORS_PER_CALLER) as usize,
             poller,
             path,
             listener,
-            gate,
+            noise_listener,
             links: HashMap::new(),
             unflushed: BTreeSet::new(),
-            next_token: GATE,
+            next_token: NOISE_LISTENER,
             is_open: false,
         };
-        door.poller.add(&door.gate, GATE, Interest::IN)?;
-        door.open_if_there_is_room();
-        Ok(door)
+        listener.poller.add(&listener.noise_listener, NOISE_LISTENER, Interest::IN)?;
+        listener.open_if_there_is_room();
+        Ok(listener)
     }
 
     fn open_if_there_is_room(&mut self) {
@@ -163,17 +163,17 @@ impl Door {
 
     fn admit(&mut self, link: impl FnOnce(&Poller, u64) -> io::Result<Link>) {
         self.next_token += 1;
-        self.links.extend(link(&self.poller, self.next_token).map(|link| (Caller(self.next_token), link)));
+        self.links.extend(link(&self.poller, self.next_token).map(|link| (ClientId(self.next_token), link)));
         self.open_if_there_is_room();
     }
 
     /// Waits for something to happen. Gives the owner's tokens that are ready, and what the callers have done.
-    pub fn wait<T: DeserializeOwned>(&mut self, deadline: Option<Instant>) -> (Vec<u64>, Vec<Knock<T>>) {
-        let (mut tokens, mut knocks) =
-            (self.poller.wait(deadline.into_iter().chain(self.gate.deadline()).min()), Vec::new());
-        if tokens.contains(&GATE) || self.gate.deadline().is_some() {
-            for passage in self.gate.poll::<()>(Instant::now()) {
-                let Passage::Admitted(channel, ()) = passage else { continue };
+    pub fn wait<T: DeserializeOwned>(&mut self, deadline: Option<Instant>) -> (Vec<u64>, Vec<ClientEvent<T>>) {
+        let (mut tokens, mut client_events) =
+            (self.poller.wait(deadline.into_iter().chain(self.noise_listener.deadline()).min()), Vec::new());
+        if tokens.contains(&NOISE_LISTENER) || self.noise_listener.deadline().is_some() {
+            for handshake_result in self.noise_listener.poll::<()>(Instant::now()) {
+                let HandshakeResult::Admitted(channel, ()) = handshake_result else { continue };
                 self.admit(|poller, token| over_tcp(channel, poller, token));
             }
         }
@@ -184,27 +184,31 @@ impl Door {
                 self.admit(|poller, token| Link::over(socket, poller, token));
             }
         }
-        for caller in tokens.extract_if(.., |token| *token > OWN_TOKENS).map(Caller) {
-            if self.listen(caller, &mut knocks).is_err() {
+        for caller in tokens.extract_if(.., |token| *token > OWN_TOKENS).map(ClientId) {
+            if self.listen(caller, &mut client_events).is_err() {
                 self.dismiss(caller);
-                knocks.push(Knock::Left(caller));
+                client_events.push(ClientEvent::Left(caller));
             }
         }
-        (tokens, knocks)
+        (tokens, client_events)
     }
 
-    fn listen<T: DeserializeOwned>(&mut self, caller: Caller, knocks: &mut Vec<Knock<T>>) -> io::Result<()> {
+    fn listen<T: DeserializeOwned>(
+        &mut self,
+        caller: ClientId,
+        client_events: &mut Vec<ClientEvent<T>>,
+    ) -> io::Result<()> {
         let Some(link) = self.links.get_mut(&caller) else { return Ok(()) };
         link.flush(&self.poller);
         link.fill()?;
         while let Some(message) = link.receive()? {
-            knocks.push(Knock::Said(caller, message));
+            client_events.push(ClientEvent::Said(caller, message));
         }
         Ok(())
     }
 
     /// Queues the message for the next flush, unless the caller has left.
-    pub fn send(&mut self, caller: Caller, message: &impl Serialize) {
+    pub fn send(&mut self, caller: ClientId, message: &impl Serialize) {
         if let Some(link) = self.links.get_mut(&caller) {
             link.send(message);
             self.unflushed.insert(caller);
@@ -216,7 +220,7 @@ impl Door {
         self.most_callers.saturating_sub(self.links.len())
     }
 
-    pub fn backlog(&self, caller: Caller) -> usize {
+    pub fn backlog(&self, caller: ClientId) -> usize {
         self.links.get(&caller).map_or(0, Link::backlog)
     }
 
@@ -226,13 +230,13 @@ impl Door {
         }
     }
 
-    pub fn dismiss(&mut self, caller: Caller) {
+    pub fn dismiss(&mut self, caller: ClientId) {
         self.links.remove(&caller).into_iter().for_each(|link| link.close(&self.poller));
         self.open_if_there_is_room();
     }
 }
 
-impl Drop for Door {
+impl Drop for Listener {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

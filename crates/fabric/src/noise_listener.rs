@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use crate::noise::Key;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this many unfinished handshakes from outside, the oldest makes room.
 const MOST_CALLERS: usize = 256;
 /// A greeting has a fixed size, so that nothing that follows it is read too early.
@@ -45,8 +45,8 @@ impl Channel {
 }
 
 #[derive(Debug)]
-pub enum Passage<G> {
-    /// With the tag that was given to [`Gate::dial`].
+pub enum HandshakeResult<G> {
+    /// With the tag that was given to [`NoiseListener::dial`].
     Dialled(u64, io::Result<Channel>),
     Admitted(Channel, G),
 }
@@ -69,9 +69,9 @@ struct Pending {
     deadline: Instant,
 }
 
-/// Readable when [`Gate::poll`] has work.
+/// Readable when [`NoiseListener::poll`] has work.
 #[derive(Debug)]
-pub struct Gate {
+pub struct NoiseListener {
     key: Key,
     poller: Poller,
     listeners: BTreeMap<u64, TcpListener>,
@@ -89,7 +89,7 @@ fn wrong_key(_: impl Sized) -> io::Error {
     io::Error::other("the other end does not hold the key")
 }
 
-impl Gate {
+impl NoiseListener {
     pub fn new(key: Key) -> io::Result<Self> {
         Ok(Self { key, poller: Poller::new()?, listeners: BTreeMap::new(), pending: BTreeMap::new(), next_token: 0 })
     }
@@ -126,7 +126,7 @@ impl Gate {
         self.next_token += 1;
         self.poller.add(&socket, self.next_token, interest)?;
         self.pending
-            .insert(self.next_token, Pending { socket, tag, stage, received: Vec::new(), deadline: now + PATIENCE });
+            .insert(self.next_token, Pending { socket, tag, stage, received: Vec::new(), deadline: now + TIMEOUT });
         Ok(())
     }
 
@@ -135,8 +135,8 @@ impl Gate {
     }
 
     /// A caller that fails, for whatever reason, is dropped without a word.
-    pub fn poll<G: DeserializeOwned>(&mut self, now: Instant) -> Vec<Passage<G>> {
-        let mut passages = Vec::new();
+    pub fn poll<G: DeserializeOwned>(&mut self, now: Instant) -> Vec<HandshakeResult<G>> {
+        let mut handshake_results = Vec::new();
         for token in self.poller.ready() {
             if let Some(Ok((socket, _))) = self.listeners.get(&token).map(TcpListener::accept) {
                 let callers = self.pending.iter().filter(|(_, pending)| pending.tag.is_none());
@@ -146,18 +146,25 @@ impl Gate {
                 let _ = self.add(socket, None, now);
             } else if let Some(pending) = self.pending.remove(&token) {
                 let tag = pending.tag;
-                let passage =
-                    self.advance(token, pending).unwrap_or_else(|error| Some(Passage::Dialled(tag?, Err(error))));
-                passages.extend(passage);
+                let handshake_result = self
+                    .advance(token, pending)
+                    .unwrap_or_else(|error| Some(HandshakeResult::Dialled(tag?, Err(error))));
+                handshake_results.extend(handshake_result);
             }
         }
         while let Some(late) = self.pending.first_entry().filter(|oldest| oldest.get().deadline <= now) {
-            passages.extend(late.remove().tag.map(|tag| Passage::Dialled(tag, Err(io::ErrorKind::TimedOut.into()))));
+            handshake_results.extend(
+                late.remove().tag.map(|tag| HandshakeResult::Dialled(tag, Err(io::ErrorKind::TimedOut.into()))),
+            );
         }
-        passages
+        handshake_results
     }
 
-    fn advance<G: DeserializeOwned>(&mut self, token: u64, mut pending: Pending) -> io::Result<Option<Passage<G>>> {
+    fn advance<G: DeserializeOwned>(
+        &mut self,
+        token: u64,
+        mut pending: Pending,
+    ) -> io::Result<Option<HandshakeResult<G>>> {
         let wanted = match pending.stage {
             Stage::Connecting => 0,
             Stage::AwaitsAnswer(_) | Stage::AwaitsOpening => HANDSHAKE,
@@ -192,16 +199,17 @@ impl Gate {
                 handshake.read_message(&received, &mut []).map_err(wrong_key)?;
                 let noise = Noise(handshake.into_transport_mode().map_err(wrong_key)?);
                 self.poller.remove(socket);
-                return Ok(pending.tag.map(|tag| Passage::Dialled(tag, Ok(Channel { socket: pending.socket, noise }))));
+                return Ok(pending
+                    .tag
+                    .map(|tag| HandshakeResult::Dialled(tag, Ok(Channel { socket: pending.socket, noise }))));
             }
             Stage::AwaitsGreeting(mut noise) => {
                 let mut greeting = Vec::new();
                 noise.open(&received, &mut greeting)?;
                 self.poller.remove(socket);
                 let greeting = postcard::from_bytes(&greeting).ok().filter(|_| greeting.len() == GREETING);
-                return Ok(
-                    greeting.map(|greeting| Passage::Admitted(Channel { socket: pending.socket, noise }, greeting))
-                );
+                return Ok(greeting
+                    .map(|greeting| HandshakeResult::Admitted(Channel { socket: pending.socket, noise }, greeting)));
             }
         };
         self.pending.insert(token, pending);
@@ -217,14 +225,14 @@ impl Gate {
         }
         while let Some(deadline) = self.deadline() {
             muster_node::wait_for([self.as_fd()], Some(deadline));
-            for passage in self.poll::<()>(Instant::now()) {
-                match passage {
-                    Passage::Dialled(_, Ok(channel)) => {
+            for handshake_result in self.poll::<()>(Instant::now()) {
+                match handshake_result {
+                    HandshakeResult::Dialled(_, Ok(channel)) => {
                         self.pending.clear();
                         return Ok(channel);
                     }
-                    Passage::Dialled(index, Err(error)) => note(index, error),
-                    Passage::Admitted(..) => {}
+                    HandshakeResult::Dialled(index, Err(error)) => note(index, error),
+                    HandshakeResult::Admitted(..) => {}
                 }
             }
         }
@@ -232,7 +240,7 @@ impl Gate {
     }
 }
 
-impl AsFd for Gate {
+impl AsFd for NoiseListener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }
@@ -243,59 +251,60 @@ mod tests {
     use super::*;
     use std::net::Ipv4Addr;
 
-    fn listening(key: Key) -> (Gate, SocketAddr) {
-        let mut gate = Gate::new(key).unwrap();
-        let address = gate.listen(Ipv4Addr::LOCALHOST.into()).unwrap();
-        (gate, address)
+    fn listening(key: Key) -> (NoiseListener, SocketAddr) {
+        let mut noise_listener = NoiseListener::new(key).unwrap();
+        let address = noise_listener.listen(Ipv4Addr::LOCALHOST.into()).unwrap();
+        (noise_listener, address)
     }
 
-    /// Serves the gate while `callers` runs, and gives those whom it admitted.
-    fn admitted(gate: &mut Gate, callers: impl FnOnce() + Send) -> Vec<(Channel, String)> {
-        let mut passages = Vec::new();
+    /// Serves the Noise listener while `callers` runs, and gives those whom it admitted.
+    fn admitted(noise_listener: &mut NoiseListener, callers: impl FnOnce() + Send) -> Vec<(Channel, String)> {
+        let mut handshake_results = Vec::new();
         std::thread::scope(|scope| {
             let callers = scope.spawn(callers);
             loop {
                 let were_done = callers.is_finished();
-                if muster_node::wait_for([gate.as_fd()], Some(Instant::now() + Duration::from_millis(20))) == [false]
+                if muster_node::wait_for([noise_listener.as_fd()], Some(Instant::now() + Duration::from_millis(20)))
+                    == [false]
                     && were_done
                 {
                     break;
                 }
-                passages.extend(gate.poll(Instant::now()));
+                handshake_results.extend(noise_listener.poll(Instant::now()));
             }
         });
-        let admitted = |passage| match passage {
-            Passage::Admitted(channel, greeting) => (channel, greeting),
-            Passage::Dialled(..) => panic!("this gate dials nobody"),
+        let admitted = |handshake_result| match handshake_result {
+            HandshakeResult::Admitted(channel, greeting) => (channel, greeting),
+            HandshakeResult::Dialled(..) => panic!("this gate dials nobody"),
         };
-        passages.into_iter().map(admitted).collect()
+        handshake_results.into_iter().map(admitted).collect()
     }
 
     fn call(key: Key, address: SocketAddr, greeting: &str) -> io::Result<Channel> {
-        let mut channel = Gate::new(key)?.reach_any(&[address])?;
+        let mut channel = NoiseListener::new(key)?.reach_any(&[address])?;
         channel.greet(&greeting).map(|()| channel)
     }
 
     #[test]
     fn garbage_a_wrong_key_and_silent_callers_neither_join_nor_hold_up_an_agent() {
         let key = Key::fresh().unwrap();
-        let ((mut gate, address), mut silent) = (listening(key), Vec::new());
-        let admitted = admitted(&mut gate, || {
+        let ((mut noise_listener, address), mut silent) = (listening(key), Vec::new());
+        let admitted = admitted(&mut noise_listener, || {
             silent.extend((0..MOST_CALLERS + 20).map(|_| TcpStream::connect(address).unwrap()));
             TcpStream::connect(address).unwrap().write_all(&[7; 2000]).unwrap();
             assert!(call(Key::fresh().unwrap(), address, "stranger").is_err());
             call(key, address, "agent").unwrap();
         });
         assert_eq!(admitted.iter().map(|(_, greeting)| greeting).collect::<Vec<_>>(), ["agent"]);
-        gate.poll::<String>(Instant::now() + PATIENCE);
-        assert_eq!(gate.deadline(), None);
+        noise_listener.poll::<String>(Instant::now() + TIMEOUT);
+        assert_eq!(noise_listener.deadline(), None);
     }
 
     #[test]
     fn a_replay_of_an_admitted_call_is_not_admitted() {
         let key = Key::fresh().unwrap();
-        let (mut gate, address) = listening(key);
-        let admitted = admitted(&mut gate, || {
+        let (mut noise_listener, address) = listening(key);
+        let admitted = admitted(&mut noise_listener, || {
             let (mut socket, mut handshake) = (TcpStream::connect(address).unwrap(), key.handshake(true));
             let (mut opening, mut answer, mut greeting) = ([0; HANDSHAKE + TAG], [0; HANDSHAKE], Vec::new());
             handshake.write_message(&[], &mut opening).unwrap();
@@ -314,8 +323,8 @@ mod tests {
     #[test]
     fn a_link_carries_messages_and_ends_at_a_forged_byte() {
         let (key, poller, mut dialled) = (Key::fresh().unwrap(), Poller::new().unwrap(), None);
-        let (mut gate, address) = listening(key);
-        let (served, _) = admitted(&mut gate, || dialled = call(key, address, "").ok()).remove(0);
+        let (mut noise_listener, address) = listening(key);
+        let (served, _) = admitted(&mut noise_listener, || dialled = call(key, address, "").ok()).remove(0);
         let mut wire = dialled.as_ref().unwrap().socket.try_clone().unwrap();
         let (mut near, mut far) =
             (dialled.unwrap().into_link(&poller, 0).unwrap(), served.into_link(&poller, 1).unwrap());

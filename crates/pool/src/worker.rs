@@ -1,10 +1,10 @@
-//! A wing: a process in a further allocation that reaches its hosts, and relays between them and the keeper.
+//! A worker: a process in a further allocation that reaches its hosts, and relays between them and the keeper.
 
-use crate::door::Connection;
-use crate::nodes::{Node, Wanted};
-use crate::protocol::{FromWing, ToKeeper, ToWing};
+use crate::listener::Connection;
+use crate::nodes::{Node, PoolHosts};
+use crate::protocol::{FromWorker, ToKeeper, ToWorker};
 use crate::signals::Signals;
-use muster_fabric::protocol::Terms;
+use muster_fabric::protocol::AgentConfig;
 use muster_fabric::{Engine, Event, Fabric, HostId};
 use muster_model::HostSettings;
 use muster_node::wait_for;
@@ -14,14 +14,14 @@ use std::time::{Duration, Instant};
 /// Signs of life in both directions of a link.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pulse {
-    patience: Duration,
+    timeout: Duration,
     next_beat: Instant,
     last_heard: Instant,
 }
 
 impl Pulse {
-    pub fn new(patience: Duration, now: Instant) -> Self {
-        Self { patience, next_beat: now, last_heard: now }
+    pub fn new(timeout: Duration, now: Instant) -> Self {
+        Self { timeout, next_beat: now, last_heard: now }
     }
 
     pub fn deadline(&self) -> Instant {
@@ -33,14 +33,14 @@ impl Pulse {
     }
 
     pub fn is_dead(&self, now: Instant) -> bool {
-        now > self.last_heard + self.patience
+        now > self.last_heard + self.timeout
     }
 
     /// Whether a beat is due, which is then taken as sent.
     pub fn beats(&mut self, now: Instant) -> bool {
         let is_due = now >= self.next_beat;
         if is_due {
-            self.next_beat = now + self.patience / 5;
+            self.next_beat = now + self.timeout / 5;
         }
         is_due
     }
@@ -48,12 +48,12 @@ impl Pulse {
 
 /// Starts an agent on each host, and waits for them all.
 pub(crate) fn reach(
-    wanted: &Wanted,
+    wanted: &PoolHosts,
     settings: HostSettings,
     engine: Engine,
 ) -> Result<(Fabric, Vec<(HostId, Node)>), String> {
-    let mut fabric =
-        Fabric::new(Terms { settings, wants_gpus: true, reuses_shepherds: true }).map_err(|error| error.to_string())?;
+    let mut fabric = Fabric::new(AgentConfig { settings, wants_gpus: true, reuses_shepherds: true })
+        .map_err(|error| error.to_string())?;
     let names: Vec<_> = wanted.hosts.iter().map(|(name, _)| name.clone()).collect();
     let reached = fabric.reach(&names, engine).and_then(|ids| Ok((fabric.await_hosts(&ids, &mut |_, _| {})?, ids)));
     match reached {
@@ -66,19 +66,19 @@ pub(crate) fn reach(
 /// `joined` is called once they are in.
 pub fn serve(
     mut keeper: Connection,
-    wanted: &Wanted,
+    wanted: &PoolHosts,
     settings: HostSettings,
     engine: Engine,
     joined: impl FnOnce(),
 ) -> Result<(), String> {
     let (mut fabric, nodes) = reach(wanted, settings, engine)?;
-    keeper.send(&ToKeeper::Wing(FromWing::Join(nodes)));
+    keeper.send(&ToKeeper::Worker(FromWorker::Join(nodes)));
     let relayed = match keeper.receive() {
-        Ok(ToWing::Welcome(welcome)) => welcome.and_then(|patience| {
+        Ok(ToWorker::Welcome(welcome)) => welcome.and_then(|timeout| {
             let signals = Signals::catch().map_err(|error| error.to_string())?;
             joined();
             let leaves = wanted.ends.map(|ends| Instant::now() + ends.saturating_sub(crate::wall_clock()));
-            relay(&mut keeper, &mut fabric, &signals, Pulse::new(patience, Instant::now()), leaves)
+            relay(&mut keeper, &mut fabric, &signals, Pulse::new(timeout, Instant::now()), leaves)
         }),
         _ => Err("the pool has ended".into()),
     };
@@ -100,27 +100,28 @@ fn relay(
         while let Some(message) = keeper.poll().map_err(|_| "the link to the pool has ended")? {
             pulse.heard(now);
             match message {
-                ToWing::Open(job, hosts) => fabric.open(job, hosts),
-                ToWing::Order(job, to, order) => fabric.send(job, to, order),
-                ToWing::Forget(job) => fabric.forget(job),
-                ToWing::Close => return Ok(()),
-                ToWing::Beat | ToWing::Welcome(_) => {}
+                ToWorker::Open(job, hosts) => fabric.open(job, hosts),
+                ToWorker::Order(job, to, order) => fabric.send(job, to, order),
+                ToWorker::Forget(job) => fabric.forget(job),
+                ToWorker::Close => return Ok(()),
+                ToWorker::Beat | ToWorker::Welcome(_) => {}
             }
         }
         if signals.is_told_to_end() || leaves.take_if(|at| *at <= now).is_some() {
-            keeper.send(&ToKeeper::Wing(FromWing::Leaving));
+            keeper.send(&ToKeeper::Worker(FromWorker::Leaving));
         }
         if pulse.is_dead(now) {
             return Err("the pool has fallen silent".into());
         }
-        let news = fabric.poll(now).into_iter().filter_map(|event| match event {
-            Event::Report(job, node, report) => Some(FromWing::Report(job, node, report)),
-            Event::Lost(host, reason) => Some(FromWing::Lost(host, reason)),
-            Event::Terminated(_) => Some(FromWing::Leaving),
+        let keeper_events = fabric.poll(now).into_iter().filter_map(|event| match event {
+            Event::Report(job, node, report) => Some(FromWorker::Report(job, node, report)),
+            Event::Lost(host, reason) => Some(FromWorker::Lost(host, reason)),
+            Event::Terminated(_) => Some(FromWorker::Leaving),
             Event::Ready(..) => None,
         });
-        news.chain(pulse.beats(now).then_some(FromWing::Beat))
-            .for_each(|message| keeper.send(&ToKeeper::Wing(message)));
+        keeper_events
+            .chain(pulse.beats(now).then_some(FromWorker::Beat))
+            .for_each(|message| keeper.send(&ToKeeper::Worker(message)));
         fabric.flush();
         keeper.flush();
         let deadline = [fabric.deadline(), Some(pulse.deadline()), leaves].into_iter().flatten().min();

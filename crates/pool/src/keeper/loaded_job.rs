@@ -57,7 +57,7 @@ pub struct Prepared {
 }
 
 #[derive(Debug)]
-pub struct Lesson {
+pub struct LoadedJob {
     submission: Submission,
     work: Work,
     environment: Environment,
@@ -68,7 +68,7 @@ pub struct Lesson {
     is_inherited: bool,
 }
 
-impl Lesson {
+impl LoadedJob {
     pub fn new(submission: Submission, has_run_since: Option<Micros>, is_inherited: bool) -> Result<Self, String> {
         Ok(Self {
             work: submission.work()?,

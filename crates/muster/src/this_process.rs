@@ -1,12 +1,12 @@
 //! The real files and variables, for the parsers.
 
-use muster_syntax::{MAX_FILE_BYTES, Surroundings, slurm};
+use muster_syntax::{MAX_FILE_BYTES, ProcessEnv, slurm};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 
-pub struct Outside;
+pub struct ThisProcess;
 
-impl Surroundings for Outside {
+impl ProcessEnv for ThisProcess {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         let file: Box<dyn Read> =
             if path == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };

@@ -1,6 +1,6 @@
 //! Where `muster ps`, `top` and `stacks` ask a running launch what it is doing.
 
-use crate::watch::contact::{self, Query, Snapshot};
+use crate::watch::client::{self, Query, Snapshot};
 use muster_job::{Inspection, Job};
 use muster_message::WorldId;
 use muster_node::{Interest, Link, Poller};
@@ -11,36 +11,36 @@ use std::{io, time::Duration};
 
 const LISTENER: u64 = 0;
 
-/// Readable when [`Desk::listen`] has work.
-pub struct Desk {
+/// Readable when [`InspectionServer::listen`] has work.
+pub struct InspectionServer {
     poller: Poller,
     listener: UnixListener,
-    visitors: HashMap<u64, Link>,
+    connections: HashMap<u64, Link>,
     next_token: u64,
 }
 
-impl Desk {
+impl InspectionServer {
     pub fn open(job_name: &str) -> io::Result<Self> {
-        let (poller, listener) = (Poller::new()?, contact::listen(job_name)?);
+        let (poller, listener) = (Poller::new()?, client::listen(job_name)?);
         listener.set_nonblocking(true)?;
         poller.add(&listener, LISTENER, Interest::IN)?;
-        Ok(Self { poller, listener, visitors: HashMap::new(), next_token: LISTENER })
+        Ok(Self { poller, listener, connections: HashMap::new(), next_token: LISTENER })
     }
 
     pub fn listen(&mut self, job: &mut Job, elapsed: Duration) {
         for token in self.poller.ready() {
             if token == LISTENER {
                 self.next_token += 1;
-                let socket = self.listener.accept().ok().filter(|(socket, _)| contact::own_users_pid(socket).is_some());
+                let socket = self.listener.accept().ok().filter(|(socket, _)| client::own_users_pid(socket).is_some());
                 let link = socket.and_then(|(socket, _)| Link::over(socket, &self.poller, self.next_token).ok());
-                self.visitors.extend(link.map(|link| (self.next_token, link)));
-            } else if let Some(link) = self.visitors.get_mut(&token) {
+                self.connections.extend(link.map(|link| (self.next_token, link)));
+            } else if let Some(link) = self.connections.get_mut(&token) {
                 link.flush(&self.poller);
                 match link.fill().and_then(|_| link.receive()) {
                     Ok(Some(Query::Summary)) => self.reply(token, job, elapsed, Vec::new()),
                     Ok(Some(query)) => job.inspect(token, query == Query::Stacks),
                     Ok(None) => {}
-                    Err(_) => self.visitors.remove(&token).into_iter().for_each(|link| link.close(&self.poller)),
+                    Err(_) => self.connections.remove(&token).into_iter().for_each(|link| link.close(&self.poller)),
                 }
             }
         }
@@ -52,7 +52,7 @@ impl Desk {
     }
 
     fn reply(&mut self, token: u64, job: &Job, elapsed: Duration, views: Inspection) {
-        let Some(link) = self.visitors.get_mut(&token) else { return };
+        let Some(link) = self.connections.get_mut(&token) else { return };
         link.send(&Snapshot {
             elapsed,
             is_stopping: job.is_stopping(),
@@ -72,7 +72,7 @@ impl Desk {
     }
 }
 
-impl AsFd for Desk {
+impl AsFd for InspectionServer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }

@@ -94,8 +94,8 @@ impl Launch {
     }
 
     /// `None` if no answer has come in that time, and an error if the launch has ended.
-    pub fn answer(&mut self, patience: Duration) -> io::Result<Option<Snapshot>> {
-        let deadline = Instant::now() + patience;
+    pub fn answer(&mut self, timeout: Duration) -> io::Result<Option<Snapshot>> {
+        let deadline = Instant::now() + timeout;
         while !self.poller.wait(Some(deadline)).is_empty() {
             self.link.fill()?;
             if let Some(snapshot) = self.link.receive()? {

@@ -2,7 +2,7 @@
 
 use crate::descendants::Census;
 use crate::sys::{process, signals};
-use crate::{Interest, Link, Poller, litter, shepherd};
+use crate::{Interest, Link, Poller, cleanup, shepherd};
 use muster_message::{Exit, JobKey, Order, Report};
 use muster_model::{NodeId, signal};
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use std::{io, path::PathBuf};
 
 /// Which job a shepherd serves, and as which of its nodes.
-pub type Post = (JobKey, NodeId);
+pub type JobNode = (JobKey, NodeId);
 
 /// How long the orphans of a killed shepherd get to die of SIGKILL.
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(2);
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 struct Shepherd {
@@ -24,39 +24,39 @@ struct Shepherd {
     pidfd: OwnedFd,
     /// `None` once the shepherd has been told to go.
     link: Option<Link>,
-    post: Option<Post>,
-    litter: Vec<PathBuf>,
+    job_node: Option<JobNode>,
+    cleanup: Vec<PathBuf>,
 }
 
-/// Readable when [`Flock::poll`] has work.
+/// Readable when [`ShepherdSet::poll`] has work.
 #[derive(Debug)]
-pub struct Flock {
+pub struct ShepherdSet {
     poller: Poller,
     /// By the token of the link; the pidfd's is one more.
     shepherds: HashMap<u64, Shepherd>,
-    posts: HashMap<Post, u64>,
+    job_nodes: HashMap<JobNode, u64>,
     idle: Vec<u64>,
     most_idle: usize,
     next_token: u64,
     unflushed: Vec<u64>,
-    reports: Vec<(Post, Report)>,
+    reports: Vec<(JobNode, Report)>,
     /// Children that this process has started itself, in sessions of their own.
     spared: Vec<u32>,
     /// This process is the command that was typed, and its shepherds inherit its input and its working folder.
     is_front: bool,
 }
 
-impl Flock {
+impl ShepherdSet {
     /// Makes this process a subreaper.
     pub fn new(is_front: bool) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // A caller that ignores SIGCHLD would have the kernel throw the children's statuses away.
         signals::restore_default(signals::SIGCHLD);
-        let (shepherds, posts, idle, unflushed, reports, spared) = Default::default();
+        let (shepherds, job_nodes, idle, unflushed, reports, spared) = Default::default();
         Ok(Self {
             poller: Poller::new()?,
             shepherds,
-            posts,
+            job_nodes,
             idle,
             most_idle: 0,
             next_token: 0,
@@ -83,32 +83,32 @@ impl Flock {
         self.spared.push(pid);
     }
 
-    /// Queues the order. `Order::Setup` takes a shepherd for the post, so the process must have one thread then.
-    pub fn send(&mut self, post: Post, order: &Order) {
+    /// Queues the order. `Order::Setup` takes a shepherd for the job and node, so the process must have one thread then.
+    pub fn send(&mut self, job_node: JobNode, order: &Order) {
         if let Order::Setup(setup) = order {
             let token = match self.idle.pop().map_or_else(|| self.fork(setup.hands_over_input), Ok) {
                 Ok(token) => token,
                 Err(error) => {
-                    return self.reports.push((post, Report::Lost(format!("cannot start a shepherd: {error}"))));
+                    return self.reports.push((job_node, Report::Lost(format!("cannot start a shepherd: {error}"))));
                 }
             };
-            self.posts.insert(post, token);
-            self.shepherds.get_mut(&token).expect("an idle shepherd is known").post = Some(post);
-            let setup = muster_message::Setup { node: post.1, ..(**setup).clone() };
+            self.job_nodes.insert(job_node, token);
+            self.shepherds.get_mut(&token).expect("an idle shepherd is known").job_node = Some(job_node);
+            let setup = muster_message::Setup { node: job_node.1, ..(**setup).clone() };
             return self.queue(token, &Order::Setup(Box::new(setup)));
         }
-        self.posts.get(&post).copied().into_iter().for_each(|token| self.queue(token, order));
+        self.job_nodes.get(&job_node).copied().into_iter().for_each(|token| self.queue(token, order));
     }
 
     /// Queues the order for every job on this machine.
     pub fn send_to_all(&mut self, order: &Order) {
-        for token in Vec::from_iter(self.posts.values().copied()) {
+        for token in Vec::from_iter(self.job_nodes.values().copied()) {
             self.queue(token, order);
         }
     }
 
     pub fn has_jobs(&self) -> bool {
-        !self.posts.is_empty()
+        !self.job_nodes.is_empty()
     }
 
     fn queue(&mut self, token: u64, order: &Order) {
@@ -146,7 +146,7 @@ impl Flock {
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
         self.poller.add(&pidfd, token + 1, Interest::IN)?;
         let link = Some(Link::over(near, &self.poller, token)?);
-        self.shepherds.insert(token, Shepherd { pid, pidfd, link, post: None, litter: Vec::new() });
+        self.shepherds.insert(token, Shepherd { pid, pidfd, link, job_node: None, cleanup: Vec::new() });
         Ok(token)
     }
 
@@ -155,8 +155,8 @@ impl Flock {
         !self.reports.is_empty()
     }
 
-    /// What the shepherds have said. A post's last report is `Done` or `Lost`.
-    pub fn poll(&mut self) -> Vec<(Post, Report)> {
+    /// What the shepherds have said. A job and node's last report is `Done` or `Lost`.
+    pub fn poll(&mut self) -> Vec<(JobNode, Report)> {
         for token in self.poller.ready() {
             if token % 2 == 0 { _ = self.listen(token) } else { self.bury(token - 1) }
         }
@@ -171,16 +171,16 @@ impl Flock {
         let filled = link.fill();
         let mut stays = filled.is_ok();
         while let Some(report) = link.receive().inspect_err(|_| stays = false).ok().flatten() {
-            match (report, shepherd.post) {
-                (Report::Litter(path), _) => shepherd.litter.push(path.into()),
-                (Report::Done, Some(post)) => {
-                    self.reports.push((post, Report::Done));
-                    self.posts.remove(&post);
-                    (shepherd.post, shepherd.litter) = (None, Vec::new());
+            match (report, shepherd.job_node) {
+                (Report::CleanupPaths(path), _) => shepherd.cleanup.push(path.into()),
+                (Report::Done, Some(job_node)) => {
+                    self.reports.push((job_node, Report::Done));
+                    self.job_nodes.remove(&job_node);
+                    (shepherd.job_node, shepherd.cleanup) = (None, Vec::new());
                     stays &= self.idle.len() < self.most_idle;
                     self.idle.push(token);
                 }
-                (report, post) => self.reports.extend(post.map(|post| (post, report))),
+                (report, job_node) => self.reports.extend(job_node.map(|job_node| (job_node, report))),
             }
         }
         if !stays {
@@ -206,23 +206,23 @@ impl Flock {
         let exit = process::reap(shepherd.pid).map_or(Exit::Code(0), |(exit, _)| exit);
         if exit != Exit::Code(0) {
             self.kill_orphans();
-            shepherd.litter.iter().for_each(|path| litter::remove(path));
+            shepherd.cleanup.iter().for_each(|path| cleanup::remove(path));
         }
-        if let Some(post) = shepherd.post {
+        if let Some(job_node) = shepherd.job_node {
             let how = match exit {
                 Exit::Signal(number) => format!("was killed by {}", signal::name(number)),
                 Exit::Code(_) => "has failed".into(),
             };
-            self.posts.remove(&post);
+            self.job_nodes.remove(&job_node);
             self.reports
-                .push((post, Report::Lost(format!("muster's shepherd (pid {}) {how}", shepherd.pid.as_raw_pid()))));
+                .push((job_node, Report::Lost(format!("muster's shepherd (pid {}) {how}", shepherd.pid.as_raw_pid()))));
         }
     }
 
     /// A shepherd has a session of its own, so none of its descendants is in this process's. Children that are, or
     /// that are older than this process, came with it through exec and are not muster's to end.
     fn kill_orphans(&self) {
-        let give_up = Instant::now() + ORPHAN_PATIENCE;
+        let give_up = Instant::now() + ORPHAN_TIMEOUT;
         let known = self.shepherds.values().map(|shepherd| shepherd.pid.as_raw_pid() as u32);
         let known: Vec<_> = known.chain(self.spared.iter().copied()).collect();
         while Instant::now() < give_up {
@@ -243,8 +243,8 @@ impl Flock {
 
     /// Makes the job's shepherds end it, and hears no more of it.
     pub fn abandon(&mut self, job: JobKey) {
-        for (_, token) in self.posts.extract_if(|post, _| post.0 == job).collect::<Vec<_>>() {
-            self.shepherds.get_mut(&token).expect("a post has a shepherd").post = None;
+        for (_, token) in self.job_nodes.extract_if(|job_node, _| job_node.0 == job).collect::<Vec<_>>() {
+            self.shepherds.get_mut(&token).expect("a post has a shepherd").job_node = None;
             self.dismiss(token);
         }
     }
@@ -258,7 +258,7 @@ impl Flock {
     }
 }
 
-impl AsFd for Flock {
+impl AsFd for ShepherdSet {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }

@@ -5,10 +5,10 @@ mod state;
 mod texts;
 
 pub use listing::{Listing, Page, Row, Scope};
-pub use state::{State, Tally};
+pub use state::{Counts, State};
 
 use crate::journal::codec::{self, Damage};
-use crate::journal::format::{Cause, Ending, Job, Marks, Micros, Record, Reservation, Run, Stage, TextId};
+use crate::journal::format::{Cause, Ending, Flags, Job, Micros, Record, Reservation, Run, Stage, TextId};
 use crate::submission::Submission;
 use muster_model::resources::{JobId, RunId, Span};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,9 +22,9 @@ pub struct Entry {
     pub submitted: Micros,
     words: TextId,
     command: TextId,
-    pub marks: Marks,
+    pub flags: Flags,
     /// Of the elements that have a record.
-    touched: Option<Box<Tally>>,
+    touched: Option<Box<Counts>>,
     /// The elements that have no record of their own.
     untouched: u64,
 }
@@ -41,14 +41,14 @@ impl Entry {
         Job { submitted: self.submitted, words: self.words, command: self.command, ..Job::clone(&self.job) }
     }
 
-    pub fn tally(&self) -> Tally {
-        let mut tally = self.touched.as_deref().copied().unwrap_or_default();
-        tally += Tally::after(self.marks.dropped.as_deref(), self.untouched);
-        tally
+    pub fn counts(&self) -> Counts {
+        let mut counts = self.touched.as_deref().copied().unwrap_or_default();
+        counts += Counts::after(self.flags.dropped.as_deref(), self.untouched);
+        counts
     }
 
     fn untouched_state(&self) -> State {
-        self.marks.dropped.as_deref().map_or(State::Pending, State::after)
+        self.flags.dropped.as_deref().map_or(State::Pending, State::after)
     }
 
     pub fn is_array(&self) -> bool {
@@ -67,36 +67,36 @@ impl Entry {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Book {
+pub struct JobTable {
     texts: Texts,
     entries: Vec<Entry>,
     runs: BTreeMap<RunId, Run>,
-    tally: Tally,
+    counts: Counts,
     pub reservations: BTreeMap<String, Reservation>,
     pub drained: BTreeSet<String>,
 }
 
-impl Book {
+impl JobTable {
     /// Reads a journal, and gives the number of bytes in its torn tail too.
     pub fn read(journal: &[u8]) -> Result<(Self, usize), Damage> {
-        let mut book = Self::default();
-        codec::decode(journal, |record| book.apply(record)).map(|torn| (book, torn))
+        let mut job_table = Self::default();
+        codec::decode(journal, |record| job_table.apply(record)).map(|torn| (job_table, torn))
     }
 
     pub fn apply(&mut self, record: Record) -> Result<(), &'static str> {
         match record {
             Record::Text(text) => self.texts.push(&text),
             Record::Job(job) => self.add(job)?,
-            Record::Marks { job, marks } => self.change(JobId(job), |entry| entry.marks = marks)?,
+            Record::Flags { job, flags } => self.change(JobId(job), |entry| entry.flags = flags)?,
             Record::Run { job, element, run } => {
-                let (id, counted) = (RunId { job: JobId(job), element }, Tally::of(&run.stage, 1));
+                let (id, counted) = (RunId { job: JobId(job), element }, Counts::of(&run.stage, 1));
                 self.entry(id.job).ok().filter(|entry| entry.has(element)).ok_or("is about an unknown job")?;
                 let before = self.runs.insert(id, run);
                 self.change(id.job, |entry| {
                     let touched = entry.touched.get_or_insert_default();
                     **touched += counted;
                     match before {
-                        Some(before) => **touched -= Tally::of(&before.stage, 1),
+                        Some(before) => **touched -= Counts::of(&before.stage, 1),
                         None => entry.untouched -= 1,
                     }
                 })?;
@@ -121,18 +121,18 @@ impl Book {
         let job = Job { submitted: 0, words: job.folder, command: job.folder, ..job };
         let job =
             self.entries.last().filter(|last| *last.job == job).map_or_else(|| Rc::new(job), |last| last.job.clone());
-        let mut entry = Entry { job, submitted, words, command, marks: Marks::default(), touched: None, untouched: 0 };
+        let mut entry = Entry { job, submitted, words, command, flags: Flags::default(), touched: None, untouched: 0 };
         entry.untouched = entry.spans().map(Span::count).sum::<u64>().max(1);
-        self.tally += entry.tally();
+        self.counts += entry.counts();
         self.entries.push(entry);
         Ok(())
     }
 
     fn change(&mut self, id: JobId, change: impl FnOnce(&mut Entry)) -> Result<(), &'static str> {
         let entry = self.entries.get_mut(id.index().wrapping_sub(1)).ok_or("is about an unknown job")?;
-        self.tally -= entry.tally();
+        self.counts -= entry.counts();
         change(entry);
-        self.tally += entry.tally();
+        self.counts += entry.counts();
         Ok(())
     }
 
@@ -159,10 +159,10 @@ impl Book {
                 time_limit: None,
                 retries: 0,
                 may_requeue: false,
-                ticket: None,
+                attach_token: None,
             };
-            let marks = Marks { is_held: false, dropped: Some(Box::new(ending.clone())) };
-            for record in [Record::Job(job), Record::Marks { job: id, marks }] {
+            let flags = Flags { is_held: false, dropped: Some(Box::new(ending.clone())) };
+            for record in [Record::Job(job), Record::Flags { job: id, flags }] {
                 self.apply(record).expect("these records are sound");
             }
         }
@@ -170,7 +170,7 @@ impl Book {
 
     /// Whether the pool could run the job again by itself.
     pub fn can_retry(&self, entry: &Entry) -> bool {
-        entry.job.ticket.is_none() && !self.texts.get(entry.words).is_empty()
+        entry.job.attach_token.is_none() && !self.texts.get(entry.words).is_empty()
     }
 
     /// Takes back the latest records, which have added texts and jobs and nothing else.
@@ -178,7 +178,7 @@ impl Book {
         for record in records {
             match record {
                 Record::Text(_) => self.texts.pop(),
-                Record::Job(_) => self.entries.pop().into_iter().for_each(|entry| self.tally -= entry.tally()),
+                Record::Job(_) => self.entries.pop().into_iter().for_each(|entry| self.counts -= entry.counts()),
                 _ => {}
             }
         }
@@ -187,8 +187,8 @@ impl Book {
     /// The fewest records that give this state.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let jobs = self.entries().flat_map(|(JobId(job), entry)| {
-            let marks = (entry.marks != Marks::default()).then(|| Record::Marks { job, marks: entry.marks.clone() });
-            [Record::Job(entry.record())].into_iter().chain(marks)
+            let flags = (entry.flags != Flags::default()).then(|| Record::Flags { job, flags: entry.flags.clone() });
+            [Record::Job(entry.record())].into_iter().chain(flags)
         });
         let runs =
             self.runs.iter().map(|(id, run)| Record::Run { job: id.job.0, element: id.element, run: run.clone() });
@@ -220,8 +220,8 @@ impl Book {
         JobId(self.entries.len() as u32 + 1)
     }
 
-    pub fn tally(&self) -> Tally {
-        self.tally
+    pub fn counts(&self) -> Counts {
+        self.counts
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (JobId, &Entry)> {
@@ -257,7 +257,7 @@ impl Book {
         match self.runs.get(&id).map(|run| &run.stage) {
             Some(Stage::Ended(ending)) => Some(ending),
             Some(_) => None,
-            None => self.entry(id.job).ok()?.marks.dropped.as_deref(),
+            None => self.entry(id.job).ok()?.flags.dropped.as_deref(),
         }
     }
 
@@ -268,7 +268,7 @@ impl Book {
             runs.filter(move |(_, run)| matches!(run.stage, Stage::Ended(_)) == have_ended)
                 .flat_map(|(id, _)| id.element)
         };
-        if entry.marks.dropped.is_some() {
+        if entry.flags.dropped.is_some() {
             return elements(false).map(|element| Span { first: element, last: element, step: 1 }).collect();
         }
         let (mut ended, mut spans) = (elements(true).peekable(), Vec::new());

@@ -1,6 +1,6 @@
-//! The book's answers to those who list jobs or wait for them.
+//! The job table's answers to those who list jobs or wait for them.
 
-use super::{Book, Entry, State, Tally};
+use super::{Counts, Entry, JobTable, State};
 use crate::journal::format::{Cause, Ending, Micros, Part, Run, Stage, TextId};
 use muster_model::resources::{JobId, RunId};
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub struct Listing {
 pub struct Page {
     pub rows: Vec<Row>,
     /// Of the whole scope.
-    pub tally: Tally,
+    pub counts: Counts,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,10 +64,10 @@ pub struct Row {
     /// For a whole array: what its elements hold now.
     pub parts: Vec<Part>,
     /// For a whole array.
-    pub elements: Option<Tally>,
+    pub elements: Option<Counts>,
 }
 
-impl Book {
+impl JobTable {
     fn targets<'a>(&'a self, scope: &'a Scope, from: JobId) -> Box<dyn Iterator<Item = RunId> + 'a> {
         match scope {
             Scope::From(first) => Box::new((first.0.max(from.0)..self.next_id().0).map(|id| JobId(id).into())),
@@ -83,12 +83,12 @@ impl Book {
         self.run(id).map_or(entry.untouched_state(), |run| State::of(&run.stage))
     }
 
-    pub fn tally_of(&self, target: RunId) -> Result<Tally, String> {
+    pub fn counts_of(&self, target: RunId) -> Result<Counts, String> {
         let entry = self.entry_of(target)?;
         Ok(match (target.element, self.run(target)) {
-            (None, _) => entry.tally(),
-            (Some(_), Some(run)) => Tally::of(&run.stage, 1),
-            (Some(_), None) => Tally::after(entry.marks.dropped.as_deref(), 1),
+            (None, _) => entry.counts(),
+            (Some(_), Some(run)) => Counts::of(&run.stage, 1),
+            (Some(_), None) => Counts::after(entry.flags.dropped.as_deref(), 1),
         })
     }
 
@@ -96,8 +96,8 @@ impl Book {
     pub fn active_since(&self, first: JobId, at: Micros, awaited: impl Fn(JobId, &Entry) -> bool) -> Vec<RunId> {
         let mut active = Vec::new();
         for (id, entry) in self.entries().take_while(|(id, _)| *id < first) {
-            let was_dropped = entry.marks.dropped.as_ref().is_some_and(|ending| ending.at >= at);
-            if was_dropped || (entry.tally().unfinished() > 0 && awaited(id, entry)) {
+            let was_dropped = entry.flags.dropped.as_ref().is_some_and(|ending| ending.at >= at);
+            if was_dropped || (entry.counts().unfinished() > 0 && awaited(id, entry)) {
                 active.push(id.into());
                 continue;
             }
@@ -108,22 +108,22 @@ impl Book {
     }
 
     /// Refuses an id that is not known.
-    pub fn count(&self, scope: &Scope) -> Result<Tally, String> {
+    pub fn count(&self, scope: &Scope) -> Result<Counts, String> {
         if *scope == Scope::ALL {
-            return Ok(self.tally());
+            return Ok(self.counts());
         }
-        let mut tally = Tally::default();
-        self.targets(scope, JobId(1)).try_for_each(|target| self.tally_of(target).map(|part| tally += part))?;
-        Ok(tally)
+        let mut counts = Counts::default();
+        self.targets(scope, JobId(1)).try_for_each(|target| self.counts_of(target).map(|part| counts += part))?;
+        Ok(counts)
     }
 
     pub fn list(&self, listing: &Listing) -> Result<Page, String> {
-        let (tally, mut rows) = (self.count(&listing.scope)?, Vec::new());
+        let (counts, mut rows) = (self.count(&listing.scope)?, Vec::new());
         for target in self.targets(&listing.scope, listing.after.map_or(JobId(1), |after| after.job)) {
             let (entry, room) = (self.entry(target.job)?, listing.limit as usize - rows.len());
             if room == 0 {
                 break;
-            } else if self.tally_of(target)?.sum(&listing.states) == 0 {
+            } else if self.counts_of(target)?.sum(&listing.states) == 0 {
                 continue;
             } else if listing.by_element && entry.is_array() && target.element.is_none() {
                 rows.extend(self.elements(target.job, entry, listing).take(room).map(|id| self.row(id, entry)));
@@ -131,7 +131,7 @@ impl Book {
                 rows.push(self.row(target, entry));
             }
         }
-        Ok(Page { rows, tally })
+        Ok(Page { rows, counts })
     }
 
     fn elements<'a>(&'a self, job: JobId, entry: &'a Entry, listing: &'a Listing) -> impl Iterator<Item = RunId> {
@@ -161,7 +161,7 @@ impl Book {
             command: text(entry.command),
             priority: job.priority,
             time_limit: job.time_limit,
-            is_held: entry.marks.is_held,
+            is_held: entry.flags.is_held,
             can_retry: self.can_retry(entry),
             submitted: entry.submitted,
             started: run.started,
@@ -178,9 +178,9 @@ impl Book {
     }
 
     fn sum_up(&self, row: &mut Row, entry: &Entry) {
-        let dropped = entry.marks.dropped.as_deref().filter(|_| entry.untouched > 0);
-        let (tally, mut telling, mut last) = (entry.tally(), dropped, dropped.map_or(0, |ending| ending.at));
-        row.state = tally.state();
+        let dropped = entry.flags.dropped.as_deref().filter(|_| entry.untouched > 0);
+        let (counts, mut telling, mut last) = (entry.counts(), dropped, dropped.map_or(0, |ending| ending.at));
+        row.state = counts.state();
         for (_, run) in self.runs_of(row.id) {
             row.started = row.started.into_iter().chain(run.started).min();
             (row.attempts, row.requeued) = (row.attempts.max(run.attempts), row.requeued.or(run.requeued));
@@ -193,7 +193,7 @@ impl Book {
                 }
             }
         }
-        row.ending = telling.filter(|_| tally.unfinished() == 0).map(|ending| Ending { at: last, ..ending.clone() });
-        row.elements = Some(tally);
+        row.ending = telling.filter(|_| counts.unfinished() == 0).map(|ending| Ending { at: last, ..ending.clone() });
+        row.elements = Some(counts);
     }
 }

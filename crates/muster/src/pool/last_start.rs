@@ -1,12 +1,12 @@
 //! Where a pool last ran, so that jobs which were meant for a cluster do not start on its login node unasked.
 
 use super::client::connect;
-use super::wanted::HostOptions;
+use super::host_options::HostOptions;
 use crate::error::{Error, say};
 use muster_model::{counted, hostlist, printable};
 use muster_node::machine;
-use muster_pool::book::State;
 use muster_pool::folder::Folder;
+use muster_pool::job_table::State;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -50,10 +50,10 @@ impl Earlier {
         if is_here && self.was_here() {
             return Ok(());
         }
-        let jobs = match folder.read_book().map(|book| book.tally()) {
-            Ok(tally) if tally.unfinished() > 0 => Some(counted(tally.unfinished(), "unfinished job")),
-            Ok(tally) if tally.is_success() => None,
-            Ok(tally) => Some(counted(tally.sum(&State::UNSUCCESSFUL) - tally.unneeded, "unsuccessful job")),
+        let jobs = match folder.read_job_table().map(|job_table| job_table.counts()) {
+            Ok(counts) if counts.unfinished() > 0 => Some(counted(counts.unfinished(), "unfinished job")),
+            Ok(counts) if counts.is_success() => None,
+            Ok(counts) => Some(counted(counts.sum(&State::UNSUCCESSFUL) - counts.unneeded, "unsuccessful job")),
             Err(_) => Some("a damaged journal".into()),
         };
         let hosts = printable(&self.hosts);

@@ -2,9 +2,9 @@
 
 use crate::binary::Binary;
 use crate::engine::{Engine, Kind};
-use crate::gate::{Channel, Gate, Key, Passage};
 use crate::hub::FAREWELL;
 use crate::launcher::Launcher;
+use crate::noise_listener::{Channel, HandshakeResult, Key, NoiseListener};
 use crate::protocol::{Greeting, HostId, Target, Way};
 use crate::step;
 use muster_model::{CpuSet, hostlist, printable};
@@ -18,7 +18,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process::Stdio;
 use std::{fs, path::PathBuf, time::Instant};
 
-const GATE: u64 = u64::MAX;
+const NOISE_LISTENER: u64 = u64::MAX;
 
 /// A file that holds the key, for pbsdsh, which passes on neither input nor variables.
 #[derive(Debug)]
@@ -40,11 +40,11 @@ impl Drop for KeyFile {
     }
 }
 
-/// Readable when [`Lobby::poll`] has work.
+/// Readable when [`DialInLauncher::poll`] has work.
 #[derive(Debug)]
-pub struct Lobby {
+pub struct DialInLauncher {
     poller: Poller,
-    gate: Gate,
+    noise_listener: NoiseListener,
     key_file: Option<KeyFile>,
     /// Each with the hosts that it serves.
     launchers: BTreeMap<u64, (Launcher, Vec<HostId>)>,
@@ -55,7 +55,7 @@ pub struct Lobby {
     channels: BTreeMap<HostId, Channel>,
 }
 
-pub struct Invitation<'a> {
+pub struct DialInConfig<'a> {
     pub engine: &'a Engine,
     pub binary: &'a Binary,
     pub key: Key,
@@ -73,15 +73,15 @@ pub struct Arrivals {
     pub failed: Vec<(HostId, String)>,
 }
 
-impl Lobby {
-    pub fn open(invitation: Invitation, hosts: BTreeMap<HostId, String>) -> Result<Self, String> {
-        let Invitation { engine, binary, key, .. } = invitation;
+impl DialInLauncher {
+    pub fn open(dial_in_config: DialInConfig, hosts: BTreeMap<HostId, String>) -> Result<Self, String> {
+        let DialInConfig { engine, binary, key, .. } = dial_in_config;
         let no_port = |error| format!("cannot open a port for the agents: {error}");
-        let (poller, mut gate) = (Poller::new().map_err(no_port)?, Gate::new(key).map_err(no_port)?);
-        poller.add(&gate, GATE, Interest::IN).map_err(no_port)?;
+        let (poller, mut noise_listener) = (Poller::new().map_err(no_port)?, NoiseListener::new(key).map_err(no_port)?);
+        poller.add(&noise_listener, NOISE_LISTENER, Interest::IN).map_err(no_port)?;
         // An address that is listed may not be usable, as IPv6's are not at first.
         let (ports, errors): (Vec<_>, Vec<_>) =
-            invitation.addresses.iter().map(|&ip| gate.listen(ip)).partition(Result::is_ok);
+            dial_in_config.addresses.iter().map(|&ip| noise_listener.listen(ip)).partition(Result::is_ok);
         let ports: Vec<_> = ports.into_iter().flatten().map(|port| port.to_string()).collect();
         if ports.is_empty() {
             return Err(no_port(
@@ -91,8 +91,8 @@ impl Lobby {
         let key_file = (engine.kind == Kind::Pbsdsh).then(|| KeyFile::write(key)).transpose()?;
         let mut agent: Vec<OsString> = vec![binary.path.clone().into(), "agent".into(), binary.build.clone().into()];
         agent.extend(["--dial".into(), ports.join(",").into()]);
-        agent.extend(invitation.forms_tree.then(|| "--listen".into()));
-        agent.extend(invitation.cpus.iter().flat_map(|cpus| ["--cpus".into(), cpus.to_string().into()]));
+        agent.extend(dial_in_config.forms_tree.then(|| "--listen".into()));
+        agent.extend(dial_in_config.cpus.iter().flat_map(|cpus| ["--cpus".into(), cpus.to_string().into()]));
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
         let commands: Vec<(Vec<OsString>, Vec<HostId>)> = if engine.kind == Kind::Srun {
@@ -121,7 +121,15 @@ impl Lobby {
             let _ = launcher.child.stdin.take().map(|mut input| writeln!(input, "{key}"));
             launchers.insert(token, (launcher, served));
         }
-        Ok(Self { poller, gate, key_file, launchers, expected: hosts, arrived: Vec::new(), channels: BTreeMap::new() })
+        Ok(Self {
+            poller,
+            noise_listener,
+            key_file,
+            launchers,
+            expected: hosts,
+            arrived: Vec::new(),
+            channels: BTreeMap::new(),
+        })
     }
 
     pub fn launcher_ids(&self) -> impl Iterator<Item = u32> {
@@ -129,13 +137,13 @@ impl Lobby {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.gate.deadline()
+        self.noise_listener.deadline()
     }
 
     pub fn poll(&mut self, now: Instant) -> Arrivals {
         let (mut arrivals, was_waiting) = (Arrivals::default(), !self.expected.is_empty());
-        for passage in self.gate.poll(now) {
-            if let Passage::Admitted(channel, greeting) = passage {
+        for handshake_result in self.noise_listener.poll(now) {
+            if let HandshakeResult::Admitted(channel, greeting) = handshake_result {
                 arrivals.failed.extend(self.admit(channel, greeting));
             }
         }
@@ -157,7 +165,7 @@ impl Lobby {
             }
         }
         if was_waiting && self.expected.is_empty() {
-            self.gate.shut();
+            self.noise_listener.shut();
             self.key_file = None;
             self.arrived.sort_by_key(|target| target.host);
             arrivals.complete = std::mem::take(&mut self.arrived);
@@ -198,14 +206,14 @@ impl Lobby {
 
     /// Call it after the links have been closed. A launcher with a host that is lost or missing may never end.
     pub fn close(mut self, all_is_well: bool) {
-        self.gate.shut();
+        self.noise_listener.shut();
         self.channels.clear();
         let deadline = Instant::now() + if all_is_well && self.expected.is_empty() { FAREWELL } else { FAREWELL / 10 };
         self.launchers.into_values().for_each(|(launcher, _)| launcher.end(deadline, &self.poller));
     }
 }
 
-impl AsFd for Lobby {
+impl AsFd for DialInLauncher {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }

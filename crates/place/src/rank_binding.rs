@@ -1,4 +1,4 @@
-//! The last step: each process's seat, with its memory and variables, and the plan that holds them.
+//! The last step: each process's binding, with its memory and variables, and the plan that holds them.
 
 use crate::Refusal;
 use crate::hosts::Cluster;
@@ -6,7 +6,8 @@ use crate::process::{Layout, Process, Sets};
 use foldhash::{HashMap, HashMapExt};
 use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin};
 use muster_model::{
-    App, AppId, CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, Request, Seat, counted,
+    App, AppId, CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, RankBinding, Request,
+    counted,
 };
 use std::collections::hash_map::Entry;
 
@@ -21,11 +22,11 @@ pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory:
         let id = match known.entry((cluster.hosts[process.host.index()].shape, alike, copies, listed_memory)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let mut seat = seat(&process, &sets, request, cluster)?;
-                seat.memory = seat.memory.or(listed_memory.cloned());
-                seat.env.extend(copies.map(|copies| EnvChange::set("MPICH_NP", copies.to_string())));
-                crowded = crowded.or_else(|| thread_warning(rank, &process, &seat, request, cluster));
-                *new.insert(builder.seat(seat))
+                let mut rank_binding = rank_binding(&process, &sets, request, cluster)?;
+                rank_binding.memory = rank_binding.memory.or(listed_memory.cloned());
+                rank_binding.env.extend(copies.map(|copies| EnvChange::set("MPICH_NP", copies.to_string())));
+                crowded = crowded.or_else(|| thread_warning(rank, &process, &rank_binding, request, cluster));
+                *new.insert(builder.rank_binding(rank_binding))
             }
         };
         builder.push(process.host, process.app, id);
@@ -38,29 +39,29 @@ pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory:
     Ok(Plan { warnings, ..plan })
 }
 
-/// For each program, the first whose ranks get the same seats from the same CPUs.
+/// For each program, the first whose ranks get the same bindings from the same CPUs.
 fn first_alike(apps: &[App]) -> Vec<AppId> {
     let mut known = HashMap::new();
     let needs = |app: &App| (app.cpus_per_rank, app.placement.threads.as_ref().map(|threads| threads.count));
     (0..).map(AppId).zip(apps).map(|(id, app)| *known.entry(needs(app)).or_insert(id)).collect()
 }
 
-fn seat(process: &Process, sets: &Sets, request: &Request, cluster: &Cluster) -> Result<Seat, Refusal> {
+fn rank_binding(process: &Process, sets: &Sets, request: &Request, cluster: &Cluster) -> Result<RankBinding, Refusal> {
     let (host, placement) = (process.host.index(), &request.placement);
-    let mut seat = Seat { cpus: process.cpus.map(|cpus| sets[cpus].clone()), ..Seat::default() };
+    let mut rank_binding = RankBinding { cpus: process.cpus.map(|cpus| sets[cpus].clone()), ..RankBinding::default() };
     let asked = request.apps[process.app.index()].cpus_per_rank;
     let threads =
         process.share.map(u32::from).or(asked.filter(|_| placement.default_binding == DefaultBinding::Shares));
-    seat.env.extend(threads.map(|threads| EnvChange::default("OMP_NUM_THREADS", threads.to_string())));
+    rank_binding.env.extend(threads.map(|threads| EnvChange::default("OMP_NUM_THREADS", threads.to_string())));
     if let Some(gpus) = process.gpus {
         let devices = &cluster.shape_of(host).gpus;
-        seat.gpus = devices.indexes(&sets[gpus]);
-        seat.env.extend(devices.env(&sets[gpus], placement.gpus.reachable));
+        rank_binding.gpus = devices.indexes(&sets[gpus]);
+        rank_binding.env.extend(devices.env(&sets[gpus], placement.gpus.reachable));
     }
     if let Some(binding) = &placement.memory {
-        seat.memory = Some(memory(binding, seat.cpus.as_ref(), host, cluster)?);
+        rank_binding.memory = Some(memory(binding, rank_binding.cpus.as_ref(), host, cluster)?);
     }
-    Ok(seat)
+    Ok(rank_binding)
 }
 
 fn memory(
@@ -89,14 +90,20 @@ fn listed_memory(request: &Request, rank: usize) -> Option<&MemoryPolicy> {
     memory.as_ref()
 }
 
-fn thread_warning(rank: usize, process: &Process, seat: &Seat, request: &Request, cluster: &Cluster) -> Option<String> {
+fn thread_warning(
+    rank: usize,
+    process: &Process,
+    rank_binding: &RankBinding,
+    request: &Request,
+    cluster: &Cluster,
+) -> Option<String> {
     let app = &request.apps[process.app.index()];
-    let cpus = seat.cpus.as_ref().unwrap_or(&cluster.shape_of(process.host.index()).whole.threads).len();
+    let cpus = rank_binding.cpus.as_ref().unwrap_or(&cluster.shape_of(process.host.index()).whole.threads).len();
     let (threads, source) = match &app.placement.threads {
         Some(threads) => (threads.count, threads.source),
         None => (app.cpus_per_rank?, "its CPUs per rank"),
     };
-    let fix = match seat.cpus {
+    let fix = match rank_binding.cpus {
         Some(_) if request.placement.default_binding == DefaultBinding::Shares => {
             format!("give it more with -c {threads}, or add --bind-to none")
         }
