@@ -1,8 +1,8 @@
 //! The messages on a link, and the records of a pool's journal. The first byte chooses which.
 
 use muster_fabric::protocol::{Down, Greeting, Up};
+use muster_io::{Framing, Postcard};
 use muster_message::{Order, Report};
-use muster_node::Link;
 use muster_pool::job_table::JobTable;
 use muster_pool::journal::{codec, format::Record};
 use muster_pool::protocol::{Ask, FromFront, FromWorker, KeeperEvent, Reply, ToFront, ToKeeper, ToWorker};
@@ -30,18 +30,18 @@ pub fn feed(input: &[u8]) -> bool {
 }
 
 fn read<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
-    let _ = Link::unframe::<T>(body);
+    let _ = Postcard::unframe::<T>(body, 0);
     let Some(message) = decode::<T>(body) else { return false };
     // An agent relays what it has read.
     let mut relayed = Vec::new();
-    Link::frame(&message, &mut relayed);
-    assert!(matches!(Link::unframe::<T>(&relayed), Ok(Some((_, length))) if length == relayed.len()));
+    Postcard::frame(&message, &mut relayed);
+    assert!(matches!(Postcard::unframe::<T>(&relayed, 0), Ok(Some((_, length))) if length == relayed.len()));
     true
 }
 
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
     let framed = [&(body.len() as u32).to_le_bytes(), body].concat();
-    Some(Link::unframe(&framed).ok()?.expect("the frame is whole").0)
+    Some(Postcard::unframe(&framed, 0).ok()?.expect("the frame is whole").0)
 }
 
 fn journal_bytes(frames: &[u8]) -> bool {

@@ -3,14 +3,13 @@
 use crate::binary::Binary;
 use crate::hub::Hub;
 use crate::login::READY;
-use crate::noise_listener::{HandshakeResult, Key, NoiseListener};
 use crate::protocol::{Down, Greeting, HostId, Up};
-use crate::pulse::{Metronome, Silence};
 use crate::{addresses, tree};
+use muster_io::{HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller, wait_for};
 use muster_message::{Order, Origin};
 use muster_model::signal;
+use muster_node::machine;
 use muster_node::sys::signals::{self, Caught, Signals};
-use muster_node::{Interest, Link, Poller, machine, wait_for};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -113,7 +112,7 @@ fn serve(mut parent: Link, key: Option<Key>, signals: &Signals, poller: &Poller)
     hub.reach(tree::branches(below, settings.fanout), now);
     hub.serve(&[host]);
     let mut relay = SignalRelay { signals, host, is_batch_task: key.is_some(), is_terminated: false };
-    let ended = forward(&mut parent, &mut hub, &mut relay, Metronome::new(settings.host_timeout, now), poller);
+    let ended = forward(&mut parent, &mut hub, &mut relay, Heartbeat::new(settings.host_timeout, now), poller);
     relay.await_termination(&mut hub);
     hub.close();
     ended
@@ -157,20 +156,23 @@ fn forward(
     parent: &mut Link,
     hub: &mut Hub,
     relay: &mut SignalRelay,
-    mut metronome: Metronome,
+    mut heartbeat: Heartbeat<()>,
     poller: &Poller,
 ) -> io::Result<()> {
-    // `None` while the parent has paused.
-    let mut silence = Some(Silence::default());
+    heartbeat.heard(());
     loop {
         while let Some(message) = parent.receive()? {
-            silence = (message != Down::Pause).then(Silence::default);
+            if matches!(message, Down::Pause) {
+                heartbeat.forget(())
+            } else {
+                heartbeat.heard(())
+            }
             hub.send(message);
         }
         let now = Instant::now();
         hub.poll(now).iter().for_each(|message| parent.send(message));
-        if metronome.beats(now) {
-            if silence.as_mut().is_some_and(Silence::is_fatal_after_beat) {
+        if let Some(silent) = heartbeat.beat(now) {
+            if !silent.is_empty() {
                 return Err(io::ErrorKind::TimedOut.into());
             } else if parent.backlog() == 0 {
                 parent.send(&Up::Beat);
@@ -178,7 +180,7 @@ fn forward(
         }
         hub.flush();
         parent.flush(poller);
-        let deadline = hub.deadline().into_iter().chain([metronome.deadline()]).min();
+        let deadline = hub.deadline().into_iter().chain([heartbeat.deadline()]).min();
         let ready = poller.wait(deadline);
         if ready.contains(&SIGNALS)
             && let Some(message) = relay.pass_on(hub)
@@ -187,7 +189,7 @@ fn forward(
         }
         // A long message counts as a sign of life while it is still coming.
         if ready.contains(&PARENT) && parent.fill()? > 0 {
-            silence = Some(Silence::default());
+            heartbeat.heard(());
         }
     }
 }

@@ -3,13 +3,12 @@
 use crate::binary::Binary;
 use crate::launcher::Launcher;
 use crate::login::{Login, Step};
-use crate::noise_listener::{Channel, HandshakeResult, Key, NoiseListener};
 use crate::protocol::{AgentConfig, Down, Greeting, HostId, Receipt, Target, Up, Way};
-use crate::pulse::{Metronome, Silence};
 use crate::router::{Hop, Router};
 use crate::store::Store;
+use muster_io::{Channel, HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller};
 use muster_model::{Level, NodeId, printable};
-use muster_node::{Interest, Link, Poller, ShepherdSet, machine};
+use muster_node::{ShepherdSet, machine};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -30,7 +29,7 @@ enum State {
     Dialling,
     /// With the time by which the shell must have spoken.
     LoggingIn(Login, Option<Instant>),
-    Linked(Link, Silence),
+    Linked(Link),
 }
 
 #[derive(Debug)]
@@ -54,7 +53,7 @@ pub struct Hub {
     /// Branches whose login has not begun.
     waiting: VecDeque<Vec<Target>>,
     unflushed: BTreeSet<HostId>,
-    metronome: Metronome,
+    heartbeat: Heartbeat<HostId>,
     binary: Option<Rc<Binary>>,
     noise_listener: Option<NoiseListener>,
     store: Option<Store>,
@@ -66,7 +65,7 @@ impl Hub {
         let (poller, shepherds) = (Poller::new()?, ShepherdSet::new(is_root && !agent_config.reuses_shepherds)?);
         poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
         let (router, children, waiting, unflushed, binary, noise_listener, store) = Default::default();
-        let metronome = Metronome::new(agent_config.settings.host_timeout, now);
+        let heartbeat = Heartbeat::new(agent_config.settings.host_timeout, now);
         Ok(Self {
             poller,
             shepherds,
@@ -76,7 +75,7 @@ impl Hub {
             children,
             waiting,
             unflushed,
-            metronome,
+            heartbeat,
             binary,
             noise_listener,
             store,
@@ -171,7 +170,8 @@ impl Hub {
         };
         child.launcher.iter_mut().for_each(|launcher| launcher.forget_words(&self.poller));
         link.send(&Down::Assign { host, below: child.below.clone(), agent_config: self.agent_config.clone() });
-        child.state = State::Linked(link, Silence::default());
+        child.state = State::Linked(link);
+        self.heartbeat.heard(host);
         self.unflushed.insert(host);
     }
 
@@ -186,7 +186,7 @@ impl Hub {
     }
 
     fn tell(&mut self, host: HostId, message: &Down) {
-        if let Some(Child { state: State::Linked(link, _), .. }) = self.children.get_mut(&host) {
+        if let Some(Child { state: State::Linked(link), .. }) = self.children.get_mut(&host) {
             link.send(message);
             self.unflushed.insert(host);
         }
@@ -222,7 +222,7 @@ impl Hub {
     pub fn flush(&mut self) -> bool {
         self.shepherds.flush();
         self.unflushed.retain(|host| match self.children.get_mut(host) {
-            Some(Child { state: State::Linked(link, _), .. }) => {
+            Some(Child { state: State::Linked(link), .. }) => {
                 link.flush(&self.poller);
                 link.backlog() > 0
             }
@@ -233,7 +233,7 @@ impl Hub {
 
     pub fn deadline(&self) -> Option<Instant> {
         let has_work = !self.router.ups.is_empty() || self.shepherds.has_reports();
-        let beat = (!self.children.is_empty()).then(|| self.metronome.deadline());
+        let beat = (!self.children.is_empty()).then(|| self.heartbeat.deadline());
         [has_work.then(Instant::now), beat, self.noise_listener.as_ref().and_then(NoiseListener::deadline)]
             .into_iter()
             .flatten()
@@ -265,8 +265,10 @@ impl Hub {
                 self.fail(host, &problem);
             }
         }
-        if !self.children.is_empty() && self.metronome.beats(now) {
-            self.beat(now);
+        if !self.children.is_empty()
+            && let Some(silent) = self.heartbeat.beat(now)
+        {
+            self.beat(silent, now);
         }
         if !self.waiting.is_empty() {
             self.reach(Vec::new(), now);
@@ -294,9 +296,9 @@ impl Hub {
                     }
                 }
             },
-            State::Linked(link, silence) => {
+            State::Linked(link) => {
                 if link.fill().map_err(describe)? > 0 {
-                    *silence = Silence::default();
+                    self.heartbeat.heard(host);
                 }
                 while let Some(message) = link.receive().map_err(describe)? {
                     self.router.up(Hop::Child(host), message);
@@ -312,21 +314,21 @@ impl Hub {
         match state {
             _ if !launcher.has_ended() => Ok(()),
             // The link may still hold the agent's last words, and its end follows them.
-            State::Linked(link, _) if muster_node::wait_for([link.as_fd()], Some(Instant::now())) == [true] => Ok(()),
+            State::Linked(link) if muster_io::wait_for([link.as_fd()], Some(Instant::now())) == [true] => Ok(()),
             State::Linked(..) => Err("its launcher has ended".into()),
             _ => Err("the login has failed".into()),
         }
     }
 
-    fn beat(&mut self, now: Instant) {
-        let complaint = self.metronome.complaint();
-        let problem = |(&host, child): (&HostId, &mut Child)| match &mut child.state {
-            State::Linked(_, silence) => silence.is_fatal_after_beat().then(|| (host, complaint.clone())),
-            State::LoggingIn(_, Some(deadline)) if *deadline <= now => Some((host, "the login takes too long".into())),
-            _ => None,
-        };
-        let failed: Vec<_> = self.children.iter_mut().filter_map(problem).collect();
-        failed.into_iter().for_each(|(host, problem)| self.fail(host, &problem));
+    fn beat(&mut self, silent: Vec<HostId>, now: Instant) {
+        for host in silent {
+            self.fail(host, &self.heartbeat.complaint());
+        }
+        let is_late = |child: &Child| matches!(child.state, State::LoggingIn(_, Some(deadline)) if deadline <= now);
+        let late: Vec<_> = self.children.iter().filter(|(_, child)| is_late(child)).map(|(&host, _)| host).collect();
+        for host in late {
+            self.fail(host, "the login takes too long");
+        }
         self.tell_children(&Down::Beat);
     }
 
@@ -334,7 +336,8 @@ impl Hub {
     pub fn fail(&mut self, host: HostId, problem: &str) {
         let Some(Child { name, below, mut launcher, state }) = self.children.remove(&host) else { return };
         let reason = launcher.as_mut().map_or(problem.into(), |launcher| launcher.explain(problem, &self.poller));
-        if let State::Linked(link, _) = state {
+        if let State::Linked(link) = state {
+            self.heartbeat.forget(host);
             link.close(&self.poller);
             self.router.lose(host, &printable(name), &hosts_of(&below), &reason);
         } else {
@@ -355,7 +358,7 @@ impl Hub {
         for child in self.children.into_values() {
             let timeout = if matches!(child.state, State::Linked(..)) { FAREWELL } else { Duration::ZERO };
             launchers.extend(child.launcher.map(|launcher| (launcher, Instant::now() + timeout)));
-            if let State::Linked(link, _) = child.state {
+            if let State::Linked(link) = child.state {
                 link.close(&self.poller);
             }
         }

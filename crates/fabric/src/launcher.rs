@@ -1,7 +1,7 @@
 //! A running ssh, srun or the like, with the last that it has said.
 
+use muster_io::{Interest, Poller};
 use muster_model::printable;
-use muster_node::{Interest, Poller};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -71,7 +71,7 @@ impl Launcher {
     }
 
     fn ends_by(&self, deadline: Instant) -> bool {
-        muster_node::wait_for([std::os::fd::AsFd::as_fd(&self.pidfd)], Some(deadline)) == [true]
+        muster_io::wait_for([std::os::fd::AsFd::as_fd(&self.pidfd)], Some(deadline)) == [true]
     }
 
     /// `problem`, followed by the launcher's last lines.

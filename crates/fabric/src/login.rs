@@ -4,7 +4,7 @@
 //! launcher's way of quoting matters. What the host prints ahead of the script's own words is passed over.
 
 use crate::binary::Binary;
-use muster_node::{Interest, Link, Poller};
+use muster_io::{Interest, Link, Poller};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, ChildStdin, ChildStdout};

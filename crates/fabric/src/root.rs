@@ -5,12 +5,12 @@ mod waiting;
 use crate::dial_in::{DialInConfig, DialInLauncher};
 use crate::engine::{Engine, Kind};
 use crate::hub::Hub;
-use crate::noise_listener::Key;
 use crate::protocol::{AgentConfig, Down, HostId, Target, Up, Way};
 use crate::{addresses, tree};
+use muster_io::{Interest, Key};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{CpuSet, NodeId, Topology, printable};
-use muster_node::{Interest, limits::Limits, machine};
+use muster_node::{limits::Limits, machine};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -206,7 +206,7 @@ impl Fabric {
         }
     }
 
-    fn take_channel(&mut self, host: HostId) -> Option<crate::noise_listener::Channel> {
+    fn take_channel(&mut self, host: HostId) -> Option<muster_io::Channel> {
         self.lobbies.iter_mut().find_map(|dial_in| dial_in.take_channel(host))
     }
 

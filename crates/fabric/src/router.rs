@@ -1,9 +1,8 @@
 //! Where each message goes at one branch of the tree. On the way up it merges the arrivals at a fence.
 
 use crate::protocol::{Down, HostId, Up};
-use muster_message::{JobKey, RangeSet, Report, WireReport};
+use muster_message::{Gather, JobKey, RangeSet, Report, WireReport};
 use muster_model::NodeId;
-use muster_wireup::Gather;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The next step towards a host.

@@ -63,8 +63,7 @@ impl Store {
             Some(unfinished) => unfinished,
             none => {
                 // Hosts may share the folder, so a process id would not do.
-                let path =
-                    self.folder.join(format!("part-{}", &crate::noise_listener::Key::fresh()?.to_string()[..16]));
+                let path = self.folder.join(format!("part-{}", &muster_io::Key::fresh()?.to_string()[..16]));
                 let mode = if info.is_executable { 0o500 } else { 0o400 };
                 let file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
                 none.insert(Unfinished { path, file, hasher: blake3::Hasher::new() })

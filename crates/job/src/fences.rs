@@ -1,7 +1,6 @@
 //! The job's side of the fences: releasing those that span nodes, and watching those that are slow.
 
-use muster_message::{Arrival, FenceId, FenceKey, Procs, RangeSet, WireOrder};
-use muster_wireup::Gather;
+use muster_message::{Arrival, FenceId, FenceKey, Gather, Procs, RangeSet, WireOrder};
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,7 @@
 //! What a job and its shepherds say to each other. The same messages serve one machine and many.
 
+mod family;
+mod gather;
 mod inspection;
 mod order;
 mod process;
@@ -7,6 +9,8 @@ mod range_set;
 mod report;
 mod wire;
 
+pub use family::Family;
+pub use gather::Gather;
 pub use inspection::*;
 pub use order::*;
 pub use process::*;

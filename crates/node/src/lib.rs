@@ -7,10 +7,8 @@ pub mod container;
 mod descendants;
 pub mod handover;
 pub mod limits;
-mod link;
 pub mod machine;
 mod peer;
-mod poller;
 pub mod program;
 mod report_file;
 mod shepherd;
@@ -18,8 +16,6 @@ mod shepherd_set;
 pub mod sys;
 pub mod tuning;
 
-pub use link::{Cipher, Link};
-pub use poller::{Interest, Poller, wait_for};
 pub use report_file::ReportFile;
 pub use shepherd_set::{JobNode, ShepherdSet};
 

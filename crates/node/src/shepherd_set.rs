@@ -2,7 +2,8 @@
 
 use crate::descendants::Census;
 use crate::sys::{process, signals};
-use crate::{Interest, Link, Poller, cleanup, shepherd};
+use crate::{cleanup, shepherd};
+use muster_io::{Interest, Link, Poller};
 use muster_message::{Exit, JobKey, Order, Report};
 use muster_model::{NodeId, signal};
 use rustix::process::{Pid, PidfdFlags, Signal};

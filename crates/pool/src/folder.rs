@@ -4,7 +4,7 @@
 //! which only one can do, and writes to that epoch's journal alone. One that finds a later epoch gives up.
 
 use crate::journal::Paths;
-use crate::listener::{self, Address};
+use muster_io::Address;
 use muster_model::printable;
 use muster_model::resources::{JobId, RunId};
 use muster_syntax::values::shell_word;
@@ -37,6 +37,10 @@ pub struct Folder {
 
 fn create_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+fn read_address(path: &Path) -> Option<Address> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
 impl Folder {
@@ -154,16 +158,16 @@ impl Folder {
     /// Whether a controller lives, even if it cannot be reached from here. Finding that out can take some seconds.
     pub fn has_living_controller(&self) -> bool {
         let Ok(Some(epoch)) = self.latest(EPOCH) else { return false };
-        Address::read(&self.numbered(EPOCH, epoch)).is_some_and(|holder| self.is_alive(&holder, epoch))
+        read_address(&self.numbered(EPOCH, epoch)).is_some_and(|holder| self.is_alive(&holder, epoch))
     }
 
     /// The latest controller, unless it has stopped in good order. It may be dead.
     pub fn controller(&self) -> Option<Address> {
-        Address::read(&self.numbered(EPOCH, self.latest(EPOCH).ok()??))
+        read_address(&self.numbered(EPOCH, self.latest(EPOCH).ok()??))
     }
 
     pub fn keeper(&self) -> Option<Address> {
-        Address::read(&self.state().join(KEEPER))
+        read_address(&self.state().join(KEEPER))
     }
 
     pub fn set_keeper(&self, address: &Address) -> io::Result<()> {
@@ -171,7 +175,7 @@ impl Folder {
     }
 
     pub fn forget_keeper(&self) {
-        self.keeper().inspect(|keeper| keeper.remove_socket(self));
+        self.keeper().inspect(|keeper| keeper.remove_socket(&self.state()));
         let _ = fs::remove_file(self.state().join(KEEPER));
     }
 
@@ -187,7 +191,7 @@ impl Folder {
         loop {
             let last = [EPOCH, JOURNAL, ACKNOWLEDGED].map(|kind| self.latest(kind));
             let last = last.into_iter().try_fold(0, |last, epoch| Ok(last.max(epoch?.unwrap_or(0)))).map_err(failed)?;
-            let holder = Address::read(&self.numbered(EPOCH, last));
+            let holder = read_address(&self.numbered(EPOCH, last));
             if let Some(Address { pid, host, .. }) = holder.as_ref().filter(|holder| self.is_alive(holder, last)) {
                 let (folder, host) = (printable(&self.path), printable(host));
                 return Err(format!(
@@ -200,7 +204,7 @@ impl Folder {
             let is_ours = linked.is_ok() || fs::metadata(&draft).is_ok_and(|draft| draft.nlink() == 2);
             let _ = fs::remove_file(&draft);
             if is_ours && self.latest(EPOCH).map_err(failed)? == Some(last + 1) {
-                holder.inspect(|holder| holder.remove_socket(self));
+                holder.inspect(|holder| holder.remove_socket(&self.state()));
                 let file = File::options().write(true).open(&path).map_err(failed)?;
                 return Ok(Lease { folder: self.clone(), epoch: last + 1, file });
             }
@@ -211,7 +215,7 @@ impl Folder {
     }
 
     fn is_alive(&self, holder: &Address, epoch: u64) -> bool {
-        let answers = listener::answers(self, holder);
+        let answers = holder.answers(&self.state());
         if answers || holder.is_here() {
             return answers;
         }

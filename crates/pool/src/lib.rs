@@ -10,7 +10,6 @@ pub mod grant;
 pub mod job_table;
 pub mod journal;
 pub mod keeper;
-pub mod listener;
 pub mod nodes;
 pub mod protocol;
 mod queue;

@@ -1,14 +1,14 @@
-//! What clients, the controller and the keeper say to each other.
+//! What clients and the controller say to each other.
+
+pub use crate::keeper::protocol::*;
 
 use crate::grant::Grant;
 use crate::job_table::{Counts, Listing, Page, Row, Scope};
-use crate::journal::format::{Cause, Ending, Micros, Part, Reservation};
-use crate::nodes::{Node, PoolHosts};
+use crate::journal::format::{Micros, Part, Reservation};
+use crate::nodes::PoolHosts;
 use crate::submission::Submission;
-use muster_fabric::HostId;
-use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::resources::{Allocation, Cluster, Demand, JobId, Megabytes, RunId};
-use muster_model::{HostSettings, NodeId, Remote};
+use muster_model::resources::{Cluster, Demand, JobId, Megabytes, RunId};
+use muster_model::{HostSettings, Remote};
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
@@ -169,165 +169,4 @@ pub enum Event {
     /// With a word for what has just happened to it.
     Job(String, Box<Row>),
     Node(String, String),
-}
-
-/// All that the keeper is told, by whichever kind of caller.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ToKeeper {
-    Controller(Command),
-    Front(FromFront),
-    Worker(FromWorker),
-    /// Gets every running job's last [`Measurement`]s, and has new ones taken.
-    Watch,
-    /// Gets [`ToFront::Stacks`] of a submitted job, or a `Halt` with the reason why not.
-    Stacks(RunId),
-    /// With no controller to ask: cancels these jobs as far as they run, or all. Gets [`ToFront::Released`].
-    Cancel(Vec<RunId>),
-    /// With no controller to ask: ends all jobs, and then the keeper and this connection.
-    Stop,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Measurement {
-    pub run: RunId,
-    pub at: Duration,
-    pub view: muster_message::NodeView,
-}
-
-/// From the controller.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Command {
-    /// Takes the place of any earlier controller. The answer is [`KeeperEvent::State`].
-    Greet,
-    /// What allocations refer to from now on, and what to remember for the next controller.
-    Configure(Box<Cluster>, Option<Box<Description>>),
-    /// Comes ahead of a job's first start, and holds until `Forget`.
-    Load {
-        job: JobId,
-        submission: Submission,
-        /// When it was submitted, if some of it has run already.
-        has_run_since: Option<Micros>,
-        /// An earlier controller has taken it, perhaps under other rules.
-        is_inherited: bool,
-    },
-    Forget(JobId),
-    Start {
-        run: RunId,
-        attempt: u32,
-        allocation: Allocation,
-        time_limit: Option<Duration>,
-        attach_token: Option<u64>,
-    },
-    Reallocate(RunId, Allocation),
-    Suspend(RunId),
-    Resume(RunId),
-    Halt(RunId, Cause),
-    /// The front with this attach token waits in vain.
-    Dismiss(u64, Cause),
-    /// The run's verdict is in the journal.
-    Settle(RunId),
-    /// End all agents, and then the keeper.
-    Close,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Verdict {
-    pub run: RunId,
-    pub attempt: u32,
-    pub ending: Ending,
-    pub next: Next,
-}
-
-/// What is to become of a run after its verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Next {
-    AsItEnded,
-    /// It could not be started, for no fault of its own. The ending's message says why.
-    Hold,
-    /// It has failed because another job had filled the disk, where there is room again.
-    Requeue,
-}
-
-/// To the controller.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum KeeperEvent {
-    State(Box<KeeperState>),
-    Ended(Verdict),
-    Joined(Vec<Node>),
-    Lost {
-        node: String,
-        reason: String,
-    },
-    /// The front with this attach token no longer waits.
-    Left(u64),
-    /// The keeper has been told to end. It ends its jobs, and starts no more.
-    Stopping,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct KeeperState {
-    pub nodes: Vec<Node>,
-    pub description: Option<Description>,
-    /// With their attempts, and those whose verdicts are not settled among them.
-    pub runs: Vec<(RunId, u32)>,
-    pub verdicts: Vec<Verdict>,
-    /// Of the fronts that wait.
-    pub attach_tokens: Vec<u64>,
-}
-
-/// From a launch command that drives its own job on the pool's agents.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum FromFront {
-    /// Gets a attach token, and later the job's grant.
-    Queue,
-    /// Gets the grant of a running job, for a launch inside it.
-    Enter(RunId),
-    /// The hosts of the job's nodes, in their order.
-    Open(Vec<String>),
-    Order(RangeSet, Order),
-    /// The job's status, and the first line of its report.
-    Concluded(u8, String),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ToFront {
-    AttachToken(u64),
-    /// So many fronts wait that there would be no room for other callers. Ask again later.
-    Crowded,
-    /// With the nodes on which the job has ranks now.
-    Granted {
-        grant: Box<Grant>,
-        busy: Vec<String>,
-        /// Until the job's time limit, or the end of one of its nodes.
-        time_left: Option<Duration>,
-    },
-    Report(NodeId, Report),
-    /// The job must end, or will never start, with this status and for this reason.
-    Halt(u8, String),
-    /// The verdict has been taken.
-    Released,
-    Stacks(Vec<String>),
-}
-
-/// From `muster pool join`, which reaches further hosts for the keeper.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum FromWorker {
-    Join(Vec<(HostId, Node)>),
-    Report(JobKey, NodeId, Report),
-    Lost(HostId, String),
-    /// The hosts are about to go. The answer is [`ToWorker::Close`], once their jobs have ended.
-    Leaving,
-    Beat,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum ToWorker {
-    /// With the silence after which each end gives up on the other.
-    Welcome(Result<Duration, String>),
-    Open(JobKey, Vec<HostId>),
-    Order(JobKey, RangeSet, Order),
-    Forget(JobKey),
-    Beat,
-    /// The pool needs the hosts no more.
-    Close,
 }

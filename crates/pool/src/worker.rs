@@ -1,50 +1,14 @@
 //! A worker: a process in a further allocation that reaches its hosts, and relays between them and the keeper.
 
-use crate::listener::Connection;
 use crate::nodes::{Node, PoolHosts};
 use crate::protocol::{FromWorker, ToKeeper, ToWorker};
 use crate::signals::Signals;
 use muster_fabric::protocol::AgentConfig;
 use muster_fabric::{Engine, Event, Fabric, HostId};
+use muster_io::{Connection, Heartbeat, wait_for};
 use muster_model::HostSettings;
-use muster_node::wait_for;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
-
-/// Signs of life in both directions of a link.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pulse {
-    timeout: Duration,
-    next_beat: Instant,
-    last_heard: Instant,
-}
-
-impl Pulse {
-    pub fn new(timeout: Duration, now: Instant) -> Self {
-        Self { timeout, next_beat: now, last_heard: now }
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.next_beat
-    }
-
-    pub fn heard(&mut self, now: Instant) {
-        self.last_heard = now;
-    }
-
-    pub fn is_dead(&self, now: Instant) -> bool {
-        now > self.last_heard + self.timeout
-    }
-
-    /// Whether a beat is due, which is then taken as sent.
-    pub fn beats(&mut self, now: Instant) -> bool {
-        let is_due = now >= self.next_beat;
-        if is_due {
-            self.next_beat = now + self.timeout / 5;
-        }
-        is_due
-    }
-}
+use std::time::Instant;
 
 /// Starts an agent on each host, and waits for them all.
 pub(crate) fn reach(
@@ -78,7 +42,7 @@ pub fn serve(
             let signals = Signals::catch().map_err(|error| error.to_string())?;
             joined();
             let leaves = wanted.ends.map(|ends| Instant::now() + ends.saturating_sub(crate::wall_clock()));
-            relay(&mut keeper, &mut fabric, &signals, Pulse::new(timeout, Instant::now()), leaves)
+            relay(&mut keeper, &mut fabric, &signals, Heartbeat::new(timeout, Instant::now()), leaves)
         }),
         _ => Err("the pool has ended".into()),
     };
@@ -92,13 +56,14 @@ fn relay(
     keeper: &mut Connection,
     fabric: &mut Fabric,
     signals: &Signals,
-    mut pulse: Pulse,
+    mut heartbeat: Heartbeat<()>,
     mut leaves: Option<Instant>,
 ) -> Result<(), String> {
+    heartbeat.heard(());
     loop {
         let now = Instant::now();
         while let Some(message) = keeper.poll().map_err(|_| "the link to the pool has ended")? {
-            pulse.heard(now);
+            heartbeat.heard(());
             match message {
                 ToWorker::Open(job, hosts) => fabric.open(job, hosts),
                 ToWorker::Order(job, to, order) => fabric.send(job, to, order),
@@ -110,7 +75,8 @@ fn relay(
         if signals.is_told_to_end() || leaves.take_if(|at| *at <= now).is_some() {
             keeper.send(&ToKeeper::Worker(FromWorker::Leaving));
         }
-        if pulse.is_dead(now) {
+        let beat = heartbeat.beat(now);
+        if beat.as_ref().is_some_and(|silent| !silent.is_empty()) {
             return Err("the pool has fallen silent".into());
         }
         let keeper_events = fabric.poll(now).into_iter().filter_map(|event| match event {
@@ -119,12 +85,10 @@ fn relay(
             Event::Terminated(_) => Some(FromWorker::Leaving),
             Event::Ready(..) => None,
         });
-        keeper_events
-            .chain(pulse.beats(now).then_some(FromWorker::Beat))
-            .for_each(|message| keeper.send(&ToKeeper::Worker(message)));
+        keeper_events.chain(beat.map(|_| FromWorker::Beat)).for_each(|message| keeper.send(&ToKeeper::Worker(message)));
         fabric.flush();
         keeper.flush();
-        let deadline = [fabric.deadline(), Some(pulse.deadline()), leaves].into_iter().flatten().min();
+        let deadline = [fabric.deadline(), Some(heartbeat.deadline()), leaves].into_iter().flatten().min();
         wait_for([keeper.as_fd(), fabric.as_fd(), signals.as_fd()], deadline);
     }
 }

@@ -5,9 +5,7 @@
 
 mod alone;
 mod exchange;
-mod family;
 mod fence;
-mod gather;
 mod pmi;
 mod pmix;
 mod server;
@@ -15,8 +13,7 @@ mod variables;
 mod world;
 
 pub use exchange::{Effect, Site};
-pub use family::Family;
-pub use gather::Gather;
+pub use muster_message::Family;
 pub use server::{ConnectionId, Server};
 pub use variables::{PmiChannel, is_stale_variable, rank_variables};
 pub use world::world_name;

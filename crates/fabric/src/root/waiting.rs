@@ -3,8 +3,8 @@
 use super::{Event, Fabric, Standing};
 use crate::broadcast::{Broadcast, StagedFile};
 use crate::protocol::{HostId, Up};
+use muster_io::wait_for;
 use muster_model::{Topology, hostlist, printable};
-use muster_node::wait_for;
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};

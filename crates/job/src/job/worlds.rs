@@ -3,9 +3,8 @@
 use super::{Action, Job};
 use crate::names::Asker;
 use crate::{Cause, spawn};
-use muster_message::{Answer, Exit, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
+use muster_message::{Answer, Exit, Family, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
 use muster_model::{NodeId, signal, status};
-use muster_wireup::Family;
 
 #[derive(Debug)]
 pub(super) struct WorldState {

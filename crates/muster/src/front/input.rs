@@ -1,6 +1,6 @@
 //! Relays the caller's input to ranks that cannot inherit it, one piece at a time.
 
-use super::waker::Waker;
+use muster_io::Waker;
 use muster_job::Launch;
 use muster_message::RangeSet;
 use muster_model::{Input, NodeId};
@@ -72,7 +72,7 @@ fn read() -> Vec<u8> {
     let mut piece = Vec::with_capacity(PIECE);
     loop {
         match rustix::io::read(io::stdin(), rustix::buffer::spare_capacity(&mut piece)) {
-            Err(Errno::AGAIN) => _ = muster_node::wait_for([rustix::stdio::stdin()], None),
+            Err(Errno::AGAIN) => _ = muster_io::wait_for([rustix::stdio::stdin()], None),
             Err(Errno::IO) if io::stdin().is_terminal() => thread::sleep(BACKGROUND_PAUSE),
             Err(Errno::INTR) => {}
             Ok(_) | Err(_) => return piece,

@@ -1,9 +1,9 @@
 //! Where `muster ps`, `top` and `stacks` ask a running launch what it is doing.
 
 use crate::watch::client::{self, Query, Snapshot};
+use muster_io::{Interest, Link, Poller};
 use muster_job::{Inspection, Job};
 use muster_message::WorldId;
-use muster_node::{Interest, Link, Poller};
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixListener;

@@ -5,11 +5,11 @@ mod inspection_server;
 mod merger;
 mod screen;
 pub mod terminal;
-mod waker;
 
 use crate::error::Error;
 use input::Relay;
 use inspection_server::InspectionServer;
+use muster_io::Waker;
 use muster_job::{Action, Caller, Cause, Job, Launch, Verdict, statistics};
 use muster_message::{Exit, Order, Origin, RangeSet, Report};
 use muster_model::{NodeId, Settings, Supervision, printable, signal};
@@ -20,7 +20,6 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use terminal::RawMode;
-use waker::Waker;
 
 /// Beyond the grace, the time in which a reader may still take the last output after a signal.
 const LAST_WORDS: Duration = Duration::from_millis(250);
@@ -159,7 +158,7 @@ impl Front<'_> {
         let deadlines =
             [self.job.deadline(), self.carrier.deadline(), self.screen.deadline(), self.timeout_ends(), limit];
         let fds = [self.signals.as_fd(), self.waker.as_fd(), self.inspection_server.as_fd(), self.carrier.as_fd()];
-        let [signalled, rung, asked, _] = muster_node::wait_for(fds, deadlines.into_iter().flatten().min());
+        let [signalled, rung, asked, _] = muster_io::wait_for(fds, deadlines.into_iter().flatten().min());
         let now = Instant::now();
         if rung {
             self.waker.silence();

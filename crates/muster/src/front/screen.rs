@@ -2,7 +2,7 @@
 //! must not be made non-blocking.
 
 use super::merger::Merger;
-use super::waker::Waker;
+use muster_io::Waker;
 use muster_job::Cause;
 use muster_message::Chunk;
 use muster_model::{Stdio, Stream, printable_lines, status};

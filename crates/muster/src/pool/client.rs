@@ -1,10 +1,10 @@
 //! Finding the pool, and putting requests to it.
 
 use crate::error::{Error, answer};
+use muster_io::{Address, Connection};
 use muster_model::{printable, resources::JobId};
 use muster_pool::folder::Folder;
 use muster_pool::job_table::{Counts, JobTable, Listing, Row};
-use muster_pool::listener::{Address, Connection};
 use muster_pool::protocol::{Ask, Reply, Status};
 use muster_pool::submission::COMMANDS_IN;
 use muster_syntax::pool::Commands;
@@ -88,7 +88,7 @@ impl Common {
 /// `None` if nobody is there.
 pub fn connect(folder: &Folder, address: Option<Address>) -> Result<Option<Connection>, Error> {
     use io::ErrorKind::{ConnectionRefused, NotFound};
-    match address.map(|address| (Connection::to(&address, folder), address)) {
+    match address.map(|address| (Connection::to(&address, &folder.state()), address)) {
         None => Ok(None),
         Some((Ok(connection), _)) => Ok(Some(connection)),
         Some((Err(error), _)) if matches!(error.kind(), ConnectionRefused | NotFound) => Ok(None),

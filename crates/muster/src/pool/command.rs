@@ -69,7 +69,7 @@ fn spawn(words: &[OsString], folder: &Folder) -> Result<(Child, PipeReader), Err
 }
 
 fn is_readable(fd: impl AsFd, timeout: Duration) -> bool {
-    muster_node::wait_for([fd.as_fd()], Some(Instant::now() + timeout)) == [true]
+    muster_io::wait_for([fd.as_fd()], Some(Instant::now() + timeout)) == [true]
 }
 
 /// From now on no signal ends this process, since a batch system may kill the jobs once it has gone. One that ends
@@ -81,7 +81,7 @@ fn pass_on_signals(child: &Child, folder: Folder) -> io::Result<Arc<OnceLock<i32
     let noted = ended_by.clone();
     std::thread::spawn(move || {
         loop {
-            muster_node::wait_for([caught.as_fd()], None);
+            muster_io::wait_for([caught.as_fd()], None);
             let Some(came) = caught.take().filter(|it| !signals::is_ignored(it.signal)) else { continue };
             let is_ending = muster_pool::signals::ENDING.contains(&came.signal);
             if is_ending {

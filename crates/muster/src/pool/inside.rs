@@ -1,10 +1,12 @@
 //! A launch inside one of the pool's jobs, which has that job's share and no more.
 
-use super::attached::{drive, prepare};
+use super::attached::prepare;
 use super::client::{connect, folder};
+use super::relay::drive;
 use crate::error::Error;
 use crate::planning::Planned;
 use crate::this_process::ThisProcess;
+use muster_io::Connection;
 use muster_model::hostlist::HostIndex;
 use muster_model::placement::{DefaultCount, HostSlots};
 use muster_model::resources::Demand;
@@ -13,7 +15,6 @@ use muster_model::{
 };
 use muster_node::machine;
 use muster_pool::grant::Grant;
-use muster_pool::listener::Connection;
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use muster_syntax::values;
 use std::time::Duration;

@@ -12,6 +12,7 @@ mod last_start;
 mod lifecycle;
 mod logs;
 mod nodes;
+mod relay;
 mod roles;
 mod stop;
 mod submit;

@@ -3,11 +3,11 @@
 use super::client::{Client, Common, connect};
 use super::wait;
 use crate::error::{Error, say};
+use muster_io::Address;
 use muster_model::printable;
 use muster_pool::controller::{Started, spawn};
 use muster_pool::folder::Folder;
 use muster_pool::job_table::Scope;
-use muster_pool::listener::Address;
 use muster_pool::protocol::{Ask, PoolConfig, ToFront, ToKeeper};
 use rustix::process::{Pid, PidfdFlags};
 use serde_json::json;
@@ -107,6 +107,6 @@ fn watch(address: Option<Address>) -> Option<OwnedFd> {
 
 fn await_end(process: Option<OwnedFd>) {
     if let Some(process) = process {
-        muster_node::wait_for([process.as_fd()], Some(Instant::now() + LAST_MOMENT));
+        muster_io::wait_for([process.as_fd()], Some(Instant::now() + LAST_MOMENT));
     }
 }

@@ -3,8 +3,8 @@
 //! Each front listens on an abstract Unix socket, which leaves no file behind however the front ends. Anyone can
 //! connect to such a socket or imitate one, so both ends check the other's user.
 
+use muster_io::{Link, Poller};
 use muster_message::{Exit, NodeView, Proc};
-use muster_node::{Link, Poller};
 use serde::{Deserialize, Serialize};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};

@@ -71,7 +71,7 @@ fn watch(subject: &mut dyn Subject, signals: &Signals) -> Result<bool, Error> {
         let (rows, columns) = size.map_or((24, 80), |size| (size.rows.into(), size.columns.into()));
         let (frame, page) = compose(subject.picture(columns), rows, columns, &mut scroll);
         write(&frame);
-        let [is_typed, _] = muster_node::wait_for([rustix::stdio::stdin(), signals.as_fd()], Some(next_look));
+        let [is_typed, _] = muster_io::wait_for([rustix::stdio::stdin(), signals.as_fd()], Some(next_look));
         if signals.take().is_some_and(|caught| caught.signal != signals::SIGWINCH) {
             return Ok(false);
         }

@@ -1,7 +1,8 @@
 //! The sockets over which ranks reach the wire-up server.
 
 use super::token::Token;
-use crate::{Interest, Poller, peer};
+use crate::peer;
+use muster_io::{Interest, Poller};
 use muster_message::{Proc, WorldId};
 use muster_wireup::{ConnectionId, Server};
 use rustix::io::Errno;

@@ -2,7 +2,7 @@
 
 use super::token::Token;
 use crate::descendants::Pipe;
-use crate::{Interest, Poller};
+use muster_io::{Interest, Poller};
 use muster_message::{Report, Window};
 use rustix::io::Errno;
 use std::collections::BTreeMap;

@@ -21,7 +21,8 @@ mod tracer;
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;
 use crate::tuning::Tuner;
-use crate::{Link, Poller, handover, limits, machine};
+use crate::{handover, limits, machine};
+use muster_io::{Link, Poller};
 use muster_message::{Order, Setup};
 use muster_model::{CallerLimits, CpuSet, RankBinding};
 use rustix::fs::{Access, Mode};
@@ -84,7 +85,7 @@ impl Base {
         let spawner = Spawner::new(vec![(Resource::Nofile, limits::raise_open_files())])?;
         let (poller, signals) =
             (Poller::new()?, Signals::catch(&[&signals::OF_BATCH_SYSTEMS[..], &[signals::SIGCHLD]].concat())?);
-        poller.add(&signals, Token::Signals.into(), crate::Interest::IN)?;
+        poller.add(&signals, Token::Signals.into(), muster_io::Interest::IN)?;
         // Its first call asks the CPU what it can do, which is slow in a virtual machine. Now there is time for that.
         std::hint::black_box(memchr::memchr(0, std::hint::black_box(b"warm")));
         let link = Some(Link::over(socket, &poller, Token::Link.into())?);

@@ -2,7 +2,7 @@
 
 use super::lines::{Lines, Piece};
 use super::token::Token;
-use crate::{Interest, Poller};
+use muster_io::{Interest, Poller};
 use muster_message::{Chunk, Proc, Report};
 use muster_model::{Stream, printable};
 use rustix::io::Errno;

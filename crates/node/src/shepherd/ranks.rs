@@ -3,7 +3,7 @@
 use super::token::Token;
 use crate::descendants::{self, Process};
 use crate::sys::process::{self, Children};
-use crate::{Interest, Poller};
+use muster_io::{Interest, Poller};
 use muster_message::{Ending, Phase, Proc, Usage};
 use rustix::process::{Pid, Signal};
 use std::collections::{BTreeMap, HashSet};

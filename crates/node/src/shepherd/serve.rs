@@ -204,7 +204,7 @@ impl<'a> Service<'a> {
                 self.take_signals(now);
                 self.ranks.collect_orphans();
             }
-            Token::Link => match self.base.link.as_mut().map(crate::Link::fill) {
+            Token::Link => match self.base.link.as_mut().map(muster_io::Link::fill) {
                 Some(Ok(_)) => self.take_orders(now),
                 Some(Err(_)) => self.lose_link(now),
                 None => {}

@@ -3,7 +3,7 @@
 use super::token::Token;
 use crate::program::{Executable, Search};
 use crate::sys::spawn::{Recipe, Spawner, Strings};
-use crate::{Interest, Poller, wait_for};
+use muster_io::{Interest, Poller, wait_for};
 use muster_message::{Frame, NodeView};
 use muster_model::Environment;
 use rustix::process::{Signal, pidfd_send_signal};

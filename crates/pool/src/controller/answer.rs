@@ -2,8 +2,8 @@
 
 use super::{Controller, Waiter};
 use crate::job_table::{JobTable, Scope};
-use crate::listener::ClientId;
 use crate::protocol::{Ask, Reply, Status};
+use muster_io::ClientId;
 use std::rc::Rc;
 use std::time::Instant;
 

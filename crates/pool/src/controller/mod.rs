@@ -8,14 +8,13 @@ pub use startup::{Started, announce, read_pool_config, spawn};
 use crate::folder::{Folder, HEARTBEAT, Lease, Standing};
 use crate::job_table::{JobTable, Scope};
 use crate::journal::Journal;
-use crate::listener::{ClientEvent, ClientId, Listener};
 use crate::protocol::{Ask, Command, Event, KeeperEvent, Reply, ToKeeper};
 use crate::queue::{Output, Queue};
 use crate::signals::Signals;
 use crate::submission::Submission;
 use crate::{micros, note};
+use muster_io::{ClientEvent, ClientId, Link, Listener};
 use muster_model::resources::Time;
-use muster_node::Link;
 use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
@@ -328,7 +327,7 @@ impl Controller {
         self.command(vec![Command::Close]);
         while self.keeper.fill().is_ok() {
             self.keeper.flush(&self.listener.poller);
-            muster_node::wait_for([std::os::fd::AsFd::as_fd(&self.keeper)], Some(Instant::now() + HEARTBEAT));
+            muster_io::wait_for([std::os::fd::AsFd::as_fd(&self.keeper)], Some(Instant::now() + HEARTBEAT));
             self.lease.beat();
         }
         startup::reap_keeper();

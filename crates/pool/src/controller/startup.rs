@@ -7,14 +7,13 @@ use crate::folder::{Folder, HEARTBEAT, Lease};
 use crate::job_table::Counts;
 use crate::journal::Journal;
 use crate::journal::format::Micros;
-use crate::listener::{Address, Listener};
 use crate::protocol::{Command, KeeperEvent, KeeperState, PoolConfig, ToKeeper};
 use crate::queue::Queue;
 use crate::recovery::Recovered;
 use crate::signals::Signals;
+use muster_io::{Address, Interest, Link, Listener, Poller, wait_for};
 use muster_model::{printable, resources::JobId};
 use muster_node::sys::signals;
-use muster_node::{Interest, Link, Poller, wait_for};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -80,7 +79,7 @@ pub(super) fn reap_keeper() {
 }
 
 fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Link, KeeperState)> {
-    let mut link = address.dial(folder, poller, KEEPER)?;
+    let mut link = address.dial(&folder.state(), poller, KEEPER)?;
     link.send(&ToKeeper::Controller(Command::Greet));
     link.flush(poller);
     loop {
@@ -130,7 +129,8 @@ impl Controller {
         signals::block(&[signals::SIGXFSZ]);
         let failed = |error| folder.problem("write to", error);
         let signals = Signals::catch().map_err(failed)?;
-        let listener = Listener::open(&folder, "controller", &pool_config.addresses).map_err(failed)?;
+        muster_node::limits::raise_open_files();
+        let listener = Listener::open(&folder.state(), "controller", &pool_config.addresses).map_err(failed)?;
         listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
         let (lease, clock) = (folder.take(&listener.address)?, Clock(Instant::now(), crate::wall_clock()));
         let (journal, queue, keeper, keeper_pid, started) = with_heartbeat(&lease, || {

@@ -3,9 +3,8 @@
 use super::Keeper;
 use super::hosts::Route;
 use super::run::{Driver, Run};
-use crate::listener::ClientId;
 use crate::protocol::{FromFront, FromWorker, KeeperEvent, ToFront, ToWorker};
-use crate::worker::Pulse;
+use muster_io::ClientId;
 use muster_message::JobKey;
 use muster_model::resources::RunId;
 use muster_model::status;
@@ -85,13 +84,16 @@ impl Keeper {
     }
 
     pub(super) fn hear_worker(&mut self, caller: ClientId, message: FromWorker, now: Instant) {
-        self.workers.get_mut(&caller).into_iter().for_each(|pulse| pulse.heard(now));
+        if self.workers.contains(&caller) {
+            self.heartbeat.heard(caller);
+        }
         match message {
             FromWorker::Join(hosts) => {
                 let nodes = hosts.iter().map(|(_, node)| node.clone()).collect();
                 let welcome = self.hosts.add(Some(caller), hosts).map(|()| self.hosts.fabric.settings().host_timeout);
-                if let Ok(timeout) = welcome {
-                    self.workers.insert(caller, Pulse::new(timeout, now));
+                if welcome.is_ok() {
+                    self.workers.insert(caller);
+                    self.heartbeat.heard(caller);
                     self.tell_controller(&KeeperEvent::Joined(nodes));
                 }
                 self.listener.send(caller, &ToWorker::Welcome(welcome));
@@ -106,22 +108,20 @@ impl Keeper {
     }
 
     pub(super) fn check_workers(&mut self, now: Instant) {
-        let silent: Vec<_> =
-            self.workers.iter().filter(|(_, pulse)| pulse.is_dead(now)).map(|(&worker, _)| worker).collect();
+        let Some(silent) = self.heartbeat.beat(now) else { return };
         for worker in silent {
             self.listener.dismiss(worker);
             self.lose_worker(worker, "'muster pool join' has fallen silent", now);
         }
-        for (&worker, pulse) in &mut self.workers {
-            if pulse.beats(now) {
-                self.listener.send(worker, &ToWorker::Beat);
-            }
+        for &worker in &self.workers {
+            self.listener.send(worker, &ToWorker::Beat);
         }
     }
 
     pub(super) fn lose_worker(&mut self, caller: ClientId, reason: &str, now: Instant) {
         self.hosts.leaving.remove(&Some(caller));
-        if self.workers.remove(&caller).is_some() {
+        self.heartbeat.forget(caller);
+        if self.workers.remove(&caller) {
             self.lose_hosts(|route| route.worker == Some(caller), reason, now);
         }
     }

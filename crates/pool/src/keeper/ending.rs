@@ -3,8 +3,8 @@
 use super::Keeper;
 use super::hosts::LEAVING;
 use crate::journal::format::Cause;
-use crate::listener::ClientId;
 use crate::protocol::{KeeperEvent, ToFront, ToWorker};
+use muster_io::ClientId;
 use muster_model::printable;
 use muster_model::resources::RunId;
 use std::time::Instant;

@@ -1,9 +1,9 @@
 //! All the pool's hosts: those of the keeper's own fabric, and those that a worker reaches for it.
 
-use crate::listener::{ClientId, Listener};
 use crate::nodes::Node;
 use crate::protocol::ToWorker;
 use muster_fabric::{Fabric, HostId};
+use muster_io::{ClientId, Listener};
 use muster_message::{JobKey, Order, RangeSet};
 use muster_model::printable;
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -11,22 +11,22 @@ mod hosts;
 mod loaded_job;
 mod log;
 mod outputs;
+pub mod protocol;
 mod run;
 
 use crate::folder::Folder;
 use crate::journal::format::Cause;
-use crate::listener::{Address, ClientEvent, ClientId, Listener};
 use crate::note;
 use crate::protocol::{Description, KeeperEvent, Next, PoolConfig, ToFront, ToKeeper, ToWorker, Verdict};
 use crate::signals::Signals;
-use crate::worker::{self, Pulse};
+use crate::worker;
 use hosts::{Hosts, Route};
 use loaded_job::LoadedJob;
 use muster_fabric::{Engine, Event};
+use muster_io::{Address, ClientEvent, ClientId, Interest, Listener};
 use muster_message::{JobKey, Report};
 use muster_model::resources::{Cluster, JobId, RunId};
 use muster_model::{NodeId, printable};
-use muster_node::Interest;
 use muster_node::sys::signals;
 use run::{KeeperAction, Run};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -62,7 +62,8 @@ pub struct Keeper {
     /// The fronts that wait, by their attach tokens.
     queued: HashMap<u64, ClientId>,
     fronts: HashMap<ClientId, callers::Front>,
-    workers: BTreeMap<ClientId, Pulse>,
+    workers: BTreeSet<ClientId>,
+    heartbeat: muster_io::Heartbeat<ClientId>,
     /// The runs that wait for another to open the output files which they share.
     following: BTreeSet<JobKey>,
     longest_log: log::Longest,
@@ -81,11 +82,12 @@ impl Keeper {
         hosts.add(None, nodes)?;
         let failed = |error| folder.problem("write to", error);
         let signals = Signals::catch().map_err(failed)?;
-        let listener = Listener::open(&folder, "keeper", &pool_config.addresses).map_err(failed)?;
+        let listener = Listener::open(&folder.state(), "keeper", &pool_config.addresses).map_err(failed)?;
         listener.poller.add(&hosts.fabric, FABRIC, Interest::IN).map_err(failed)?;
         listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
         let (cluster, loaded_jobs, runs, keys, touched, timers, verdicts, queued, fronts, workers) = Default::default();
         Ok(Self {
+            heartbeat: muster_io::Heartbeat::new(hosts.fabric.settings().host_timeout, Instant::now()),
             folder,
             listener,
             signals,
@@ -141,7 +143,7 @@ impl Keeper {
             self.hosts.fabric.flush();
             self.is_closing |= self.is_stopping && self.runs.is_empty() && self.controller.is_err();
         }
-        self.workers.keys().for_each(|&worker| self.listener.send(worker, &ToWorker::Close));
+        self.workers.iter().for_each(|&worker| self.listener.send(worker, &ToWorker::Close));
         self.listener.flush();
         self.hosts.fabric.close();
     }
@@ -157,7 +159,7 @@ impl Keeper {
 
     fn deadline(&self) -> Option<Instant> {
         let own = [self.hosts.fabric.deadline(), self.timers.first().map(|&(at, _)| at), self.patience_ends()];
-        own.into_iter().flatten().chain(self.workers.values().map(Pulse::deadline)).min()
+        own.into_iter().flatten().chain(self.workers.first().map(|_| self.heartbeat.deadline())).min()
     }
 
     fn hear(&mut self, client_event: ClientEvent<ToKeeper>, now: Instant) {

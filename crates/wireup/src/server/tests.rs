@@ -55,7 +55,7 @@ fn a_fence_on_one_node_needs_no_word_from_the_job() {
 #[test]
 fn a_fence_across_nodes_carries_the_puts() {
     let mut servers = [0, 1].map(|node| server(node, &[0, 1], Offer::Auto));
-    let (mut gather, mut merged) = (crate::Gather::default(), None);
+    let (mut gather, mut merged) = (muster_message::Gather::default(), None);
     for (rank, server) in servers.iter_mut().enumerate() {
         let effects = say(server, rank, format!("cmd=put key=k{rank} value=v {rank}\ncmd=barrier_in\n"));
         let [_, _start_up, Effect::Report(WireReport::Arrived(arrival))] = &effects[..] else { panic!("{effects:?}") };

@@ -1,4 +1,4 @@
-//! Lets a worker thread wake the front's loop.
+//! Lets a thread wake a loop.
 
 use rustix::event::{EventfdFlags, eventfd};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

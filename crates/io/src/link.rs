@@ -1,21 +1,13 @@
-//! Messages over a stream of bytes: each is its length in four bytes, then its postcard encoding.
+//! Messages over a stream of bytes, which may be encrypted.
 
-use crate::{Interest, Poller};
+use crate::noise::Noise;
+use crate::{Framing, Interest, Poller, Postcard};
 use rustix::io::Errno;
 use serde::{Serialize, de::DeserializeOwned};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::{fmt, io};
 
-/// Room for the wire-up data of some million ranks. Memory is taken only as the bytes come.
-pub const MAX_FRAME: usize = 1 << 30;
 const READ_SIZE: usize = 256 << 10;
-
-/// Encrypts a link's bytes.
-pub trait Cipher: fmt::Debug {
-    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>);
-    /// Opens the whole records at the start of `sealed`, and gives their length.
-    fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize>;
-}
 
 /// Bytes that are added at one end and taken from the other.
 #[derive(Debug, Default)]
@@ -47,7 +39,9 @@ pub struct Link {
     incoming: Queue,
     outgoing: Queue,
     /// With the bytes that have come but are not yet a whole record.
-    cipher: Option<(Box<dyn Cipher>, Vec<u8>)>,
+    cipher: Option<Box<(Noise, Vec<u8>)>>,
+    /// So many of the incoming bytes hold no whole message.
+    searched: usize,
     is_blocked: bool,
 }
 
@@ -57,8 +51,16 @@ impl Link {
         rustix::io::ioctl_fionbio(&reader, true)?;
         rustix::io::ioctl_fionbio(&writer, true)?;
         poller.add(&reader, token, Interest::IN)?;
-        let (incoming, outgoing) = Default::default();
-        Ok(Self { reader, writer, token, incoming, outgoing, cipher: None, is_blocked: false })
+        Ok(Self {
+            reader,
+            writer,
+            token,
+            incoming: Queue::default(),
+            outgoing: Queue::default(),
+            cipher: None,
+            searched: 0,
+            is_blocked: false,
+        })
     }
 
     pub fn over(socket: impl Into<OwnedFd>, poller: &Poller, token: u64) -> io::Result<Self> {
@@ -67,41 +69,24 @@ impl Link {
     }
 
     /// Encrypts all that follows, in both directions.
-    pub fn encrypt(&mut self, cipher: Box<dyn Cipher>) {
-        self.cipher = Some((cipher, Vec::new()));
+    pub(crate) fn encrypt(&mut self, noise: Noise) {
+        self.cipher = Some(Box::new((noise, Vec::new())));
     }
 
     /// Queues the message for the next flush.
     pub fn send(&mut self, message: &impl Serialize) {
-        match &mut self.cipher {
-            None => Self::frame(message, &mut self.outgoing.bytes),
+        self.send_as::<Postcard>(message);
+    }
+
+    pub fn send_as<F: Framing>(&mut self, message: &impl Serialize) {
+        match self.cipher.as_deref_mut() {
+            None => F::frame(message, &mut self.outgoing.bytes),
             Some((cipher, _)) => {
                 let mut plain = Vec::new();
-                Self::frame(message, &mut plain);
+                F::frame(message, &mut plain);
                 cipher.seal(&plain, &mut self.outgoing.bytes);
             }
         }
-    }
-
-    /// Appends the message as a link would send it.
-    pub fn frame(message: &impl Serialize, bytes: &mut Vec<u8>) {
-        let start = bytes.len() + 4;
-        bytes.resize(start, 0);
-        postcard::to_io(message, &mut *bytes).expect("every message can be encoded");
-        let length = u32::try_from(bytes.len() - start).unwrap_or(u32::MAX);
-        bytes[start - 4..start].copy_from_slice(&length.to_le_bytes());
-    }
-
-    /// The message at the start of `bytes` with its framed length, or `None` if it is not whole yet.
-    pub fn unframe<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<Option<(T, usize)>> {
-        let Some((&length, rest)) = bytes.split_first_chunk() else { return Ok(None) };
-        let length = u32::from_le_bytes(length) as usize;
-        if length > MAX_FRAME {
-            return Err(io::Error::other(format!("a message is larger than the limit of {} MiB", MAX_FRAME >> 20)));
-        }
-        let Some(body) = rest.get(..length) else { return Ok(None) };
-        let message = postcard::from_bytes(body).map_err(|_| io::Error::other("a message is malformed"))?;
-        Ok(Some((message, 4 + length)))
     }
 
     /// The bytes that the peer has not taken yet.
@@ -130,14 +115,14 @@ impl Link {
     /// Reads once, and says how many bytes came. The end of the stream is the error `UnexpectedEof`.
     pub fn fill(&mut self) -> io::Result<usize> {
         self.incoming.compact();
-        let raw = self.cipher.as_mut().map_or(&mut self.incoming.bytes, |(_, sealed)| sealed);
+        let raw = self.cipher.as_deref_mut().map_or(&mut self.incoming.bytes, |(_, sealed)| sealed);
         raw.reserve(READ_SIZE);
         let length = match rustix::io::read(&self.reader, rustix::buffer::spare_capacity(raw)) {
             Ok(0) | Err(Errno::CONNRESET) => return Err(io::ErrorKind::UnexpectedEof.into()),
             Err(Errno::AGAIN) => 0,
             result => result?,
         };
-        if let Some((cipher, sealed)) = &mut self.cipher {
+        if let Some((cipher, sealed)) = self.cipher.as_deref_mut() {
             let opened = cipher.open(sealed, &mut self.incoming.bytes)?;
             sealed.drain(..opened);
         }
@@ -146,7 +131,15 @@ impl Link {
 
     /// The next whole message among those read.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let Some((message, length)) = Self::unframe(self.incoming.rest())? else { return Ok(None) };
+        self.receive_as::<Postcard, T>()
+    }
+
+    pub fn receive_as<F: Framing, T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((message, length)) = F::unframe(self.incoming.rest(), self.searched)? else {
+            self.searched = self.incoming.rest().len();
+            return Ok(None);
+        };
+        self.searched = 0;
         self.incoming.taken += length;
         Ok(Some(message))
     }
@@ -168,7 +161,6 @@ impl AsFd for Link {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
     use std::os::unix::net::UnixStream;
 
     #[test]
@@ -186,18 +178,5 @@ mod tests {
         assert!(received == sent && poller.ready().is_empty());
         near.close(&poller);
         assert_eq!(far.fill().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
-    }
-
-    #[test]
-    fn a_length_above_the_limit_is_refused_before_its_bytes_come() {
-        assert!(Link::unframe::<String>(&[0xff; 4]).unwrap_err().to_string().contains("limit of 1024 MiB"));
-    }
-
-    proptest! {
-        #[test]
-        fn any_bytes_give_an_order_or_an_error(body in prop::collection::vec(0..12u8, 0..60)) {
-            let bytes = [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
-            prop_assert!(!matches!(Link::unframe::<muster_message::Order>(&bytes), Ok(None)));
-        }
     }
 }

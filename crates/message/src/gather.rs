@@ -1,8 +1,9 @@
 //! Merges the nodes' arrivals at a fence, at each step on their way up a tree and at its root.
 
-use muster_message::{Arrival, FenceId, RangeSet};
+use crate::{Arrival, FenceId, RangeSet};
 use std::collections::HashMap;
 
+/// The fences at which some nodes have arrived, but not all.
 #[derive(Debug, Default)]
 pub struct Gather(HashMap<FenceId, Arrival>);
 
@@ -28,7 +29,7 @@ impl Gather {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use muster_message::{FenceKey, Procs};
+    use crate::{FenceKey, Procs};
 
     #[test]
     fn a_subtree_waits_only_for_its_own_members() {

@@ -1,6 +1,5 @@
 //! Encryption for links over TCP: the Noise protocol, keyed by a secret that both ends already share.
 
-use muster_node::Cipher;
 use snow::{HandshakeState, TransportState};
 use std::{fmt, io, str::FromStr};
 
@@ -12,7 +11,7 @@ pub const TAG: usize = 16;
 pub const HANDSHAKE: usize = 32 + TAG;
 const LONGEST_RECORD: usize = u16::MAX as usize - TAG;
 
-/// Prints and parses as hexadecimal.
+/// The secret that both ends of a link hold. It prints and parses as hexadecimal.
 #[derive(Clone, Copy)]
 pub struct Key([u8; 32]);
 
@@ -23,7 +22,7 @@ impl Key {
         Ok(Self(key))
     }
 
-    pub fn handshake(&self, is_dialling: bool) -> HandshakeState {
+    pub(crate) fn handshake(&self, is_dialling: bool) -> HandshakeState {
         let builder = snow::Builder::new(PATTERN.parse().expect("the pattern is valid"));
         let builder = builder.prologue(VERSION).and_then(|builder| builder.psk(0, &self.0));
         let built =
@@ -56,8 +55,8 @@ impl FromStr for Key {
 #[derive(Debug)]
 pub struct Noise(pub TransportState);
 
-impl Cipher for Noise {
-    fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) {
+impl Noise {
+    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) {
         for record in plain.chunks(LONGEST_RECORD) {
             sealed.extend(((record.len() + TAG) as u16).to_le_bytes());
             let start = sealed.len();
@@ -66,7 +65,8 @@ impl Cipher for Noise {
         }
     }
 
-    fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize> {
+    /// Opens the whole records at the start of `sealed`, and gives their length.
+    pub fn open(&mut self, sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<usize> {
         let mut rest = sealed;
         while let Some((length, after)) = rest.split_first_chunk()
             && let Some((record, after)) = after.split_at_checked(u16::from_le_bytes(*length).into())

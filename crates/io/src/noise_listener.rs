@@ -1,7 +1,7 @@
 //! Makes TCP links, in both directions, with those who hold the key. No handshake waits for another.
 
 use crate::noise::{HANDSHAKE, Noise, TAG};
-use muster_node::{Cipher, Interest, Link, Poller};
+use crate::{Interest, Key, Link, Poller, wait_for};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,8 +11,6 @@ use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
-
-pub use crate::noise::Key;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this many unfinished handshakes from outside, the oldest makes room.
@@ -39,11 +37,12 @@ impl Channel {
 
     pub fn into_link(self, poller: &Poller, token: u64) -> io::Result<Link> {
         let mut link = Link::over(self.socket, poller, token)?;
-        link.encrypt(Box::new(self.noise));
+        link.encrypt(self.noise);
         Ok(link)
     }
 }
 
+/// How a handshake has ended. `G` is the greeting of a peer that has dialled in.
 #[derive(Debug)]
 pub enum HandshakeResult<G> {
     /// With the tag that was given to [`NoiseListener::dial`].
@@ -224,7 +223,7 @@ impl NoiseListener {
             self.dial(address, index, Instant::now()).unwrap_or_else(|error| note(index, error));
         }
         while let Some(deadline) = self.deadline() {
-            muster_node::wait_for([self.as_fd()], Some(deadline));
+            wait_for([self.as_fd()], Some(deadline));
             for handshake_result in self.poll::<()>(Instant::now()) {
                 match handshake_result {
                     HandshakeResult::Dialled(_, Ok(channel)) => {
@@ -264,8 +263,7 @@ mod tests {
             let callers = scope.spawn(callers);
             loop {
                 let were_done = callers.is_finished();
-                if muster_node::wait_for([noise_listener.as_fd()], Some(Instant::now() + Duration::from_millis(20)))
-                    == [false]
+                if wait_for([noise_listener.as_fd()], Some(Instant::now() + Duration::from_millis(20))) == [false]
                     && were_done
                 {
                     break;
@@ -275,7 +273,7 @@ mod tests {
         });
         let admitted = |handshake_result| match handshake_result {
             HandshakeResult::Admitted(channel, greeting) => (channel, greeting),
-            HandshakeResult::Dialled(..) => panic!("this gate dials nobody"),
+            HandshakeResult::Dialled(..) => panic!("this listener dials nobody"),
         };
         handshake_results.into_iter().map(admitted).collect()
     }

@@ -1,0 +1,25 @@
+//! What muster's loops are made of: waiting for descriptors, links between processes, and the heartbeat.
+//!
+//! Nothing here blocks unless it says so, and nothing knows what the messages mean.
+
+mod address;
+mod connection;
+mod framing;
+mod heartbeat;
+mod link;
+mod listener;
+mod noise;
+mod noise_listener;
+mod poller;
+mod waker;
+
+pub use address::Address;
+pub use connection::Connection;
+pub use framing::{Framing, Postcard};
+pub use heartbeat::Heartbeat;
+pub use link::Link;
+pub use listener::{ClientEvent, ClientId, Listener, OWN_TOKENS};
+pub use noise::Key;
+pub use noise_listener::{Channel, HandshakeResult, NoiseListener};
+pub use poller::{Interest, Poller, wait_for};
+pub use waker::Waker;

@@ -1,0 +1,84 @@
+//! Carries a front's job to the pool's agents, by way of the keeper.
+
+use crate::error::Error;
+use crate::front::{self, Carrier, Outcome};
+use muster_io::Connection;
+use muster_job::{Cause, Launch, Verdict};
+use muster_message::{Order, RangeSet, Report};
+use muster_model::NodeId;
+use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+/// Runs the job on nodes that the keeper has granted on this connection.
+pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
+    keeper.send(&ToKeeper::Front(FromFront::Open(launch.places.iter().map(|place| place.host.clone()).collect())));
+    let mut relay = Relay { keeper, nodes: launch.places.len() as u32, halt: None, is_released: false, is_fresh: true };
+    front::run(launch, &mut relay)
+}
+
+struct Relay {
+    keeper: Connection,
+    nodes: u32,
+    halt: Option<Cause>,
+    is_released: bool,
+    /// Messages may have come in behind the grant.
+    is_fresh: bool,
+}
+
+impl Carrier for Relay {
+    fn send(&mut self, to: RangeSet, order: Order) {
+        self.keeper.send(&ToKeeper::Front(FromFront::Order(to, order)));
+    }
+
+    fn flush(&mut self) {
+        self.keeper.flush();
+    }
+
+    fn pause(&mut self) {
+        self.keeper.flush();
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.is_fresh.then(Instant::now)
+    }
+
+    fn poll(&mut self, _now: Instant) -> Vec<(NodeId, Report)> {
+        let mut reports = Vec::new();
+        self.is_fresh = false;
+        while let Some(message) = (!self.is_released).then(|| self.keeper.poll().transpose()).flatten() {
+            match message {
+                Ok(ToFront::Report(node, report)) => reports.push((node, report)),
+                Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Halted { status, message }),
+                Ok(ToFront::AttachToken(_) | ToFront::Crowded | ToFront::Granted { .. } | ToFront::Stacks(_)) => {}
+                Ok(ToFront::Released) | Err(_) => {
+                    self.halt = self.halt.take().or(message.err().map(|_| Cause::internal("the pool has ended")));
+                    self.is_released = true;
+                    self.keeper.hang_up();
+                    reports.extend((0..self.nodes).map(|node| (NodeId(node), Report::Done)));
+                }
+            }
+        }
+        reports
+    }
+
+    fn interruption(&mut self) -> Option<Cause> {
+        self.halt.take()
+    }
+
+    /// Waits until the keeper has it, so that the pool's account is never behind the command's status.
+    fn conclude(&mut self, verdict: &Verdict) {
+        let message = verdict.lines().into_iter().next().unwrap_or_default();
+        self.keeper.send(&ToKeeper::Front(FromFront::Concluded(verdict.status(), message)));
+        while !self.is_released {
+            self.is_released = matches!(self.keeper.receive(), Ok(ToFront::Released) | Err(_));
+        }
+        self.keeper.hang_up();
+    }
+}
+
+impl AsFd for Relay {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.keeper.as_fd()
+    }
+}
