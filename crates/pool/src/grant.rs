@@ -3,7 +3,7 @@
 use crate::nodes::Node;
 use muster_job::Launch;
 use muster_model::placement::Placement;
-use muster_model::resources::{Allocation, Cluster, ClusterNode, Demand, Megabytes, Switch};
+use muster_model::resources::{Allocation, Cluster, ClusterNode, Demand, Megabytes, Partition, Switch};
 use muster_model::{
     App, EnvChange, GpuVendor, Inventory, NodeId, Plan, RankBinding, Request, hostlist::HostIndex, printable,
 };
@@ -25,7 +25,7 @@ pub struct Grant {
 /// What to ask the selector for.
 pub fn components(request: &Request, cluster: &Cluster) -> Result<Vec<Demand>, String> {
     let in_service = cluster.nodes.iter().filter(|node| !node.drained);
-    let cpus: u64 = in_service.map(|node| u64::from(cluster.kinds[node.kind].cpus())).sum();
+    let cpus: u64 = in_service.map(|node| u64::from(cluster.kinds[node.kind].usable_cpus())).sum();
     let mut components = slurm::components(request, cluster.nodes.len() as u32);
     for (demand, app) in components.iter_mut().zip(&request.apps) {
         // For srun, --exclusive means CPUs of its own, which every job has here.
@@ -68,6 +68,10 @@ impl Grant {
         let ids: Vec<NodeId> = held.by_node().into_keys().collect();
         let renumber = |node: &NodeId| ids.binary_search(node).ok().map(|at| NodeId(at as u32));
         let mut cluster = Cluster { name: whole.name.clone(), policy: whole.policy.clone(), ..Cluster::default() };
+        // Tasks are told their partition's name. Its nodes and rules have had their say.
+        let by_name =
+            |it: &Partition| Partition { name: it.name.clone(), is_default: it.is_default, ..Partition::default() };
+        cluster.partitions = whole.partitions.iter().map(by_name).collect();
         let mut kinds = BTreeMap::new();
         for &id in &ids {
             let kind = *kinds.entry(whole.node(id).kind).or_insert_with(|| {
@@ -154,6 +158,9 @@ impl Grant {
 
     /// Fits a launch to the job's nodes, wherever it was typed.
     pub fn confine(&self, launch: &mut Launch) -> Result<(), String> {
+        for (node, whole) in self.nodes.iter().zip(self.rank_bindings()?) {
+            launch.confine_spawns(&node.name, &whole);
+        }
         // The other nodes' shepherds replace the caller's GPU variables themselves.
         let home =
             launch.setup.home.and_then(|node| self.nodes.iter().find(|it| it.name == launch.places[node.index()].host));

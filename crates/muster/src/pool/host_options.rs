@@ -106,7 +106,11 @@ impl HostOptions {
             memory: batch.and_then(|_| number("SLURM_MEM_PER_NODE")).filter(|&megabytes| megabytes > 0),
             ends: self.time.or_else(|| batch.and_then(|_| time_left())).map(|left| muster_pool::wall_clock() + left),
         };
-        Ok((wanted, placement.remote, settings))
+        let mut remote = placement.remote;
+        if let Some(cluster) = described {
+            remote.add_addresses(cluster);
+        }
+        Ok((wanted, remote, settings))
     }
 
     fn hosts(&self, placement: &Placement) -> Vec<(String, Cores)> {

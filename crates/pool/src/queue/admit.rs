@@ -25,6 +25,7 @@ impl Queue {
         let components = if is_as_before { self.last_spec.components.clone() } else { components.into() };
         let mut spec = JobSpec { components, ..JobSpec::of(request) };
         spec.queueing.no_requeue |= is_attached;
+        self.scheduler.selector().cluster().admit(&mut spec)?;
         Ok(spec)
     }
 

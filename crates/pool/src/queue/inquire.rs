@@ -89,7 +89,7 @@ impl Queue {
             kind.devices.iter().for_each(|device| *devices.entry(device.name.clone()).or_default() += device.units);
             NodeRow {
                 name: node.name.clone(),
-                cpus: kind.cpus(),
+                cpus: kind.usable_cpus(),
                 megabytes: kind.memory,
                 devices: devices.into_iter().collect(),
                 is_drained: node.drained,

@@ -60,7 +60,11 @@ impl Queue {
 
     pub fn reload(&mut self, mut description: Description) -> Result<(), String> {
         if let Some(earlier) = self.description.as_ref().filter(|_| description.cluster.nodes.is_empty()) {
-            description.cluster = Cluster { policy: description.cluster.policy, ..earlier.cluster.clone() };
+            let Cluster { policy, rules, mut partitions, .. } = description.cluster;
+            if partitions.is_empty() {
+                partitions.clone_from(&earlier.cluster.partitions);
+            }
+            description.cluster = Cluster { policy, rules, partitions, ..earlier.cluster.clone() };
         }
         if let Some(stranger) = description.cluster.nodes.iter().find(|node| !self.nodes.contains_key(&node.name)) {
             let name = printable(&stranger.name);
