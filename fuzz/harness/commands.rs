@@ -18,11 +18,8 @@ pub fn feed(input: &[u8]) -> bool {
     let mut dialects = muster_run::dialects().chain([&pool::SUBMIT, &pool::ATTACHED]);
     let Some(dialect) = dialects.find(|dialect| words[0] == dialect.command) else { return false };
     let Some(Reading::Job(job)) = accepted(pool::read(dialect, &words[1..], &bundle)) else { return false };
-    let request = match job.is_detached {
-        true => job.request_for(JobId(1).into(), 1, "pool".as_ref()),
-        false => job.request,
-    };
-    accepted(muster_syntax::config::resolve(&request.overrides, &bundle));
+    let spec = job.spec;
+    let request = if spec.is_attached { spec.request } else { spec.request_for(JobId(1).into(), 1, "pool".as_ref()) };
     // Printing fails once this is full, which spares the fuzzer the JSON of millions of ranks.
     let mut screen = [0; 1 << 16];
     let _ = muster_run::fuzz_entry::rehearse(request, &TOPOLOGY, &mut &mut screen[..]);

@@ -1,14 +1,14 @@
 //! Sets of CPU numbers.
 
 use crate::ranges;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::{fmt, str::FromStr};
 
 /// CPU numbers stay below this; Linux itself stops at 8,192.
 pub const MAX_CPUS: u32 = 65_536;
 
 /// A bit for each CPU. The last word is never zero, so equal sets compare and hash alike.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct CpuSet(Vec<u64>);
 
 impl CpuSet {
@@ -155,6 +155,23 @@ impl FromStr for CpuSet {
 impl fmt::Display for CpuSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&ranges::fold(self.iter()))
+    }
+}
+
+/// In JSON a set is a list such as `"0-3,8"`.
+impl Serialize for CpuSet {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        if to.is_human_readable() { to.collect_str(self) } else { self.0.serialize(to) }
+    }
+}
+
+impl<'de> Deserialize<'de> for CpuSet {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if from.is_human_readable() {
+            String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+        } else {
+            Vec::deserialize(from).map(Self::from_words)
+        }
     }
 }
 

@@ -27,11 +27,12 @@ pub fn drop_inherited_defaults(env: &mut Environment) {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum EnvChange {
-    Set(OsString, Template),
+    Set(#[serde(with = "crate::plain")] OsString, Template),
     /// muster's own choice. It yields to a value that is already there, and does not reach a nested launch.
-    Default(OsString, Template),
-    Unset(OsString),
+    Default(#[serde(with = "crate::plain")] OsString, Template),
+    Unset(#[serde(with = "crate::plain")] OsString),
 }
 
 impl EnvChange {
@@ -51,10 +52,11 @@ impl EnvChange {
 
 /// Which of the caller's variables reach the ranks, before any [`EnvChange`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Inherit {
     #[default]
     All,
-    Only(Vec<OsString>),
+    Only(#[serde(with = "crate::plain")] Vec<OsString>),
 }
 
 /// One rank's differences from an environment that many ranks share, so that the rest is never copied.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// The other limits stay behind, since a login node's are often too tight for a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct CallerLimits {
     pub umask: u32,
     pub stack_bytes: Option<u64>,

@@ -1,10 +1,12 @@
 //! The policies by which ranks are mapped, ranked and bound.
 
 use crate::{CpuSet, Level, MemoryPolicy, Remote};
+use serde::{Deserialize, Serialize};
 use std::{fmt, ops::Range};
 
 /// What the whole job asks of the mapper. A policy left at `None` follows from the others.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Placement {
     /// In the order written, repeats kept. With no hosts here or in any program, the job has the whole inventory.
     pub hosts: Vec<HostSlots>,
@@ -41,6 +43,7 @@ pub struct Placement {
     pub merge: Option<Merge>,
     pub remote: Remote,
     /// What the request was read from, so that a refusal can offer a command line that works.
+    #[serde(skip)]
     pub typed: Option<CommandLine>,
 }
 
@@ -63,7 +66,8 @@ impl Placement {
 }
 
 /// What one program asks of the mapper.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct AppPlacement {
     /// The program's own hosts. Without any it may use all of the job's.
     pub hosts: Vec<HostSlots>,
@@ -75,15 +79,17 @@ pub struct AppPlacement {
     pub threads: Option<Threads>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Threads {
     pub count: u32,
     /// The variable that says so.
-    pub source: &'static str,
+    pub source: String,
 }
 
 /// One mention of a host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct HostSlots {
     pub name: String,
     pub slots: Option<u32>,
@@ -97,7 +103,8 @@ impl HostSlots {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Scheduler {
     Slurm,
     Pbs,
@@ -112,7 +119,8 @@ impl fmt::Display for Scheduler {
 }
 
 /// How many ranks a program has when neither its count nor the mapping says.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum DefaultCount {
     #[default]
     OnePerHost,
@@ -120,7 +128,8 @@ pub enum DefaultCount {
 }
 
 /// Something that a host has a number of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Unit {
     Host,
     Object(Level),
@@ -140,7 +149,8 @@ impl fmt::Display for Unit {
 /// Inclusive ranges of numbers, in the order written.
 pub type Ranges = Vec<(u32, u32)>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Mapping {
     /// Fill each host's slots in turn.
     Slot,
@@ -161,7 +171,8 @@ pub enum Mapping {
 }
 
 /// A file with a line for each rank. Its text is kept so that a refusal can point into it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct RankList {
     pub file: String,
     pub text: String,
@@ -169,7 +180,8 @@ pub struct RankList {
     pub lines: Vec<RankLine>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct RankLine {
     pub host: String,
     /// `None` leaves the CPUs to the binding policy.
@@ -178,13 +190,15 @@ pub struct RankLine {
     pub span: Range<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Pin {
     Logical(Vec<LogicalCpus>),
     Os { cpus: CpuSet, memory: Option<MemoryPolicy> },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct LogicalCpus {
     /// The package within which the CPUs are counted, if not the host.
     pub package: Option<u32>,
@@ -192,7 +206,8 @@ pub struct LogicalCpus {
     pub cpus: Option<(u32, u32)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ranking {
     /// Host by host.
     Slot,
@@ -207,13 +222,15 @@ pub enum Ranking {
 }
 
 /// Consecutive units of a host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Run {
     pub unit: Unit,
     pub length: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Binding {
     Unbound,
     /// A rank takes a free CPU as it is mapped, and is bound to the object that holds this CPU.
@@ -235,7 +252,8 @@ pub enum Binding {
 }
 
 /// The binding when none is asked for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum DefaultBinding {
     /// A host's ranks get equal, contiguous shares of its cores.
     #[default]
@@ -245,7 +263,8 @@ pub enum DefaultBinding {
     Unbound,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum CoreKind {
     /// The fastest kind.
     Fast,
@@ -253,21 +272,24 @@ pub enum CoreKind {
     Slow,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct MemoryBinding {
     pub mode: MemoryMode,
     /// The kernel's numbers of NUMA nodes; `None` stands for those of the rank's CPUs.
     pub nodes: Option<CpuSet>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum MemoryMode {
     Bind,
     Prefer,
     Interleave,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct GpuRequest {
     pub per_rank: Option<u32>,
     /// The resource flags speak of GPUs.
@@ -281,7 +303,8 @@ pub struct GpuRequest {
 }
 
 /// One process stands for all ranks of a program on a host, and forks them itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Merge {
     EachHost,
     /// Only the first such process starts.

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 /// Where a rank's memory comes from. The sets hold the kernel's numbers of NUMA nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum MemoryPolicy {
     Bind(CpuSet),
     /// Other nodes serve once these are full.

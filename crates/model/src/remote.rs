@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Remote {
     /// The way to start processes on other hosts, in lower case and unchecked: `ssh`, `rsh`, `slurm`, `fork`, ...
     pub launcher: Option<String>,
@@ -43,6 +44,7 @@ impl Remote {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Login {
     /// Where the host is reached, if not under its name.
     pub address: Option<String>,

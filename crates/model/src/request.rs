@@ -8,14 +8,17 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// How to start the ranks of one program.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Program {
     /// The program as the user wrote it, then its arguments.
     pub argv: Vec<Template>,
     pub inherit: Inherit,
     /// Applied in order, after the job's own changes.
     pub env: Vec<EnvChange>,
+    #[serde(with = "crate::plain")]
     pub chdir: Option<OsString>,
     /// Folders to look for the program in, ahead of `PATH`.
+    #[serde(with = "crate::plain")]
     pub search_path: Vec<OsString>,
     /// The inclusive ranges of ranks that were written for this program, if any were.
     pub listed_ranks: Vec<(u32, u32)>,
@@ -40,7 +43,8 @@ impl Program {
 }
 
 /// One `:` segment of a command line, or one line of a file of programs.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct App {
     pub program: Program,
     /// The number of ranks, if one was given.
@@ -51,15 +55,19 @@ pub struct App {
 }
 
 /// A signal that tells the ranks that their time is nearly up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TimeWarning {
     pub signal: i32,
     /// How long before the end it is sent.
+    #[serde(with = "crate::plain")]
     pub before: Duration,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Supervision {
+    #[serde(with = "crate::plain")]
     pub time_limit: Option<Duration>,
     pub warning: Option<TimeWarning>,
     /// The signals to pass on to the ranks, if not [`signal::FORWARDED`](crate::signal::FORWARDED).
@@ -75,6 +83,7 @@ pub struct Supervision {
     /// Sum up the ranks' time and memory at the end.
     pub stats: bool,
     /// Write those sums and each rank's ending there, as JSON.
+    #[serde(with = "crate::plain")]
     pub report: Option<PathBuf>,
 }
 
@@ -91,7 +100,9 @@ pub struct Preview {
     pub topology: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// One launch. The fields that serde skips concern only the command that was typed, and are neither sent nor stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Request {
     pub apps: Vec<App>,
     /// Changes for every program's ranks.
@@ -101,6 +112,7 @@ pub struct Request {
     pub stdio: Stdio,
     pub supervision: Supervision,
     pub overrides: Overrides,
+    #[serde(skip)]
     pub preview: Preview,
     /// The value of `MPI_UNIVERSE_SIZE`, if not the number of slots.
     pub universe: Option<u32>,
@@ -108,5 +120,6 @@ pub struct Request {
     pub torch: bool,
     pub trace_wireup: bool,
     /// What the user should hear about the way that the request was read.
+    #[serde(skip)]
     pub warnings: Vec<String>,
 }

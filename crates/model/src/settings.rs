@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 /// A way for an MPI library to find its peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Protocol {
     Pmi1,
     Pmi2,
@@ -23,6 +24,7 @@ impl fmt::Display for Protocol {
 
 /// The protocols that ranks are offered: the value of `--mpi`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Offer {
     #[default]
     Auto,
@@ -65,8 +67,10 @@ impl fmt::Display for Offer {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct ProtocolOptions {
     /// How long ranks may wait in a fence for the others.
+    #[serde(with = "crate::plain")]
     pub fence_timeout: Option<Duration>,
     /// Where the job's private folder is made, if not in the node's usual temporary folder.
     pub tmpdir: Option<String>,
@@ -75,6 +79,7 @@ pub struct ProtocolOptions {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub mpi: Offer,
     pub grace: Grace,
@@ -87,9 +92,12 @@ pub struct Settings {
 
 /// The time between the signal that ends a job and SIGKILL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Grace {
+    #[serde(with = "crate::plain")]
     pub short: Duration,
     /// For a rank that handles the signal, and so may be writing a checkpoint.
+    #[serde(with = "crate::plain")]
     pub long: Duration,
 }
 
@@ -108,13 +116,16 @@ impl Default for Grace {
 
 /// For launches that span hosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct HostSettings {
     /// As `--launcher` takes it, in words. Empty leaves the choice to muster.
     pub launcher: Vec<String>,
     pub iface: Option<String>,
     /// A job ends within this time of a host's falling silent.
+    #[serde(with = "crate::plain")]
     pub host_timeout: Duration,
     /// All hosts must have been reached within this time.
+    #[serde(with = "crate::plain")]
     pub start_timeout: Duration,
     /// The most agents that one agent serves directly.
     pub fanout: u32,
@@ -143,12 +154,16 @@ impl Default for Settings {
 }
 
 /// The settings that one source, such as the command line, has an opinion on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Overrides {
     pub mpi: Option<Offer>,
+    #[serde(with = "crate::plain")]
     pub grace: Option<Duration>,
     pub tune: Option<bool>,
+    #[serde(with = "crate::plain")]
     pub host_timeout: Option<Duration>,
+    #[serde(with = "crate::plain")]
     pub start_timeout: Option<Duration>,
     /// For every protocol.
     pub tmpdir: Option<String>,

@@ -4,6 +4,7 @@ use crate::{Rank, Template};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Input {
     /// The caller's input goes to this rank; the others read nothing.
     Rank(Rank),
@@ -28,6 +29,7 @@ pub enum Stream {
 
 /// What happens to one of the ranks' two output streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Output {
     /// Starts each line.
     pub label: Option<Template>,
@@ -38,6 +40,7 @@ pub struct Output {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Stdio {
     pub input: Input,
     pub stdout: Output,
@@ -49,6 +52,7 @@ pub struct Stdio {
     /// Add to existing output files instead of emptying them.
     pub append: bool,
     /// Output files that are not emptied, by their names as the patterns give them: other runs have written to them.
+    #[serde(with = "crate::plain")]
     pub kept: Vec<std::ffi::OsString>,
     /// Give the rank that reads the input a terminal of its own for all three streams.
     pub terminal: bool,

@@ -1,10 +1,13 @@
 //! Text that differs from rank to rank: arguments, variables, labels and file names.
 
 use crate::{AppId, LocalRank, NodeId, Rank};
-use serde::{Deserialize, Serialize};
+use serde::de::{self, value::MapAccessDeserializer, value::SeqAccessDeserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Field {
     Rank,
     Size,
@@ -33,13 +36,14 @@ pub struct Identity<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Piece {
-    Text(OsString),
+    Text(#[serde(with = "crate::plain")] OsString),
     Field { field: Field, digits: u8 },
 }
 
-/// Built as in `Template::from("out.").field(Field::Rank)`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Built as in `Template::from("out.").field(Field::Rank)`. In JSON it is plain text, or else a list of its pieces.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Template(Vec<Piece>);
 
 impl Template {
@@ -75,6 +79,43 @@ impl Template {
             }
         }
         text
+    }
+}
+
+impl Serialize for Template {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match &self.0[..] {
+            [Piece::Text(text)] if to.is_human_readable() => crate::plain::serialize(text, to),
+            pieces => pieces.serialize(to),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Template {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if from.is_human_readable() { from.deserialize_any(TemplateVisitor) } else { Vec::deserialize(from).map(Self) }
+    }
+}
+
+struct TemplateVisitor;
+
+impl<'de> de::Visitor<'de> for TemplateVisitor {
+    type Value = Template;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string, {\"bytes\": [...]} or a list of pieces")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Template, E> {
+        Ok(text.into())
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Template, A::Error> {
+        crate::plain::deserialize::<OsString, _>(MapAccessDeserializer::new(map)).map(Template::from)
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, pieces: A) -> Result<Template, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(pieces)).map(Template)
     }
 }
 

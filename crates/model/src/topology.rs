@@ -6,6 +6,7 @@ use std::fmt;
 
 /// The kinds of object, from the outermost inwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Level {
     Package,
     Numa,

@@ -100,7 +100,7 @@ fn thread_warning(
     let app = &request.apps[process.app.index()];
     let cpus = rank_binding.cpus.as_ref().unwrap_or(&cluster.shape_of(process.host.index()).whole.threads).len();
     let (threads, source) = match &app.placement.threads {
-        Some(threads) => (threads.count, threads.source),
+        Some(threads) => (threads.count, &*threads.source),
         None => (app.cpus_per_rank?, "its CPUs per rank"),
     };
     let fix = match rank_binding.cpus {

@@ -2,12 +2,23 @@
 //! million runs of `muster submit`.
 
 use muster_io::Connection;
+use muster_model::{App, JobSpec};
 use muster_pool::folder::Folder;
 use muster_pool::protocol::{Ask, Reply};
-use muster_pool::submission::Submission;
 use std::error::Error;
+use std::time::Duration;
 
 const UNDER_WAY: u32 = 1000;
+
+fn spec(number: u32) -> JobSpec {
+    let mut app = App { count: Some(2), ..App::default() };
+    app.program.argv = ["./simulate", "--input", &format!("case-{number:07}.dat")].map(Into::into).into();
+    let mut spec = JobSpec { folder: "/".into(), ..JobSpec::default() };
+    spec.environment.insert("PATH".into(), "/usr/bin:/bin".into());
+    spec.request.apps.push(app);
+    spec.request.supervision.time_limit = Some(Duration::from_secs(600));
+    spec
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, folder, count] = &Vec::from_iter(std::env::args())[..] else {
@@ -17,10 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut pool = Connection::to(&folder.controller().ok_or("the pool is not running")?, &folder.state())?;
     for number in 0..count + UNDER_WAY {
         if number < count {
-            let words = format!("submit -n 2 -t 10 ./simulate --input case-{number:07}.dat ").replace(' ', "\0");
-            let (environment, folder) = (b"PATH=/usr/bin:/bin\0"[..].into(), b"/"[..].into());
-            let submission = Submission { words: words.as_bytes().into(), environment, folder, files: Vec::new() };
-            pool.send(&Ask::Submit { submission, attach_token: None });
+            pool.send(&Ask::Submit { spec: Box::new(spec(number)), attach_token: None });
         }
         if number >= UNDER_WAY && !matches!(pool.receive()?, Reply::Submitted(_)) {
             return Err("a job was refused".into());

@@ -7,7 +7,7 @@ use crate::journal::Paths;
 use muster_io::Address;
 use muster_model::printable;
 use muster_model::resources::{JobId, RunId};
-use muster_syntax::values::shell_word;
+use muster_model::shell_word;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};

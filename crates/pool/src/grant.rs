@@ -130,9 +130,9 @@ impl Grant {
             false => self.place(&mut request.clone(), &self.allocation)?,
         };
         let hosts: Vec<_> = self.amounts().map(|(name, cpus, _)| format!("{name}:{cpus}")).collect();
-        plan.env.push(EnvChange::set(muster_syntax::pool::JOB_HOSTS, hosts.join(",")));
+        plan.env.push(EnvChange::set(muster_model::job_env::JOB_HOSTS, hosts.join(",")));
         if once && let Ok(whole) = self.place(&mut request.clone(), &self.allocation) {
-            plan.env.push(EnvChange::set(muster_syntax::pool::JOB_TASKS, whole.map.size().to_string()));
+            plan.env.push(EnvChange::set(muster_model::job_env::JOB_TASKS, whole.map.size().to_string()));
             // The script stands for several ranks, and no one count of threads is right for them and for it.
             if whole.map.size() > 1 {
                 plan.rank_bindings.iter_mut().for_each(drop_thread_count);

@@ -14,9 +14,9 @@ pub mod nodes;
 pub mod protocol;
 mod queue;
 mod recovery;
-mod script;
+pub mod script;
 pub mod signals;
-pub mod submission;
+mod submission;
 pub mod worker;
 
 use journal::format::Micros;

@@ -3,12 +3,11 @@
 pub use crate::keeper::protocol::*;
 
 use crate::grant::Grant;
-use crate::job_table::{Counts, Listing, Page, Row, Scope};
+use crate::job_table::{Counts, Listing, Page, Row, Scope, Unreadable};
 use crate::journal::format::{Micros, Part, Reservation};
 use crate::nodes::PoolHosts;
-use crate::submission::Submission;
 use muster_model::resources::{Cluster, Demand, JobId, Megabytes, RunId};
-use muster_model::{HostSettings, Remote};
+use muster_model::{HostSettings, JobSpec, Remote};
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
@@ -41,10 +40,10 @@ pub struct PoolConfig {
 pub enum Ask {
     /// `attach_token` comes from the keeper, for a job that the client will drive itself.
     Submit {
-        submission: Submission,
+        spec: Box<JobSpec>,
         attach_token: Option<u64>,
     },
-    Forecast(Submission),
+    Forecast(Box<JobSpec>),
     List(Listing),
     Describe(JobId),
     /// Answers once all these jobs have ended, or else when the timeout has run out.
@@ -119,7 +118,7 @@ pub enum Reply {
     },
     Jobs(Vec<RunId>),
     Page(Page),
-    Submission(Submission),
+    Spec(Result<Box<JobSpec>, Unreadable>),
     Counts(Counts),
     /// What was acted on, and the refusals for the rest.
     Acted {

@@ -4,12 +4,12 @@ use muster_model::resources::*;
 use muster_select::Scheduler;
 use std::time::Duration;
 
-fn spec(tasks: u32, minutes: u64) -> JobSpec {
+fn spec(tasks: u32, minutes: u64) -> JobDemand {
     let components = [Demand { tasks: Some(tasks), ..Demand::default() }].into();
-    JobSpec { components, time_limit: Some(Duration::from_secs(60 * minutes)), ..JobSpec::default() }
+    JobDemand { components, time_limit: Some(Duration::from_secs(60 * minutes)), ..JobDemand::default() }
 }
 
-fn with_jobs(specs: &[JobSpec]) -> Scheduler {
+fn with_jobs(specs: &[JobDemand]) -> Scheduler {
     let mut cluster = Cluster::default();
     cluster.add(["n1".into()], NodeKind::new(1, 4, 1, 1000));
     let mut scheduler = Scheduler::new(cluster).unwrap();
@@ -38,7 +38,7 @@ fn a_waiting_job_learns_why_and_until_when() {
 fn a_dependency_on_a_dropped_job_is_still_settled() {
     let after = |after| {
         let dependencies = Dependencies { on: vec![(after, JobId(9))], any: false };
-        JobSpec { queueing: Queueing { dependencies, ..Queueing::default() }, ..spec(1, 1) }
+        JobDemand { queueing: Queueing { dependencies, ..Queueing::default() }, ..spec(1, 1) }
     };
     let scheduler = with_jobs(&[after(After::Success), after(After::Failure)]);
     assert_eq!(Vec::from_iter(scheduler.selector().holdings().map(|(run, _)| run.job)), [JobId(2)]);

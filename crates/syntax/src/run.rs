@@ -2,7 +2,7 @@
 
 use crate::flags::{Dialect, Draft, Flag, Section, Takes};
 use crate::{SyntaxError, common, mpi, slurm, values};
-use muster_model::{Field, MAX_CPUS, Output, Template};
+use muster_model::{FILE_FIELDS, Field, MAX_CPUS, Output, Template};
 use std::ffi::OsStr;
 
 pub static RUN: Dialect = Dialect {
@@ -81,15 +81,6 @@ const PROGRAMS: Section = Section {
         ),
     ],
 };
-
-const FILE_FIELDS: &[(char, Field)] = &[
-    ('r', Field::Rank),
-    ('t', Field::Rank),
-    ('l', Field::LocalRank),
-    ('h', Field::Host),
-    ('N', Field::Host),
-    ('n', Field::Node),
-];
 
 const STDIO: Section = Section {
     title: "Input and output",

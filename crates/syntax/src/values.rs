@@ -6,6 +6,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+pub use muster_model::{shell_line, shell_word};
+
 /// A whole number from `least` to `most`.
 pub fn number(text: &str, least: u32, most: u32) -> Result<u32, SyntaxError> {
     let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
@@ -70,44 +72,6 @@ pub fn input(text: &str) -> Result<Input, SyntaxError> {
 pub fn split_assignment(text: &OsStr) -> (&OsStr, Option<&OsStr>) {
     let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     (parts.next().unwrap_or_default(), parts.next())
-}
-
-/// The word as a shell would need it typed. The result holds no control character: a word that has any, or bytes that
-/// are not UTF-8, is written as `$'...'`.
-pub fn shell_word(word: impl AsRef<OsStr>) -> String {
-    let word = word.as_ref();
-    let Some(text) = word.to_str().filter(|text| !text.contains(char::is_control)) else {
-        return with_escapes(word.as_bytes());
-    };
-    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "-_./:=,+@%".contains(letter));
-    // zsh expands a word that starts with `=`.
-    if is_plain && !text.is_empty() && !text.starts_with('=') {
-        text.into()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
-}
-
-fn with_escapes(word: &[u8]) -> String {
-    // Octal, since shells disagree on where `\x` ends.
-    let octal = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>();
-    let mut text = String::from("$'");
-    for chunk in word.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            match letter {
-                '\n' | '\t' | '\r' | '\\' | '\'' => text.extend(letter.escape_default()),
-                _ if letter.is_control() => text += &octal(letter.encode_utf8(&mut [0; 4]).as_bytes()),
-                _ => text.push(letter),
-            }
-        }
-        text += &octal(chunk.invalid());
-    }
-    text + "'"
-}
-
-/// The words as one line for a shell.
-pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
-    words.into_iter().map(shell_word).collect::<Vec<_>>().join(" ")
 }
 
 /// Whether the name of a file to write stands for the command's own output.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Demand {
     pub tasks: Option<u32>,
     pub cpus_per_task: Option<u32>,
@@ -82,6 +83,7 @@ impl Demand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct NodeCount {
     pub min: u32,
     pub max: u32,
@@ -96,6 +98,7 @@ impl NodeCount {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Memory {
     /// All that each node has.
     #[default]
@@ -113,6 +116,7 @@ impl Memory {
 pub const GPU: &str = "gpu";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct DeviceDemand {
     pub name: String,
     pub model: Option<String>,
@@ -129,6 +133,7 @@ impl fmt::Display for DeviceDemand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Per {
     Node,
     Task,
@@ -137,6 +142,7 @@ pub enum Per {
 
 /// How cores are taken from a node's sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum CoreOrder {
     /// From as few sockets as possible.
     Block,
@@ -148,6 +154,7 @@ pub enum CoreOrder {
 
 /// A condition on the features of a job's nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Features {
     Has(String),
     All(Vec<Features>),

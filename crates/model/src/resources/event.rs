@@ -1,13 +1,13 @@
 //! What the scheduler is told, and what it decides.
 
-use super::{Allocation, Cluster, JobId, JobSpec, Megabytes, Outcome, ReservationSpec, RunId, Time};
+use super::{Allocation, Cluster, JobDemand, JobId, Megabytes, Outcome, ReservationSpec, RunId, Time};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// Something that a user asks for or that has happened. Nodes go by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    Submit(JobId, Arc<JobSpec>),
+    Submit(JobId, Arc<JobDemand>),
     /// Start a waiting job out of turn, if it fits now.
     Begin(JobId),
     /// The run's processes have started.

@@ -25,20 +25,23 @@ impl From<JobId> for RunId {
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.job)?;
-        self.element.iter().try_for_each(|element| write!(f, "_{element}"))
+        match self.element {
+            Some(element) => write!(f, "{}_{element}", self.job),
+            None => write!(f, "{}", self.job),
+        }
     }
 }
 
+/// All that the scheduler knows of a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobSpec {
+pub struct JobDemand {
     /// These start together. Jobs that ask for the same can share the list.
     pub components: Arc<[Demand]>,
     pub time_limit: Option<Duration>,
     pub queueing: Queueing,
 }
 
-impl JobSpec {
+impl JobDemand {
     pub fn of(request: &Request) -> Self {
         Self {
             components: request.apps.iter().map(Demand::of).collect(),
@@ -48,7 +51,9 @@ impl JobSpec {
     }
 }
 
+/// When a job may start, and in which order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Queueing {
     /// Higher goes first.
     pub priority: i32,
@@ -59,13 +64,16 @@ pub struct Queueing {
     /// Cancel the job where it would be requeued.
     pub no_requeue: bool,
     /// How long after its submission the job may start.
+    #[serde(with = "crate::plain")]
     pub delay: Option<Duration>,
     pub array: Option<Array>,
     pub dependencies: Dependencies,
     pub reservation: Option<String>,
 }
 
+/// The elements of a job that runs once for each.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Array {
     /// They share no element.
     pub spans: Vec<Span>,
@@ -75,6 +83,7 @@ pub struct Array {
 
 /// The elements `first`, `first + step` and so on, up to `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Span {
     pub first: u32,
     pub last: u32,
@@ -82,6 +91,12 @@ pub struct Span {
 }
 
 impl Span {
+    /// Whether each span has an element, and begins after the one before it.
+    pub fn are_sound(spans: &[Self]) -> bool {
+        let is_rising = spans.windows(2).all(|pair| pair[0].last < pair[1].first);
+        is_rising && spans.iter().all(|span| span.first <= span.last && span.step > 0)
+    }
+
     pub fn count(self) -> u64 {
         u64::from((self.last - self.first) / self.step) + 1
     }
@@ -91,7 +106,9 @@ impl Span {
     }
 }
 
+/// The jobs that a job waits for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Dependencies {
     pub on: Vec<(After, JobId)>,
     /// One of them is enough.
@@ -100,6 +117,7 @@ pub struct Dependencies {
 
 /// What must have become of another job. For an array it concerns all elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum After {
     /// It has started, or was dropped.
     Start,

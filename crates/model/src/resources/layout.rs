@@ -4,6 +4,7 @@ use crate::{CpuSet, Level};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Layout {
     /// Number the tasks round the nodes instead of node by node.
     pub cyclic: bool,
@@ -16,6 +17,7 @@ pub struct Layout {
 
 /// Lists are indexed by local rank, and wrap round.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum CpuBind {
     /// To the task's own CPUs, where each task has some.
     #[default]
@@ -33,6 +35,7 @@ pub enum CpuBind {
 
 /// Lists are indexed by local rank, and wrap round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum GpuBind {
     /// Every task sees all of the job's GPUs on its node.
     None,
@@ -47,6 +50,7 @@ pub enum GpuBind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum MemoryBind {
     /// Only the NUMA nodes of the task's CPUs.
     Local,

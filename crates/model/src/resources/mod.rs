@@ -19,6 +19,7 @@ pub use partition::*;
 pub use policy::*;
 
 use crate::Program;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// A moment, counted from any fixed one.
@@ -29,13 +30,16 @@ pub const NEVER: Time = Duration::MAX;
 pub type Megabytes = u64;
 
 /// What the whole job asks of the selector.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Resources {
     /// The nodes and the policy, if a file gave them.
+    #[serde(skip)]
     pub cluster: Option<Box<Cluster>>,
     /// Lay the tasks out by their [`Layout`] instead of by the mapper, and describe them in `SLURM_*` variables.
     pub step: Option<Step>,
     /// Say when and where the job would run, and start nothing.
+    #[serde(skip)]
     pub test_only: bool,
     /// If not empty, these share the ranks of the request's only app. Each runs on its `listed_ranks`, and one that
     /// lists none on the rest.
@@ -47,7 +51,8 @@ pub struct Resources {
 pub const IMITATED_JOB: &str = "MUSTER_SRUN_JOB";
 
 /// What tasks are told about their job.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Step {
     pub name: String,
     pub job: u32,
@@ -59,7 +64,8 @@ pub struct Step {
 }
 
 /// What one component asks of the selector.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct AppResources {
     /// Without the counts that the app itself holds; [`Demand::of`] adds them.
     pub demand: Demand,

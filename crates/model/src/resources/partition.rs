@@ -1,6 +1,6 @@
 //! The parts of a cluster that a job chooses among, and what each allows.
 
-use super::{Cluster, JobSpec, Megabytes, Memory};
+use super::{Cluster, JobDemand, Megabytes, Memory};
 use crate::printable;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -58,7 +58,7 @@ impl Cluster {
     }
 
     /// Gives the job the time limit that its partitions call for, or says why they do not take it.
-    pub fn admit(&self, spec: &mut JobSpec) -> Result<(), String> {
+    pub fn admit(&self, spec: &mut JobDemand) -> Result<(), String> {
         let mut limit = Duration::MAX;
         for demand in spec.components.iter() {
             let partition = self.partition(demand.partition.as_deref())?;

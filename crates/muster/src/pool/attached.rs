@@ -1,5 +1,6 @@
 //! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
 
+use super::capture::capture;
 use super::client::{Client, folder_in_variable, not_running, running_keeper, unpack};
 use super::relay::drive;
 use super::submit::{folder_for, forecast};
@@ -9,13 +10,12 @@ use crate::preview;
 use crate::this_process::ThisProcess;
 use muster_io::Connection;
 use muster_job::Launch;
-use muster_model::{Plan, Request, Settings, hostlist, printable};
+use muster_model::{JobSpec, Plan, Request, Settings, hostlist, printable};
 use muster_pool::folder::Folder;
 use muster_pool::grant;
 use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
-use muster_pool::submission::{Submission, Typed, Work};
 use muster_syntax::flags::Dialect;
-use muster_syntax::pool::{self, ATTACHED};
+use muster_syntax::pool::{self, ATTACHED, Reading};
 use muster_syntax::run::RUN;
 use std::{ffi::OsString, io, path::Path, time::Duration};
 
@@ -34,13 +34,13 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
     if !queues || pool::enclosing_job(&ThisProcess).is_some() {
         return Ok(Way::Direct(dialect));
     }
-    let (submission, work) = match Submission::capture(dialect, words, &ThisProcess)? {
-        Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())).map(Way::Pool),
-        Typed::Job(submission, work) => (submission, work),
+    let queued = match capture(dialect, words)? {
+        Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())).map(Way::Pool),
+        Reading::Job(queued) => queued,
     };
-    let request = &work.queued.request;
-    if work.queued.notes.is_script {
-        submission.refuse_sbatch_lines(&work).map_err(Error::refused)?;
+    let request = &queued.spec.request;
+    if queued.spec.is_script {
+        muster_pool::script::refuse_sbatch_lines(&queued.spec).map_err(Error::refused)?;
     }
     let program = request.apps[0].program.argv_for(&muster_model::Identity::default()).into_iter().next();
     if let Some(folder) = program.filter(|name| is_run && Path::new(name).join("state").is_dir()) {
@@ -48,8 +48,8 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
     }
     match request.resources.test_only || request.preview.dry_run {
         true if request.resources.cluster.is_some() || request.preview.topology.is_some() => Ok(Way::Direct(dialect)),
-        true => forecast(&mut Client::new(folder_for(&work)?)?, submission, &work).map(Way::Pool),
-        false => queue(&folder_for(&work)?, submission, *work).map(|outcome| Way::Pool(outcome.conclude())),
+        true => forecast(&mut Client::new(folder_for(&queued)?)?, &queued.spec).map(Way::Pool),
+        false => queue(&folder_for(&queued)?, queued.spec).map(|outcome| Way::Pool(outcome.conclude())),
     }
 }
 
@@ -66,9 +66,10 @@ fn get_attach_token(folder: &Folder) -> Result<(Connection, u64), Error> {
     }
 }
 
-fn queue(folder: &Folder, submission: Submission, Work { queued, settings }: Work) -> Result<Outcome, Error> {
-    let ((mut keeper, attach_token), environment) = (get_attach_token(folder)?, submission.variables());
-    let submitted = Client::new(folder.clone())?.ask(&Ask::Submit { submission, attach_token: Some(attach_token) })?;
+fn queue(folder: &Folder, spec: JobSpec) -> Result<Outcome, Error> {
+    let (mut keeper, attach_token) = get_attach_token(folder)?;
+    let submit = Ask::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
+    let submitted = Client::new(folder.clone())?.ask(&submit)?;
     let id = unpack!(submitted, Reply::Submitted(id) => id);
     let (grant, time_left) = match keeper.receive() {
         Ok(ToFront::Granted { grant, time_left, .. }) => (grant, time_left),
@@ -77,13 +78,14 @@ fn queue(folder: &Folder, submission: Submission, Work { queued, settings }: Wor
         }
         _ => return Err(Error::internal(format!("job {id} has not started: the pool has ended"))),
     };
-    let mut request = queued.request_for(id.into(), 1, folder.path());
+    let mut request = spec.request_for(id.into(), 1, folder.path());
     // The pool keeps the time, since only it knows when the job is suspended.
     request.supervision.time_limit = None;
-    let mut plan = grant.plan(&request, queued.notes.is_script).map_err(Error::refused)?;
+    let mut plan = grant.plan(&request, spec.is_script).map_err(Error::refused)?;
     plan.warnings.extend(grant::idle_signal_warning(&request, time_left));
-    let mut launch = prepare(&plan, &request, settings)?;
-    (launch.setup.environment, launch.time_left) = (environment, time_left);
+    let mut launch = prepare(&plan, &request, spec.settings)?;
+    launch.setup.environment = spec.environment;
+    launch.time_left = time_left;
     grant.confine(&mut launch).map_err(Error::refused)?;
     drive(launch, keeper)
 }

@@ -2,12 +2,10 @@
 
 use crate::error::{Error, answer};
 use muster_io::{Address, Connection};
-use muster_model::{printable, resources::JobId};
+use muster_model::{Commands, printable, resources::JobId};
 use muster_pool::folder::Folder;
 use muster_pool::job_table::{Counts, JobTable, Listing, Row};
 use muster_pool::protocol::{Ask, Reply, Status};
-use muster_pool::submission::COMMANDS_IN;
-use muster_syntax::pool::Commands;
 use std::path::{Path, PathBuf};
 use std::{io, num::NonZero, rc::Rc};
 
@@ -30,7 +28,7 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 pub fn folder_in_variable() -> Option<PathBuf> {
-    variable(muster_syntax::pool::FOLDER)
+    variable(muster_model::job_env::FOLDER)
 }
 
 /// Where pools lie whose folder nobody has named.
@@ -181,11 +179,11 @@ impl Client {
 
     pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Counts), Error> {
         let mut page = unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => page);
-        for row in page.rows.iter_mut().filter(|row| row.command.starts_with(COMMANDS_IN)) {
+        for row in page.rows.iter_mut().filter(|row| row.command.starts_with("the commands in")) {
             if let Some(element) = row.id.element
                 && let Some(commands) = self.commands_of(row.id.job)?
             {
-                row.command = commands.line(element).into();
+                row.command = commands.line(element).unwrap_or_default().into();
             }
         }
         Ok((page.rows, page.counts))
@@ -193,8 +191,8 @@ impl Client {
 
     fn commands_of(&mut self, job: JobId) -> Result<Option<&Commands>, Error> {
         if self.commands.as_ref().is_none_or(|(known, _)| *known != job) {
-            let submission = unpack!(self.ask(&Ask::Describe(job))?, Reply::Submission(submission) => submission);
-            self.commands = Some((job, submission.work().ok().and_then(|work| work.queued.notes.commands)));
+            let spec = unpack!(self.ask(&Ask::Describe(job))?, Reply::Spec(spec) => spec);
+            self.commands = Some((job, spec.ok().and_then(|spec| spec.commands)));
         }
         Ok(self.commands.as_ref().and_then(|(_, commands)| commands.as_ref()))
     }

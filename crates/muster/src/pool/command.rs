@@ -60,7 +60,10 @@ fn spawn(words: &[OsString], folder: &Folder) -> Result<(Child, PipeReader), Err
     let inherited = rustix::io::fcntl_dupfd_cloexec(writer, LOWEST_INHERITED_FD).map_err(Error::internal)?;
     rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty()).map_err(Error::internal)?;
     let mut command = std::process::Command::new(&words[0]);
-    command.args(&words[1..]).env(muster_syntax::pool::FOLDER, folder.path()).env_remove(muster_syntax::pool::JOB_ID);
+    command
+        .args(&words[1..])
+        .env(muster_model::job_env::FOLDER, folder.path())
+        .env_remove(muster_model::job_env::JOB_ID);
     let child = command.spawn().map_err(|error| {
         let status = if error.kind() == io::ErrorKind::NotFound { status::NOT_FOUND } else { status::CANNOT_RUN };
         Error::new(status, format!("cannot run '{}': {error}", printable(&words[0])))

@@ -3,13 +3,11 @@
 use super::client::{Client, Common, connect, folder, unpack};
 use super::{json, table};
 use crate::error::{Error, answer, say};
-use crate::this_process::ThisProcess;
 use muster_io::Connection;
 use muster_model::resources::{Demand, Megabytes, Memory, NodeCount, Queueing, RunId};
 use muster_model::{hostlist, printable, status};
 use muster_pool::protocol::{Ask, FromFront, Reply, Resize, ToFront, ToKeeper, Verb};
-use muster_pool::submission::{Submission, Typed};
-use muster_syntax::pool::{SUBMIT, run_id};
+use muster_syntax::pool::{Reading, SUBMIT, run_id};
 use serde_json::json;
 use std::ffi::OsString;
 
@@ -164,11 +162,11 @@ impl ReserveOptions {
             ));
         }
         self.flags.push("reservation".into());
-        let queued = match Submission::capture(&SUBMIT, &self.flags, &ThisProcess)? {
-            Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
-            Typed::Job(_, work) => work.queued,
+        let queued = match super::capture::capture(&SUBMIT, &self.flags)? {
+            Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
+            Reading::Job(queued) => queued,
         };
-        let request = &queued.request;
+        let request = &queued.spec.request;
         let timing = Queueing { delay: request.resources.queueing.delay, ..Queueing::default() };
         let has_other_flags = request.resources.queueing != timing
             || request.resources.test_only
@@ -181,7 +179,7 @@ impl ReserveOptions {
             ));
         }
         self.common.json |= request.preview.json;
-        let named = queued.notes.folder.as_deref().map(AsRef::as_ref).or(self.common.pool.as_deref());
+        let named = queued.pool.as_deref().map(AsRef::as_ref).or(self.common.pool.as_deref());
         let (delay, length) = (request.resources.queueing.delay.unwrap_or_default(), request.supervision.time_limit);
         let ask = Ask::Reserve {
             name: name.clone(),

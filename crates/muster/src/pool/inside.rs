@@ -82,7 +82,7 @@ pub fn confine(request: &mut Request) -> Result<Option<Spread>, Error> {
 
 /// A script whose job has several nodes would otherwise run all its ranks on this one.
 fn without_keeper(request: &mut Request) -> Result<(), Error> {
-    use muster_syntax::pool::{JOB_HOSTS, JOB_TASKS};
+    use muster_model::job_env::{JOB_HOSTS, JOB_TASKS};
     if muster_syntax::pool::enclosing_job(&ThisProcess).is_none() || std::env::var_os(JOB_TASKS).is_none() {
         return Ok(());
     } else if std::env::var(JOB_HOSTS).is_ok_and(|hosts| hosts.contains(',')) {
@@ -109,7 +109,7 @@ fn inherit_count(request: &mut Request) {
         && required.is_empty()
         && app.placement.hosts.is_empty()
     {
-        app.count = app.count.or_else(|| values::count(&std::env::var(muster_syntax::pool::JOB_TASKS).ok()?).ok());
+        app.count = app.count.or_else(|| values::count(&std::env::var(muster_model::job_env::JOB_TASKS).ok()?).ok());
     }
 }
 

@@ -4,11 +4,10 @@ use super::client::{Client, Common, unpack};
 use super::wait::reconnect;
 use crate::error::{Error, answer, say};
 use muster_model::resources::RunId;
-use muster_model::{Identity, printable, status};
+use muster_model::{Identity, JobSpec, printable, status};
 use muster_pool::job_table::{Listing, Row, Scope, State};
 use muster_pool::protocol::{Ask, Reply};
-use muster_pool::submission::Submission;
-use muster_syntax::pool::{Queued, run_id};
+use muster_syntax::pool::run_id;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -32,19 +31,18 @@ pub struct Options {
 impl Options {
     pub fn run(self) -> Result<u8, Error> {
         let mut client = self.common.client()?;
-        let submission = unpack!(client.ask(&Ask::Describe(self.id.job))?, Reply::Submission(submission) => submission);
-        if !submission.is_detached() {
+        let spec = unpack!(client.ask(&Ask::Describe(self.id.job))?, Reply::Spec(spec) => spec);
+        if spec.as_ref().is_ok_and(|spec| spec.is_attached) {
             return Err(Error::refused(format!("the output of job {} went to the command that launched it", self.id)));
         }
-        let work = submission.work();
         let states = State::ALL.into_iter().filter(|&state| self.follow || state != State::Pending).collect();
         let listing =
             Listing { scope: Scope::of(vec![self.id]), states, by_element: true, after: None, limit: u32::MAX };
         let mut shown = std::collections::HashMap::new();
         client.each_page(&listing, |client, rows| {
             for row in rows {
-                let files = match &work {
-                    Ok(work) => files(&submission, &work.queued, row.id, client)?,
+                let files = match &spec {
+                    Ok(spec) => files(spec, row.id, client)?,
                     Err(_) => vec![client.folder.log_of(row.id)],
                 };
                 // Elements may share a file.
@@ -52,10 +50,10 @@ impl Options {
             }
             Ok(())
         })?;
-        match work {
-            Err(problem) if submission.may_name_output_files() => Err(Error::internal(format!(
-                "the files that job {} names are not shown, since its words are no longer understood: {problem}",
-                self.id
+        match spec {
+            Err(unreadable) if unreadable.may_name_files => Err(Error::internal(format!(
+                "the files that job {} names are not shown, since its words are no longer understood: {}",
+                self.id, unreadable.reason
             ))),
             _ => Ok(status::SUCCESS),
         }
@@ -141,11 +139,11 @@ fn has_run(client: &mut Client, id: RunId) -> Result<bool, Error> {
 }
 
 /// The pool's log of the run, and the files that it has named.
-fn files(submission: &Submission, queued: &Queued, run: RunId, client: &Client) -> Result<Vec<PathBuf>, Error> {
-    let stdio = queued.request_for(run, 1, client.folder.path()).stdio;
+fn files(spec: &JobSpec, run: RunId, client: &Client) -> Result<Vec<PathBuf>, Error> {
+    let stdio = spec.streams_of(run);
     let mut files = Vec::new();
     for pattern in [stdio.stdout.file, stdio.stderr.file].into_iter().flatten() {
-        let path = Path::new(submission.folder()).join(pattern.render(&Identity::default()));
+        let path = spec.folder.join(pattern.render(&Identity::default()));
         if !pattern.is_fixed() {
             return Err(Error::refused(format!(
                 "each rank or host of job {run} has a file of its own, such as '{}'",

@@ -1,6 +1,7 @@
 //! The commands of the pool.
 
 mod attached;
+mod capture;
 mod client;
 mod command;
 mod control;

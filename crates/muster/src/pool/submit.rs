@@ -1,30 +1,31 @@
 //! `muster submit`.
 
+use super::capture::capture;
 use super::client::{Client, folder, unpack};
 use super::{json, table};
 use crate::error::{Error, answer, say};
 use crate::preview;
-use crate::this_process::ThisProcess;
-use muster_model::printable;
+use muster_model::{JobSpec, printable};
 use muster_pool::folder::Folder;
 use muster_pool::job_table::{Listing, Scope, State};
 use muster_pool::protocol::{Ask, Reply};
-use muster_pool::submission::{Submission, Typed, Work};
-use muster_syntax::pool::SUBMIT;
+use muster_syntax::pool::{Queued, Reading, SUBMIT};
 use serde_json::json;
 use std::{ffi::OsString, io};
 
 pub fn submit(words: &[OsString]) -> Result<u8, Error> {
-    let (mut submission, work) = match Submission::capture(&SUBMIT, words, &ThisProcess)? {
-        Typed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
-        Typed::Job(submission, work) => (submission, work),
+    let mut queued = match capture(&SUBMIT, words)? {
+        Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
+        Reading::Job(queued) => queued,
     };
-    submission.keep_script(&work).map_err(Error::refused)?;
-    let (mut client, request) = (Client::new(folder_for(&work)?)?, &work.queued.request);
+    muster_pool::script::keep(&mut queued.spec).map_err(Error::refused)?;
+    let mut client = Client::new(folder_for(&queued)?)?;
+    let request = &queued.spec.request;
     if request.resources.test_only || request.preview.dry_run {
-        return forecast(&mut client, submission, &work);
+        return forecast(&mut client, &queued.spec);
     }
-    let id = unpack!(client.ask(&Ask::Submit { submission, attach_token: None })?, Reply::Submitted(id) => id);
+    let submit = Ask::Submit { spec: Box::new(queued.spec.clone()), attach_token: None };
+    let id = unpack!(client.ask(&submit)?, Reply::Submitted(id) => id);
     if request.resources.queueing.immediate {
         let (scope, states) = (Scope::of(vec![id.into()]), vec![State::Cancelled]);
         let (rows, _) = client.page(&Listing { scope, states, by_element: false, after: None, limit: 1 })?;
@@ -35,24 +36,26 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
     answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })
 }
 
-/// Also gives the request's warnings.
-pub fn folder_for(work: &Work) -> Result<Folder, Error> {
-    let request = &work.queued.request;
+/// Also gives the request's warnings, and refuses what a pool cannot do: some of that is not sent to it.
+pub fn folder_for(queued: &Queued) -> Result<Folder, Error> {
+    queued.spec.check().map_err(Error::refused)?;
+    let request = &queued.spec.request;
     request
         .warnings
         .iter()
         .filter(|_| !request.supervision.quiet)
         .for_each(|warning| say(format!("warning: {warning}")));
-    let folder = folder(work.queued.notes.folder.as_deref().map(AsRef::as_ref))?;
+    let folder = folder(queued.pool.as_deref().map(AsRef::as_ref))?;
     folder.check_owner().map(|()| folder).map_err(Error::refused)
 }
 
 /// Prints when and where the job would start, or in a dry run its plan there.
-pub fn forecast(client: &mut Client, submission: Submission, work: &Work) -> Result<u8, Error> {
-    let (request, reply) = (&work.queued.request, client.ask(&Ask::Forecast(submission))?);
+pub fn forecast(client: &mut Client, spec: &JobSpec) -> Result<u8, Error> {
+    let request = &spec.request;
+    let reply = client.ask(&Ask::Forecast(Box::new(spec.clone())))?;
     let (start, is_now, parts, grant, preempted) = unpack!(reply, Reply::Forecast { start, is_now, parts, grant, preempted } => (start, is_now, parts, grant, preempted));
     if request.preview.dry_run {
-        let plan = grant.plan(request, work.queued.notes.is_script).map_err(Error::refused)?;
+        let plan = grant.plan(request, spec.is_script).map_err(Error::refused)?;
         let show = if request.preview.json { preview::json } else { preview::picture };
         return answer(|out| show(out, &plan, &[], &io::stdout()));
     }

@@ -1,8 +1,7 @@
 //! On a login node, only Slurm's own srun can ask for nodes, so a link of that name steps aside.
 
 use crate::error::Error;
-use muster_model::printable;
-use muster_syntax::pool;
+use muster_model::{job_env, printable};
 use muster_syntax::slurm::has_own_flag;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -17,8 +16,8 @@ const HAS_NODES: [&str; 9] = [
     "LSB_MCPU_HOSTS",
     "LSB_HOSTS",
     "PE_HOSTFILE",
-    pool::FOLDER,
-    pool::JOB_ID,
+    job_env::FOLDER,
+    job_env::JOB_ID,
 ];
 
 /// Where packages keep the configuration, and where a cluster without files caches it.

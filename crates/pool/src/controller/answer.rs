@@ -12,7 +12,7 @@ impl JobTable {
     pub fn answer(&self, ask: &Ask) -> Option<Reply> {
         let answer = match ask {
             Ask::List(listing) => self.list(listing).map(Reply::Page),
-            Ask::Describe(id) => self.entry(*id).map(|entry| Reply::Submission(self.submission(entry))),
+            Ask::Describe(id) => self.entry(*id).map(|entry| Reply::Spec(self.spec(entry).map(Box::new))),
             Ask::Await { scope, .. } => self.count(scope).map(Reply::Counts),
             Ask::ActiveSince { first, at } => {
                 Ok(Reply::Jobs(self.active_since(*first, *at, |_, entry| !entry.flags.is_held)))
@@ -47,8 +47,8 @@ impl Controller {
     pub(super) fn take_request(&mut self, caller: ClientId, ask: Ask) {
         let done = |result: Result<(), String>| result.map(|()| Reply::Done);
         let changed = match ask {
-            Ask::Submit { submission, attach_token } => {
-                return self.submissions.push((caller, submission, attach_token));
+            Ask::Submit { spec, attach_token } => {
+                return self.submissions.push((caller, spec, attach_token));
             }
             Ask::Await { scope, timeout } if self.queue.job_table().count(&scope).is_ok() => {
                 let until = Instant::now() + timeout;
@@ -62,8 +62,8 @@ impl Controller {
             | Ask::Status => {
                 return self.questions.push((caller, ask));
             }
-            Ask::Forecast(submission) => {
-                return self.replies.push((caller, self.queue.forecast(&submission).unwrap_or_else(Reply::Refused)));
+            Ask::Forecast(spec) => {
+                return self.replies.push((caller, self.queue.forecast(&spec).unwrap_or_else(Reply::Refused)));
             }
             Ask::Events => {
                 self.watchers.insert(caller);

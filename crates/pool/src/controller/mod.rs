@@ -11,9 +11,9 @@ use crate::journal::Journal;
 use crate::protocol::{Ask, Command, Event, KeeperEvent, Reply, ToKeeper};
 use crate::queue::{Output, Queue};
 use crate::signals::Signals;
-use crate::submission::Submission;
 use crate::{micros, note};
 use muster_io::{ClientEvent, ClientId, Link, Listener};
+use muster_model::JobSpec;
 use muster_model::resources::Time;
 use std::collections::BTreeSet;
 use std::io;
@@ -63,7 +63,7 @@ pub struct Controller {
     keeper_pid: u32,
     clock: Clock,
     next_beat: Instant,
-    submissions: Vec<(ClientId, Submission, Option<u64>)>,
+    submissions: Vec<(ClientId, Box<JobSpec>, Option<u64>)>,
     replies: Vec<(ClientId, Reply)>,
     /// Replies that hold only once the journal has been synced.
     changes: Vec<(ClientId, Reply)>,
@@ -217,11 +217,11 @@ impl Controller {
         // If this fails, so does the commit.
         let _ = self.mend_journal();
         let (mut records, mut admitted) = (Vec::new(), Vec::new());
-        for (caller, submission, attach_token) in std::mem::take(&mut self.submissions) {
+        for (caller, spec, attach_token) in std::mem::take(&mut self.submissions) {
             let result = if self.is_stopping {
                 Err("the pool is stopping".into())
             } else {
-                self.queue.admit(&submission, attach_token, &mut records)
+                self.queue.admit(*spec, attach_token, &mut records)
             };
             result.map_or_else(
                 |problem| self.replies.push((caller, Reply::Refused(problem))),

@@ -10,10 +10,20 @@ pub use state::{Counts, State};
 use crate::journal::codec::{self, Damage};
 use crate::journal::format::{Cause, Ending, Flags, Job, Micros, Record, Reservation, Run, Stage, TextId};
 use crate::submission::Submission;
+use muster_model::JobSpec;
 use muster_model::resources::{JobId, RunId, Span};
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use texts::Texts;
+
+/// Why a stored job's spec cannot be had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub reason: String,
+    /// Its output may have gone elsewhere than to the pool's log.
+    pub may_name_files: bool,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
@@ -283,7 +293,13 @@ impl JobTable {
         spans
     }
 
-    pub fn submission(&self, entry: &Entry) -> Submission {
+    /// The job as it was submitted.
+    pub fn spec(&self, entry: &Entry) -> Result<JobSpec, Unreadable> {
+        let submission = self.submission(entry);
+        submission.spec().map_err(|reason| Unreadable { reason, may_name_files: submission.may_name_output_files() })
+    }
+
+    fn submission(&self, entry: &Entry) -> Submission {
         let (words, Job { environment, folder, files, .. }) = (&entry.words, &*entry.job);
         let text = |id: &TextId| Rc::from(self.texts.get(*id));
         let files = files.iter().map(|(path, content)| (text(path), text(content))).collect();

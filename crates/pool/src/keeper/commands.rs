@@ -24,8 +24,8 @@ impl Keeper {
             Command::Configure(cluster, description) => {
                 (self.cluster, self.description) = (*cluster, description.map(|it| *it))
             }
-            Command::Load { job, submission, has_run_since, is_inherited } => {
-                self.loaded_jobs.insert(job, LoadedJob::new(submission, has_run_since, is_inherited));
+            Command::Load { job, spec, has_run_since, is_inherited } => {
+                self.loaded_jobs.insert(job, spec.map(|spec| LoadedJob::new(*spec, has_run_since, is_inherited)));
             }
             Command::Forget(job) => {
                 if self.loaded_jobs.remove(&job).is_some_and(|loaded_job| loaded_job.is_ok_and(|it| it.has_script())) {

@@ -1,4 +1,4 @@
-//! A submission that the keeper has read, and the launch that each of its runs makes of it.
+//! A job whose spec the keeper has, and the launch that each of its runs makes of it.
 
 use super::disk::NamedFiles;
 use super::outputs::{self, Outputs};
@@ -6,12 +6,11 @@ use crate::folder::Folder;
 use crate::grant::{Grant, idle_signal_warning};
 use crate::journal::format::{Cause, Micros};
 use crate::protocol::Next;
-use crate::script::Script;
-use crate::submission::{Submission, Work};
+use crate::script;
 use muster_job::{Caller, Launch};
 use muster_message::JobKey;
 use muster_model::resources::RunId;
-use muster_model::{CallerLimits, Environment, Identity, Request, hostlist, status};
+use muster_model::{Identity, JobSpec, Request, hostlist, status};
 use muster_node::machine;
 use std::time::{Duration, SystemTime};
 
@@ -58,51 +57,41 @@ pub struct Prepared {
 
 #[derive(Debug)]
 pub struct LoadedJob {
-    submission: Submission,
-    work: Work,
-    environment: Environment,
-    limits: Option<CallerLimits>,
-    script: Option<Script>,
+    spec: JobSpec,
     outputs: Outputs,
     /// An earlier controller has taken the job, perhaps under other rules.
     is_inherited: bool,
 }
 
 impl LoadedJob {
-    pub fn new(submission: Submission, has_run_since: Option<Micros>, is_inherited: bool) -> Result<Self, String> {
-        Ok(Self {
-            work: submission.work()?,
-            environment: submission.variables(),
-            limits: submission.limits(),
-            script: submission.script(),
-            outputs: Outputs::new(has_run_since.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at))),
-            submission,
-            is_inherited,
-        })
+    pub fn new(spec: JobSpec, has_run_since: Option<Micros>, is_inherited: bool) -> Self {
+        let outputs = Outputs::new(has_run_since.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at)));
+        Self { spec, outputs, is_inherited }
     }
 
     pub fn has_script(&self) -> bool {
-        self.script.is_some()
+        self.spec.script.is_some()
     }
 
     pub fn prepare(&mut self, attempt: Attempt, grant: &Grant, pool: &Folder) -> Result<Prepared, StartFailure> {
-        let (queued, run) = (&self.work.queued, attempt.run);
+        let spec = &self.spec;
+        let run = attempt.run;
         // The first release, which kept no limits, did not look at a script when it was submitted.
-        if self.limits.is_none() {
-            self.submission.refuse_sbatch_lines(&self.work).map_err(StartFailure::held)?;
+        if spec.limits.is_none() {
+            script::refuse_sbatch_lines(spec).map_err(StartFailure::held)?;
         }
-        let mut request = queued.request_for(run, attempt.number, pool.path());
+        let mut request = spec.request_for(run, attempt.number, pool.path());
         self.choose_script(&mut request, run, pool).map_err(StartFailure::held)?;
         let unplaced = if self.is_inherited { StartFailure::held } else { StartFailure::refused };
-        let (plan, own_name) = (grant.plan(&request, queued.notes.is_script).map_err(unplaced)?, machine::host_name());
+        let (plan, own_name) = (grant.plan(&request, spec.is_script).map_err(unplaced)?, machine::host_name());
         let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, &own_name));
         let caller = Caller {
             job_name: muster_job::name(attempt.key.0),
             own_hosts: own.map(|node| node.host.clone()).collect(),
-            settings: self.work.settings.clone(),
-            environment: self.environment.clone(),
-            folder: self.submission.folder().into(),
-            limits: self.limits,
+            settings: spec.settings.clone(),
+            environment: spec.environment.clone(),
+            folder: spec.folder.clone().into(),
+            limits: spec.limits,
             time_left: attempt.time_left,
             ..Caller::default()
         };
@@ -112,7 +101,7 @@ impl LoadedJob {
             None => Vec::new(),
             Some(element) => {
                 let another = RunId { element: Some(element ^ 1), ..run };
-                self.outputs.share(attempt.key, &mut launch, &plan, || queued.streams_of(another))
+                self.outputs.share(attempt.key, &mut launch, &plan, || spec.streams_of(another))
             }
         };
         let files = NamedFiles(outputs::paths(&launch, &plan));
@@ -121,11 +110,12 @@ impl LoadedJob {
     }
 
     fn choose_script(&self, request: &mut Request, run: RunId, pool: &Folder) -> Result<(), String> {
-        let Some(script) = &self.script else { return Ok(()) };
-        let (file, word) = (script.file_to_run(&pool.scripts_of(run.job))?, &mut request.apps[0].program.argv[0]);
+        let Some(script) = &self.spec.script else { return Ok(()) };
+        let (file, word) =
+            (script::file_to_run(script, &pool.scripts_of(run.job))?, &mut request.apps[0].program.argv[0]);
         // A bare name might be found elsewhere by now.
         let is_path = word.render(&Identity::default()).as_encoded_bytes().contains(&b'/');
-        if !is_path || file != script.original() {
+        if !is_path || file != script.path {
             *word = file.as_os_str().into();
         }
         Ok(())

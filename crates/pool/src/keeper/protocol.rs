@@ -4,11 +4,10 @@ use crate::grant::Grant;
 use crate::journal::format::{Cause, Ending, Micros};
 use crate::nodes::Node;
 use crate::protocol::Description;
-use crate::submission::Submission;
 use muster_fabric::HostId;
 use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::NodeId;
 use muster_model::resources::{Allocation, Cluster, JobId, RunId};
+use muster_model::{JobSpec, NodeId};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -45,7 +44,8 @@ pub enum Command {
     /// Comes ahead of a job's first start, and holds until `Forget`.
     Load {
         job: JobId,
-        submission: Submission,
+        /// Or why it cannot be read.
+        spec: Result<Box<JobSpec>, String>,
         /// When it was submitted, if some of it has run already.
         has_run_since: Option<Micros>,
         /// An earlier controller has taken it, perhaps under other rules.

@@ -4,8 +4,9 @@ use super::Queue;
 use crate::grant::{self, Grant};
 use crate::journal::format::{Flags, Job, Record, TextId};
 use crate::micros;
-use crate::submission::{Submission, Work};
-use muster_model::resources::{Allocation, Event, JobId, JobSpec, Span};
+use crate::submission::Submission;
+use muster_model::JobSpec;
+use muster_model::resources::{Allocation, Event, JobDemand, JobId, Span};
 use muster_select::{Ask, Question};
 use std::{rc::Rc, sync::Arc};
 
@@ -13,23 +14,23 @@ use std::{rc::Rc, sync::Arc};
 #[derive(Debug)]
 pub struct Admitted {
     pub id: JobId,
-    spec: Arc<JobSpec>,
+    spec: Arc<JobDemand>,
 }
 
 impl Queue {
-    pub(super) fn spec(&mut self, work: &Work, is_attached: bool) -> Result<JobSpec, String> {
-        let request = &work.queued.request;
+    pub(super) fn spec(&mut self, job: &JobSpec, is_attached: bool) -> Result<JobDemand, String> {
+        let request = &job.request;
         self.has_named_hosts |= grant::names_hosts(request);
         let components = grant::components(request, self.scheduler.selector().cluster())?;
         let is_as_before = *components == *self.last_spec.components;
         let components = if is_as_before { self.last_spec.components.clone() } else { components.into() };
-        let mut spec = JobSpec { components, ..JobSpec::of(request) };
+        let mut spec = JobDemand { components, ..JobDemand::of(request) };
         spec.queueing.no_requeue |= is_attached;
         self.scheduler.selector().cluster().admit(&mut spec)?;
         Ok(spec)
     }
 
-    pub(super) fn share(&mut self, spec: JobSpec) -> Arc<JobSpec> {
+    pub(super) fn share(&mut self, spec: JobDemand) -> Arc<JobDemand> {
         if *self.last_spec != spec {
             self.last_spec = Arc::new(spec);
         }
@@ -41,24 +42,24 @@ impl Queue {
     }
 
     /// Refuses a job that could never run.
-    pub(super) fn validate(&mut self, work: &Work, is_attached: bool) -> Result<JobSpec, String> {
+    pub(super) fn validate(&mut self, work: &JobSpec, is_attached: bool) -> Result<JobDemand, String> {
         work.check()?;
         let spec = self.spec(work, is_attached)?;
         spec.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))?;
         let answer = self.scheduler.selector().select(&Ask::from(&spec), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
-        self.grant(&allocation).plan(&work.queued.request, work.queued.notes.is_script)?;
+        self.grant(&allocation).plan(&work.request, work.is_script)?;
         Ok(spec)
     }
 
     /// Adds the job's records to `records`, which must be committed or taken back before anything else is written.
     pub fn admit(
         &mut self,
-        submission: &Submission,
+        work: JobSpec,
         attach_token: Option<u64>,
         records: &mut Vec<Record>,
     ) -> Result<Admitted, String> {
-        let work = submission.work()?;
+        let submission = Submission::of(&work);
         let (spec, id, submitted) =
             (self.validate(&work, attach_token.is_some())?, self.job_table.next_id(), micros(self.now));
         let mut add = |job_table: &mut crate::job_table::JobTable, record: Record| {
@@ -71,7 +72,7 @@ impl Queue {
                 .inspect_err(|_| add(&mut self.job_table, Record::Text(text.clone())))
                 .unwrap_or_else(|new| new)
         };
-        let (notes, queueing) = (&work.queued.notes, &spec.queueing);
+        let (notes, queueing) = (&work, &spec.queueing);
         let spans = queueing.array.iter().flat_map(|array| &array.spans);
         let job = Job {
             submitted,

@@ -5,7 +5,7 @@ use crate::job_table::State;
 use crate::journal::format::Micros;
 use crate::micros;
 use crate::protocol::{NodeRow, Reply, Status};
-use crate::submission::Submission;
+use muster_model::JobSpec;
 use muster_model::resources::{JobId, NEVER, RunId, Time};
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,8 +14,8 @@ fn if_ever(time: Time) -> Option<Micros> {
 }
 
 impl Queue {
-    pub fn forecast(&mut self, submission: &Submission) -> Result<Reply, String> {
-        let spec = self.validate(&submission.work()?, false)?;
+    pub fn forecast(&mut self, job: &JobSpec) -> Result<Reply, String> {
+        let spec = self.validate(job, false)?;
         let answer = self.scheduler.forecast(&spec, self.now).map_err(|refusal| refusal.to_string())?;
         let queueing = &spec.queueing;
         let is_open = |&(_, on): &(_, _)| self.job_table.entry(on).is_ok_and(|entry| entry.counts().unfinished() > 0);

@@ -17,7 +17,7 @@ use crate::journal::format::{Cause, Ending, Flags, Holding, Record, Run, Stage};
 use crate::micros;
 use crate::nodes::Nodes;
 use crate::protocol::{self, Command, Description, KeeperEvent, Next, Verdict};
-use muster_model::resources::{Decision, Event, JobId, JobSpec, RunId, Time};
+use muster_model::resources::{Decision, Event, JobDemand, JobId, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -62,7 +62,7 @@ pub struct Queue {
     /// Some job is kept to hosts that it names, so its demands must be read again when a node joins.
     has_named_hosts: bool,
     /// A stream of equal jobs shares one.
-    last_spec: Arc<JobSpec>,
+    last_spec: Arc<JobDemand>,
     /// How many ids have been lent to growing jobs, from the highest down.
     lent_ids: u32,
     /// As of the latest call.
@@ -205,7 +205,7 @@ impl Queue {
                     self.job_table.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
                 self.output.commands.push(Command::Load {
                     job: id.job,
-                    submission: self.job_table.submission(entry),
+                    spec: self.job_table.spec(entry).map(Box::new).map_err(|unreadable| unreadable.reason),
                     has_run_since: has_run.then_some(entry.submitted),
                     is_inherited: id.job < self.first_own,
                 });

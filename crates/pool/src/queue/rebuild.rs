@@ -5,8 +5,7 @@ use crate::job_table::{JobTable, State};
 use crate::journal::format::{Cause, Holding, Stage};
 use crate::nodes;
 use crate::protocol::{Command, KeeperState};
-use crate::submission::{Submission, Work};
-use muster_model::resources::{Array, Cluster, Decision, Demand, JobId, JobSpec, NEVER, Queueing, RunId, Time};
+use muster_model::resources::{Array, Cluster, Decision, Demand, JobDemand, JobId, NEVER, Queueing, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
 
@@ -79,9 +78,8 @@ impl Queue {
         self.scheduler.orders_by_id = true;
         self.restore_reservations();
         self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
-        let mut last_read = None;
         for id in (1..self.job_table.next_id().0).map(JobId) {
-            self.restore(id, &mut last_read);
+            self.restore(id);
         }
         // A suspended run's CPUs may be another's by now, so it must let go of them first.
         let mut holders: Vec<_> =
@@ -110,7 +108,7 @@ impl Queue {
     }
 
     /// Tells the scheduler what is left to do of a job. Those of its runs that hold resources are told apart.
-    pub(super) fn restore(&mut self, id: JobId, last_read: &mut Option<(Submission, Work)>) {
+    pub(super) fn restore(&mut self, id: JobId) {
         let entry = self.job_table.entry(id).expect("only jobs in the book are restored");
         let counts = entry.counts();
         if counts.unneeded > 0 && counts.is_success() {
@@ -118,13 +116,11 @@ impl Queue {
         } else if counts.unfinished() == 0 {
             return self.scheduler.replay_ended(id, counts.is_success());
         }
-        let (submission, is_attached) = (self.job_table.submission(entry), entry.job.attach_token.is_some());
-        let (_, work) = match last_read.take().filter(|(known, _)| *known == submission) {
-            Some(known) => last_read.insert(known),
-            None => match submission.work().and_then(|work| work.check().map(|()| work).map_err(Into::into)) {
-                Ok(work) => last_read.insert((submission, work)),
-                Err(problem) => return self.set_aside(id, problem, true),
-            },
+        let is_attached = entry.job.attach_token.is_some();
+        let work = self.job_table.spec(entry).map_err(|unreadable| unreadable.reason);
+        let work = &match work.and_then(|work| work.check().map(|()| work)) {
+            Ok(work) => work,
+            Err(problem) => return self.set_aside(id, problem, true),
         };
         // It names a node that the pool lacks, and goes on by itself when that comes.
         if let Err(problem) = self.spec(work, is_attached).and_then(|spec| self.reopen(id, spec)) {
@@ -132,7 +128,7 @@ impl Queue {
         }
     }
 
-    fn reopen(&mut self, id: JobId, mut spec: JobSpec) -> Result<(), String> {
+    fn reopen(&mut self, id: JobId, mut spec: JobDemand) -> Result<(), String> {
         let entry = self.job_table.entry(id)?;
         let (has_failed, submitted) =
             (entry.counts().sum(&State::UNSUCCESSFUL) > 0, Time::from_micros(entry.submitted));
@@ -177,7 +173,7 @@ impl Queue {
         } else {
             self.obstacles.insert(id, obstacle);
         }
-        let stand_in = JobSpec { components: [Demand::default()].into(), time_limit, queueing };
+        let stand_in = JobDemand { components: [Demand::default()].into(), time_limit, queueing };
         self.reopen(id, stand_in).expect("a job that depends on nothing is always taken");
     }
 }

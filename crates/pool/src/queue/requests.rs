@@ -4,7 +4,7 @@ use super::Queue;
 use crate::job_table::{Entry, State};
 use crate::journal::format::{Cause, Ending, Run, Stage};
 use crate::protocol::{Command, Reply, Resize, Verb};
-use muster_model::resources::{Demand, Event, JobId, JobSpec, Pause, RunId};
+use muster_model::resources::{Demand, Event, JobDemand, JobId, Pause, RunId};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -92,8 +92,8 @@ impl Queue {
 
     /// A job that only lacks its nodes goes on waiting for them.
     fn release_set_aside(&mut self, id: JobId) -> Result<(), String> {
-        let work = self.job_table.submission(self.job_table.entry(id)?).work();
-        work.and_then(|work| Ok(work.check()?))
+        let work = self.job_table.spec(self.job_table.entry(id)?).map_err(|unreadable| unreadable.reason);
+        work.and_then(|work| work.check())
             .map_err(|problem| format!("job {id} stays held; cancel it and submit it anew, since {problem}"))?;
         self.change_flags(id, |flags| flags.is_held = false);
         self.announce("released", id.into());
@@ -119,8 +119,10 @@ impl Queue {
         } else if !self.job_table.can_retry(entry) {
             return Err(format!("the record of job {target} has been lost; submit it anew"));
         }
-        let (work, was_dropped) =
-            (self.job_table.submission(entry).work(), entry.flags.dropped.as_deref().is_some_and(fits));
+        let (work, was_dropped) = (
+            self.job_table.spec(entry).map_err(|unreadable| unreadable.reason),
+            entry.flags.dropped.as_deref().is_some_and(fits),
+        );
         work.and_then(|work| self.validate(&work, false))
             .map_err(|problem| format!("cannot retry job {target}: {problem}"))?;
         for id in self.each_in(target, &State::UNSUCCESSFUL) {
@@ -133,7 +135,7 @@ impl Queue {
             self.announce("requeued", target);
         }
         self.obstacles.remove(&target.job);
-        self.restore(target.job, &mut None);
+        self.restore(target.job);
         Ok(())
     }
 
@@ -167,7 +169,7 @@ impl Queue {
     fn grow(&mut self, run: RunId, demand: Demand) -> Result<(), String> {
         let stand_in = JobId(u32::MAX - self.lent_ids);
         self.lent_ids += 1;
-        let spec = Arc::new(JobSpec { components: [demand].into(), ..JobSpec::default() });
+        let spec = Arc::new(JobDemand { components: [demand].into(), ..JobDemand::default() });
         let (from, now) = (RunId::from(stand_in), self.now);
         let steps =
             [Event::Submit(stand_in, spec), Event::Begin(stand_in), Event::Ready(from), Event::TakeOver { run, from }];

@@ -4,16 +4,19 @@ use super::*;
 use crate::journal::codec;
 use crate::nodes::{Cores, Node};
 use crate::protocol::{KeeperState, Verb};
-use crate::submission::Submission;
-use muster_model::Topology;
 use muster_model::resources::{Allocation, Cluster};
+use muster_model::{JobSpec, Topology};
+use muster_syntax::pool::{Reading, SUBMIT};
 use proptest::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-fn submission(line: &str) -> Submission {
-    let words = format!("submit {line} true ").replace("  ", " ").replace(' ', "\0");
-    Submission { words: words.as_bytes().into(), environment: [].into(), folder: [].into(), files: Vec::new() }
+fn spec(line: &str) -> JobSpec {
+    let words: Vec<_> = line.split_whitespace().chain(["true"]).map(Into::into).collect();
+    let Ok(Reading::Job(queued)) = muster_syntax::pool::read(&SUBMIT, &words, &BTreeMap::new()) else {
+        panic!("'{line}' is no job");
+    };
+    JobSpec { folder: "/".into(), ..queued.spec }
 }
 
 #[derive(Default)]
@@ -110,7 +113,7 @@ impl Pool {
         match step {
             Step::Submit(line) => {
                 let mut records = std::mem::take(&mut self.queue.output.records);
-                let admitted = self.queue.admit(&submission(line), None, &mut records);
+                let admitted = self.queue.admit(spec(line), None, &mut records);
                 self.write(&records);
                 self.acknowledged += admitted.map(|job| self.queue.enqueue(job)).map_or(0, |()| 1);
             }

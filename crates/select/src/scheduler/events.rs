@@ -4,7 +4,7 @@ use super::Scheduler;
 use super::job::{Job, Waiting};
 use crate::selector::Query;
 use crate::{Claim, Holding, Refusal};
-use muster_model::resources::{Decision, Event, Gang, JobId, JobSpec, Outcome, Pause, RunId, Time};
+use muster_model::resources::{Decision, Event, Gang, JobDemand, JobId, Outcome, Pause, RunId, Time};
 use std::sync::Arc;
 
 impl Scheduler {
@@ -108,7 +108,7 @@ impl Scheduler {
         !self.jobs[&run.job].spec.queueing.no_requeue
     }
 
-    fn submit(&mut self, id: JobId, spec: &Arc<JobSpec>, now: Time) -> Result<(), Refusal> {
+    fn submit(&mut self, id: JobId, spec: &Arc<JobDemand>, now: Time) -> Result<(), Refusal> {
         let (queueing, waiting) = (&spec.queueing, Waiting::of(spec));
         if self.jobs.contains_key(&id) || self.ended.contains_key(&id) {
             return Err(Refusal::Invalid(format!("there is a job {id} already")));

@@ -3,12 +3,12 @@
 use super::queue::Turn;
 use crate::need::Shape;
 use crate::selector::{Keep, Query};
-use muster_model::resources::{After, JobSpec, Span, Time};
+use muster_model::resources::{After, JobDemand, Span, Time};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
 #[derive(Debug)]
 pub(super) struct Job {
-    pub spec: Arc<JobSpec>,
+    pub spec: Arc<JobDemand>,
     /// `None` while the cluster, as it is configured now, could never hold it.
     pub shape: Option<Arc<Shape>>,
     pub arrival: u64,
@@ -76,7 +76,7 @@ pub(super) enum Waiting {
 }
 
 impl Waiting {
-    pub fn of(spec: &JobSpec) -> Self {
+    pub fn of(spec: &JobDemand) -> Self {
         spec.queueing.array.as_ref().map_or(Self::Single(true), |array| Self::Elements(array.spans.clone().into()))
     }
 

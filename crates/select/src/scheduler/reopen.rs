@@ -3,14 +3,20 @@
 use super::Scheduler;
 use super::job::Waiting;
 use crate::Refusal;
-use muster_model::resources::{Event, JobId, JobSpec, Outcome, Time};
+use muster_model::resources::{Event, JobDemand, JobId, Outcome, Time};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl Scheduler {
     /// Lets the elements of `spec` wait, but for those that run, whether the job is new, under way or has ended.
     /// `has_failed` speaks for its other elements.
-    pub fn reopen(&mut self, id: JobId, spec: &Arc<JobSpec>, has_failed: bool, submitted: Time) -> Result<(), Refusal> {
+    pub fn reopen(
+        &mut self,
+        id: JobId,
+        spec: &Arc<JobDemand>,
+        has_failed: bool,
+        submitted: Time,
+    ) -> Result<(), Refusal> {
         let mut waiting = Waiting::of(spec);
         if self.jobs.contains_key(&id) {
             self.selector.holdings().filter(|(run, _)| run.job == id).for_each(|(run, _)| waiting.remove(run.element));
@@ -32,7 +38,7 @@ impl Scheduler {
 
     /// Makes the jobs that depend on these reopened ones wait for them again, as they did the first time.
     pub fn await_again(&mut self, reopened: &BTreeSet<JobId>) {
-        let depends = |spec: &JobSpec| spec.queueing.dependencies.on.iter().any(|(_, on)| reopened.contains(on));
+        let depends = |spec: &JobDemand| spec.queueing.dependencies.on.iter().any(|(_, on)| reopened.contains(on));
         let affected: BTreeSet<JobId> =
             self.jobs.iter().filter(|(_, job)| depends(&job.spec)).map(|(id, _)| *id).collect();
         self.dependents.values_mut().for_each(|jobs| jobs.retain(|(_, id)| !affected.contains(id)));

@@ -3,7 +3,7 @@
 use super::Scheduler;
 use crate::selector::{Keep, Query};
 use crate::{Answer, Ask, Question, Refusal, Shortage};
-use muster_model::resources::{JobId, JobSpec, NEVER, Pause, RunId, Time};
+use muster_model::resources::{JobDemand, JobId, NEVER, Pause, RunId, Time};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,7 +102,7 @@ impl Scheduler {
     }
 
     /// When and where a job would start at the earliest if it were submitted now, beside the first one in line.
-    pub fn forecast(&self, spec: &JobSpec, now: Time) -> Result<Answer, Refusal> {
+    pub fn forecast(&self, spec: &JobDemand, now: Time) -> Result<Answer, Refusal> {
         let ask = Ask::from(spec);
         let alone = self.selector.select(&ask, Question::When, now)?;
         let promise = self.lines.get(&spec.queueing.reservation).and_then(|line| line.promise.as_ref());

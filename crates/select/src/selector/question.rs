@@ -5,7 +5,7 @@ use crate::fit::{explain, fit, keep_headroom, makes_offer};
 use crate::ledger::{Part, Spare, View};
 use crate::need::Shape;
 use crate::{Refusal, Shortage};
-use muster_model::resources::{Allocation, Demand, JobSpec, Memory, NEVER, ReservationSpec, RunId, Time};
+use muster_model::resources::{Allocation, Demand, JobDemand, Memory, NEVER, ReservationSpec, RunId, Time};
 use std::{borrow::Cow, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,8 +28,8 @@ pub struct Ask<'a> {
     pub may_preempt: bool,
 }
 
-impl<'a> From<&'a JobSpec> for Ask<'a> {
-    fn from(spec: &'a JobSpec) -> Self {
+impl<'a> From<&'a JobDemand> for Ask<'a> {
+    fn from(spec: &'a JobDemand) -> Self {
         Self {
             components: &spec.components,
             time_limit: spec.time_limit,

@@ -118,7 +118,7 @@ pub fn demand() -> impl Strategy<Value = Demand> {
     )
 }
 
-pub fn job() -> impl Strategy<Value = JobSpec> {
+pub fn job() -> impl Strategy<Value = JobDemand> {
     let components = prop_oneof![9 => vec(demand(), 1), 1 => vec(demand(), 2)];
     let array = rarely((1..4u32, option::of(1..3u32)));
     let after = rarely((select(&[After::Start, After::End, After::Success, After::Failure]), 0..8u32));
@@ -137,7 +137,7 @@ pub fn job() -> impl Strategy<Value = JobSpec> {
                     any: false,
                 },
             };
-            JobSpec { components: components.into(), time_limit: limit.map(Duration::from_secs), queueing }
+            JobDemand { components: components.into(), time_limit: limit.map(Duration::from_secs), queueing }
         },
     )
 }
@@ -145,7 +145,7 @@ pub fn job() -> impl Strategy<Value = JobSpec> {
 /// An event whose jobs are picked, by these numbers, from those that exist when its turn comes.
 #[derive(Clone, Debug)]
 pub enum Step {
-    Submit(JobSpec),
+    Submit(JobDemand),
     Wait(u64),
     OnRun(u8, usize, usize),
     OnJob(u8, u32),

@@ -95,7 +95,7 @@ prop_assert!(without_all_but(Some(victim)).select(&meekly, Question::Now, Time::
         while jobs.peek().is_some() || world.scheduler.waiting() > 0 {
             while let Some((spec, _)) = jobs.next_if(|(_, gap)| *gap <= world.now.as_secs() % 3) {
                 let time_limit = spec.time_limit.or(Some(Duration::from_secs(7)));
-                accepted += usize::from(world.submit(JobSpec { time_limit, queueing: Queueing::default(), ..spec }));
+                accepted += usize::from(world.submit(JobDemand { time_limit, queueing: Queueing::default(), ..spec }));
                 if accepted % 4 == 0 {
                     break;
                 }

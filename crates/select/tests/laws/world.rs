@@ -12,7 +12,7 @@ pub struct World {
     /// Is given the accepted events and the decisions, and never decides.
     pub replica: Scheduler,
     pub now: Time,
-    pub jobs: Vec<JobSpec>,
+    pub jobs: Vec<JobDemand>,
     pub starts: Vec<(RunId, Time)>,
 }
 
@@ -38,7 +38,7 @@ impl World {
         true
     }
 
-    pub fn submit(&mut self, spec: JobSpec) -> bool {
+    pub fn submit(&mut self, spec: JobDemand) -> bool {
         self.jobs.push(spec.clone());
         self.tell(Event::Submit(JobId(self.jobs.len() as u32 - 1), spec.into()))
     }

@@ -156,7 +156,7 @@ fn note_threads(draft: &mut Draft) {
     for at in 0..draft.request.apps.len() {
         let threads = |source: &'static str, value: Option<OsString>| {
             // A list gives the threads of nested regions, outermost first.
-            Some(Threads { count: value?.to_str()?.split(',').next()?.trim().parse().ok()?, source })
+            Some(Threads { count: value?.to_str()?.split(',').next()?.trim().parse().ok()?, source: source.into() })
         };
         let app = &draft.request.apps[at];
         let by_slurm = draft.process_env.var("SLURM_CPUS_PER_TASK").filter(|_| app.cpus_per_rank.is_none());

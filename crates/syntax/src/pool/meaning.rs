@@ -1,11 +1,10 @@
 //! The flags of the launch commands that mean something else in a pool, or cannot be obeyed there.
 
-use super::Queued;
 use crate::SyntaxError;
 use crate::flags::Dialect;
 use muster_model::placement::{DefaultCount, HostSlots};
 use muster_model::resources::NodeCount;
-use muster_model::{App, Request};
+use muster_model::{App, JobSpec, Request};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
@@ -23,8 +22,8 @@ const ABOUT_RANKS: [&str; 8] = [
 ];
 
 /// Refuses what the pool would otherwise pass over.
-pub(super) fn check(queued: &Queued, dialect: &Dialect, words: &[OsString]) -> Result<(), SyntaxError> {
-    let Queued { request, notes, is_detached } = queued;
+pub(super) fn check(spec: &JobSpec, dialect: &Dialect, words: &[OsString]) -> Result<(), SyntaxError> {
+    let request = &spec.request;
     let refuse = |names: &[&str], why: &str, help: &str| match names
         .iter()
         .find(|name| dialect.without(words, &[name]).len() < words.len())
@@ -36,21 +35,21 @@ pub(super) fn check(queued: &Queued, dialect: &Dialect, words: &[OsString]) -> R
         let help = "leave it out; 'muster pool start' says how the hosts are reached";
         refuse(&ABOUT_REACHING_HOSTS, "is not for a queued job, since the pool has reached its hosts already", help)?;
     }
-    if notes.is_script {
+    if spec.is_script {
         refuse(&ABOUT_RANKS, "does not reach the launches of a --script job", "give it to those launches")?;
     }
-    if *is_detached && request.preview.report {
+    if !spec.is_attached && request.preview.report {
         refuse(&["--report-bindings"], "has no terminal to draw on in a submitted job", "use --dry-run")?;
     }
     if request.preview.probe {
         return Err(SyntaxError::new("--probe cannot check a queued job's programs").help("use --dry-run alone"));
     }
-    if !is_detached && request.supervision.stacks && request.supervision.time_limit.is_some() {
+    if spec.is_attached && request.supervision.stacks && request.supervision.time_limit.is_some() {
         let error = SyntaxError::new("the pool ends a queued launch at its time limit without showing its stacks");
         return Err(error.help("leave out --stacks, or use 'muster submit'"));
     }
     let elements: u64 = request.resources.queueing.array.iter().flat_map(|it| &it.spans).map(|it| it.count()).sum();
-    let report_of = |element| queued.report_of(muster_model::resources::RunId { element, job: Default::default() });
+    let report_of = |element| spec.report_of(muster_model::resources::RunId { element, job: Default::default() });
     if elements > 1 && request.supervision.report.is_some() && report_of(Some(1)) == report_of(Some(2)) {
         let error = SyntaxError::new("each element would replace the --report of the others");
         return Err(error.help("put %a into its name, as in report.%a.json"));

@@ -3,52 +3,41 @@
 mod commands;
 mod meaning;
 mod options;
-mod sbatch;
-mod streams;
 
-pub use commands::Commands;
 pub use options::{ATTACHED, POOL, SUBMIT};
-pub use sbatch::{sbatch_line, sbatch_refusal};
 
-use crate::flags::Dialect;
-use crate::{ProcessEnv, SyntaxError, mpi, slurm};
+use crate::flags::{Dialect, Parsed};
+use crate::{ProcessEnv, SyntaxError, config, mpi, slurm};
+use muster_model::job_env::{ARRAY_INDEX, JOB_ID};
 use muster_model::resources::{JobId, RunId};
-use muster_model::{EnvChange, Input, Request, Stdio, Stream};
+use muster_model::{Commands, FilePattern, JobSpec};
 use std::ffi::{OsStr, OsString};
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
 
-/// Names the pool's folder.
-pub const FOLDER: &str = "MUSTER_POOL";
-pub const JOB_ID: &str = "MUSTER_JOB_ID";
-pub const JOB_HOSTS: &str = "MUSTER_JOB_HOSTS";
-/// Tells a script how many ranks its job was submitted for.
-pub const JOB_TASKS: &str = "MUSTER_JOB_TASKS";
-pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
-const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
-
-/// What the pool's own flags say.
+/// What the pool's own flags say, while the words are being read.
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
-    /// The value of `--pool`.
-    pub folder: Option<OsString>,
-    pub name: Option<String>,
-    pub retries: u32,
-    /// The program starts once, and launches what it likes on the job's share.
-    pub is_script: bool,
-    pub commands: Option<Commands>,
-    /// The patterns of `--output` and `--error`, which are filled in for each run.
-    streams: [Option<OsString>; 2],
+    folder: Option<OsString>,
+    name: Option<String>,
+    retries: u32,
+    is_script: bool,
+    commands: Option<Commands>,
+    output: Option<FilePattern>,
+    error: Option<FilePattern>,
+    /// `--error` was given, perhaps as `-`.
+    parts_streams: bool,
 }
 
+/// A job as the words give it, and where it is to go.
 #[derive(Clone, Debug)]
 pub struct Queued {
-    pub request: Request,
-    pub notes: Notes,
-    /// No command stays to drive the job.
-    pub is_detached: bool,
+    /// Without the environment, the folder, the limits and the script's text, which the caller adds.
+    pub spec: JobSpec,
+    /// The value of `--pool`.
+    pub pool: Option<OsString>,
 }
 
+/// What a command line turns out to be.
 pub enum Reading {
     Job(Box<Queued>),
     /// Print this and end, as for `--help`.
@@ -66,66 +55,38 @@ pub fn asks_for_pool(words: &[OsString]) -> bool {
         && ATTACHED.without(words, &["--pool"]).len() < words.len()
 }
 
+/// Reads the words of a job, and resolves its settings.
 pub fn read(
     dialect: &'static Dialect,
     words: &[OsString],
     process_env: &dyn ProcessEnv,
 ) -> Result<Reading, SyntaxError> {
-    let (parsed, notes) = dialect.parse_with_notes(words, process_env)?;
-    Ok(match parsed {
-        crate::flags::Parsed::Answer(text) => Reading::Answer(text),
-        crate::flags::Parsed::Launch(request) => {
-            let mut queued = Queued { request: *request, notes, is_detached: dialect.command == SUBMIT.command };
-            // A dry run on imagined hosts does not go to the pool.
-            if queued.request.resources.cluster.is_none() && queued.request.preview.topology.is_none() {
-                meaning::check(&queued, dialect, words)?;
-                meaning::obey_slots(&mut queued.request)?;
-            }
-            Reading::Job(Box::new(queued))
-        }
-    })
-}
-
-/// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
-/// own, so it must not see these.
-pub fn describes_allocation(name: &OsStr) -> bool {
-    const NAMES: [&str; 15] = [
-        "PBS_NODEFILE",
-        "PBS_JOBID",
-        "PBS_ENVIRONMENT",
-        "PBS_NP",
-        "LSB_JOBID",
-        "LSB_HOSTS",
-        "LSB_MCPU_HOSTS",
-        "LSB_DJOB_HOSTFILE",
-        "LSB_AFFINITY_HOSTFILE",
-        "PE_HOSTFILE",
-        JOB_ID,
-        JOB_HOSTS,
-        JOB_TASKS,
-        ARRAY_INDEX,
-        ATTEMPT,
-    ];
-    const OF_SLURM: [&str; 15] = [
-        "NODE",
-        "TASK",
-        "PROC",
-        "CPU",
-        "GPU",
-        "MEM",
-        "STEP",
-        "JOB_ID",
-        "JOBID",
-        "LOCALID",
-        "GTIDS",
-        "GRES",
-        "TRES",
-        "DISTRIBUTION",
-        "JOB_END_TIME",
-    ];
-    let name = name.to_str().unwrap_or_default();
-    let is_slurms = name.starts_with("SLURM") && !name.starts_with("SLURM_ARRAY_");
-    NAMES.contains(&name) || (is_slurms && OF_SLURM.iter().any(|part| name.contains(part)))
+    let (request, notes) = match dialect.parse_with_notes(words, process_env)? {
+        (Parsed::Answer(text), _) => return Ok(Reading::Answer(text)),
+        (Parsed::Launch(request), notes) => (*request, notes),
+    };
+    let mut spec = JobSpec {
+        settings: config::resolve(&request.overrides, process_env)?.settings,
+        request,
+        name: notes.name,
+        retries: notes.retries,
+        is_attached: dialect.command != SUBMIT.command,
+        is_script: notes.is_script,
+        commands: notes.commands,
+        output: notes.output,
+        error: notes.error,
+        ..JobSpec::default()
+    };
+    // A dry run on imagined hosts does not go to the pool.
+    if spec.request.resources.cluster.is_none() && spec.request.preview.topology.is_none() {
+        meaning::check(&spec, dialect, words)?;
+        meaning::obey_slots(&mut spec.request)?;
+    }
+    // The patterns name these files, anew for each run.
+    let stdio = &mut spec.request.stdio;
+    stdio.stdout.file.take_if(|_| spec.output.is_some());
+    stdio.stderr.file.take_if(|_| spec.error.is_some());
+    Ok(Reading::Job(Box::new(Queued { spec, pool: notes.folder })))
 }
 
 /// `7`, or `7_3` for an element of an array.
@@ -146,50 +107,10 @@ pub fn enclosing_job(process_env: &dyn ProcessEnv) -> Option<RunId> {
     Some(RunId { job: JobId(number(JOB_ID)?), element: number(ARRAY_INDEX) })
 }
 
-impl Queued {
-    /// The request of one attempt of one run, in the pool whose folder this is.
-    pub fn request_for(&self, run: RunId, attempt: u32, pool: &Path) -> Request {
-        let mut request = self.request.clone();
-        let numbers = [(JOB_ID, Some(run.job.0)), (ARRAY_INDEX, run.element), (ATTEMPT, Some(attempt))];
-        request
-            .env
-            .extend(numbers.into_iter().filter_map(|(name, number)| Some(EnvChange::set(name, number?.to_string()))));
-        request.env.push(EnvChange::set(FOLDER, pool));
-        if let Some((commands, element)) = self.notes.commands.as_ref().zip(run.element) {
-            request.apps[0].program.argv = commands.argv(element);
-        }
-        request.stdio = self.streams_of(run);
-        if self.is_detached {
-            request.stdio.append |= attempt > 1;
-            request.supervision.report = self.report_of(run);
-        }
-        request
-    }
-
-    /// Where the input and output of a run's first attempt go.
-    pub fn streams_of(&self, run: RunId) -> Stdio {
-        let mut stdio = self.request.stdio.clone();
-        for (stream, output) in [(Stream::Stdout, &mut stdio.stdout), (Stream::Stderr, &mut stdio.stderr)] {
-            output.file = streams::file(&self.notes, stream, run).and_then(Result::ok).or(output.file.take());
-        }
-        if self.is_detached {
-            stdio.merge = stdio.stderr.file.is_none() && (stdio.merge || stdio.stdout.file.is_none());
-            stdio.input = Input::None;
-        }
-        stdio
-    }
-
-    fn report_of(&self, run: RunId) -> Option<PathBuf> {
-        let path = self.request.supervision.report.as_ref()?;
-        let filled = streams::fill(path.as_os_str(), &self.notes, run);
-        Some(filled.map_or_else(|_| path.clone(), |filled| filled.render(&Default::default()).into()))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use muster_model::Identity;
+    use muster_model::{Identity, Request};
     use std::collections::BTreeMap;
 
     fn words(line: &str) -> Vec<OsString> {
@@ -200,7 +121,7 @@ mod tests {
         let process_env =
             BTreeMap::from([("todo", "\u{feff}# sweep\r\n\r\n./a 1 > 'x y'\r\n  ./a 2\r\n"), ("empty", "\n")]);
         match read(&SUBMIT, &words(line), &process_env).map_err(|error| error.to_string())? {
-            Reading::Job(queued) => Ok(queued.request_for(run_id(run)?, 1, "/pool".as_ref())),
+            Reading::Job(queued) => Ok(queued.spec.request_for(run_id(run)?, 1, "/pool".as_ref())),
             Reading::Answer(text) => Err(text),
         }
     }

@@ -1,12 +1,12 @@
 //! `muster submit` and `muster run --pool`: all that `muster run` takes, and the queue's flags.
 
-use super::{Commands, commands, streams};
+use super::commands;
 use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
 use crate::run::RUN;
 use crate::slurm::QUEUEING;
 use crate::{Source, SyntaxError, values};
 use muster_model::resources::JobId;
-use muster_model::{Input, Stream};
+use muster_model::{BadPattern, FilePattern, Input, Stream};
 
 const MOST_RETRIES: u32 = 1_000_000;
 const OWN: [&Section; 3] = [&DETACHED, &JOB, &QUEUEING];
@@ -41,19 +41,17 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
         return Err(SyntaxError::new("--script starts one program").help("launch the others from inside it"));
     }
     (RUN.finish)(draft)?;
-    draft.request.stdio.merge &= draft.pool.streams[Stream::Stderr as usize].is_none();
+    draft.request.stdio.merge &= !draft.pool.parts_streams;
     Ok(())
 }
 
 fn finish_attached(draft: &mut Draft) -> Result<(), SyntaxError> {
     finish(draft)?;
-    match draft.request.resources.queueing.array.is_some() || draft.pool.retries > 0 {
-        true => {
-            Err(SyntaxError::new("an attached job runs once")
-                .help("use 'muster submit' for arrays, commands and retries"))
-        }
-        false => Ok(()),
+    if draft.request.resources.queueing.array.is_some() || draft.pool.retries > 0 {
+        let error = SyntaxError::new("an attached job runs once");
+        return Err(error.help("use 'muster submit' for arrays, commands and retries"));
     }
+    Ok(())
 }
 
 /// The one flag that `muster run` itself has.
@@ -92,12 +90,23 @@ const DETACHED: Section = Section {
 };
 
 fn stream(draft: &mut Draft, value: &Values, stream: Stream) -> Result<(), SyntaxError> {
-    draft.pool.streams[stream as usize] = Some(value.raw(0).into());
-    let (stdio, file) = (&mut draft.request.stdio, streams::file(&draft.pool, stream, JobId(0).into()).transpose()?);
-    if stream == Stream::Stdout {
-        stdio.stdout.file = file
-    } else {
-        stdio.stderr.file = file
+    let pattern = match value.raw(0) {
+        word if values::is_terminal(word) => None,
+        word if word == "none" => Some(FilePattern("/dev/null".into())),
+        word => Some(FilePattern(word.into())),
+    };
+    let file = pattern.as_ref().map(|pattern| pattern.fill(JobId(0).into(), draft.pool.name.as_deref())).transpose();
+    let file = file.map_err(|problem| SyntaxError::new(problem).help(BadPattern::HELP))?;
+    match stream {
+        Stream::Stdout => {
+            draft.request.stdio.stdout.file = file;
+            draft.pool.output = pattern;
+        }
+        Stream::Stderr => {
+            draft.request.stdio.stderr.file = file;
+            draft.pool.error = pattern;
+            draft.pool.parts_streams = true;
+        }
     }
     Ok(())
 }
@@ -114,7 +123,7 @@ const JOB: Section = Section {
             Takes::One("FILE"),
             "In place of a program: a shell command on each line, each run as one element of an array, which counts them from 1; - is the standard input",
             |d, v| {
-                d.pool.commands = Some(Commands::read(&Source::read(v.raw(0), d.process_env)?)?);
+                d.pool.commands = Some(commands::read(&Source::read(v.raw(0), d.process_env)?)?);
                 Ok(())
             },
         ),

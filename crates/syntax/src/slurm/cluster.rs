@@ -3,7 +3,7 @@
 use super::conf;
 use crate::SyntaxError;
 use crate::flags::{Draft, Flag, Section, Takes};
-use muster_model::resources::JobSpec;
+use muster_model::resources::JobDemand;
 
 /// For every launch command.
 pub const CLUSTER: Section = Section {
@@ -27,7 +27,7 @@ pub fn apply_cluster(draft: &mut Draft) -> Result<(), SyntaxError> {
     if let Some(refusal) = rules.refusal.filter(|_| !request.preview.dry_run && !request.resources.test_only) {
         return Err(refusal);
     }
-    let mut spec = JobSpec::of(request);
+    let mut spec = JobDemand::of(request);
     cluster.admit(&mut spec)?;
     request.supervision.time_limit = spec.time_limit;
     request.placement.remote.add_addresses(cluster);

@@ -117,7 +117,7 @@ fn propagate(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
 
 pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     let notes = std::mem::take(&mut draft.slurm.situation);
-    let has_pool = draft.process_env.var(pool::FOLDER).is_some_and(|folder| !folder.is_empty());
+    let has_pool = draft.process_env.var(muster_model::job_env::FOLDER).is_some_and(|folder| !folder.is_empty());
     let is_queued = has_pool && pool::enclosing_job(draft.process_env).is_none();
     let cluster = draft.request.resources.cluster.as_ref();
     let has_file = cluster.is_some();

@@ -4,7 +4,7 @@ use super::{Happening, Job, SharedDemands, Workload, seconds};
 use crate::pool::SUBMIT;
 use crate::slurm::{read_cluster, values};
 use crate::{Line, ProcessEnv, Source, SyntaxError};
-use muster_model::resources::{Event, JobId, JobSpec, NEVER, Outcome, ReservationSpec, RunId};
+use muster_model::resources::{Event, JobDemand, JobId, NEVER, Outcome, ReservationSpec, RunId};
 use serde::Deserialize;
 use std::ffi::{OsStr, OsString};
 use std::{io, path::Path};
@@ -115,7 +115,7 @@ fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
 }
 
 /// A workload may leave out the programs, which nothing runs.
-fn job_spec(args: Vec<String>, process_env: &dyn ProcessEnv) -> Result<JobSpec, SyntaxError> {
+fn job_spec(args: Vec<String>, process_env: &dyn ProcessEnv) -> Result<JobDemand, SyntaxError> {
     let (mut draft, words) = (SUBMIT.draft(process_env)?, Vec::from_iter(args.into_iter().map(OsString::from)));
     for segment in words.split(|word| word == ":") {
         let command = draft.read_flags(segment)?;
@@ -127,7 +127,7 @@ fn job_spec(args: Vec<String>, process_env: &dyn ProcessEnv) -> Result<JobSpec, 
         return Err("it asks for a text, and not for a job".into());
     }
     (SUBMIT.finish)(&mut draft)?;
-    Ok(JobSpec::of(&draft.request))
+    Ok(JobDemand::of(&draft.request))
 }
 
 fn event(kind: Kind, entry: Entry, process_env: &dyn ProcessEnv) -> Result<Option<Event>, SyntaxError> {

@@ -5,7 +5,7 @@ mod swf;
 
 use crate::{ProcessEnv, Source, SyntaxError};
 use muster_model::hostlist::Mentions;
-use muster_model::resources::{Demand, Event, JobId, JobSpec, Time};
+use muster_model::resources::{Demand, Event, JobDemand, JobId, Time};
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 /// In the order written. The first job has the id 1.
@@ -24,7 +24,7 @@ pub struct Job {
     pub runtime: Duration,
     pub fails: bool,
     /// Or why `submit` would refuse its options.
-    pub spec: Result<Arc<JobSpec>, Box<str>>,
+    pub spec: Result<Arc<JobDemand>, Box<str>>,
 }
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ struct SharedDemands(HashSet<Arc<[Demand]>>, Mentions);
 
 impl SharedDemands {
     /// Counts the hosts of a demand that has not been seen yet.
-    fn admit(&mut self, spec: &JobSpec) -> Result<(), SyntaxError> {
+    fn admit(&mut self, spec: &JobDemand) -> Result<(), SyntaxError> {
         let hosts = spec.components.iter().map(|demand| demand.required.len() + demand.excluded.len()).sum();
         if hosts == 0 || self.0.contains(&spec.components) {
             Ok(())
@@ -64,7 +64,7 @@ impl SharedDemands {
         }
     }
 
-    fn share(&mut self, mut spec: JobSpec) -> Arc<JobSpec> {
+    fn share(&mut self, mut spec: JobDemand) -> Arc<JobDemand> {
         match self.0.get(&spec.components) {
             Some(known) => spec.components = known.clone(),
             None => _ = self.0.insert(spec.components.clone()),

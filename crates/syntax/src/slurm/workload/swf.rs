@@ -2,7 +2,7 @@
 
 use super::{Job, SharedDemands, Workload, seconds};
 use crate::{Line, Source, SyntaxError};
-use muster_model::resources::{After, Demand, JobId, JobSpec, Memory};
+use muster_model::resources::{After, Demand, JobDemand, JobId, Memory};
 use std::collections::HashMap;
 
 const FIELDS: usize = 18;
@@ -35,7 +35,7 @@ pub(super) fn read(source: &Source) -> Result<Workload, SyntaxError> {
                     Demand { tasks: Some(processors.ceil() as u32), memory: Some(memory), ..Demand::default() };
                 // The recorded machine let the job run this long, whatever it had asked for.
                 let time_limit = Some(time(known(ASKED_TIME).unwrap_or(1.0))?.max(runtime));
-                let mut spec = JobSpec { components: [demand].into(), time_limit, ..JobSpec::default() };
+                let mut spec = JobDemand { components: [demand].into(), time_limit, ..JobDemand::default() };
                 let preceding = known(PRECEDING_JOB).and_then(|number| ids.get(&(number as u64)));
                 spec.queueing.dependencies.on.extend(preceding.map(|&id| (After::End, id)));
                 ids.insert(fields[NUMBER] as u64, JobId(jobs.len() as u32 + 1));

@@ -1,0 +1,54 @@
+//! The variables by which a pool tells a job about itself.
+
+use std::ffi::OsStr;
+
+/// Names the pool's folder.
+pub const FOLDER: &str = "MUSTER_POOL";
+pub const JOB_ID: &str = "MUSTER_JOB_ID";
+pub const JOB_HOSTS: &str = "MUSTER_JOB_HOSTS";
+/// Tells a script how many ranks its job was submitted for.
+pub const JOB_TASKS: &str = "MUSTER_JOB_TASKS";
+pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
+pub const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
+
+/// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
+/// own, so it must not see these.
+pub fn describes_allocation(name: &OsStr) -> bool {
+    const NAMES: [&str; 15] = [
+        "PBS_NODEFILE",
+        "PBS_JOBID",
+        "PBS_ENVIRONMENT",
+        "PBS_NP",
+        "LSB_JOBID",
+        "LSB_HOSTS",
+        "LSB_MCPU_HOSTS",
+        "LSB_DJOB_HOSTFILE",
+        "LSB_AFFINITY_HOSTFILE",
+        "PE_HOSTFILE",
+        JOB_ID,
+        JOB_HOSTS,
+        JOB_TASKS,
+        ARRAY_INDEX,
+        ATTEMPT,
+    ];
+    const OF_SLURM: [&str; 15] = [
+        "NODE",
+        "TASK",
+        "PROC",
+        "CPU",
+        "GPU",
+        "MEM",
+        "STEP",
+        "JOB_ID",
+        "JOBID",
+        "LOCALID",
+        "GTIDS",
+        "GRES",
+        "TRES",
+        "DISTRIBUTION",
+        "JOB_END_TIME",
+    ];
+    let name = name.to_str().unwrap_or_default();
+    let is_slurms = name.starts_with("SLURM") && !name.starts_with("SLURM_ARRAY_");
+    NAMES.contains(&name) || (is_slurms && OF_SLURM.iter().any(|part| name.contains(part)))
+}

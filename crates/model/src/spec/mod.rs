@@ -1,0 +1,134 @@
+//! A job for a pool, with every choice made: what `syntax` gives, clients send and the journal stores.
+
+mod check;
+mod pattern;
+mod script;
+
+pub use pattern::*;
+pub use script::*;
+
+use crate::resources::RunId;
+use crate::{
+    CallerLimits, EnvChange, Environment, Identity, Input, Request, Settings, Stdio, Template, job_env, shell_line,
+    shell_word,
+};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// All that a pool needs to run a job, on any host and at any later time.
+///
+/// The names of its fields, and of all that they hold, are part of the pool's API and of the journal's format. A field
+/// that JSON leaves out has its default, and one that is unknown is an error.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobSpec {
+    pub request: Request,
+    pub settings: Settings,
+    #[serde(with = "crate::plain")]
+    pub environment: Environment,
+    /// The working folder, as a full path.
+    #[serde(with = "crate::plain")]
+    pub folder: PathBuf,
+    /// `None` leaves the job with those of the pool's agents.
+    pub limits: Option<CallerLimits>,
+    pub name: Option<String>,
+    /// How often a run that fails is started again.
+    pub retries: u32,
+    /// A launch command stays to drive the job, and gets its output.
+    pub is_attached: bool,
+    /// The program starts once, and launches what it likes on the job's share.
+    pub is_script: bool,
+    /// The program's text, if it is a `#!` file that has been kept.
+    pub script: Option<Script>,
+    /// What the array's elements run, in place of the program.
+    pub commands: Option<Commands>,
+    /// The file for stdout.
+    pub output: Option<FilePattern>,
+    /// The file for stderr.
+    pub error: Option<FilePattern>,
+}
+
+impl JobSpec {
+    /// The request of one attempt of one run, in the pool whose folder this is.
+    pub fn request_for(&self, run: RunId, attempt: u32, pool: &Path) -> Request {
+        let mut request = self.request.clone();
+        request.env.push(EnvChange::set(job_env::JOB_ID, run.job.to_string()));
+        if let Some(element) = run.element {
+            request.env.push(EnvChange::set(job_env::ARRAY_INDEX, element.to_string()));
+            if let Some(line) = self.commands.as_ref().and_then(|commands| commands.line(element)) {
+                request.apps[0].program.argv = Commands::argv(line);
+            }
+        }
+        request.env.push(EnvChange::set(job_env::ATTEMPT, attempt.to_string()));
+        request.env.push(EnvChange::set(job_env::FOLDER, pool));
+        request.stdio = self.streams_of(run);
+        if !self.is_attached {
+            request.stdio.append |= attempt > 1;
+            request.supervision.report = self.report_of(run);
+        }
+        request
+    }
+
+    /// Where the input and output of a run's first attempt go.
+    pub fn streams_of(&self, run: RunId) -> Stdio {
+        let mut stdio = self.request.stdio.clone();
+        for (pattern, output) in [(&self.output, &mut stdio.stdout), (&self.error, &mut stdio.stderr)] {
+            if let Some(Ok(file)) = pattern.as_ref().map(|pattern| pattern.fill(run, self.name.as_deref())) {
+                output.file = Some(file);
+            }
+        }
+        if !self.is_attached {
+            stdio.merge = stdio.stderr.file.is_none() && (stdio.merge || stdio.stdout.file.is_none());
+            stdio.input = Input::None;
+        }
+        stdio
+    }
+
+    /// Where a run's report goes. A path that is no pattern stands for itself.
+    pub fn report_of(&self, run: RunId) -> Option<PathBuf> {
+        let path = self.request.supervision.report.as_ref()?;
+        let filled = FilePattern(path.into()).fill(run, self.name.as_deref());
+        Some(filled.map_or_else(|_| path.clone(), |filled| filled.render(&Identity::default()).into()))
+    }
+
+    /// The programs and their arguments, as a shell would need them typed.
+    pub fn command(&self) -> String {
+        match &self.commands {
+            Some(commands) => Commands::describe(&commands.file),
+            None => describe_programs(self.request.apps.iter().map(|app| &app.program.argv[..])),
+        }
+    }
+}
+
+/// Each program's words as a shell would need them typed, joined by `:`.
+pub fn describe_programs<'a>(programs: impl Iterator<Item = &'a [Template]>) -> String {
+    let line = |argv: &[Template]| shell_line(argv.iter().map(|word| word.render(&Identity::default())));
+    programs.map(line).collect::<Vec<_>>().join(" : ")
+}
+
+/// Shell commands, each of which is one element of an array.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Commands {
+    /// The name of the file that they came from, for listings.
+    pub file: String,
+    pub lines: Arc<[Box<str>]>,
+}
+
+impl Commands {
+    /// The commands count from 1.
+    pub fn line(&self, element: u32) -> Option<&str> {
+        self.lines.get((element as usize).checked_sub(1)?).map(|line| &**line)
+    }
+
+    /// The program and arguments that run a line.
+    pub fn argv(line: &str) -> Vec<Template> {
+        ["/bin/sh", "-c", line].map(Into::into).into()
+    }
+
+    /// What listings show for the whole array.
+    pub fn describe(file: &str) -> String {
+        format!("the commands in {}", shell_word(file))
+    }
+}
