@@ -19,30 +19,14 @@ fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// One compound command, so that the shell has read all of it before anything else comes. The binary's own path is
-/// tried only if the same user owns it there.
+/// One compound command, so that the shell has read all of it before anything else comes.
 fn script(binary: &Binary, cache: &str) -> String {
     let Binary { size, owner, build, .. } = binary;
-    let (own, cache, arch) = (quoted(&binary.path.to_string_lossy()), quoted(cache), std::env::consts::ARCH);
-    let wants = WANTS_BINARY.trim_end();
-    format!(
-        r#"{{
-try() {{ "$1" agent {build}; s=$?; if [ $s = 0 ] || [ $s -gt 128 ]; then exit $s; fi; }}
-fail() {{ echo "$1; the setting 'cache' chooses another place" >&2; exit 1; }}
-m={own}
-[ -x "$m" ] && {{ [ -O "$m" ] || [ "$(stat -Lc %u "$m")" = {owner} ]; }} && try "$m"
-d={cache}/muster-$(id -u) m=$d/muster-{build}
-(umask 077; mkdir -p "$d") && [ ! -L "$d" ] && [ -O "$d" ] || fail "$d is not a folder of this user's"
-[ -x "$m" ] && try "$m"
-[ "$(uname -m)" = {arch} ] || {{ echo "this muster is for {arch}, and the host is $(uname -m)" >&2; exit 1; }}
-echo {wants}
-t=$(mktemp "$m.XXXXXX") && head -c {size} >"$t" && [ "$(wc -c <"$t")" -eq {size} ] && chmod 700 "$t" &&
-  mv -f "$t" "$m" || {{ rm -f "$t"; fail "cannot store muster in $d"; }}
-[ -x "$m" ] || fail "$d is on a disk that is mounted noexec"
-exec "$m" agent {build}
-}}
-"#
-    )
+    let path = quoted(&binary.path.to_string_lossy());
+    let cache = quoted(cache);
+    let arch = std::env::consts::ARCH;
+    let request = WANTS_BINARY.trim_end();
+    format!("{{\nset -- {path} {owner} {cache} {build} {arch} {size} {request}\n{}}}\n", include_str!("login.sh"))
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -36,12 +36,7 @@ fn bash_completes_commands_and_each_dialects_flags() {
         ("submit --arr", "--array"),
         ("pool sto", "stop"),
     ] {
-        let script = format!(
-            ". share/bash-completion/completions/muster; COMP_WORDS=(muster {typed}); \
-             COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _muster muster ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; \
-             echo ${{COMPREPLY[@]}}"
-        );
-        assert_eq!(scratch.shell(&script).stdout.trim(), offer);
+        assert_eq!(scratch.run_script("cli/complete", &[typed]).stdout.trim(), offer);
     }
     scratch.shell("zsh -n share/zsh/site-functions/_muster").succeeded();
 }

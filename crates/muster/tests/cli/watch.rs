@@ -13,7 +13,8 @@ fn launch(scratch: &Scratch, ranks: usize, words: &[&str]) -> (Started, String) 
 }
 
 fn end(scratch: &Scratch, (started, id): (Started, String)) {
-    scratch.shell(&format!("kill {id}; kill -CONT {id}"));
+    scratch.shell(&format!("kill {id}"));
+    scratch.shell(&format!("kill -CONT {id}"));
     started.finish().ended_with(143);
 }
 
@@ -65,7 +66,7 @@ fn stacks_merge_with_either_debugger_and_behind_a_wrapper() {
     let scratch = Scratch::new();
     Library::DebianMpich4.compile(&scratch, "deadlock");
     // eu-stack is preferred, so a script of that name stands in for a machine that has only gdb.
-    scratch.script("gdb-only/eu-stack", "#!/bin/sh\nfor pid; do :; done; exec gdb -nx -batch -ex bt -p $pid");
+    scratch.install("ranks/gdb_as_eu_stack", "gdb-only/eu-stack");
     let only_gdb = format!("{}:/usr/bin:/bin", scratch.path("gdb-only").display());
     for path in ["/usr/bin:/bin", &only_gdb] {
         let started =
@@ -110,7 +111,7 @@ fn the_doctor_names_the_library_and_what_would_go_wrong() {
     let shown = scratch.muster(&["doctor", "./hello"]).succeeded().stdout;
     assert!(shown.contains("it uses Open MPI, from /") && shown.contains("wired up with pmix"), "{shown}");
     Library::DebianMpich4.compile(&scratch, "hello");
-    let shown = scratch.shell("ulimit -n 30; MUSTER_MPI=pmix $MUSTER doctor ./hello").ended_with(1).stdout;
+    let shown = scratch.shell("MUSTER_MPI=pmix prlimit --nofile=30 $MUSTER doctor ./hello").ended_with(1).stdout;
     for text in ["it uses MPICH", "PROBLEM  it speaks pmi1, but", "PROBLEM  open files: 30", "fix: raise 'nofile'"] {
         assert!(shown.contains(text), "{text} is not in:\n{shown}");
     }
@@ -133,12 +134,7 @@ fn the_doctor_knows_mpichs_descendants_and_mpi4py() {
 #[test]
 fn top_shows_a_pools_jobs_and_cores() {
     let scratch = Scratch::new();
-    let script = r#"
-        export MUSTER_POOL=pool; $MUSTER pool start; trap '$MUSTER pool stop' EXIT
-        $MUSTER submit --exclusive python3 -c 'held = bytearray(b"x") * (300 << 20); open("up", "w"); any(iter(int, 1))'
-        $MUSTER submit true
-        until [ -e up ]; do sleep 0.02; done; $MUSTER top; $MUSTER cancel 1 2"#;
-    let shown = scratch.shell(script).stdout;
+    let shown = scratch.run_script("cli/top_of_a_pool", &[]).stdout;
     let row = |id: &str| {
         shown.lines().map(|line| Vec::from_iter(line.split_whitespace())).find(|row| row.len() > 2 && row[0] == id)
     };

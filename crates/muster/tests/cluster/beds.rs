@@ -1,32 +1,25 @@
-//! Runs a bash script, which stops at its first failure, on the head of a test cluster.
+//! Runs a script of `tests/scripts/cluster` on the head of a test cluster.
 
-use crate::support::{Ran, Run, Scratch, in_repository};
+use crate::support::{Ran, Run, Scratch, in_repository, script_path};
 
-const PRELUDE: &str = r#"set -eu
-await() { until "$@"; do sleep 0.02; done; }
-# The processes of the whole cluster that a launch may have left.
-leftovers() { ps -e -o stat= -o comm= | awk '$1 !~ /Z/ && $2 ~ /^(muster|ssh$|srun|nap)/ { print $2 }'; }
-all_gone() { [ -z "$(leftovers)" ]; }
-"#;
-
-fn on(bed: &str, options: &[&str], scratch: &Scratch, script: &str) -> Ran {
-    scratch.write("test.sh", format!("{PRELUDE}{script}"));
+/// The first word names the script, and the others are its arguments.
+fn on(bed: &str, hosts: u32, scratch: &Scratch, words: &[&str]) -> Ran {
     let mut command = scratch.command(in_repository(&format!("tests/bed/{bed}")));
     // The bed's own files are not the job's.
     command
         .env_remove("TMPDIR")
-        .args(options)
-        .args(["--", "env"])
+        .args(["-n", &hosts.to_string(), "--", "env"])
         .arg(format!("TMPDIR={}", scratch.path("tmp").display()));
-    command.args(["timeout", "-s", "KILL", "220", "bash", "test.sh"]).ran()
+    command.args(["timeout", "-s", "KILL", "220", "bash"]).arg(script_path(&format!("cluster/{}", words[0])));
+    command.args(&words[1..]).ran()
 }
 
 /// The hosts are h1, h2 and so on.
-pub fn over_ssh(hosts: u32, scratch: &Scratch, script: &str) -> Ran {
-    on("ssh-cluster", &["-n", &hosts.to_string()], scratch, script)
+pub fn over_ssh(hosts: u32, scratch: &Scratch, words: &[&str]) -> Ran {
+    on("ssh-cluster", hosts, scratch, words)
 }
 
 /// The nodes are n1, n2 and so on.
-pub fn under_slurm(nodes: u32, scratch: &Scratch, script: &str) -> Ran {
-    on("slurm-cluster", &["-n", &nodes.to_string()], scratch, script)
+pub fn under_slurm(nodes: u32, scratch: &Scratch, words: &[&str]) -> Ran {
+    on("slurm-cluster", nodes, scratch, words)
 }

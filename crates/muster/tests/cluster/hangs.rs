@@ -7,19 +7,14 @@ use crate::support::{Library, Scratch};
 fn one_command_finds_the_odd_rank_on_another_host() {
     let scratch = Scratch::new();
     Library::DebianOpenMpi4.compile(&scratch, "deadlock");
-    let script = r#"
-        $MUSTER run --host h1:3,h2:2 -n 5 ./deadlock > out & front=$!
-        all_up() { [ $(wc -l < out) = 5 ]; }; await all_up; sleep 0.2
-        $MUSTER stacks; kill $front; await all_gone"#;
-    let shown = over_ssh(2, &scratch, script).succeeded().stdout;
+    let shown = over_ssh(2, &scratch, &["one_command_finds_the_odd_rank_on_another_host"]).succeeded().stdout;
     let start = "ranks 0-3 in MPI_Barrier, rank 4 in read\n\nranks 0-3 on h[1-2]:\n    MPI_Barrier\n    main at deadlock.c:15\n\nrank 4 on h2, pid ";
     assert!(shown.starts_with(start) && shown.ends_with("    read\n    main at deadlock.c:14\n"), "{shown}");
 }
 
 #[test]
 fn the_doctor_tries_every_host() {
-    let script = "ssh h3 mount -o remount,size=1m /dev/shm; $MUSTER doctor --host 'h[1-4]'";
-    let shown = over_ssh(3, &Scratch::new(), script).ended_with(1).stdout;
+    let shown = over_ssh(3, &Scratch::new(), &["the_doctor_tries_every_host"]).ended_with(1).stdout;
     for text in [
         "\nh[1-2]\n  ok       reached: ",
         "\nh4\n  PROBLEM  not reached: ",

@@ -51,27 +51,18 @@ fn surroundings() -> Scratch {
     Library::DebianOpenMpi4.compile(&scratch, "hello");
     scratch.write("examples/hello.c", fs::read(in_repository("examples/hello.c")).unwrap());
     scratch.write("node.xml", fs::read(in_repository("tests/conformance/topologies/twosocket.xml")).unwrap());
-    scratch.script("solve", "#!/bin/sh\n[ $1.$MUSTER_JOB_ATTEMPT != case77.1 ] || ! echo $1 does not converge");
-    scratch.shell("for name in app sea boss hand; do ln hello $name; done; rm hello").succeeded();
-    scratch
-        .shell("$MUSTER link path && ln -s $MUSTER path/muster && ln -s /usr/bin/mpicc.openmpi path/mpicc")
-        .succeeded();
+    scratch.install("ranks/solve", "solve");
+    scratch.run_script("cluster/furnish_manual", &[]).succeeded();
     scratch
 }
 
 fn check(page: &Path, examples: &[Example]) -> Vec<String> {
     let scratch = surroundings();
-    let mut script = String::from("set +e; PATH=$PWD/path:$PATH\n");
     for (Example { command, shown, .. }, number) in examples.iter().zip(0..) {
-        if let Some(file) = command.strip_prefix("cat ") {
-            scratch.write(&format!("shown.{number}"), shown.join("\n") + "\n");
-            script += &format!("[ -e {file} ] || cp shown.{number} {file}\n");
-        }
-        script += &format!("{{ {command}\n}} > printed.{number} 2>&1; echo $? > status.{number}\n");
-        // A job in the background is looked at once it is under way.
-        script += if command.ends_with("> log &") { "await test -s log; sleep 1\n" } else { "" };
+        scratch.write(&format!("command.{number}"), command);
+        scratch.write(&format!("shown.{number}"), shown.join("\n") + "\n");
     }
-    over_ssh(2, &scratch, &(script + "wait")).succeeded();
+    over_ssh(2, &scratch, &["manual_page", &examples.len().to_string()]).succeeded();
     let fault = |(example, number): (&Example, u32)| {
         let (printed, status) = (scratch.read(&format!("printed.{number}")), scratch.read(&format!("status.{number}")));
         let is_printed = |shown: &String| printed.lines().any(|line| is_like(shown, line, example.figures_vary));

@@ -1,12 +1,10 @@
 //! Real launches, whose ranks say what they were given.
 
 use super::gpus::{NVIDIA, gpu_machine};
-use crate::support::{MUSTER, Run, Scratch, Started, comes_true};
+use crate::support::{MUSTER, Run, Scratch, Started, comes_true, script_path};
 use muster_model::{CpuSet, Level};
 use muster_node::machine;
 use serde_json::Value;
-
-const OWN_CPUS: &str = "grep Cpus_allowed_list /proc/self/status | cut -f2";
 
 fn cores() -> Vec<CpuSet> {
     let cores: Vec<_> =
@@ -20,7 +18,7 @@ fn ranks_find_the_affinity_of_the_plan() {
     let (scratch, cores) = (Scratch::new(), cores());
     let all: CpuSet = cores.iter().collect();
     scratch.write("ranks", "rank 0=localhost slot=1\nrank 1=localhost slot=0\n");
-    let script = scratch.script("where", &format!("#!/bin/sh\necho $MUSTER_RANK $({OWN_CPUS})\n"));
+    let script = script_path("ranks/show_rank_and_cpus");
     for line in [
         "run -n 2",
         "run -n 1 -c 1",
@@ -45,7 +43,8 @@ fn ranks_find_the_affinity_of_the_plan() {
 #[test]
 fn binding_stays_inside_the_inherited_mask() {
     let last = cores().pop().unwrap();
-    let ran = Scratch::new().shell(&format!("taskset -c {last} $MUSTER mpirun --bind-to core sh -c '{OWN_CPUS}'"));
+    let show = script_path("ranks/show_cpus");
+    let ran = Scratch::new().shell(&format!("taskset -c {last} $MUSTER mpirun --bind-to core {show}"));
     assert_eq!(ran.succeeded().lines(), [last.to_string()]);
 }
 
@@ -57,8 +56,8 @@ fn ranks_get_their_memory_policy() {
 
 /// Starts a job that stays until it is killed, and gives its rank's CPUs.
 fn stay(scratch: &Scratch, name: &str, flags: &[&str]) -> (Started, CpuSet) {
-    let script = format!("{OWN_CPUS} > {name}.new; mv {name}.new {name}; exec sleep 600");
-    let job = scratch.command(MUSTER).arg("mpirun").args(flags).args(["sh", "-c", &script]).started();
+    let script = script_path("ranks/note_cpus_and_stay");
+    let job = scratch.command(MUSTER).arg("mpirun").args(flags).args([&script, name]).started();
     assert!(comes_true(|| scratch.path(name).exists()));
     (job, scratch.read(name).trim().parse().unwrap())
 }
@@ -66,8 +65,8 @@ fn stay(scratch: &Scratch, name: &str, flags: &[&str]) -> (Started, CpuSet) {
 #[test]
 fn simultaneous_jobs_take_different_cores_until_none_is_free() {
     let (scratch, cores) = (Scratch::new(), cores());
-    let next =
-        |flags: &str| scratch.shell(&format!("$MUSTER mpirun -n 1 {flags} sh -c '{OWN_CPUS}'")).succeeded().stdout;
+    let show = script_path("ranks/show_cpus");
+    let next = |flags: &str| scratch.shell(&format!("$MUSTER mpirun -n 1 {flags} {show}")).succeeded().stdout;
     let (jobs, taken): (Vec<_>, Vec<_>) =
         (0..cores.len()).map(|at| stay(&scratch, &format!("job{at}"), &["-n", "1"])).unzip();
     assert!(cores.iter().all(|core| taken.contains(core)), "{taken:?}");

@@ -18,8 +18,10 @@ fn nothing_is_replaced_by_accident() {
     scratch.write("bin/mpiexec", "the real one");
     scratch.muster(&["link", "--force", "bin"]).ended_with(2).said("'bin/mpiexec' exists already");
     assert!(scratch.read("bin/mpiexec") == "the real one" && !scratch.path("bin/mpirun").exists());
-    scratch.shell("ln -s mpiexec bin/mpirun; $MUSTER link bin mpirun").ended_with(2).said("--force replaces it");
-    scratch.shell("$MUSTER link --force bin mpirun && bin/mpirun --version").succeeded();
+    scratch.shell("ln -s mpiexec bin/mpirun").succeeded();
+    scratch.shell("$MUSTER link bin mpirun").ended_with(2).said("--force replaces it");
+    scratch.shell("$MUSTER link --force bin mpirun").succeeded();
+    scratch.shell("bin/mpirun --version").succeeded();
     scratch.muster(&["link", "bin", "aprun"]).ended_with(2).said("not 'aprun'");
 }
 
@@ -38,11 +40,7 @@ fn ctest_passes(compiler: &str) {
     let scratch = Scratch::new();
     scratch.write("CMakeLists.txt", PROJECT);
     std::fs::copy(program_source("hello.c"), scratch.path("hello.c")).unwrap();
-    let configure = format!("cmake -B build -DMPI_C_COMPILER=$(which {compiler}) -DMPIEXEC_PREFLAGS=--oversubscribe");
-    let script = format!(
-        "$MUSTER link bin && PATH=$PWD/bin:$PATH {configure} && cmake --build build && ctest -V --test-dir build"
-    );
-    let log = scratch.shell(&script).succeeded().stdout;
+    let log = scratch.run_script("cli/ctest", &[compiler]).succeeded().stdout;
     assert!(log.contains(&format!("Test command: {}", scratch.path("bin/mpiexec").display())), "{log}");
     assert!(log.contains("100% tests passed"), "{log}");
 }

@@ -33,10 +33,8 @@ no ranks on n09
 /// The picture of 128 ranks on a terminal of this width.
 fn on_terminal(variables: &str, columns: usize) -> String {
     let topology = in_repository("tests/conformance/topologies/epyc.xml");
-    let command =
-        format!("$MUSTER mpirun --dry-run --topology {topology:?} -H a:64,b:64 --map-by hwthread --rank-by node x");
-    let script = format!("{variables} script -qec 'stty cols {columns}; {command}' /dev/null");
-    Scratch::new().shell(&script).succeeded().stdout
+    let words = [variables, &columns.to_string(), topology.to_str().unwrap()];
+    Scratch::new().run_script("cli/picture_on_a_terminal", &words).succeeded().stdout
 }
 
 #[test]

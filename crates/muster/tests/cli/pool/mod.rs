@@ -9,16 +9,15 @@ mod policies;
 mod safety;
 mod watching;
 
-use crate::support::{Ran, Run, Scratch, pool::PRELUDE};
+use crate::support::{Ran, Scratch};
 
-/// Runs a bash script that has the functions of [`PRELUDE`].
+/// Runs `tests/scripts/pool/NAME.sh`, which must succeed.
 #[track_caller]
-fn script_in(scratch: &Scratch, text: &str) -> Ran {
-    scratch.write("test.sh", format!("{PRELUDE}{text}"));
-    scratch.command("bash").arg("test.sh").ran().succeeded()
+fn script_in(scratch: &Scratch, name: &str) -> Ran {
+    scratch.run_script(&format!("pool/{name}"), &[]).succeeded()
 }
 
 #[track_caller]
-fn script(text: &str) -> Ran {
-    script_in(&Scratch::new(), text)
+fn script(name: &str) -> Ran {
+    script_in(&Scratch::new(), name)
 }

@@ -44,7 +44,8 @@ fn both_families_exchange_messages_through_apptainer() {
         let scratch = Scratch::new();
         library.compile(&scratch, "bulk");
         // An empty image, which borrows this machine's programs and libraries.
-        scratch.shell("mkdir -p image/{usr,etc,tmp,proc,sys,dev} && ln -s usr/{bin,lib,lib64} image").succeeded();
+        scratch.shell("mkdir -p image/{usr,etc,tmp,proc,sys,dev}").succeeded();
+        scratch.shell("ln -s usr/{bin,lib,lib64} image").succeeded();
         let (apptainer, prefix) = (tools("apptainer/bin/apptainer"), library.prefix());
         let start = format!("{} --silent exec --userns --bind /usr,/etc,{}", apptainer.display(), prefix.display());
         assert_ring(scratch.shell(&format!("$MUSTER run -n2 {start} image ./bulk")));

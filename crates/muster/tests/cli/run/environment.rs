@@ -13,7 +13,7 @@ fn ranks_find_their_place_under_every_usual_name() {
 #[test]
 fn each_program_has_its_own_variables_and_folder() {
     let scratch = Scratch::new();
-    scratch.script("sub/show", "#!/bin/sh\necho $MUSTER_RANK $A $B $(basename $PWD)");
+    scratch.install("ranks/show_variables_and_folder", "sub/show");
     let ran =
         scratch.shell("$MUSTER run --env A=1 --chdir sub ./show : -n 2 --env B='2 *' -D /usr sub/show").succeeded();
     assert_eq!(ran.lines()[0], "0 1 sub");
@@ -40,7 +40,7 @@ fn every_program_is_checked_before_any_starts() {
     scratch.shell("$MUSTER run touch started : ./tmp").ended_with(126).said("it is a folder");
     scratch.shell("$MUSTER run touch started : -D absent true").ended_with(2).said("cannot enter the working folder");
     scratch.shell("$MUSTER run --stdin 2 -n 2 touch started").ended_with(2).said("the last rank is 1");
-    scratch.shell("ulimit -n 64; $MUSTER run -n 100 touch started").ended_with(2).said("raise 'ulimit -Hn'");
+    scratch.shell("prlimit --nofile=64 $MUSTER run -n 100 touch started").ended_with(2).said("raise 'ulimit -Hn'");
     scratch.shell("$MUSTER run --dry-run --probe -o old.txt touch started").succeeded();
     scratch.shell("$MUSTER run --dry-run --probe absent").ended_with(127);
     assert!(!scratch.path("started").exists() && scratch.read("old.txt") == "kept");
@@ -57,7 +57,10 @@ fn scripts_run_as_a_shell_would_run_them() {
 
 #[test]
 fn ranks_keep_the_callers_limit_on_open_files() {
-    assert_eq!(Scratch::new().shell("ulimit -Sn 100; $MUSTER run sh -c 'ulimit -Sn'").succeeded().stdout, "100\n");
+    assert_eq!(
+        Scratch::new().shell("prlimit --nofile=100: $MUSTER run sh -c 'ulimit -Sn'").succeeded().stdout,
+        "100\n"
+    );
 }
 
 #[test]

@@ -150,8 +150,7 @@ fn pmix_clients_know_where_all_ranks_are() {
 fn the_map_of_ranks_is_never_longer_than_mpich_4_has_room_for() {
     let scratch = Scratch::new();
     for size in [160, 168] {
-        let ask = "echo cmd=get_maxes >&$PMI_FD; echo cmd=get key=PMI_process_mapping >&$PMI_FD; head -2 <&$PMI_FD";
-        scratch.write("rank.sh", format!("[ $PMI_RANK != 0 ] || {{ {ask}; }}"));
+        scratch.install("ranks/ask_for_the_map", "rank.sh");
         let hosts = "--launcher fork --host a:99,b:99 --map-by node";
         let ran = scratch.shell(&format!("$MUSTER run --mpi=pmi1 {hosts} -n {size} bash rank.sh")).succeeded();
         let (maxes, map) = ran.stdout.split_once("cmd=get_result rc=0 value=").unwrap();

@@ -8,7 +8,7 @@ const CONFIG: &str = ".config/muster/config.toml";
 fn config_lists_each_setting_in_order_with_its_source() {
     let scratch = Scratch::new();
     scratch.write(CONFIG, "grace = 60\n[pmix.env]\nA = \"\\u001b\"\n");
-    let listing = scratch.shell("MUSTER_MPI=openmpi $MUSTER config | tr -s ' ' | sed \"s|$HOME|~|\"").succeeded();
+    let listing = scratch.run_script("cli/list_settings", &[]).succeeded();
     assert_eq!(listing.lines(), listing.stdout.lines().collect::<Vec<_>>());
     let file = format!("~/{CONFIG}");
     for line in [

@@ -2,8 +2,6 @@
 
 use crate::support::{Scratch, Terminal, comes_true};
 
-const ASK: &str = "[ $MUSTER_RANK = 0 ] || exit 0; echo $$ > pid; printf 'name? '; read -r name; echo \"hello, $name\"";
-
 fn state_of_rank(scratch: &Scratch) -> String {
     scratch.shell("ps -o state= $(cat pid)").stdout
 }
@@ -11,7 +9,7 @@ fn state_of_rank(scratch: &Scratch) -> String {
 #[test]
 fn a_prompt_shows_and_its_answer_arrives() {
     let scratch = Scratch::new();
-    scratch.write("ask", ASK);
+    scratch.install("ranks/ask_name", "ask");
     let terminal = Terminal::open(&scratch, 100);
     terminal.enter("$MUSTER run -n2 -l sh ask");
     terminal.shows("0: name?");
@@ -22,7 +20,7 @@ fn a_prompt_shows_and_its_answer_arrives() {
 #[test]
 fn ctrl_c_ends_the_job_and_the_script_around_it() {
     let scratch = Scratch::new();
-    scratch.write("ask", ASK);
+    scratch.install("ranks/ask_name", "ask");
     let terminal = Terminal::open(&scratch, 100);
     terminal.enter("bash -c '$MUSTER run -n2 sh ask; touch went-on'");
     terminal.shows("name?");
@@ -34,7 +32,7 @@ fn ctrl_c_ends_the_job_and_the_script_around_it() {
 #[test]
 fn ctrl_z_stops_the_ranks_and_a_job_in_the_background_leaves_the_keys_alone() {
     let scratch = Scratch::new();
-    scratch.write("ask", ASK);
+    scratch.install("ranks/ask_name", "ask");
     let terminal = Terminal::open(&scratch, 100);
     terminal.enter("$MUSTER run -n2 sh ask");
     terminal.shows("name?");

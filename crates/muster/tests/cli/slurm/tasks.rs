@@ -1,6 +1,6 @@
 //! What the tasks of a real `muster srun` see, and how it ends.
 
-use crate::support::{Library, MUSTER, Run, Scratch, comes_true};
+use crate::support::{Library, MUSTER, Run, Scratch, comes_true, script_path};
 
 #[test]
 fn tasks_get_slurm_s_variables() {
@@ -15,7 +15,9 @@ fn tasks_get_slurm_s_variables() {
 
 #[test]
 fn a_link_named_srun_does_the_same_and_aligns_its_labels() {
-    let ran = Scratch::new().shell("ln -s $MUSTER srun && ./srun -ln11 echo x").succeeded();
+    let scratch = Scratch::new();
+    scratch.shell("ln -s $MUSTER srun").succeeded();
+    let ran = scratch.shell("./srun -ln11 echo x").succeeded();
     assert_eq!([ran.lines()[0], ran.lines()[10]], [" 0: x", "10: x"]);
 }
 
@@ -47,9 +49,10 @@ fn export_chooses_the_variables() {
 #[test]
 fn output_patterns_name_the_files_and_all_tasks_read_the_input() {
     let scratch = Scratch::new();
-    scratch.shell("echo in | $MUSTER srun -n2 -J 5% -o %x.%s.%2t.%n sh -c 'cat; echo $SLURM_PROCID >&2'").succeeded();
+    scratch.run_script("cli/output_patterns", &[]).succeeded();
     assert_eq!([scratch.read("5%.0.00.0"), scratch.read("5%.0.01.0")], ["in\n0\n", "in\n1\n"]);
-    scratch.shell("$MUSTER srun -o out.%j printenv SLURM_JOB_ID && test -f out.$(cat out.*)").succeeded();
+    scratch.shell("$MUSTER srun -o out.%j printenv SLURM_JOB_ID").succeeded();
+    scratch.shell("test -f out.$(cat out.*)").succeeded();
 }
 
 #[test]
@@ -62,8 +65,8 @@ fn pty_gives_the_first_task_a_terminal() {
 #[test]
 fn a_failure_ends_the_others_only_on_request() {
     let scratch = Scratch::new();
-    let outlives = "if [ $SLURM_PROCID = 0 ]; then echo $$ >pid; exit 3; fi; until [ -s pid ] && [ ! -e /proc/$(cat pid) ]; do :; done; sleep 0.2; echo alive";
-    assert_eq!(scratch.muster(&["srun", "-n2", "sh", "-c", outlives]).ended_with(3).stdout, "alive\n");
+    let outlives = script_path("ranks/outlive_the_first_task");
+    assert_eq!(scratch.muster(&["srun", "-n2", &outlives]).ended_with(3).stdout, "alive\n");
     scratch.muster(&["srun", "-n2", "-K", "sh", "-c", "[ $SLURM_PROCID = 0 ] && exit 3; sleep 1000"]).ended_with(3);
 }
 
@@ -78,18 +81,16 @@ fn a_muster_inside_the_job_sees_no_allocation() {
 fn launches_with_cpus_of_their_own_keep_apart() {
     let scratch = Scratch::new();
     let start = |name: &str| {
-        let script = format!(
-            "grep Cpus_allowed_list /proc/self/status >{name}.new; mv {name}.new {name}; until [ -e done ]; do sleep 0.01; done"
-        );
+        let script = script_path("ranks/note_cpus_and_stay");
         scratch
             .command(MUSTER)
             .env("MUSTER_CLAIMS", scratch.path(""))
-            .args(["srun", "--exclusive", "sh", "-c", &script])
+            .args(["srun", "--exclusive", &script, name])
             .started()
     };
     let launches = ["a", "b"].map(start);
     assert!(comes_true(|| scratch.path("a").exists() && scratch.path("b").exists()));
-    scratch.write("done", "");
+    scratch.write("leave", "");
     launches.into_iter().for_each(|launch| drop(launch.finish().succeeded()));
     let has_two_cores = muster_node::machine::topology().unwrap().count(muster_model::Level::Core) > 1;
     assert_eq!(scratch.read("a") != scratch.read("b"), has_two_cores);

@@ -1,7 +1,6 @@
 //! What all tests of the command share.
 
 mod libraries;
-pub mod pool;
 mod scratch;
 mod terminal;
 pub mod workloads;
@@ -18,6 +17,11 @@ pub const MUSTER: &str = env!("CARGO_BIN_EXE_muster");
 /// A path below the repository's root.
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// The file `tests/scripts/NAME.sh`. Tests keep their shell there, where shellcheck sees it.
+pub fn script_path(name: &str) -> String {
+    format!("{}/tests/scripts/{name}.sh", env!("CARGO_MANIFEST_DIR"))
 }
 
 /// Checks the dialect's page under `docs/options`, or rewrites it when `MUSTER_WRITE_DOCS` is set.

@@ -1,6 +1,6 @@
 //! A folder of its own for each test, and commands that run in it.
 
-use super::MUSTER;
+use super::{MUSTER, script_path};
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
 use std::os::unix::{fs::PermissionsExt, process::CommandExt, process::ExitStatusExt};
@@ -61,9 +61,19 @@ impl Scratch {
         self.command(MUSTER).args(args).ran()
     }
 
-    /// Runs a shell script, in which `$MUSTER` is the binary.
-    pub fn shell(&self, script: &str) -> Ran {
-        self.command("bash").args(["-c", script]).ran()
+    /// Runs one command as a shell reads it, with `$MUSTER` for the binary. Anything longer belongs in a script.
+    pub fn shell(&self, line: &str) -> Ran {
+        self.command("bash").args(["-c", line]).ran()
+    }
+
+    /// Runs `tests/scripts/NAME.sh`.
+    pub fn run_script(&self, name: &str, args: &[&str]) -> Ran {
+        self.command("bash").arg(script_path(name)).args(args).ran()
+    }
+
+    /// Copies `tests/scripts/NAME.sh` here as the executable `copy`.
+    pub fn install(&self, name: &str, copy: &str) -> PathBuf {
+        self.script(copy, &fs::read_to_string(script_path(name)).unwrap())
     }
 }
 
@@ -142,7 +152,7 @@ impl Started {
     }
 }
 
-/// Waits for the condition; false if timeout runs out first.
+/// Waits for the condition; false if [`TIMEOUT`] passes first.
 #[must_use]
 pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();

@@ -50,15 +50,6 @@ crash() {
   soon gone "$pid"
 }
 
-# `./gate NAME` notes its process id in NAME.pid and its start in NAME.runs, and ends once NAME.open is there.
-cat >gate <<'GATE'
-#!/bin/bash
-echo >>"$1.runs"
-echo $$ >"$1.new.$$" && mv "$1.new.$$" "$1.pid"
-mkfifo "$1.never.$$" && exec 3<>"$1.never.$$"
-until [ -e "$1.open" ]; do read -r -t 0.05 -u 3; done
-exit 0
-GATE
-chmod +x gate
+cp "${BASH_SOURCE[0]%/*}/gate.sh" gate
 begun() { soon test -e "$1.pid"; }
 starts_of() { wc -l <"$1.runs"; }

@@ -1,0 +1,4 @@
+#!/bin/sh
+for program in hello-*; do
+  $MUSTER mpiexec ./"$program" || exit
+done

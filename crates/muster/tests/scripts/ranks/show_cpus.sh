@@ -1,0 +1,2 @@
+#!/bin/sh
+grep Cpus_allowed_list /proc/self/status | cut -f2

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES"

@@ -1,0 +1,3 @@
+#!/bin/sh
+echo "out $MUSTER_RANK"
+echo err >&2
