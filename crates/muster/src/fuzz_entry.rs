@@ -1,7 +1,8 @@
 //! A dry run that touches nothing, for the fuzzer and for the tests that replay its findings.
 
 use crate::planning::{self, Planned};
-use crate::{preview, slurm};
+use crate::render::preview;
+use crate::slurm;
 use muster_model::{Inventory, Request, Topology};
 use std::io::{self, Write};
 

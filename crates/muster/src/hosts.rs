@@ -2,7 +2,7 @@
 
 use crate::error::{Error, say};
 use crate::front::{self, Carrier};
-use crate::progress::Bar;
+use crate::render::progress::Bar;
 use crate::this_process::ThisProcess;
 use muster_fabric::{Engine, Event, Fabric, HostId, StagedFile, protocol::AgentConfig};
 use muster_job::{Caller, Place};

@@ -1,123 +1,32 @@
 //! The `muster` command, and everything that a person reads.
 
-mod agent;
 mod allocation;
-mod config;
-mod doctor;
+mod commands;
 mod error;
 mod front;
 pub mod fuzz_entry;
 mod hosts;
+mod inspection;
 mod launch;
-mod manuals;
-mod mpi;
 mod planning;
 mod pool;
-mod preview;
-mod progress;
+mod render;
 mod slurm;
 mod staging;
-mod table;
 mod this_process;
-mod watch;
 
-use clap::{Parser, Subcommand};
 use error::Error;
-use muster_model::{printable, printable_lines};
-use muster_syntax::{flags::Dialect, values::shell_line};
-use std::{ffi::OsString, path::Path, process::ExitCode};
+use muster_syntax::flags::Dialect;
+use muster_syntax::mpi::{MPIEXEC, MPIRUN};
+use muster_syntax::run::RUN;
+use std::process::ExitCode;
 
-/// One launcher for any MPI library's programs.
-#[derive(Parser)]
-#[command(name = "muster", version, arg_required_else_help = true)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Start a parallel job
-    #[command(disable_help_flag = true)]
-    Run(launch::Words),
-    #[command(flatten)]
-    Mpi(mpi::Command),
-    #[command(flatten)]
-    Slurm(slurm::Command),
-    #[command(flatten)]
-    Watch(watch::Command),
-    /// Check a program's MPI library, the hosts and their limits, and say what to fix
-    Doctor(doctor::Command),
-    #[command(flatten)]
-    Pool(pool::Command),
-    /// Print every setting, with its value and where that comes from
-    Config,
-    #[command(hide = true)]
-    Agent(agent::Command),
-    /// Write the man pages and the shell completions into a folder
-    Manuals(manuals::Options),
-}
-
+/// The dialects of the commands that launch a job.
 pub fn dialects() -> impl Iterator<Item = &'static Dialect> {
-    [&muster_syntax::run::RUN].into_iter().chain(mpi::DIALECTS.iter().chain(slurm::DIALECTS).copied())
-}
-
-/// A program's path or a flag of a launch, where the command belongs.
-fn looks_like_launch(word: &OsString) -> bool {
-    let word = word.to_string_lossy();
-    word.contains('/') || (word.starts_with('-') && !["-h", "--help", "-V", "--version"].contains(&&*word))
-}
-
-/// clap quotes words as they are, so its message is made anew from words whose control characters are escaped.
-fn escaped(error: clap::Error, words: &[OsString]) -> clap::Error {
-    match Cli::try_parse_from(words.iter().map(printable)) {
-        Err(again) if again.kind() == error.kind() => again,
-        _ => clap::Error::raw(error.kind(), printable_lines(error.to_string().trim_start_matches("error: "))),
-    }
-}
-
-fn dispatch(words: &[OsString]) -> Result<u8, Error> {
-    // A link's name, or else the first word, may name a launch command, whose words are not for clap.
-    let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
-    if link.is_some_and(|name| name == muster_syntax::slurm::SRUN.command) {
-        slurm::hand_over(&words[1..])?;
-    }
-    for (name, taken) in [(link, 1), (words.get(1).map(OsString::as_os_str), 2)] {
-        if let Some(dialect) = dialects().find(|dialect| name.is_some_and(|name| name == dialect.command)) {
-            return launch::launch(dialect, &words[taken..]);
-        }
-    }
-    if words.get(1).is_some_and(|word| word == muster_syntax::pool::SUBMIT.command) {
-        return pool::submit(&words[2..]);
-    }
-    match &words[1.min(words.len())..] {
-        [first, command]
-            if first == "help" && (command == "run" || muster_syntax::pool::dialect_named(command).is_some()) =>
-        {
-            return dispatch(&["muster".into(), command.clone(), "--help".into()]);
-        }
-        [first, ..] if looks_like_launch(first) => {
-            return Err(Error::refused(format!(
-                "a command comes first, as in: muster run {}",
-                shell_line(&words[1..])
-            )));
-        }
-        _ => {}
-    }
-    match Cli::try_parse_from(words).unwrap_or_else(|error| escaped(error, words).exit()).command {
-        Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
-        Command::Mpi(command) => command.run(),
-        Command::Slurm(command) => command.run(),
-        Command::Watch(command) => command.run(),
-        Command::Doctor(command) => command.run(),
-        Command::Pool(command) => command.run(),
-        Command::Config => config::print(),
-        Command::Agent(command) => command.run(),
-        Command::Manuals(options) => options.run(),
-    }
+    [&RUN, &MPIRUN, &MPIEXEC].into_iter().chain(slurm::DIALECTS.iter().copied())
 }
 
 pub fn main() -> ExitCode {
     muster_node::sys::process::keep_freed_memory();
-    ExitCode::from(dispatch(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(Error::report))
+    ExitCode::from(commands::dispatch(&std::env::args_os().collect::<Vec<_>>()).unwrap_or_else(Error::report))
 }

@@ -1,6 +1,6 @@
 //! Where `muster ps`, `top` and `stacks` ask a running launch what it is doing.
 
-use crate::watch::client::{self, Query, Snapshot};
+use crate::inspection::{self, Query, Snapshot};
 use muster_io::{Interest, Link, Poller};
 use muster_job::{Inspection, Job};
 use muster_message::WorldId;
@@ -21,7 +21,7 @@ pub struct InspectionServer {
 
 impl InspectionServer {
     pub fn open(job_name: &str) -> io::Result<Self> {
-        let (poller, listener) = (Poller::new()?, client::listen(job_name)?);
+        let (poller, listener) = (Poller::new()?, inspection::listen(job_name)?);
         listener.set_nonblocking(true)?;
         poller.add(&listener, LISTENER, Interest::IN)?;
         Ok(Self { poller, listener, connections: HashMap::new(), next_token: LISTENER })
@@ -31,7 +31,8 @@ impl InspectionServer {
         for token in self.poller.ready() {
             if token == LISTENER {
                 self.next_token += 1;
-                let socket = self.listener.accept().ok().filter(|(socket, _)| client::own_users_pid(socket).is_some());
+                let socket =
+                    self.listener.accept().ok().filter(|(socket, _)| inspection::own_users_pid(socket).is_some());
                 let link = socket.and_then(|(socket, _)| Link::over(socket, &self.poller, self.next_token).ok());
                 self.connections.extend(link.map(|link| (self.next_token, link)));
             } else if let Some(link) = self.connections.get_mut(&token) {

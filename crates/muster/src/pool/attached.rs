@@ -2,11 +2,11 @@
 
 use super::capture::capture;
 use super::client::{Client, folder_in_variable, not_running, running_keeper, unpack};
+use super::forecast::{folder_for, forecast};
 use super::relay::drive;
-use super::submit::{folder_for, forecast};
 use crate::error::{Error, answer, say};
 use crate::front::{self, Outcome};
-use crate::preview;
+use crate::render::preview;
 use crate::this_process::ThisProcess;
 use muster_io::Connection;
 use muster_job::Launch;

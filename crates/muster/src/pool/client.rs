@@ -128,7 +128,7 @@ macro_rules! unpack {
         }
     };
 }
-pub(super) use unpack;
+pub(crate) use unpack;
 
 impl Client {
     pub fn new(folder: Folder) -> Result<Self, Error> {

@@ -1,9 +1,9 @@
 //! `muster wait`.
 
-use super::client::{Client, Common, connect, unpack};
-use super::json;
 use crate::error::{Error, say};
-use crate::progress::Bar;
+use crate::pool::client::{Client, Common, connect, unpack};
+use crate::render::pool_json as json;
+use crate::render::progress::Bar;
 use crate::this_process::ThisProcess;
 use muster_model::resources::RunId;
 use muster_model::{printable, status};

@@ -1,8 +1,8 @@
 //! `muster jobs`, `muster why` and `muster events`.
 
-use super::client::{Client, Common, unpack};
-use super::{json, table};
 use crate::error::{Error, answer};
+use crate::pool::client::{Client, Common, unpack};
+use crate::render::{pool as table, pool_json as json};
 use muster_model::resources::RunId;
 use muster_model::{printable, status};
 use muster_pool::job_table::{Listing, Row, Scope, State};

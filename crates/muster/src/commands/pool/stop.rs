@@ -1,8 +1,8 @@
 //! `muster pool stop`. It ends the jobs whatever else is amiss, and succeeds only if all has been recorded.
 
-use super::client::{Client, Common, connect};
 use super::wait;
 use crate::error::{Error, say};
+use crate::pool::client::{Client, Common, connect};
 use muster_io::Address;
 use muster_model::printable;
 use muster_pool::controller::{Started, spawn};

@@ -1,8 +1,8 @@
 //! `muster nodes`, `muster pool status` and draining.
 
-use super::client::{Common, connect};
-use super::{json, table};
 use crate::error::{Error, answer};
+use crate::pool::client::{Common, connect};
+use crate::render::{pool as table, pool_json as json};
 use muster_model::{CpuSet, counted, hostlist, printable, status};
 use muster_pool::job_table::Counts;
 use muster_pool::protocol::{Ask, NodeRow};

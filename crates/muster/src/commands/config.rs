@@ -1,7 +1,7 @@
 //! `muster config`.
 
 use crate::error::{Error, answer};
-use crate::table;
+use crate::render::table;
 use crate::this_process::ThisProcess;
 use muster_model::Overrides;
 

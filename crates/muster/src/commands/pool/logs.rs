@@ -1,8 +1,8 @@
 //! `muster logs`.
 
-use super::client::{Client, Common, unpack};
 use super::wait::reconnect;
 use crate::error::{Error, answer, say};
+use crate::pool::client::{Client, Common, unpack};
 use muster_model::resources::RunId;
 use muster_model::{Identity, JobSpec, printable, status};
 use muster_pool::job_table::{Listing, Row, Scope, State};

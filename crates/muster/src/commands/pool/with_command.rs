@@ -1,9 +1,9 @@
 //! `muster pool start -- COMMAND`: runs the command, waits for its jobs, and stops the pool.
 
-use super::client::{Client, unpack};
 use super::stop::stop;
 use super::wait::{self, MOST_NAMED, Summary};
 use crate::error::{Error, say};
+use crate::pool::client::{Client, unpack};
 use muster_message::Exit;
 use muster_model::{counted, printable, status};
 use muster_node::sys::signals::{self, Signals};

@@ -1,11 +1,12 @@
 //! `muster pool start`, `reload` and `join`.
 
-use super::client::{self, Client, Common};
 use super::host_options::HostOptions;
 use super::last_start::{Earlier, Site};
-use super::{command, json, nodes};
+use super::{nodes, with_command};
 use crate::error::{Error, say};
 use crate::hosts::engine;
+use crate::pool::client::{self, Client, Common};
+use crate::render::pool_json as json;
 use crate::this_process::ThisProcess;
 use muster_model::{counted, hostlist, printable, ranges, status};
 use muster_pool::controller::{Started, spawn};
@@ -94,7 +95,7 @@ impl Start {
         }
         let mut client = Client::new(folder)?;
         if !self.command.is_empty() {
-            return command::run(&self.command, client, &started);
+            return with_command::run(&self.command, client, &started);
         }
         let (it, folder) = (client.status()?, client.folder.path());
         if !self.common.json {

@@ -1,6 +1,6 @@
 //! The pool's answers for programs. Moments are seconds since 1970, and memory is in MB.
 
-use super::table::cpu_count;
+use super::pool::cpu_count;
 use muster_model::resources::RunId;
 use muster_pool::job_table::{Counts, Row, State};
 use muster_pool::journal::format::{Micros, Part, Reservation};

@@ -1,8 +1,8 @@
 //! Where a pool last ran, so that jobs which were meant for a cluster do not start on its login node unasked.
 
-use super::client::connect;
 use super::host_options::HostOptions;
 use crate::error::{Error, say};
+use crate::pool::client::connect;
 use muster_model::{counted, hostlist, printable};
 use muster_node::machine;
 use muster_pool::folder::Folder;

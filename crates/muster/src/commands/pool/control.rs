@@ -1,8 +1,8 @@
 //! The commands that change jobs and reservations.
 
-use super::client::{Client, Common, connect, folder, unpack};
-use super::{json, table};
 use crate::error::{Error, answer, say};
+use crate::pool::client::{Client, Common, connect, folder, unpack};
+use crate::render::{pool as table, pool_json as json};
 use muster_io::Connection;
 use muster_model::resources::{Demand, Megabytes, Memory, NodeCount, Queueing, RunId};
 use muster_model::{hostlist, printable, status};
@@ -162,7 +162,7 @@ impl ReserveOptions {
             ));
         }
         self.flags.push("reservation".into());
-        let queued = match super::capture::capture(&SUBMIT, &self.flags)? {
+        let queued = match crate::pool::capture::capture(&SUBMIT, &self.flags)? {
             Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
             Reading::Job(queued) => queued,
         };

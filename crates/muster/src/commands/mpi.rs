@@ -1,13 +1,9 @@
 //! The commands that stand in for mpirun and mpiexec.
 
-mod link;
-
+use super::link;
 use crate::error::Error;
 use crate::launch::{Words, launch};
-use muster_syntax::flags::Dialect;
 use muster_syntax::mpi::{MPIEXEC, MPIRUN};
-
-pub static DIALECTS: &[&Dialect] = &[&MPIRUN, &MPIEXEC];
 
 #[derive(clap::Subcommand)]
 pub enum Command {

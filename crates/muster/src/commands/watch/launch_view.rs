@@ -1,9 +1,9 @@
 //! What `muster top` shows of a launch.
 
-use super::client::{Launch, Query, Snapshot};
-use super::screen::{self, Picture, Subject};
 use crate::error::Error;
-use crate::table;
+use crate::inspection::{Launch, Query, Snapshot};
+use crate::render::live::{self, Picture, Subject};
+use crate::render::table;
 use muster_message::{CpuClock, Exit, NodeView, Phase, RankView};
 use muster_model::{byte_size, counted, printable, signal};
 use std::collections::{BTreeMap, HashMap};
@@ -76,7 +76,7 @@ impl Subject for LaunchView {
                 counted(loads.len() as u64, "CPU"),
                 counted(view.ranks.len() as u64, "rank")
             );
-            screen::cores(&format!("{:width$}", printable(host)), &loads, &note, columns)
+            live::cores(&format!("{:width$}", printable(host)), &loads, &note, columns)
         };
         Picture { title, nodes: latest.nodes.iter().flat_map(node).collect(), table: rank_table(earlier, latest) }
     }

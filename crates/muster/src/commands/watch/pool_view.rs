@@ -1,10 +1,11 @@
 //! What `muster top` and `muster stacks` show of a pool.
 
-use super::client::{self, Client};
-use super::{nodes, table};
+use super::launch_view::phase;
+use crate::commands::pool::nodes;
 use crate::error::Error;
-use crate::watch::launch_view::phase;
-use crate::watch::screen::{self, Picture, Subject};
+use crate::pool::client::{self, Client};
+use crate::render::live::{self, Picture, Subject};
+use crate::render::pool as table;
 use muster_io::Connection;
 use muster_model::resources::RunId;
 use muster_model::{CpuSet, byte_size, counted, printable};
@@ -127,13 +128,13 @@ impl Subject for PoolView {
                 .fold(CpuSet::default(), |all, own| all.union(&own));
             let flags: Vec<_> = (0..node.cpus).map(|cpu| f64::from(held.contains(cpu))).collect();
             let note = format!("{}, {} of {} held", nodes::state(node), held.len(), counted(node.cpus, "CPU"));
-            screen::cores(&format!("{:width$}", printable(&node.name)), &flags, &note, columns)
+            live::cores(&format!("{:width$}", printable(&node.name)), &flags, &note, columns)
         };
         let heading = ["ID", "STATE", "TIME", "CPUS", "CPU", "MEMORY", "WIRE-UP", "NODES", "COMMAND"].map(String::from);
         Picture {
             title: format!("pool of {}: {counts}", nodes::extent(nodes)),
             nodes: nodes.iter().flat_map(node).collect(),
-            table: crate::table::lines(
+            table: crate::render::table::lines(
                 [heading].into_iter().chain(self.rows.iter().map(|row| self.cells(row))),
                 &[2, 3, 4, 5],
             ),

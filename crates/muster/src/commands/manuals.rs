@@ -41,7 +41,7 @@ fn dialect_of(command: &Command) -> Option<&'static Dialect> {
 }
 
 fn public_commands() -> Command {
-    let muster = crate::Cli::command();
+    let muster = super::Cli::command();
     let public = muster.get_subcommands().filter(|command| !command.is_hide_set());
     let described = |command: &Command| match dialect_of(command) {
         Some(dialect) => with_flags(dialect).about(command.get_about().cloned().unwrap_or_default()),

@@ -1,40 +1,14 @@
-//! `muster submit`.
+//! What comes before a job is queued: its pool, its warnings, and the answer to `--test-only` and `--dry-run`.
 
-use super::capture::capture;
 use super::client::{Client, folder, unpack};
-use super::{json, table};
 use crate::error::{Error, answer, say};
-use crate::preview;
-use muster_model::{JobSpec, printable};
+use crate::render::{pool as table, pool_json as json, preview};
+use muster_model::JobSpec;
 use muster_pool::folder::Folder;
-use muster_pool::job_table::{Listing, Scope, State};
 use muster_pool::protocol::{Ask, Reply};
-use muster_syntax::pool::{Queued, Reading, SUBMIT};
+use muster_syntax::pool::Queued;
 use serde_json::json;
-use std::{ffi::OsString, io};
-
-pub fn submit(words: &[OsString]) -> Result<u8, Error> {
-    let mut queued = match capture(&SUBMIT, words)? {
-        Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
-        Reading::Job(queued) => queued,
-    };
-    muster_pool::script::keep(&mut queued.spec).map_err(Error::refused)?;
-    let mut client = Client::new(folder_for(&queued)?)?;
-    let request = &queued.spec.request;
-    if request.resources.test_only || request.preview.dry_run {
-        return forecast(&mut client, &queued.spec);
-    }
-    let submit = Ask::Submit { spec: Box::new(queued.spec.clone()), attach_token: None };
-    let id = unpack!(client.ask(&submit)?, Reply::Submitted(id) => id);
-    if request.resources.queueing.immediate {
-        let (scope, states) = (Scope::of(vec![id.into()]), vec![State::Cancelled]);
-        let (rows, _) = client.page(&Listing { scope, states, by_element: false, after: None, limit: 1 })?;
-        if let Some(ending) = rows.first().and_then(|row| row.ending.as_ref()) {
-            return Err(Error::refused(format!("job {id} has not started: {}", printable(&*ending.message))));
-        }
-    }
-    answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })
-}
+use std::io;
 
 /// Also gives the request's warnings, and refuses what a pool cannot do: some of that is not sent to it.
 pub fn folder_for(queued: &Queued) -> Result<Folder, Error> {

@@ -1,15 +1,15 @@
 //! The commands that look at running launches: `ps`, `top` and `stacks`.
 
-pub mod client;
-pub mod launch_view;
-pub mod screen;
+mod launch_view;
+mod pool_view;
 
 use crate::error::{Error, answer};
-use crate::pool::PoolView;
-use crate::table;
-use client::{Launch, Query};
+use crate::inspection::{self, Launch, Query};
+use crate::render::live;
+use crate::render::table;
 use launch_view::LaunchView;
 use muster_model::resources::RunId;
+use pool_view::PoolView;
 use std::time::Duration;
 
 /// How long `ps` waits for a launch on a very busy machine.
@@ -52,23 +52,23 @@ impl Command {
         match self {
             Self::Ps { json } => ps(json),
             Self::Top { id: None, pool, once } if pool.is_some() || PoolView::is_named() => {
-                screen::show(&mut PoolView::open(pool.as_deref())?, once)
+                live::show(&mut PoolView::open(pool.as_deref())?, once)
             }
             Self::Top { id: None, once, .. } if launches()?.is_empty() => match PoolView::open(None) {
-                Ok(mut pool) => screen::show(&mut pool, once),
+                Ok(mut pool) => live::show(&mut pool, once),
                 Err(_) => Err(Error::refused(
                     "you have no launch and no pool running on this machine; --pool names a pool's folder",
                 )),
             },
-            Self::Top { id, once, .. } => screen::show(&mut LaunchView::new(choose(id)?), once),
-            Self::Stacks { job: Some(job), pool, .. } => print(&crate::pool::stacks(job, pool.as_deref())?),
+            Self::Top { id, once, .. } => live::show(&mut LaunchView::new(choose(id)?), once),
+            Self::Stacks { job: Some(job), pool, .. } => print(&pool_view::stacks(job, pool.as_deref())?),
             Self::Stacks { id, .. } => print(&stacks(choose(id)?)?),
         }
     }
 }
 
 fn launches() -> Result<Vec<Launch>, Error> {
-    client::launches().map_err(|error| Error::internal(format!("cannot list the launches: {error}")))
+    inspection::launches().map_err(|error| Error::internal(format!("cannot list the launches: {error}")))
 }
 
 fn choose(id: Option<u32>) -> Result<Launch, Error> {

@@ -1,6 +1,6 @@
 //! Columns, spans and moments as people read them.
 
-use crate::table;
+use crate::render::table;
 use muster_model::{hostlist, printable};
 use muster_pool::journal::format::{Micros, Part};
 use std::collections::BTreeSet;
