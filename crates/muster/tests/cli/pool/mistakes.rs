@@ -9,9 +9,7 @@ fn a_scripts_launches_have_its_count_unless_they_name_one() {
 
 #[test]
 fn a_node_with_more_cpus_than_its_machine_takes_mpirun() {
-    script(
-        "start 'NodeName=n1 CPUs=999'; same 600 \"$(m mpirun -np 600 --dry-run --json true | grep -o '\"rank\"' | wc -l)\"",
-    );
+    script("a_node_with_more_cpus_than_its_machine_takes_mpirun");
 }
 
 #[test]

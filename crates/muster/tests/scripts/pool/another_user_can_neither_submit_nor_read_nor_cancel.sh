@@ -7,7 +7,8 @@ SECRET=hunter2 m pool start
 SECRET=hunter2 submit sh -c 'echo $SECRET; ./gate g'; begun g
 other() { setpriv --reuid 65534 --regid 65534 --clear-groups "$@"; }
 for command in "submit true" jobs "logs 1" "cancel 1" "pool stop" "pool start"; do
-    fails 2 "the pool's folder" other ./muster "$command"
+    read -ra words <<< "$command"
+    fails 2 "the pool's folder" other ./muster "${words[@]}"
 done
 same "" "$(other grep -rls hunter2 pool)"
 
