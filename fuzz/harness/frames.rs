@@ -1,7 +1,7 @@
 //! The messages on a link, and the records of a pool's journal. The first byte chooses which.
 
 use muster_fabric::protocol::{Down, Greeting, Up};
-use muster_io::{Framing, Postcard};
+use muster_io::{Framing, Postcard, Unframe};
 use muster_message::{Order, Report};
 use muster_pool::job_table::JobTable;
 use muster_pool::journal::{codec, format::Record};
@@ -30,12 +30,12 @@ pub fn feed(input: &[u8]) -> bool {
 }
 
 fn read<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
-    let _ = Postcard::unframe::<T>(body, 0);
+    let _ = <Postcard as Unframe<T>>::unframe(body, 0);
     let Some(message) = decode::<T>(body) else { return false };
     // An agent relays what it has read.
     let mut relayed = Vec::new();
     Postcard::frame(&message, &mut relayed);
-    assert!(matches!(Postcard::unframe::<T>(&relayed, 0), Ok(Some((_, length))) if length == relayed.len()));
+    assert!(matches!(<Postcard as Unframe<T>>::unframe(&relayed, 0), Ok(Some((_, length))) if length == relayed.len()));
     true
 }
 

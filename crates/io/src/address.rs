@@ -12,11 +12,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
-
 /// All that a client needs to reach a [`crate::Listener`]. It holds the key, so only the owner may read a file of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Address {
+    /// As [`crate::release`] gives it. The first release has no build in it.
     pub release: String,
     pub host: String,
     pub pid: u32,
@@ -51,14 +50,30 @@ impl Address {
         over_tcp(channel, poller, token)
     }
 
-    /// For messages without a version of their own. The error is `Unsupported` if another release listens.
+    /// For messages without a version of their own. The error is `Unsupported` if another build listens.
     pub fn dial(&self, folder: &Path, poller: &Poller, token: u64) -> io::Result<Link> {
         let link = self.open(folder, poller, token)?;
-        if self.release != RELEASE {
-            let problem = format!("it is run by muster {}, and this is {RELEASE}; use that", printable(&self.release));
-            return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
+        if !self.is_same_build() {
+            return Err(self.other_build());
         }
         Ok(link)
+    }
+
+    pub fn build(&self) -> Option<&str> {
+        self.release.split_once('+').map(|(_, build)| build)
+    }
+
+    pub fn is_same_build(&self) -> bool {
+        self.release == crate::release()
+    }
+
+    /// The error for a listener that this build cannot talk to.
+    pub fn other_build(&self) -> io::Error {
+        let problem = match self.build() {
+            Some(_) => format!("it is run by another build of muster, {}", printable(&self.release)),
+            None => format!("it is run by an older muster, {}", printable(&self.release)),
+        };
+        io::Error::new(io::ErrorKind::Unsupported, problem)
     }
 
     /// Whether anybody listens there.

@@ -1,7 +1,7 @@
 //! A client's link to a listener.
 
-use crate::{Address, Framing, Link, Poller, Postcard};
-use serde::{Serialize, de::DeserializeOwned};
+use crate::{Address, Framing, Link, Poller, Postcard, Unframe};
+use serde::Serialize;
 use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -16,7 +16,7 @@ pub struct Connection<F = Postcard> {
 }
 
 impl Connection {
-    /// The error is `Unsupported` if another release listens.
+    /// The error is `Unsupported` if another build listens.
     pub fn to(address: &Address, folder: &Path) -> io::Result<Self> {
         let poller = Poller::new()?;
         Ok(Self { link: address.dial(folder, &poller, 0)?, poller, framing: PhantomData })
@@ -45,7 +45,10 @@ impl<F: Framing> Connection<F> {
     }
 
     /// The next message, if one is there.
-    pub fn poll<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+    pub fn poll<T>(&mut self) -> io::Result<Option<T>>
+    where
+        F: Unframe<T>,
+    {
         loop {
             if let Some(message) = self.link.receive_as::<F, T>()? {
                 return Ok(Some(message));
@@ -56,7 +59,10 @@ impl<F: Framing> Connection<F> {
     }
 
     /// Waits for the next message.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub fn receive<T>(&mut self) -> io::Result<T>
+    where
+        F: Unframe<T>,
+    {
         loop {
             self.flush();
             match self.poll()? {

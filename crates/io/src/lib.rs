@@ -3,6 +3,7 @@
 //! Nothing here blocks unless it says so, and nothing knows what the messages mean.
 
 mod address;
+mod build;
 mod connection;
 mod framing;
 mod heartbeat;
@@ -14,8 +15,9 @@ mod poller;
 mod waker;
 
 pub use address::Address;
+pub use build::{build_id, release};
 pub use connection::Connection;
-pub use framing::{Framing, Postcard};
+pub use framing::{Framing, Postcard, Unframe};
 pub use heartbeat::Heartbeat;
 pub use link::Link;
 pub use listener::{ClientEvent, ClientId, Listener, OWN_TOKENS};

@@ -1,7 +1,7 @@
 //! Messages over a stream of bytes, which may be encrypted.
 
 use crate::noise::Noise;
-use crate::{Framing, Interest, Poller, Postcard};
+use crate::{Framing, Interest, Poller, Postcard, Unframe};
 use rustix::io::Errno;
 use serde::{Serialize, de::DeserializeOwned};
 use std::io;
@@ -134,7 +134,7 @@ impl Link {
         self.receive_as::<Postcard, T>()
     }
 
-    pub fn receive_as<F: Framing, T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+    pub fn receive_as<F: Unframe<T>, T>(&mut self) -> io::Result<Option<T>> {
         let Some((message, length)) = F::unframe(self.incoming.rest(), self.searched)? else {
             self.searched = self.incoming.rest().len();
             return Ok(None);

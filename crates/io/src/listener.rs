@@ -1,8 +1,8 @@
 //! Takes the connections of this user's clients, on a Unix socket and by Noise over TCP, and holds their links.
 
-use crate::address::{RELEASE, at_short_path, host_name, is_own, over_tcp};
-use crate::{Address, Framing, HandshakeResult, Interest, Key, Link, NoiseListener, Poller, Postcard};
-use serde::{Serialize, de::DeserializeOwned};
+use crate::address::{at_short_path, host_name, is_own, over_tcp};
+use crate::{Address, Framing, HandshakeResult, Interest, Key, Link, NoiseListener, Poller, Postcard, Unframe};
+use serde::Serialize;
 use std::collections::{BTreeSet, HashMap};
 use std::marker::PhantomData;
 use std::net::IpAddr;
@@ -60,7 +60,7 @@ impl<F: Framing> Listener<F> {
         let mut listener = Self {
             path: folder.join(&name),
             address: Address {
-                release: RELEASE.into(),
+                release: crate::release().into(),
                 host: host_name(),
                 pid: std::process::id(),
                 socket: name,
@@ -101,7 +101,10 @@ impl<F: Framing> Listener<F> {
     }
 
     /// Waits for something to happen. Gives the owner's tokens that are ready, and what the clients have done.
-    pub fn wait<T: DeserializeOwned>(&mut self, deadline: Option<Instant>) -> (Vec<u64>, Vec<ClientEvent<T>>) {
+    pub fn wait<T>(&mut self, deadline: Option<Instant>) -> (Vec<u64>, Vec<ClientEvent<T>>)
+    where
+        F: Unframe<T>,
+    {
         let mut tokens = self.poller.wait(deadline.into_iter().chain(self.noise_listener.deadline()).min());
         if tokens.contains(&NOISE_LISTENER) || self.noise_listener.deadline().is_some() {
             for result in self.noise_listener.poll::<()>(Instant::now()) {
@@ -128,7 +131,10 @@ impl<F: Framing> Listener<F> {
         (tokens, events)
     }
 
-    fn listen<T: DeserializeOwned>(&mut self, client: ClientId, events: &mut Vec<ClientEvent<T>>) -> io::Result<()> {
+    fn listen<T>(&mut self, client: ClientId, events: &mut Vec<ClientEvent<T>>) -> io::Result<()>
+    where
+        F: Unframe<T>,
+    {
         let Some(link) = self.links.get_mut(&client) else { return Ok(()) };
         link.flush(&self.poller);
         link.fill()?;
