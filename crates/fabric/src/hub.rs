@@ -3,9 +3,8 @@
 use crate::binary::Binary;
 use crate::launcher::Launcher;
 use crate::login::{Login, Step};
-use crate::protocol::{AgentConfig, Down, Greeting, HostId, Receipt, Target, Up, Way};
+use crate::protocol::{AgentConfig, Down, Greeting, HostId, Target, Up, Way};
 use crate::router::{Hop, Router};
-use crate::store::Store;
 use muster_io::{Channel, HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller};
 use muster_model::{Level, NodeId, printable};
 use muster_node::{ShepherdSet, machine};
@@ -56,7 +55,6 @@ pub struct Hub {
     heartbeat: Heartbeat<HostId>,
     binary: Option<Rc<Binary>>,
     noise_listener: Option<NoiseListener>,
-    store: Option<Store>,
 }
 
 impl Hub {
@@ -64,21 +62,18 @@ impl Hub {
         muster_node::limits::raise_open_files();
         let (poller, shepherds) = (Poller::new()?, ShepherdSet::new(is_root && !agent_config.reuses_shepherds)?);
         poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
-        let (router, children, waiting, unflushed, binary, noise_listener, store) = Default::default();
-        let heartbeat = Heartbeat::new(agent_config.settings.host_timeout, now);
         Ok(Self {
+            heartbeat: Heartbeat::new(agent_config.settings.host_timeout, now),
             poller,
             shepherds,
             agent_config,
             is_root,
-            router,
-            children,
-            waiting,
-            unflushed,
-            heartbeat,
-            binary,
-            noise_listener,
-            store,
+            router: Router::default(),
+            children: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            unflushed: BTreeSet::new(),
+            binary: None,
+            noise_listener: None,
         })
     }
 
@@ -198,24 +193,15 @@ impl Hub {
     }
 
     fn obey(&mut self, message: Down) {
-        let (hosts, answer): (Vec<_>, _) = match message {
+        match message {
             Down::Order { job, to, order } => {
-                return to.iter().for_each(|node| self.shepherds.send((job, NodeId(node)), &order));
+                for node in to.iter() {
+                    self.shepherds.send((job, NodeId(node)), &order);
+                }
             }
-            Down::Abandon(job) => return self.shepherds.abandon(job),
-            Down::Offer(files) => {
-                let opened = Store::open(&self.agent_config.settings.cache, files);
-                let answer = opened.map(|(store, lacking)| (self.store = Some(store), Receipt::Lacks(lacking)).1);
-                (self.router.own_hosts().collect(), answer)
-            }
-            Down::Piece { to, file, bytes } => {
-                let Some(store) = &mut self.store else { return };
-                let answer = store.take(file, &bytes).map(|()| Receipt::Stored).inspect_err(|_| self.store = None);
-                (to.iter().map(HostId).collect(), answer)
-            }
-            Down::Assign { .. } | Down::Open { .. } | Down::Beat | Down::Pause => return,
-        };
-        hosts.into_iter().for_each(|host| self.router.up(Hop::Here, Up::Files { host, answer: answer.clone() }));
+            Down::Abandon(job) => self.shepherds.abandon(job),
+            Down::Assign { .. } | Down::Open { .. } | Down::Beat | Down::Pause => {}
+        }
     }
 
     /// Writes what has been queued, and says whether all of it has gone to the children.

@@ -1,4 +1,4 @@
-//! Agents on many machines: starting them, the links between them, the tree that those form, and file broadcast.
+//! Agents on many machines: starting them, the links between them, and the tree that those form.
 //!
 //! A [`Fabric`] is the tree's root, and [`agent`] is every other branch. Both are built around a `Hub`, which serves
 //! the machine's own shepherds and relays for its children. On one machine the root is all there is.
@@ -6,7 +6,6 @@
 pub mod addresses;
 pub mod agent;
 mod binary;
-mod broadcast;
 mod dial_in;
 mod engine;
 mod hub;
@@ -17,10 +16,8 @@ pub mod protocol;
 mod root;
 pub mod router;
 mod step;
-mod store;
 pub mod tree;
 
-pub use broadcast::StagedFile;
 pub use engine::{Engine, find_real_program};
 pub use protocol::HostId;
 pub use root::{Event, Fabric};

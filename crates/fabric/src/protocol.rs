@@ -1,6 +1,6 @@
 //! What agents say to each other. All of them run the same binary, so the encoding needs no version of its own.
 
-use muster_message::{Bytes, JobKey, Order, RangeSet, Report};
+use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{HostSettings, NodeId, Topology};
 use muster_node::limits::Limits;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ pub struct AgentConfig {
     pub reuses_shepherds: bool,
 }
 
+/// How a link to a host's agent comes about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Way {
     /// A command that runs what follows it on the host, with its stdin and stdout connected.
@@ -29,6 +30,7 @@ pub enum Way {
     Dial(SocketAddr),
 }
 
+/// A host that is yet to be reached.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub host: HostId,
@@ -36,23 +38,7 @@ pub struct Target {
     pub way: Way,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileInfo {
-    pub hash: [u8; 32],
-    pub name: OsString,
-    pub size: u64,
-    pub is_executable: bool,
-}
-
-impl FileInfo {
-    /// Within a host's cache.
-    pub fn path(&self) -> OsString {
-        let folder =
-            format!("{}{}", &blake3::Hash::from(self.hash).to_hex()[..32], if self.is_executable { "x" } else { "" });
-        std::path::Path::new(&folder).join(&self.name).into()
-    }
-}
-
+/// From the root towards the hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Down {
     /// The first message on a link: who the agent is, and whom it must reach.
@@ -73,19 +59,12 @@ pub enum Down {
     },
     /// End the job, and say no more of it.
     Abandon(JobKey),
-    /// Every host answers with the files that it lacks.
-    Offer(Rc<Vec<FileInfo>>),
-    /// The next piece of one of the offered files, for these hosts.
-    Piece {
-        to: RangeSet,
-        file: u32,
-        bytes: Rc<Bytes>,
-    },
     Beat,
     /// No beat will come until the next message.
     Pause,
 }
 
+/// From the hosts towards the root.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Up {
     Ready {
@@ -112,18 +91,7 @@ pub enum Up {
     },
     /// A batch system has sent SIGTERM to the host's agent.
     Terminated(HostId),
-    Files {
-        host: HostId,
-        answer: Result<Receipt, String>,
-    },
     Beat,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Receipt {
-    Lacks(Vec<u32>),
-    /// One more piece is stored, and if it was a file's last, the file has the right hash.
-    Stored,
 }
 
 /// What an agent that an engine has started says when it dials the root.

@@ -51,28 +51,25 @@ struct Host {
     limits: Limits,
 }
 
-/// Readable when [`Fabric::poll`] has work. The process must have one thread whenever a job takes a node on this
-/// machine.
+/// Readable when [`Fabric::poll`] has work. It forks whenever a job takes a node on this machine, so the process must
+/// then have no further threads but those of a [`muster_io::Background`].
 #[derive(Debug)]
 pub struct Fabric {
     hub: Hub,
     hosts: Vec<Host>,
-    lobbies: Vec<DialInLauncher>,
+    dial_ins: Vec<DialInLauncher>,
     /// By `NodeId`, each job's hosts.
     jobs: HashMap<JobKey, Vec<HostId>>,
-    broadcast_answers: Vec<Up>,
     step_failure: Option<String>,
 }
 
 impl Fabric {
     pub fn new(agent_config: AgentConfig) -> io::Result<Self> {
-        let (hosts, lobbies, jobs, broadcast_answers) = Default::default();
         Ok(Self {
             hub: Hub::new(agent_config, true, Instant::now())?,
-            hosts,
-            lobbies,
-            jobs,
-            broadcast_answers,
+            hosts: Vec::new(),
+            dial_ins: Vec::new(),
+            jobs: HashMap::new(),
             step_failure: None,
         })
     }
@@ -190,7 +187,7 @@ impl Fabric {
         )?;
         dial_in.launcher_ids().for_each(|pid| self.hub.shepherds.spare(pid));
         self.hub.poller.add(&dial_in, DIAL_IN, Interest::IN).map_err(cannot)?;
-        self.lobbies.push(dial_in);
+        self.dial_ins.push(dial_in);
         Ok(())
     }
 
@@ -207,7 +204,7 @@ impl Fabric {
     }
 
     fn take_channel(&mut self, host: HostId) -> Option<muster_io::Channel> {
-        self.lobbies.iter_mut().find_map(|dial_in| dial_in.take_channel(host))
+        self.dial_ins.iter_mut().find_map(|dial_in| dial_in.take_channel(host))
     }
 
     /// Says on which host each of a job's nodes lies.
@@ -244,12 +241,12 @@ impl Fabric {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.lobbies.iter().filter_map(DialInLauncher::deadline).chain(self.hub.deadline()).min()
+        self.dial_ins.iter().filter_map(DialInLauncher::deadline).chain(self.hub.deadline()).min()
     }
 
     pub fn poll(&mut self, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
-        for arrivals in self.lobbies.iter_mut().map(|dial_in| dial_in.poll(now)).collect::<Vec<_>>() {
+        for arrivals in self.dial_ins.iter_mut().map(|dial_in| dial_in.poll(now)).collect::<Vec<_>>() {
             for (host, reason) in arrivals.failed {
                 if self.hosts[host.index()].is_own_step {
                     self.serve_without_step(host, reason);
@@ -289,7 +286,6 @@ impl Fabric {
                     self.go_direct(below.into_iter(), now);
                 }
                 Up::Terminated(host) => events.push(Event::Terminated(host)),
-                Up::Files { .. } => self.broadcast_answers.push(message),
                 Up::Beat => {}
             }
         }
@@ -314,7 +310,7 @@ impl Fabric {
     pub fn close(self) {
         let all_is_well = self.hosts.iter().all(|host| host.standing == Standing::Ready);
         self.hub.close();
-        self.lobbies.into_iter().for_each(|dial_in| dial_in.close(all_is_well));
+        self.dial_ins.into_iter().for_each(|dial_in| dial_in.close(all_is_well));
     }
 }
 

@@ -37,11 +37,6 @@ fn grouped<T, Group: Default + Extend<T>>(items: impl Iterator<Item = (Hop, T)>)
 }
 
 impl Router {
-    /// The hosts that this branch serves itself.
-    pub fn own_hosts(&self) -> impl Iterator<Item = HostId> {
-        self.hops.iter().filter(|(_, hop)| **hop == Hop::Here).map(|(&host, _)| host)
-    }
-
     /// Splits a message into the part for each hop. Those that concern one link only are not for the router.
     pub fn down(&mut self, message: Down) -> Vec<(Hop, Down)> {
         match message {
@@ -67,13 +62,6 @@ impl Router {
                 let live = self.routes.remove(&job).into_iter().flat_map(|route| route.live.into_values());
                 BTreeSet::from_iter(live.map(|(hop, _)| hop)).into_iter().map(|hop| (hop, Down::Abandon(job))).collect()
             }
-            Down::Offer(_) => {
-                BTreeSet::from_iter(self.hops.values()).into_iter().map(|&hop| (hop, message.clone())).collect()
-            }
-            Down::Piece { to, file, bytes } => {
-                let parts = grouped(to.iter().filter_map(|host| Some((*self.hops.get(&HostId(host))?, host))));
-                parts.into_iter().map(|(hop, to)| (hop, Down::Piece { to, file, bytes: bytes.clone() })).collect()
-            }
             Down::Assign { .. } | Down::Beat | Down::Pause => Vec::new(),
         }
     }
@@ -84,7 +72,7 @@ impl Router {
             Up::Report { job, node, report } => return self.report(job, node, report),
             Up::Ready { host, .. } => _ = self.hops.insert(host, from),
             Up::Lost { host, ref below, .. } => below.iter().chain([&host]).for_each(|host| _ = self.hops.remove(host)),
-            Up::Unreachable { .. } | Up::Terminated(_) | Up::Files { .. } => {}
+            Up::Unreachable { .. } | Up::Terminated(_) => {}
         }
         self.ups.push(message);
     }

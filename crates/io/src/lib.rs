@@ -1,8 +1,10 @@
-//! What muster's loops are made of: waiting for descriptors, links between processes, and the heartbeat.
+//! What muster's loops are made of: waiting for descriptors, links between processes, the heartbeat, and threads for
+//! the work that may block.
 //!
 //! Nothing here blocks unless it says so, and nothing knows what the messages mean.
 
 mod address;
+mod background;
 mod build;
 mod connection;
 mod framing;
@@ -12,9 +14,11 @@ mod listener;
 mod noise;
 mod noise_listener;
 mod poller;
+mod sys;
 mod waker;
 
 pub use address::Address;
+pub use background::Background;
 pub use build::{build_id, release};
 pub use connection::Connection;
 pub use framing::{Framing, Postcard, Unframe};

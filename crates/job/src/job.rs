@@ -3,20 +3,22 @@
 mod clock;
 mod stop;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod worlds;
+
+pub use clock::STACKS_TIMEOUT;
 
 use crate::fences::Fences;
 use crate::inspection::{Inspection, Inspections, Purpose};
 use crate::names::Names;
 use crate::{Cause, Launch, Place, Verdict, stacks};
 use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
-use muster_message::{Setup, WireOrder, WireReport, World, WorldId};
+use muster_message::{Setup, Share, WireOrder, WireReport, World, WorldId};
 use muster_model::{NodeId, Supervision, Topology, printable, signal, status};
 use std::time::Instant;
 use worlds::WorldState;
 
-/// What the job's driver must do, in this order.
+/// What the job's owner must do, in this order.
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// Pass the order to the shepherds on these nodes. `Order::Setup` asks for a shepherd.
@@ -25,6 +27,7 @@ pub enum Action {
     Say(String),
 }
 
+/// The ranks of one launch, and those that they spawn, from their preparation to the verdict.
 #[derive(Debug)]
 pub struct Job {
     setup: Setup,
@@ -41,7 +44,13 @@ pub struct Job {
     fences: Fences,
     names: Names,
     inspections: Inspections,
+    /// The nodes' parts of the first world, until the job begins.
+    first_shares: Vec<Share>,
+    /// When a pool or a batch system will end the job.
+    allocation_ends: Option<Instant>,
     time_is_up: Option<Instant>,
+    /// What ends the job once the stacks at its time limit are in.
+    limit_cause: Option<Cause>,
     warning_is_due: Option<Instant>,
     /// Some node waits for the filters of its ranks' output.
     is_filtering: bool,
@@ -55,13 +64,24 @@ pub struct Job {
 }
 
 impl Job {
+    /// For a launch that sends no files.
     pub fn start(launch: Launch, now: Instant) -> Self {
+        let mut job = Self::open_for(launch, now);
+        job.begin(now);
+        job
+    }
+
+    /// Asks for the shepherds, but for no rank yet.
+    pub(crate) fn open_for(launch: Launch, now: Instant) -> Self {
         let Launch { setup, world, shares, places, own_nodes, topologies, supervision, time_left, memory_limits } =
             launch;
         let mut job = Self {
             running: vec![0; places.len()],
-            time_is_up: supervision.time_limit.map(|limit| now + limit),
-            warning_is_due: clock::time_to_warning(&supervision, time_left).map(|span| now + span),
+            first_shares: Vec::new(),
+            allocation_ends: time_left.and_then(|left| now.checked_add(left)),
+            time_is_up: None,
+            limit_cause: None,
+            warning_is_due: None,
             is_filtering: false,
             is_terminated: false,
             setup,
@@ -81,15 +101,23 @@ impl Job {
             verdict: Verdict::default(),
             actions: Vec::new(),
         };
-        // A front can fork shepherds only now, while it has one thread, even where no rank runs yet.
+        // A front can fork shepherds only now, before it has threads for its streams, even where no rank runs yet.
         job.open_nodes(&own_nodes.iter().chain(0..shares.len() as u32).collect());
         for (node, limit) in (0..).map(NodeId).zip(memory_limits) {
             if let Some(megabytes) = limit {
                 job.send_to(node, Order::LimitMemory(megabytes.saturating_mul(1 << 20)));
             }
         }
-        job.add_world(world, (0..).map(NodeId).zip(shares).collect(), None);
+        job.announce_world(world, (0..shares.len() as u32).into(), None);
+        job.first_shares = shares;
         job
+    }
+
+    /// Starts the clock, and has the first world prepared.
+    pub(crate) fn begin(&mut self, now: Instant) {
+        self.start_clock(now);
+        let shares = std::mem::take(&mut self.first_shares);
+        self.prepare_world(WorldId(0), (0..).map(NodeId).zip(shares));
     }
 
     pub fn setup(&self) -> &Setup {
@@ -143,7 +171,7 @@ impl Job {
         std::mem::take(&mut self.actions)
     }
 
-    fn send(&mut self, nodes: &RangeSet, order: Order) {
+    pub(crate) fn send(&mut self, nodes: &RangeSet, order: Order) {
         let nodes = nodes.intersection(&self.open);
         if !nodes.is_empty() {
             self.actions.push(Action::Send(nodes, order));
@@ -165,7 +193,7 @@ impl Job {
         }
     }
 
-    /// Output and input are the driver's business, and are passed over here.
+    /// Output, input and files are the driver's business, and are passed over here.
     pub fn hear(&mut self, node: NodeId, report: Report, now: Instant) {
         if !self.open.contains(node.0) {
             return;
@@ -194,6 +222,8 @@ impl Job {
             Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
             Report::Inspected(view) => self.inspections.hear(node, view),
             Report::Wire(_)
+            | Report::Lacks(_)
+            | Report::Stored
             | Report::Measured(_)
             | Report::Output(_)
             | Report::InputTaken { .. }
@@ -289,7 +319,9 @@ impl Job {
         if let Some(views) = self.inspections.conclude(&self.open).filter(|_| !self.is_stopping) {
             let lines = self.describe_stacks(&views);
             self.actions.push(Action::Say(format!("at the time limit: {}", lines.join("\n"))));
-            self.fail(Cause::TimeLimit(self.supervision.time_limit.unwrap_or_default()));
+            if let Some(cause) = self.limit_cause.take() {
+                self.fail(cause);
+            }
         }
         if let Some(stacks) = self.inspections.begin_next(&self.open) {
             self.broadcast(Order::Inspect { stacks });

@@ -1,7 +1,10 @@
 //! One running job as a state machine: its worlds, free slots, fences, published names and verdict.
 //!
-//! Reports and the time go into a [`Job`], and [`Action`]s come out. The front and a pool's keeper both drive it.
+//! Reports and the time go into a [`Driver`], which holds the [`Job`], and [`Action`]s come out. The front and a pool's
+//! keeper both carry those out.
 
+mod broadcast;
+mod driver;
 mod fences;
 mod inspection;
 mod job;
@@ -12,8 +15,10 @@ pub mod stacks;
 pub mod statistics;
 mod verdict;
 
+pub use broadcast::{Piece, Progress};
+pub use driver::Driver;
 pub use inspection::Inspection;
-pub use job::{Action, Job};
+pub use job::{Action, Job, STACKS_TIMEOUT};
 pub use launch::{Caller, Launch, Place};
 pub use verdict::{Cause, Verdict};
 

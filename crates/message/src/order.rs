@@ -5,7 +5,7 @@ use muster_model::{
     CallerLimits, EnvChange, Environment, Grace, NodeId, Program, RankBinding, RankMap, Settings, Stdio, Topology,
 };
 use serde::{Deserialize, Serialize};
-use std::ffi::OsString;
+use std::{ffi::OsString, path::PathBuf};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
@@ -13,6 +13,12 @@ pub enum Order {
     Setup(Box<Setup>),
     /// Goes to every node, since any rank may ask about any world.
     World(Box<World>),
+    /// The next piece of one of [`Staged::offered`] that the node lacks. The answer is `Report::Stored`.
+    Piece {
+        file: u32,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
     /// Check the node's part of a world and open its files, but start nothing yet.
     Prepare(Box<Share>),
     /// Start a prepared world. `port` is the rendezvous port, if another node has chosen it.
@@ -107,7 +113,7 @@ pub struct Setup {
     pub is_probe: bool,
 }
 
-/// The files that have been sent to every node, as paths within its cache.
+/// The files that are sent to every node, as paths within its cache.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Staged {
     /// Each with the name that the user wrote for it.
@@ -115,6 +121,20 @@ pub struct Staged {
     pub libraries: Vec<OsString>,
     /// To be copied into the ranks' working folder.
     pub files: Vec<OsString>,
+    /// All of the above, each once. Unless it is empty or the job is a probe, a shepherd answers with `Report::Lacks`.
+    pub offered: Vec<StagedFile>,
+}
+
+/// A file that is ready to be sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StagedFile {
+    /// Where the job's driver reads it.
+    pub source: PathBuf,
+    /// Within a host's cache.
+    pub copy: PathBuf,
+    pub hash: [u8; 32],
+    pub size: u64,
+    pub is_executable: bool,
 }
 
 /// A set of ranks that start together.

@@ -7,6 +7,10 @@ use std::{ffi::OsString, time::Duration};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
+    /// The offered files that are not in the node's cache, by their indexes.
+    Lacks(Vec<u32>),
+    /// One more piece is stored, and if it was a file's last, the file has the right hash.
+    Stored,
     /// `port` is free for the rendezvous, if one is wanted and rank 0 is on this node.
     Prepared {
         world: WorldId,

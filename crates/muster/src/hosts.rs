@@ -1,10 +1,10 @@
-//! The hosts of one launch: reaching them, sending them files, and carrying the job to them.
+//! The hosts of one launch: reaching them, and carrying the job to them.
 
 use crate::error::{Error, say};
 use crate::front::{self, Carrier};
 use crate::render::progress::Bar;
 use crate::this_process::ThisProcess;
-use muster_fabric::{Engine, Event, Fabric, HostId, StagedFile, protocol::AgentConfig};
+use muster_fabric::{Engine, Event, Fabric, HostId, protocol::AgentConfig};
 use muster_job::{Caller, Place};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{HostSettings, Inventory, Node, NodeId, Remote, Settings, hostlist};
@@ -100,13 +100,6 @@ impl Hosts {
     /// Whether this machine's shepherd is an agent's child, and so has to be handed the caller's input.
     pub fn home_is_a_step(&self) -> bool {
         self.reached.values().any(|&(id, _)| self.fabric.is_home(id) && !self.fabric.is_here(id))
-    }
-
-    /// Gives the number of bytes that some host lacked.
-    pub fn send_files(&mut self, staged_files: &[StagedFile]) -> Result<u64, Error> {
-        let mut bar = Bar::new("sending");
-        let mut show = |done: u64, all: u64| bar.show(done, all, || format!("{} of {} MiB", done >> 20, all >> 20));
-        self.fabric.broadcast(staged_files, &mut show).map_err(Error::internal)
     }
 
     /// Makes the job's nodes stand for these hosts, which have been reached.

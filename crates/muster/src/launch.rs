@@ -99,15 +99,10 @@ fn plan_and_run(request: &Request, settings: Settings, hosts: &mut Hosts) -> Res
 
 /// In a dry run, the hosts only check the programs.
 fn run(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts) -> Result<Outcome, Error> {
-    let (staged_files, staged) = staging::gather(plan, &request.placement.remote)?;
+    let staged = staging::gather(plan, &request.placement.remote)?;
     hosts.reach(&plan.hosts.iter().map(|host| host.name.clone()).collect::<Vec<_>>())?;
     if request.preview.dry_run && !staged.programs.is_empty() {
         return Ok(Outcome::Status(status::SUCCESS));
-    } else if !request.preview.dry_run && !staged_files.is_empty() {
-        let sent = hosts.send_files(&staged_files)?;
-        if request.trace_wireup {
-            say(format!("wireup: the hosts' caches lacked {sent} bytes"));
-        }
     }
     let time_left = request.supervision.warning.and_then(|_| allocation::time_left());
     check_warning(request, time_left)?;

@@ -13,6 +13,7 @@ pub mod program;
 mod report_file;
 mod shepherd;
 mod shepherd_set;
+pub mod staging;
 pub mod sys;
 pub mod tuning;
 

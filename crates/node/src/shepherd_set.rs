@@ -84,7 +84,8 @@ impl ShepherdSet {
         self.spared.push(pid);
     }
 
-    /// Queues the order. `Order::Setup` takes a shepherd for the job and node, so the process must have one thread then.
+    /// Queues the order. `Order::Setup` may fork a shepherd, so the process must then have no further threads but those
+    /// of a [`muster_io::Background`].
     pub fn send(&mut self, job_node: JobNode, order: &Order) {
         if let Order::Setup(setup) = order {
             let token = match self.idle.pop().map_or_else(|| self.fork(setup.hands_over_input), Ok) {

@@ -1,8 +1,7 @@
-//! The steps before a job, for which the caller waits: the hosts' arrival, and the sending of files.
+//! Waiting for the hosts to arrive, before any job runs.
 
 use super::{Event, Fabric, Standing};
-use crate::broadcast::{Broadcast, StagedFile};
-use crate::protocol::{HostId, Up};
+use crate::protocol::HostId;
 use muster_io::wait_for;
 use muster_model::{Topology, hostlist, printable};
 use std::collections::{BTreeMap, HashMap};
@@ -67,7 +66,7 @@ impl Fabric {
     }
 
     fn add_launchers_words(&mut self, host: HostId, problem: &str) -> String {
-        let from_dial_in = self.lobbies.iter_mut().find_map(|dial_in| dial_in.explain_delay(host, problem));
+        let from_dial_in = self.dial_ins.iter_mut().find_map(|dial_in| dial_in.explain_delay(host, problem));
         from_dial_in.unwrap_or_else(|| self.hub.explain_delay(host, problem))
     }
 
@@ -75,37 +74,13 @@ impl Fabric {
         // The others only wait for these.
         let is_to_blame = |host: &HostId| {
             self.hosts[host.index()].standing == Standing::Approached
-                || self.lobbies.iter().any(|dial_in| dial_in.expects(*host))
+                || self.dial_ins.iter().any(|dial_in| dial_in.expects(*host))
         };
         if missing.iter().any(is_to_blame) {
             missing.retain(is_to_blame);
         }
         let names = printable(hostlist::fold(missing.iter().map(|&host| self.name(host))));
         self.add_launchers_words(missing[0], &format!("cannot reach {names}: {}", no_answer(limit)))
-    }
-
-    /// Puts the files into every host's cache, and gives the number of bytes that had to be sent. No job may run.
-    pub fn broadcast(&mut self, staged_files: &[StagedFile], progress: Progress) -> Result<u64, String> {
-        let ready = (0..).zip(&self.hosts).filter(|(_, host)| host.standing == Standing::Ready).map(|(id, _)| id);
-        let (mut broadcast, offer) = Broadcast::new(staged_files, ready.collect());
-        self.hub.send(offer);
-        while !broadcast.is_done() {
-            for event in self.wait(Instant::now() + PROGRESS_INTERVAL) {
-                if let Event::Lost(host, reason) = event {
-                    return Err(format!("lost {}: {reason}", printable(self.name(host))));
-                }
-            }
-            for message in std::mem::take(&mut self.broadcast_answers) {
-                let Up::Files { host, answer } = message else { continue };
-                broadcast
-                    .hear(host, answer.map_err(|problem| format!("on {}: {problem}", printable(self.name(host))))?);
-            }
-            while let Some(piece) = broadcast.next_piece()? {
-                self.hub.send(piece);
-            }
-            progress(broadcast.sent, broadcast.total());
-        }
-        Ok(broadcast.sent)
     }
 }
 

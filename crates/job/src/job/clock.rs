@@ -8,17 +8,36 @@ use muster_model::Supervision;
 use std::time::{Duration, Instant};
 
 /// How long past its time limit a job may run while its stacks are collected.
-const STACKS_TIMEOUT: Duration = Duration::from_secs(120);
+pub const STACKS_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// When `--signal` is due, counted from the start. If that moment has passed, the ranks get half of their time to set up
 /// their handlers.
-pub(super) fn time_to_warning(supervision: &Supervision, time_left: Option<Duration>) -> Option<Duration> {
+fn time_to_warning(supervision: &Supervision, time_left: Option<Duration>) -> Option<Duration> {
     let end = supervision.time_limit.into_iter().chain(time_left).min()?;
     let before = supervision.warning?.before;
     Some(if before < end { end - before } else { end / 2 })
 }
 
 impl Job {
+    pub(super) fn start_clock(&mut self, now: Instant) {
+        // A suspension that has come before the start is made up for in full when it ends.
+        let start = self.suspended_since.unwrap_or(now);
+        let time_left = self.allocation_ends.map(|at| at.saturating_duration_since(start));
+        self.time_is_up = self.supervision.time_limit.map(|limit| start + limit);
+        self.warning_is_due = time_to_warning(&self.supervision, time_left).map(|span| start + span);
+    }
+
+    /// The job's own time limit, or that of a pool, has passed. If stacks are wanted, they are shown first.
+    pub fn end_at_limit(&mut self, cause: Cause, now: Instant) {
+        if !std::mem::take(&mut self.supervision.stacks) || !self.is_busy() {
+            return self.fail(cause);
+        }
+        self.limit_cause = Some(cause);
+        self.time_is_up = Some(now + STACKS_TIMEOUT);
+        self.inspections.ask(Purpose::TimeLimit, true);
+        self.advance_inspections();
+    }
+
     pub fn suspend(&mut self, now: Instant) {
         self.suspended_since.get_or_insert(now);
         self.broadcast(Order::Suspend);
@@ -66,14 +85,10 @@ impl Job {
             let waited = humantime::format_duration(fence.waited);
             self.warn(format!("the start-up has been waiting {waited} for {} to call MPI_Init", fence.missing));
         }
-        let has_run_out = self.is_busy() && self.time_is_up.is_some_and(|at| at <= now);
-        if let Some(limit) = self.supervision.time_limit.filter(|_| has_run_out) {
-            if !std::mem::take(&mut self.supervision.stacks) {
-                return self.fail(Cause::TimeLimit(limit));
-            }
-            self.time_is_up = Some(now + STACKS_TIMEOUT);
-            self.inspections.ask(Purpose::TimeLimit, true);
-            self.advance_inspections();
+        if self.is_busy() && self.time_is_up.is_some_and(|at| at <= now) {
+            let own_limit = Cause::TimeLimit(self.supervision.time_limit.unwrap_or_default());
+            let cause = self.limit_cause.take().unwrap_or(own_limit);
+            self.end_at_limit(cause, now);
         }
     }
 }

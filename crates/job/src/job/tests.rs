@@ -7,7 +7,7 @@ use std::time::Duration;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Four ranks on two of three hosts.
-fn launch(supervision: Supervision) -> Launch {
+pub fn launch(supervision: Supervision) -> Launch {
     let share = Share { rank_bindings: vec![RankBinding::default(); 2], ..Share::default() };
     let map = [0, 0, 1, 1].map(|node| (NodeId(node), AppId(0))).into_iter().collect();
     Launch {

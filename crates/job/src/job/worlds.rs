@@ -18,7 +18,7 @@ pub(super) struct WorldState {
 }
 
 impl Job {
-    pub(super) fn open_nodes(&mut self, nodes: &RangeSet) {
+    pub(crate) fn open_nodes(&mut self, nodes: &RangeSet) {
         let new = nodes.difference(&self.open);
         if !new.is_empty() {
             self.open.insert_all(&new);
@@ -29,20 +29,24 @@ impl Job {
         }
     }
 
-    pub(super) fn add_world(&mut self, world: World, shares: Vec<(NodeId, Share)>, asker: Option<Asker>) {
-        let (id, nodes): (_, RangeSet) = (world.id, shares.iter().map(|(node, _)| node.0).collect());
+    /// `nodes` are those on which the world will have ranks.
+    pub(super) fn announce_world(&mut self, world: World, nodes: RangeSet, asker: Option<Asker>) {
         self.open_nodes(&nodes);
         self.broadcast(Order::World(Box::new(world.clone())));
+        self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
+    }
+
+    pub(super) fn prepare_world(&mut self, id: WorldId, shares: impl IntoIterator<Item = (NodeId, Share)>) {
         for (node, share) in shares {
             self.running[node.index()] += share.rank_bindings.len() as u32;
             self.send_to(node, Order::Prepare(Box::new(share)));
         }
-        self.running_in_all += u64::from(world.map.size());
+        let state = &self.worlds[id.index()];
+        self.running_in_all += u64::from(state.world.map.size());
         // A lone node has nobody to wait for, and passes over the order if it cannot prepare.
-        if nodes.len() == 1 {
-            self.send(&nodes, Order::Start { world: id, port: None });
+        if state.nodes.len() == 1 {
+            self.send(&state.nodes.clone(), Order::Start { world: id, port: None });
         }
-        self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
     }
 
     pub(super) fn prepared(&mut self, id: WorldId, port: Option<u16>) {
@@ -93,8 +97,9 @@ impl Job {
             }
         };
         let nodes: RangeSet = world.map.nodes().map(|node| node.0).collect();
-        let shares = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
-        self.add_world(world, shares, Some(asker));
+        let shares: Vec<_> = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
+        self.announce_world(world, nodes, Some(asker));
+        self.prepare_world(id, shares);
     }
 
     /// Ends the job if some of its ranks wait for what can never come.

@@ -13,7 +13,8 @@ const PIECE: usize = 256 << 10;
 /// How often a job in the background looks whether it has got the terminal back.
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(100);
 
-pub struct Relay {
+/// Reads the next piece only when every node has passed on the last.
+pub struct InputRelay {
     /// The nodes on which a rank still reads.
     readers: RangeSet,
     /// Those that have not passed on the last piece.
@@ -24,7 +25,7 @@ pub struct Relay {
     thread: Option<(Sender<()>, Receiver<Vec<u8>>)>,
 }
 
-impl Relay {
+impl InputRelay {
     pub fn new(launch: &Launch, waker: &Waker) -> Self {
         let readers = match launch.setup.stdio.input {
             Input::Rank(rank) if !launch.setup.hands_over_input => RangeSet::one(launch.world.map.node_of(rank).0),

@@ -97,8 +97,13 @@ pub fn prepare(plan: &Plan, request: &Request, settings: Settings) -> Result<Lau
     if request.preview.report {
         let _ = preview::picture(&mut io::BufWriter::new(io::stderr()), plan, &[], &io::stderr());
     }
+    let staged = crate::staging::gather(plan, &request.placement.remote)?;
     let own_name = muster_node::machine::host_name();
     let own_hosts =
         plan.nodes.iter().map(|node| node.host.clone()).filter(|host| hostlist::is_local(host, &own_name)).collect();
-    Ok(Launch::new(plan, request, muster_job::Caller { own_hosts, offers_input: false, ..front::caller(settings) }))
+    Ok(Launch::new(
+        plan,
+        request,
+        muster_job::Caller { own_hosts, staged, offers_input: false, ..front::caller(settings) },
+    ))
 }

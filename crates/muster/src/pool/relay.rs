@@ -1,7 +1,7 @@
 //! Carries a front's job to the pool's agents, by way of the keeper.
 
 use crate::error::Error;
-use crate::front::{self, Carrier, Outcome};
+use crate::front::{self, Carrier, Interruption, Outcome};
 use muster_io::Connection;
 use muster_job::{Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
@@ -13,14 +13,20 @@ use std::time::Instant;
 /// Runs the job on nodes that the keeper has granted on this connection.
 pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
     keeper.send(&ToKeeper::Front(FromFront::Open(launch.places.iter().map(|place| place.host.clone()).collect())));
-    let mut relay = Relay { keeper, nodes: launch.places.len() as u32, halt: None, is_released: false, is_fresh: true };
+    let mut relay = Relay {
+        keeper,
+        nodes: launch.places.len() as u32,
+        interruptions: Vec::new(),
+        is_released: false,
+        is_fresh: true,
+    };
     front::run(launch, &mut relay)
 }
 
 struct Relay {
     keeper: Connection,
     nodes: u32,
-    halt: Option<Cause>,
+    interruptions: Vec<Interruption>,
     is_released: bool,
     /// Messages may have come in behind the grant.
     is_fresh: bool,
@@ -49,10 +55,17 @@ impl Carrier for Relay {
         while let Some(message) = (!self.is_released).then(|| self.keeper.poll().transpose()).flatten() {
             match message {
                 Ok(ToFront::Report(node, report)) => reports.push((node, report)),
-                Ok(ToFront::Halt(status, message)) => self.halt = Some(Cause::Halted { status, message }),
+                Ok(ToFront::Halt(status, message)) => {
+                    self.interruptions.push(Interruption::Halt(Cause::Halted { status, message }))
+                }
+                Ok(ToFront::TimeIsUp(status, message)) => {
+                    self.interruptions.push(Interruption::TimeLimit(Cause::Halted { status, message }))
+                }
                 Ok(ToFront::AttachToken(_) | ToFront::Crowded | ToFront::Granted { .. } | ToFront::Stacks(_)) => {}
                 Ok(ToFront::Released) | Err(_) => {
-                    self.halt = self.halt.take().or(message.err().map(|_| Cause::internal("the pool has ended")));
+                    if message.is_err() && self.interruptions.is_empty() {
+                        self.interruptions.push(Interruption::Halt(Cause::internal("the pool has ended")));
+                    }
                     self.is_released = true;
                     self.keeper.hang_up();
                     reports.extend((0..self.nodes).map(|node| (NodeId(node), Report::Done)));
@@ -62,8 +75,8 @@ impl Carrier for Relay {
         reports
     }
 
-    fn interruption(&mut self) -> Option<Cause> {
-        self.halt.take()
+    fn interruptions(&mut self) -> Vec<Interruption> {
+        std::mem::take(&mut self.interruptions)
     }
 
     /// Waits until the keeper has it, so that the pool's account is never behind the command's status.

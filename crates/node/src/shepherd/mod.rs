@@ -14,6 +14,7 @@ mod prepare;
 mod ranks;
 mod serve;
 mod start;
+mod store;
 mod teardown;
 mod token;
 mod tracer;

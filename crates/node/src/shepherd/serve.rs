@@ -6,7 +6,7 @@ mod wire;
 mod worlds;
 
 use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
-use super::{delivery::Delivery, ranks::Ranks, teardown::Teardown, token::Token, tracer::Tracing};
+use super::{delivery::Delivery, ranks::Ranks, store::Store, teardown::Teardown, token::Token, tracer::Tracing};
 use crate::cleanup;
 use crate::descendants::Pipe;
 use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
@@ -35,6 +35,8 @@ pub struct Service<'a> {
     inputs: Inputs,
     tracing: Tracing,
     memory: Guard,
+    /// While files may come in.
+    store: Option<Store>,
     cleanup: BTreeSet<PathBuf>,
     is_suspended: bool,
     is_finishing: bool,
@@ -75,6 +77,7 @@ impl<'a> Service<'a> {
             inputs,
             tracing: Tracing::default(),
             memory: Guard::default(),
+            store: None,
             cleanup: BTreeSet::new(),
             is_suspended: false,
             is_finishing: false,
@@ -87,6 +90,7 @@ impl<'a> Service<'a> {
         let adopted = self.base.adopt(&mut self.setup);
         self.check("cannot take over the caller's input", adopted);
         self.teardown.filters.add_input(self.base.input.as_ref().and_then(Pipe::behind));
+        self.answer_offer();
         self.take_orders(Instant::now());
         while !self.advance(Instant::now()) {
             self.flush();
@@ -103,6 +107,7 @@ impl<'a> Service<'a> {
                 self.handle(token, Instant::now());
             }
         }
+        self.store = None;
         self.cleanup.iter().for_each(|path| cleanup::remove(path));
         self.report(Report::Done);
         self.flush();
@@ -237,6 +242,7 @@ impl<'a> Service<'a> {
                 self.server.add_world(&world);
                 self.worlds.insert(world.id, *world);
             }
+            Order::Piece { file, bytes } => self.store_piece(file, &bytes),
             Order::Prepare(share) => {
                 let world = share.world;
                 match self.prepare(*share) {

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. All of muster's `unsafe` is here.
+//! The system calls that have no safe wrapper. All of this crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
 pub(crate) mod affinity;

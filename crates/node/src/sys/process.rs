@@ -7,10 +7,11 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-/// Runs `child` in a copy of this process, which must have one thread. The copy holds only the descriptors 0 to 2
-/// and those in `keep`, and ends without unwinding into its parent's frames, so nothing is closed twice.
+/// Runs `child` in a copy of this process, whose other threads must all be a [`muster_io::Background`]'s. The copy holds
+/// only the descriptors 0 to 2 and those in `keep`, and ends without unwinding into its parent's frames, so nothing is
+/// closed twice.
 pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
-    // SAFETY: with one thread, no lock is held in the copy.
+    // SAFETY: the copy needs no lock that those threads take, but for the allocator's, which the C library resets.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         0 => {

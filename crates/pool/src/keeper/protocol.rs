@@ -148,6 +148,8 @@ pub enum ToFront {
     /// The verdict has been taken.
     Released,
     Stacks(Vec<String>),
+    /// As `Halt`, but the front ends the job itself, once it has shown the stacks.
+    TimeIsUp(u8, String),
 }
 
 /// From `muster pool join`, which reaches further hosts for the keeper.

@@ -1,8 +1,9 @@
-//! Keeps track of the files that must not outlast the job.
+//! A job's files on the node: those that it is sent, and those that must not outlast it.
 
 use super::Service;
 use crate::cleanup;
 use crate::shepherd::environment::tmpdir;
+use crate::shepherd::store::Store;
 use muster_message::{RangeSet, Report, Setup, WorldId};
 use muster_model::{Protocol, printable};
 use std::fs;
@@ -20,6 +21,31 @@ pub(super) fn private_folder(setup: &Setup) -> String {
 }
 
 impl Service<'_> {
+    pub(super) fn answer_offer(&mut self) {
+        let offered = std::mem::take(&mut self.setup.staged.offered);
+        if offered.is_empty() || self.setup.is_probe {
+            return;
+        }
+        match Store::open(&self.setup.settings.hosts.cache, offered) {
+            Ok((store, lacking)) => {
+                self.store = Some(store);
+                self.report(Report::Lacks(lacking));
+            }
+            Err(problem) => self.report(Report::Failed(problem)),
+        }
+    }
+
+    pub(super) fn store_piece(&mut self, file: u32, bytes: &[u8]) {
+        match self.store.as_mut().map(|store| store.take(file, bytes)) {
+            Some(Ok(())) => self.report(Report::Stored),
+            Some(Err(problem)) => {
+                self.store = None;
+                self.report(Report::Failed(problem));
+            }
+            None => {}
+        }
+    }
+
     pub(super) fn make_folder(&mut self) {
         let folder = PathBuf::from(&self.server.site().folder);
         if !self.cleanup.contains(&folder) {

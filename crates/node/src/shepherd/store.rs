@@ -1,13 +1,13 @@
 //! A host's side of a file broadcast: what it lacks, and putting the pieces into its cache.
 
-use crate::protocol::FileInfo;
+use crate::cache;
+use muster_message::StagedFile;
 use muster_model::printable;
-use muster_node::cache;
 use rustix::fs::StatVfsMountFlags;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::{fs, fs::File, rc::Rc, time::SystemTime};
+use std::{fs, fs::File, time::SystemTime};
 
 const FIX: &str = "the setting 'cache' chooses another place";
 
@@ -24,16 +24,17 @@ impl Drop for Unfinished {
     }
 }
 
+/// The files that one job has offered, and the one that is coming in.
 #[derive(Debug)]
 pub struct Store {
     folder: PathBuf,
-    files: Rc<Vec<FileInfo>>,
+    files: Vec<StagedFile>,
     unfinished: Option<Unfinished>,
 }
 
 impl Store {
     /// Also gives the files that must be sent.
-    pub fn open(parent: &str, files: Rc<Vec<FileInfo>>) -> Result<(Self, Vec<u32>), String> {
+    pub fn open(parent: &str, files: Vec<StagedFile>) -> Result<(Self, Vec<u32>), String> {
         let shown = printable(cache::path(parent));
         let cannot = |error| format!("cannot use '{shown}': {error}; {FIX}");
         let folder = cache::open(parent).map_err(cannot)?;
@@ -41,7 +42,7 @@ impl Store {
         if disk.f_flag.contains(StatVfsMountFlags::NOEXEC) && files.iter().any(|file| file.is_executable) {
             return Err(format!("'{shown}' is on a disk that is mounted noexec; {FIX}"));
         }
-        let lacking = files.iter().zip(0..).filter(|(file, _)| !mark_as_used(&folder.join(file.path()), file.size));
+        let lacking = files.iter().zip(0..).filter(|(file, _)| !mark_as_used(&folder.join(&file.copy), file.size));
         let lacking: Vec<_> = lacking.map(|(_, index)| index).collect();
         if !lacking.is_empty() {
             cache::sweep(&folder);
@@ -54,16 +55,20 @@ impl Store {
         let info = self.files[index as usize].clone();
         self.append(&info, bytes).map_err(|error| {
             self.unfinished = None;
-            format!("cannot store '{}' in '{}': {error}; {FIX}", printable(&info.name), printable(&self.folder))
+            format!(
+                "cannot store '{}' in '{}': {error}; {FIX}",
+                printable(info.copy.file_name().unwrap_or_default()),
+                printable(&self.folder)
+            )
         })
     }
 
-    fn append(&mut self, info: &FileInfo, bytes: &[u8]) -> io::Result<()> {
+    fn append(&mut self, info: &StagedFile, bytes: &[u8]) -> io::Result<()> {
         let unfinished = match &mut self.unfinished {
             Some(unfinished) => unfinished,
             none => {
                 // Hosts may share the folder, so a process id would not do.
-                let path = self.folder.join(format!("part-{}", &muster_io::Key::fresh()?.to_string()[..16]));
+                let path = self.folder.join(format!("part-{:016x}", crate::random()));
                 let mode = if info.is_executable { 0o500 } else { 0o400 };
                 let file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
                 none.insert(Unfinished { path, file, hasher: blake3::Hasher::new() })
@@ -75,7 +80,7 @@ impl Store {
         } else if unfinished.hasher.finalize() != info.hash {
             return Err(io::Error::other("its hash is wrong, so it has changed while it was sent"));
         }
-        let target = self.folder.join(info.path());
+        let target = self.folder.join(&info.copy);
         fs::create_dir_all(target.parent().expect("it lies in a folder"))?;
         fs::rename(&unfinished.path, &target)?;
         self.unfinished = None;
@@ -96,13 +101,19 @@ mod tests {
     #[test]
     fn only_a_file_with_the_right_hash_is_kept() {
         let parent = tempfile::tempdir().unwrap();
-        let info = FileInfo { hash: blake3::hash(b"abcd").into(), name: "data".into(), size: 4, is_executable: false };
-        let open = || Store::open(parent.path().to_str().unwrap(), Rc::new(vec![info.clone()])).unwrap();
+        let info = StagedFile {
+            hash: blake3::hash(b"abcd").into(),
+            source: "data".into(),
+            copy: "0/data".into(),
+            size: 4,
+            is_executable: false,
+        };
+        let open = || Store::open(parent.path().to_str().unwrap(), vec![info.clone()]).unwrap();
         let (mut store, lacking) = open();
         assert_eq!((lacking, store.take(0, b"ab")), (vec![0], Ok(())));
         assert!(store.take(0, b"cX").unwrap_err().contains("hash is wrong"));
         assert_eq!(fs::read_dir(&store.folder).unwrap().count(), 0);
         assert_eq!((store.take(0, b"abcd"), open().1), (Ok(()), vec![]));
-        assert_eq!(fs::read(store.folder.join(info.path())).unwrap(), b"abcd");
+        assert_eq!(fs::read(store.folder.join(&info.copy)).unwrap(), b"abcd");
     }
 }
