@@ -12,7 +12,7 @@ mod launch;
 mod names;
 mod spawn;
 pub mod stacks;
-pub mod statistics;
+mod statistics;
 mod verdict;
 
 pub use broadcast::{Piece, Progress};

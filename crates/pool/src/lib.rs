@@ -31,9 +31,13 @@ pub fn wall_clock() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// Writes a line to the pool's own log, which is the stderr of its processes.
-fn note(message: impl std::fmt::Display) {
+/// A line for the pool's own log, which is the stderr of its processes.
+fn log_line(message: impl std::fmt::Display) -> String {
     let message = muster_model::printable(message.to_string());
-    let line = format!("{} {message}\n", humantime::format_rfc3339_seconds(SystemTime::now()));
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    format!("{} {message}\n", humantime::format_rfc3339_seconds(SystemTime::now()))
+}
+
+/// Writes a line to that log. It may block, so the keeper does not use it.
+fn note(message: impl std::fmt::Display) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), log_line(message).as_bytes());
 }

@@ -91,5 +91,11 @@ fn write_copy(script: &Script, folder: &Path, copy: &Path) -> io::Result<()> {
     let _ = fs::remove_file(copy);
     let mut file = File::options().write(true).create_new(true).mode(0o700).open(copy)?;
     file.write_all(script.text.as_bytes())?;
-    file.sync_data()
+    file.sync_data()?;
+    // A shepherd that was forked just now may still have the file open for writing, and then it could not be run.
+    if file.lock().is_ok() {
+        drop(file);
+        File::open(copy)?.lock_shared()?;
+    }
+    Ok(())
 }

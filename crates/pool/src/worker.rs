@@ -22,8 +22,31 @@ pub(crate) fn reach(
     let reached = fabric.reach(&names, engine).and_then(|ids| Ok((fabric.await_hosts(&ids, &mut |_, _| {})?, ids)));
     match reached {
         Ok((topologies, ids)) => Ok((fabric, ids.into_iter().zip(wanted.nodes(topologies)).collect())),
-        Err(problem) => (fabric.close(), Err(problem)).1,
+        Err(problem) => {
+            fabric.close();
+            Err(problem)
+        }
     }
+}
+
+/// Does what the keeper wants of a job's hosts.
+pub(crate) fn pass_on(fabric: &mut Fabric, message: ToWorker) {
+    match message {
+        ToWorker::Open(job, hosts) => fabric.open(job, hosts),
+        ToWorker::Order(job, to, order) => fabric.send(job, to, order),
+        ToWorker::Forget(job) => fabric.forget(job),
+        ToWorker::Welcome(_) | ToWorker::Beat | ToWorker::Close => {}
+    }
+}
+
+/// What the keeper must hear of the hosts.
+pub(crate) fn poll(fabric: &mut Fabric, now: Instant) -> impl Iterator<Item = FromWorker> + use<> {
+    fabric.poll(now).into_iter().filter_map(|event| match event {
+        Event::Report(job, node, report) => Some(FromWorker::Report(job, node, report)),
+        Event::Lost(host, reason) => Some(FromWorker::Lost(host, reason)),
+        Event::Terminated(_) => Some(FromWorker::Leaving),
+        Event::Ready(..) => None,
+    })
 }
 
 /// Lends the hosts to the pool until that stops, their time is up, or a signal comes, and their jobs have ended.
@@ -36,6 +59,8 @@ pub fn serve(
     joined: impl FnOnce(),
 ) -> Result<(), String> {
     let (mut fabric, nodes) = reach(wanted, settings, engine)?;
+    // The keeper may be slow to answer.
+    fabric.pause();
     keeper.send(&ToKeeper::Worker(FromWorker::Join(nodes)));
     let relayed = match keeper.receive() {
         Ok(ToWorker::Welcome(welcome)) => welcome.and_then(|timeout| {
@@ -64,13 +89,10 @@ fn relay(
         let now = Instant::now();
         while let Some(message) = keeper.poll().map_err(|_| "the link to the pool has ended")? {
             heartbeat.heard(());
-            match message {
-                ToWorker::Open(job, hosts) => fabric.open(job, hosts),
-                ToWorker::Order(job, to, order) => fabric.send(job, to, order),
-                ToWorker::Forget(job) => fabric.forget(job),
-                ToWorker::Close => return Ok(()),
-                ToWorker::Beat | ToWorker::Welcome(_) => {}
+            if matches!(message, ToWorker::Close) {
+                return Ok(());
             }
+            pass_on(fabric, message);
         }
         if signals.is_told_to_end() || leaves.take_if(|at| *at <= now).is_some() {
             keeper.send(&ToKeeper::Worker(FromWorker::Leaving));
@@ -79,13 +101,9 @@ fn relay(
         if beat.as_ref().is_some_and(|silent| !silent.is_empty()) {
             return Err("the pool has fallen silent".into());
         }
-        let keeper_events = fabric.poll(now).into_iter().filter_map(|event| match event {
-            Event::Report(job, node, report) => Some(FromWorker::Report(job, node, report)),
-            Event::Lost(host, reason) => Some(FromWorker::Lost(host, reason)),
-            Event::Terminated(_) => Some(FromWorker::Leaving),
-            Event::Ready(..) => None,
-        });
-        keeper_events.chain(beat.map(|_| FromWorker::Beat)).for_each(|message| keeper.send(&ToKeeper::Worker(message)));
+        for message in poll(fabric, now).chain(beat.map(|_| FromWorker::Beat)) {
+            keeper.send(&ToKeeper::Worker(message));
+        }
         fabric.flush();
         keeper.flush();
         let deadline = [fabric.deadline(), Some(heartbeat.deadline()), leaves].into_iter().flatten().min();

@@ -21,10 +21,6 @@ impl JobSpec {
             request.resources.cluster.is_none() && request.preview.topology.is_none(),
             "a pool knows its own nodes; leave out --cluster and --topology",
         )?;
-        require(
-            !request.placement.remote.preload_binary && request.placement.remote.preload_files.is_empty(),
-            "a pool sends no files to its nodes; put them where all nodes see them, and leave out --bcast, --send-libs and --preload-files",
-        )?;
         require(self.folder.is_absolute(), "the job's folder must be a full path")?;
         require(!request.apps.is_empty(), "the job has no program; request.apps needs at least one")?;
         require(

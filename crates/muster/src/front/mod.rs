@@ -7,7 +7,7 @@ mod screen;
 pub mod terminal;
 
 use crate::error::Error;
-use crate::progress::Bar;
+use crate::render::progress::Bar;
 use input::InputRelay;
 use inspection_server::InspectionServer;
 use muster_io::{Background, Waker};
@@ -102,6 +102,8 @@ struct Front<'a> {
     /// While files are sent.
     bar: Option<Bar>,
     raw_mode: RawMode,
+    /// `--forward-signals` names SIGWINCH, which otherwise only resizes the ranks' terminals.
+    forwards_window_signal: bool,
     /// The first signal that ends the job, and when it came.
     ended_by: Option<(Caught, Instant)>,
     /// When the last of its processes was gone.
@@ -126,6 +128,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
         bar: None,
         input: InputRelay::new(&launch, &waker),
         raw_mode: RawMode::new(launch.setup.stdio.terminal && !launch.setup.is_probe),
+        forwards_window_signal: launch.supervision.forwarded.iter().flatten().any(|&it| it == signals::SIGWINCH),
         driver: Driver::start(launch, Instant::now()),
         carrier,
         signals,
@@ -260,6 +263,9 @@ impl Front<'_> {
         };
         match (caught.signal, self.ended_by) {
             (signals::SIGWINCH, _) => {
+                if self.forwards_window_signal {
+                    self.driver.job.broadcast(Order::Signal { signal: signals::SIGWINCH, origin });
+                }
                 if let Some(size) = terminal::size() {
                     self.driver.job.broadcast(Order::Window(size));
                 }

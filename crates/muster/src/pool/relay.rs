@@ -12,7 +12,8 @@ use std::time::Instant;
 
 /// Runs the job on nodes that the keeper has granted on this connection.
 pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
-    keeper.send(&ToKeeper::Front(FromFront::Open(launch.places.iter().map(|place| place.host.clone()).collect())));
+    let hosts = launch.places.iter().map(|place| place.host.clone()).collect();
+    keeper.send(&ToKeeper::Front(FromFront::Open { hosts, wants_stacks: launch.supervision.stacks }));
     let mut relay = Relay {
         keeper,
         nodes: launch.places.len() as u32,

@@ -1,17 +1,17 @@
 //! A job whose spec the keeper has, and the launch that each of its runs makes of it.
 
-use super::disk::NamedFiles;
-use super::outputs::{self, Outputs};
+use super::files::{self, Draft, JobFiles, NamedFiles};
+use super::protocol::{Next, Verdict};
 use crate::folder::Folder;
 use crate::grant::{Grant, idle_signal_warning};
-use crate::journal::format::{Cause, Micros};
-use crate::protocol::Next;
-use crate::script;
+use crate::journal::format::{Cause, Ending, Micros};
 use muster_job::{Caller, Launch};
-use muster_message::JobKey;
+use muster_message::{JobKey, Refusal};
 use muster_model::resources::RunId;
-use muster_model::{Identity, JobSpec, Request, hostlist, status};
-use muster_node::machine;
+use muster_model::{JobSpec, hostlist, status};
+use muster_node::staging;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 /// Why a run has not started.
@@ -29,11 +29,24 @@ impl StartFailure {
     }
 
     pub fn refused(message: String) -> Self {
-        Self { status: Some(status::REFUSED), ..Self::new(Cause::Failed, message) }
+        Refusal { status: status::REFUSED, message }.into()
     }
 
     pub fn held(message: String) -> Self {
         Self { next: Next::Hold, ..Self::refused(message) }
+    }
+
+    /// `at` is the time since 1970.
+    pub fn verdict(self, run: RunId, attempt: u32, at: Duration) -> Verdict {
+        let Self { cause, status, message, next } = self;
+        let ending = Ending { at: crate::micros(at), cause, status, message: message.into() };
+        Verdict { run, attempt, ending, next }
+    }
+}
+
+impl From<Refusal> for StartFailure {
+    fn from(Refusal { status, message }: Refusal) -> Self {
+        Self { status: Some(status), ..Self::new(Cause::Failed, message) }
     }
 }
 
@@ -43,9 +56,9 @@ pub struct Attempt {
     pub run: RunId,
     pub number: u32,
     pub key: JobKey,
-    pub time_left: Option<Duration>,
 }
 
+/// A launch, with what the keeper must see to around it.
 #[derive(Debug)]
 pub struct Prepared {
     pub launch: Launch,
@@ -53,38 +66,52 @@ pub struct Prepared {
     /// These runs must have opened their output files first.
     pub follows: Vec<JobKey>,
     pub files: NamedFiles,
+    /// The file of `--report`.
+    pub report: Option<PathBuf>,
 }
 
+/// How far a launch can be prepared without a file system. Most need none, and so start without a pause.
+#[derive(Debug)]
+pub enum Preparation {
+    Done(Box<Prepared>),
+    NeedsFiles(Box<Draft>),
+}
+
+/// What the keeper holds of a job while any of its runs may start.
 #[derive(Debug)]
 pub struct LoadedJob {
-    spec: JobSpec,
-    outputs: Outputs,
+    spec: Arc<JobSpec>,
+    files: Arc<Mutex<JobFiles>>,
     /// An earlier controller has taken the job, perhaps under other rules.
     is_inherited: bool,
 }
 
 impl LoadedJob {
     pub fn new(spec: JobSpec, has_run_since: Option<Micros>, is_inherited: bool) -> Self {
-        let outputs = Outputs::new(has_run_since.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at)));
-        Self { spec, outputs, is_inherited }
+        let files = JobFiles::new(has_run_since.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at)));
+        Self { spec: Arc::new(spec), files: Arc::new(Mutex::new(files)), is_inherited }
     }
 
     pub fn has_script(&self) -> bool {
         self.spec.script.is_some()
     }
 
-    pub fn prepare(&mut self, attempt: Attempt, grant: &Grant, pool: &Folder) -> Result<Prepared, StartFailure> {
+    /// `own_name` is that of the keeper's host.
+    pub fn prepare(
+        &self,
+        attempt: Attempt,
+        grant: &Grant,
+        time_limit: Option<Duration>,
+        pool: &Folder,
+        own_name: &str,
+    ) -> Result<Preparation, StartFailure> {
         let spec = &self.spec;
-        let run = attempt.run;
-        // The first release, which kept no limits, did not look at a script when it was submitted.
-        if spec.limits.is_none() {
-            script::refuse_sbatch_lines(spec).map_err(StartFailure::held)?;
-        }
-        let mut request = spec.request_for(run, attempt.number, pool.path());
-        self.choose_script(&mut request, run, pool).map_err(StartFailure::held)?;
+        let mut request = spec.request_for(attempt.run, attempt.number, pool.path());
+        // The pool keeps the time, and tells the driver when it is up.
+        request.supervision.time_limit = None;
         let unplaced = if self.is_inherited { StartFailure::held } else { StartFailure::refused };
-        let (plan, own_name) = (grant.plan(&request, spec.is_script).map_err(unplaced)?, machine::host_name());
-        let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, &own_name));
+        let mut plan = grant.plan(&request, spec.is_script).map_err(unplaced)?;
+        let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, own_name));
         let caller = Caller {
             job_name: muster_job::name(attempt.key.0),
             own_hosts: own.map(|node| node.host.clone()).collect(),
@@ -92,32 +119,35 @@ impl LoadedJob {
             environment: spec.environment.clone(),
             folder: spec.folder.clone().into(),
             limits: spec.limits,
-            time_left: attempt.time_left,
             ..Caller::default()
         };
         let mut launch = Launch::new(&plan, &request, caller);
         grant.confine(&mut launch).map_err(unplaced)?;
-        let follows = match run.element {
-            None => Vec::new(),
-            Some(element) => {
-                let another = RunId { element: Some(element ^ 1), ..run };
-                self.outputs.share(attempt.key, &mut launch, &plan, || spec.streams_of(another))
-            }
-        };
-        let files = NamedFiles(outputs::paths(&launch, &plan));
-        let warnings = plan.warnings.into_iter().chain(idle_signal_warning(&request, attempt.time_left)).collect();
-        Ok(Prepared { launch, warnings, follows, files })
-    }
-
-    fn choose_script(&self, request: &mut Request, run: RunId, pool: &Folder) -> Result<(), String> {
-        let Some(script) = &self.spec.script else { return Ok(()) };
-        let (file, word) =
-            (script::file_to_run(script, &pool.scripts_of(run.job))?, &mut request.apps[0].program.argv[0]);
-        // A bare name might be found elsewhere by now.
-        let is_path = word.render(&Identity::default()).as_encoded_bytes().contains(&b'/');
-        if !is_path || file != script.path {
-            *word = file.as_os_str().into();
+        let mut warnings = std::mem::take(&mut plan.warnings);
+        warnings.extend(idle_signal_warning(&request, grant.time_left(time_limit)));
+        let prepared = Box::new(Prepared {
+            files: NamedFiles::new(files::output_paths(&launch, &plan)),
+            report: launch.supervision.report.as_ref().map(|path| spec.folder.join(path)),
+            follows: Vec::new(),
+            launch,
+            warnings,
+        });
+        let may_share_output = attempt.run.element.is_some() && !prepared.files.is_empty();
+        let reads_script = spec.script.is_some() || spec.limits.is_none();
+        if !(may_share_output
+            || reads_script
+            || prepared.report.is_some()
+            || staging::sends_files(&request.placement.remote))
+        {
+            return Ok(Preparation::Done(prepared));
         }
-        Ok(())
+        Ok(Preparation::NeedsFiles(Box::new(Draft {
+            prepared,
+            plan,
+            attempt,
+            spec: spec.clone(),
+            job_files: self.files.clone(),
+            scripts: pool.scripts_of(attempt.run.job),
+        })))
     }
 }

@@ -19,7 +19,7 @@ pub enum ToKeeper {
     Worker(FromWorker),
     /// Gets every running job's last [`Measurement`]s, and has new ones taken.
     Watch,
-    /// Gets [`ToFront::Stacks`] of a submitted job, or a `Halt` with the reason why not.
+    /// Gets [`ToFront::Stacks`] of a running job, or a `Halt` with the reason why not.
     Stacks(RunId),
     /// With no controller to ask: cancels these jobs as far as they run, or all. Gets [`ToFront::Released`].
     Cancel(Vec<RunId>),
@@ -27,6 +27,7 @@ pub enum ToKeeper {
     Stop,
 }
 
+/// What one node's ranks of a run were doing, at a time since 1970.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measurement {
     pub run: RunId,
@@ -71,6 +72,7 @@ pub enum Command {
     Close,
 }
 
+/// How one attempt of a run has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub run: RunId,
@@ -105,6 +107,7 @@ pub enum KeeperEvent {
     Stopping,
 }
 
+/// All that a new controller must know.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KeeperState {
     pub nodes: Vec<Node>,
@@ -119,17 +122,22 @@ pub struct KeeperState {
 /// From a launch command that drives its own job on the pool's agents.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromFront {
-    /// Gets a attach token, and later the job's grant.
+    /// Gets an attach token, and later the job's grant.
     Queue,
     /// Gets the grant of a running job, for a launch inside it.
     Enter(RunId),
-    /// The hosts of the job's nodes, in their order.
-    Open(Vec<String>),
+    Open {
+        /// Those of the job's nodes, in their order.
+        hosts: Vec<String>,
+        /// The time limit must come as [`ToFront::TimeIsUp`].
+        wants_stacks: bool,
+    },
     Order(RangeSet, Order),
     /// The job's status, and the first line of its report.
     Concluded(u8, String),
 }
 
+/// To a launch command, or to a client that has asked for stacks or a cancel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToFront {
     AttachToken(u64),
@@ -163,6 +171,7 @@ pub enum FromWorker {
     Beat,
 }
 
+/// To `muster pool join`. The keeper's own fabric takes the same orders.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToWorker {
     /// With the silence after which each end gives up on the other.

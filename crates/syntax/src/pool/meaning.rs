@@ -44,10 +44,6 @@ pub(super) fn check(spec: &JobSpec, dialect: &Dialect, words: &[OsString]) -> Re
     if request.preview.probe {
         return Err(SyntaxError::new("--probe cannot check a queued job's programs").help("use --dry-run alone"));
     }
-    if spec.is_attached && request.supervision.stacks && request.supervision.time_limit.is_some() {
-        let error = SyntaxError::new("the pool ends a queued launch at its time limit without showing its stacks");
-        return Err(error.help("leave out --stacks, or use 'muster submit'"));
-    }
     let elements: u64 = request.resources.queueing.array.iter().flat_map(|it| &it.spans).map(|it| it.count()).sum();
     let report_of = |element| spec.report_of(muster_model::resources::RunId { element, job: Default::default() });
     if elements > 1 && request.supervision.report.is_some() && report_of(Some(1)) == report_of(Some(2)) {

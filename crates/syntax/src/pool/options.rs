@@ -170,9 +170,5 @@ const JOB: Section = Section {
             &["--launcher", "--iface", "--host-timeout"],
             "the pool has reached its hosts already; 'muster pool start' takes this",
         ),
-        Flag::refused(
-            &["--bcast", "--preload-binary", "--send-libs", "--preload-files"],
-            "a pool sends no files; put them where all its nodes see them",
-        ),
     ],
 };

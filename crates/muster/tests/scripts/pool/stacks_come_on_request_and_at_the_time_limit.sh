@@ -15,5 +15,5 @@ same "124 timed-out" "$(job 2 status cause)"
 
 m run --pool ./gate attached &
 begun attached
-fails 2 "has a launch command of its own" m stacks --job 3
+fails 0 "rank 0 on n" m stacks --job 3
 touch attached.open; wait $!

@@ -7,7 +7,6 @@ fails 2 "needs 200 MB" m submit --mem 200 true
 fails 2 "no node 'n3'" m submit --host n3 true
 fails 2 "there is no job 4" m submit -d afterok:4 true
 fails 2 "unknown option '--retrys'" m submit --retrys 1 true
-fails 2 "sends no files" m submit --bcast true
 fails 2 "cannot read 'todo'" m submit --commands todo
 fails 0 "would start now, with 3 CPUs of n[1-2]" m submit --test-only -n 3 true
 same "n1 n1 n2" "$(m submit --dry-run --json -n 3 true | json '*(rank["host"] for rank in it["ranks"])')"

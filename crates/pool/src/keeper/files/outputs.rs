@@ -13,6 +13,7 @@ use std::time::SystemTime;
 /// As for the kernel, a longer chain of links is a loop.
 const MOST_LINKS: u32 = 40;
 
+/// Which of a job's output files have been opened, and by whom.
 #[derive(Debug, Default)]
 pub struct Outputs {
     /// The run that first had each file, by a hash of what identifies the file. There may be millions.

@@ -1,0 +1,144 @@
+//! What the keeper does for the controller.
+
+use super::fronts::Front;
+use super::{Action, Controller, State};
+use crate::grant::Grant;
+use crate::journal::format::Cause;
+use crate::keeper::loaded_job::{Attempt, LoadedJob, StartFailure};
+use crate::keeper::protocol::{Command, KeeperEvent, KeeperState, ToFront};
+use crate::keeper::run::{ActiveRun, status_of};
+use muster_io::ClientId;
+use muster_message::JobKey;
+use muster_model::resources::Allocation;
+use muster_model::{printable, status};
+use std::time::Duration;
+
+impl State {
+    pub(super) fn obey(&mut self, client: ClientId, command: Command) {
+        let now = self.now;
+        match command {
+            Command::Greet => self.greet(client),
+            _ if self.controller != Controller::Connected(client) => {}
+            Command::Configure(cluster, description) => {
+                self.cluster = *cluster;
+                self.description = description.map(|description| *description);
+            }
+            Command::Load { job, spec, has_run_since, is_inherited } => {
+                self.loaded_jobs.insert(job, spec.map(|spec| LoadedJob::new(*spec, has_run_since, is_inherited)));
+            }
+            Command::Forget(job) => {
+                if matches!(self.loaded_jobs.remove(&job), Some(Ok(loaded)) if loaded.has_script()) {
+                    self.actions.push(Action::RemoveScripts(job));
+                }
+            }
+            Command::Start { run, attempt, allocation, time_limit, attach_token } => {
+                let this = Attempt { run, number: attempt, key: JobKey(self.fresh_number()) };
+                let grant = self.grant(&allocation);
+                let begun = match attach_token {
+                    Some(attach_token) => self.begin_attached(this, grant, time_limit, attach_token),
+                    None => self.begin_submitted(this, grant, time_limit),
+                };
+                if let Err(failure) = begun {
+                    self.deliver(failure.verdict(run, attempt, self.wall_clock));
+                }
+            }
+            Command::Reallocate(run, allocation) => {
+                let grant = self.grant(&allocation);
+                self.change_with_steps(run, |run| run.reallocate(grant.clone()));
+            }
+            Command::Suspend(run) => self.change_with_steps(run, |run| run.suspend(now)),
+            Command::Resume(run) => self.change_with_steps(run, |run| run.resume(now)),
+            Command::Halt(run, Cause::TimedOut) => {
+                if let Some(&key) = self.keys.get(&run) {
+                    self.change(key, |run| run.reach_time_limit(now));
+                }
+            }
+            Command::Halt(run, cause) => self.change_with_steps(run, |run| run.halt_for(cause)),
+            Command::Dismiss(attach_token, cause) => {
+                if let Some(front) = self.queued.remove(&attach_token) {
+                    self.tell_front(front, ToFront::Halt(status_of(cause), cause.words().1.into()));
+                }
+            }
+            Command::Settle(run) => _ = self.verdicts.remove(&run),
+            Command::Close => self.is_closed = true,
+        }
+    }
+
+    fn greet(&mut self, client: ClientId) {
+        if let Controller::Connected(earlier) = self.controller {
+            self.actions.push(Action::Dismiss(earlier));
+        }
+        if self.is_stopping {
+            // The new controller waits for an answer, and starts another keeper when this one has gone.
+            self.controller = Controller::AbsentSince(self.now);
+            return;
+        }
+        self.controller = Controller::Connected(client);
+        self.loaded_jobs.clear();
+        let state = KeeperState {
+            nodes: self.hosts.nodes().collect(),
+            description: self.description.clone(),
+            runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
+            verdicts: self.verdicts.values().cloned().collect(),
+            attach_tokens: self.queued.keys().copied().collect(),
+        };
+        self.tell_controller(KeeperEvent::State(Box::new(state)));
+    }
+
+    fn grant(&self, allocation: &Allocation) -> Grant {
+        Grant::new(&self.cluster, allocation, |name| &self.hosts.find(name).node)
+    }
+
+    /// Why no run can start on these nodes, if so.
+    fn check_nodes(&self, grant: &Grant) -> Result<(), StartFailure> {
+        if self.is_stopping {
+            return Err(StartFailure::new(Cause::PoolStopped, Cause::PoolStopped.words().1));
+        }
+        for node in grant.nodes() {
+            if let Some(reason) = self.hosts.why_unusable(&node.name) {
+                return Err(StartFailure::new(Cause::NodeLost, format!("lost {}: {reason}", printable(&node.name))));
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_attached(
+        &mut self,
+        attempt: Attempt,
+        grant: Grant,
+        time_limit: Option<Duration>,
+        attach_token: u64,
+    ) -> Result<(), StartFailure> {
+        let front = self.queued.remove(&attach_token);
+        if let Err(failure) = self.check_nodes(&grant) {
+            if let Some(front) = front {
+                self.tell_front(front, ToFront::Halt(status::INTERNAL, failure.message.clone()));
+            }
+            return Err(failure);
+        }
+        let front = front.ok_or_else(|| StartFailure::new(Cause::Cancelled, "its launch command has ended"))?;
+        let time_left = grant.time_left(time_limit);
+        self.tell_front(front, ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
+        let mut run = ActiveRun::relayed(attempt.run, attempt.number, grant, front);
+        run.limit_time(time_limit, self.now);
+        self.add(attempt.key, run);
+        self.fronts.insert(front, Front::Driving(attempt.key));
+        Ok(())
+    }
+
+    fn begin_submitted(
+        &mut self,
+        attempt: Attempt,
+        grant: Grant,
+        time_limit: Option<Duration>,
+    ) -> Result<(), StartFailure> {
+        self.check_nodes(&grant)?;
+        let loaded = self.loaded_jobs.get(&attempt.run.job).expect("a job is loaded before it starts");
+        let loaded = loaded.as_ref().map_err(|problem| StartFailure::held(problem.clone()))?;
+        let preparation = loaded.prepare(attempt, &grant, time_limit, &self.config.folder, &self.config.own_name)?;
+        let mut run = ActiveRun::submitted(attempt.run, attempt.number, grant, preparation);
+        run.limit_time(time_limit, self.now);
+        self.add(attempt.key, run);
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! What the keeper does for launch commands that drive their own jobs on its agents.
+
+use super::{Action, State};
+use crate::keeper::protocol::{FromFront, KeeperEvent, ToFront};
+use crate::keeper::run::ActiveRun;
+use muster_io::ClientId;
+use muster_message::JobKey;
+use muster_model::resources::RunId;
+use muster_model::status;
+
+/// How far a launch command has come.
+#[derive(Clone, Copy, Debug)]
+pub enum Front {
+    /// With its attach token.
+    Waiting(u64),
+    Driving(JobKey),
+}
+
+impl State {
+    pub(super) fn hear_front(&mut self, client: ClientId, message: FromFront) {
+        match (message, self.fronts.get(&client).copied()) {
+            (FromFront::Queue, None) => self.queue(client),
+            (FromFront::Enter(id), None) => self.enter(client, id),
+            (FromFront::Open { hosts, wants_stacks }, Some(Front::Driving(key))) => {
+                if self.runs.get(&key).is_some_and(|run| hosts.iter().all(|host| run.has_node(host))) {
+                    self.place(key, hosts);
+                    self.change(key, |run| run.wants_stacks = wants_stacks);
+                } else {
+                    // The job has been ended or has shrunk, while the front was planning.
+                    self.actions.push(Action::Dismiss(client));
+                    self.lose_front(client);
+                }
+            }
+            (FromFront::Order(to, order), Some(Front::Driving(key))) => self.change(key, |run| run.order(to, order)),
+            (FromFront::Concluded(status, message), Some(Front::Driving(key))) => {
+                self.change(key, |run| run.conclude(status, message));
+            }
+            _ => {}
+        }
+    }
+
+    fn queue(&mut self, client: ClientId) {
+        if self.queued.len() > self.room {
+            return self.tell_front(client, ToFront::Crowded);
+        }
+        let attach_token = self.fresh_number();
+        self.queued.insert(attach_token, client);
+        self.fronts.insert(client, Front::Waiting(attach_token));
+        self.tell_front(client, ToFront::AttachToken(attach_token));
+    }
+
+    fn enter(&mut self, client: ClientId, id: RunId) {
+        let Some(&parent) = self.keys.get(&id) else {
+            return self.tell_front(client, ToFront::Halt(status::REFUSED, format!("job {id} is not running")));
+        };
+        let job = &self.runs[&parent];
+        let all = job.steps.iter().map(|step| &self.runs[step]).chain([job]);
+        let busy = all.flat_map(ActiveRun::busy_hosts).cloned().collect();
+        let granted = ToFront::Granted { grant: Box::new(job.grant.clone()), busy, time_left: job.time_left(self.now) };
+        let mut step = ActiveRun::relayed(id, job.attempt, job.grant.clone(), client);
+        step.parent = Some(parent);
+        if job.is_suspended() {
+            step.suspend(self.now);
+        }
+        self.tell_front(client, granted);
+        let key = JobKey(self.fresh_number());
+        self.add(key, step);
+        self.fronts.insert(client, Front::Driving(key));
+    }
+
+    pub(super) fn lose_front(&mut self, client: ClientId) {
+        match self.fronts.remove(&client) {
+            Some(Front::Waiting(attach_token)) if self.queued.remove(&attach_token).is_some() => {
+                self.tell_controller(KeeperEvent::Left(attach_token));
+            }
+            Some(Front::Driving(key)) => self.change(key, ActiveRun::lose_front),
+            _ => {}
+        }
+    }
+}
