@@ -56,6 +56,9 @@ pub struct Stdio {
     pub kept: Vec<std::ffi::OsString>,
     /// Give the rank that reads the input a terminal of its own for all three streams.
     pub terminal: bool,
+    /// Each rank's stdout is a terminal, wherever it leads, so that a program that dies has passed on its last lines.
+    #[serde(default)]
+    pub unbuffered: bool,
 }
 
 impl Stdio {

@@ -9,6 +9,10 @@ use rustix::process::Signal;
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 
+/// What a shepherd calls itself, as `ps` shows it.
+pub const SHEPHERD_NAME: &std::ffi::CStr = c"muster-shepherd";
+
+/// A process as it was at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: i32,
@@ -132,6 +136,16 @@ impl Census {
     }
 }
 
+/// The shepherds of launches that the ranks have made, and all below them. Such a launch passes a signal on to its
+/// own ranks, which would get it twice if it were sent to them as well.
+pub fn of_nested_launches() -> Vec<Process> {
+    let census = Census::take_quickly();
+    let mut shepherds = census.families(census.children());
+    shepherds.retain(|process| process.name().as_bytes() == SHEPHERD_NAME.to_bytes());
+    census.families(shepherds)
+}
+
+/// Every process below this one.
 pub fn all() -> Vec<Process> {
     let census = Census::take();
     census.families(census.children())

@@ -1,7 +1,7 @@
 //! Finding GPUs without loading their makers' libraries.
 
 use super::sysfs::{read_attribute, read_list};
-use muster_model::{CpuSet, Gpu, GpuVendor};
+use muster_model::{CpuSet, Gpu, GpuVariables, GpuVendor};
 use rustix::fs::Access;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,6 +31,17 @@ pub fn usable(root: &Path, all: &CpuSet) -> Vec<Gpu> {
     let others = on_bus(&root.join("sys"), all).into_iter();
     let others = others.filter(|(folder, gpu)| gpu.vendor != GpuVendor::Nvidia && has_render_node(folder));
     nvidia(root, all).into_iter().chain(others.map(|(_, gpu)| gpu)).collect()
+}
+
+/// The GPUs that a batch system says it has granted, for a host whose device files muster does not know. Numbers
+/// that the list skips are other jobs' GPUs, which the same variable hides.
+pub fn granted(variables: &GpuVariables, all: &CpuSet) -> Vec<Gpu> {
+    let names = variables.get("CUDA_VISIBLE_DEVICES").into_iter().flat_map(|list| list.split(',')).map(str::trim);
+    let gpu = |uuid: Option<&str>| Gpu { vendor: GpuVendor::Nvidia, uuid: uuid.map(Into::into), cpus: all.clone() };
+    let highest = names.clone().filter_map(|name| name.parse::<u8>().ok()).max();
+    let numbered = highest.into_iter().flat_map(|highest| 0..=highest).map(|_| gpu(None));
+    let uuids = names.filter(|name| name.starts_with("GPU-") || name.starts_with("MIG-"));
+    numbered.chain(uuids.map(|uuid| gpu(Some(uuid)))).collect()
 }
 
 /// The device files say which there are. The driver's notes, which a sandbox may lack, say where they sit.

@@ -49,8 +49,13 @@ pub fn topology() -> Result<Topology, TopologyError> {
 pub fn survey(with_gpus: bool) -> Result<Topology, TopologyError> {
     let mut topology = topology()?;
     if with_gpus {
-        topology.set_gpus(gpus::usable(Path::new("/"), &topology.cpus()));
-        topology.set_gpu_variables(gpu_variables());
+        let variables = gpu_variables();
+        let mut gpus = gpus::usable(Path::new("/"), &topology.cpus());
+        if gpus.is_empty() && crate::batch::is_in_job() {
+            gpus = gpus::granted(&variables, &topology.cpus());
+        }
+        topology.set_gpus(gpus);
+        topology.set_gpu_variables(variables);
     }
     Ok(topology)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 /// A process that reads a pipe but has nothing left to do is no filter, however its input was connected.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
-/// For one that has input left, or may be waiting for the network.
+/// For one that has input left, may be waiting for the network, or is a script with further steps to take.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 /// Less than this part of a core counts as idle. A loop that starts `date` and `sleep` stays below it.
 const IDLE_SHARE: u32 = 20;
@@ -26,6 +26,7 @@ struct Activity {
     unread_bytes: u64,
     has_socket: bool,
     waits_for_disk: bool,
+    has_children: bool,
 }
 
 impl Activity {
@@ -35,11 +36,12 @@ impl Activity {
             unread_bytes: filters.iter().map(Process::unread_input).sum(),
             has_socket: filters.iter().any(Process::has_socket),
             waits_for_disk: filters.iter().any(|filter| filter.state == 'D'),
+            has_children: filters.iter().any(|child| filters.iter().any(|parent| parent.pid == child.parent)),
         }
     }
 
     fn limit(self) -> Duration {
-        if self.unread_bytes > 0 || self.has_socket { STALL_LIMIT } else { IDLE_LIMIT }
+        if self.unread_bytes > 0 || self.has_socket || self.has_children { STALL_LIMIT } else { IDLE_LIMIT }
     }
 
     /// The sum of CPU time falls when a filter ends.

@@ -77,7 +77,7 @@ impl Base {
         // Neither a terminal's keys nor a signal to the front's process group may reach it.
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        let _ = rustix::thread::set_name(c"muster-shepherd");
+        let _ = rustix::thread::set_name(crate::descendants::SHEPHERD_NAME);
         // Ranks inherit these actions, and must not inherit what the caller or Rust's runtime has changed.
         let all: Vec<_> = (1..=64).collect();
         signals::block(&all);

@@ -131,12 +131,13 @@ fn connect_stdio(
     let mut connect = |stream| -> io::Result<OwnedFd> {
         let output = stdio.output(stream);
         let sink = prepared_rank.sinks[stream as usize].as_ref().filter(|_| !output.echo);
-        let is_plain = output.label.is_none() && !stdio.timestamps;
+        let is_plain = output.label.is_none() && !stdio.timestamps && !stdio.unbuffered;
         if let Some(sink) = sink.filter(|sink| (is_alone && is_plain) || sink.path == Path::new("/dev/null")) {
             return Ok(sink.file.try_clone()?.into());
         }
         // On a terminal, C's stdout passes on each line instead of each full buffer. Terminals may run out.
-        let screen = part.setup.screen.filter(|_| stream == Stream::Stdout && sink.is_none());
+        let screen = part.setup.screen.filter(|_| sink.is_none());
+        let screen = screen.or(stdio.unbuffered.then(Window::default)).filter(|_| stream == Stream::Stdout);
         let (ours, theirs) = match screen.and_then(|size| open_plain_terminal(size).ok()) {
             Some(pair) => pair,
             None => pipe_with(PipeFlags::CLOEXEC)?,

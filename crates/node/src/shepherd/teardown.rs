@@ -277,8 +277,11 @@ impl Teardown {
 
 fn end_by_name(processes: &[Process]) -> Option<Event> {
     let notice = format!("ending what the ranks have left running: {}", list(processes));
+    let nested = descendants::of_nested_launches();
     for process in processes {
-        process.signal(Signal::TERM);
+        if !process.is_among(&nested) {
+            process.signal(Signal::TERM);
+        }
         process.signal(Signal::CONT);
     }
     (!processes.is_empty()).then_some(Event::Notice(notice))

@@ -1,6 +1,7 @@
 //! The signals that reach a job on this node, from its front, its agent or the batch system, and stopping it.
 
 use super::Service;
+use crate::descendants;
 use crate::shepherd::delivery;
 use crate::shepherd::teardown::Event;
 use muster_message::{Origin, Report};
@@ -88,8 +89,10 @@ impl Service<'_> {
         for number in self.delivery.take_due(now) {
             let is_ending = self.teardown.is_stopping() || self.is_terminated;
             if is_ending && signal::ENDING.contains(&number) {
+                let mut spared = descendants::of_nested_launches();
+                spared.extend(self.teardown.spared());
+                self.ranks.signal_all(&[named(number)], &spared);
                 // A suspended process handles no signal.
-                self.ranks.signal_all(&[named(number)], self.teardown.spared());
                 self.ranks.signal_all(&[Signal::CONT], &[]);
             } else {
                 self.ranks.signal_ranks(named(number));

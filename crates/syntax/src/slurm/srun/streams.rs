@@ -40,6 +40,15 @@ pub(super) const STREAMS: Section = Section {
                 Ok(())
             },
         ),
+        Flag::new(
+            &["-u", "--unbuffered"],
+            Takes::Nothing,
+            "Make each task's stdout a terminal, so that it buffers no more than a line",
+            |d, _| {
+                d.request.stdio.unbuffered = true;
+                Ok(())
+            },
+        ),
         Flag::new(&["--pty"], Takes::Nothing, "Run task 0 in a terminal of its own", |d, _| {
             d.request.stdio.terminal = true;
             Ok(())

@@ -21,11 +21,6 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
         Flag::no_effect(&["--nice"], Optional("N"), "it would only delay the start; see --priority"),
         Flag::no_effect(&["--mail-type", "--mail-user"], One("VALUE"), "muster sends no mail"),
         Flag::no_effect(&["--overlap", "-s", "--oversubscribe"], Nothing, "a launch does not wait for other launches"),
-        Flag::no_effect(
-            &["-u", "--unbuffered"],
-            Nothing,
-            "muster passes output on as it comes; the task's own buffering stays",
-        ),
         Flag::no_effect(&["-X", "--disable-status", "--quit-on-interrupt"], Nothing, "one Ctrl-C always ends the job"),
         Flag::new(
             &["--resv-ports"],
