@@ -5,6 +5,7 @@ use crate::server::ConnectionId;
 use muster_message::{Answer, Proc, Question, Share, WireOrder, WireReport, World};
 use muster_model::{AppId, NodeId, RankBinding};
 
+/// Serves one subprocess from an exchange of its own, of which the job hears nothing.
 #[derive(Debug)]
 pub struct Alone {
     pub exchange: Exchange,

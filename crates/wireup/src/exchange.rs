@@ -1,9 +1,13 @@
 //! What requests mean, whichever protocol brought them: the store, the fences, and questions for the job.
+//!
+//! - Each ticket is answered at most once, through `resolutions`, and the protocol that made it words the reply.
+//! - A key that a rank puts is visible on its node at once, and on the others after the next fence.
+//! - What ranks have stored on one node is bounded by [`MAX_STORED_BYTES`].
 
 use crate::Family;
-use crate::fence::Fences;
-use crate::server::{ConnectionId, Form, Ticket};
-use crate::world::{Member, World, world_name};
+use crate::fence::LocalFences;
+use crate::server::{ConnectionId, ReplyForm, Ticket};
+use crate::world::{LocalMember, LocalWorld, world_name};
 use muster_message::{self as message, Answer, Arrival, Committed, FenceId, FenceKey, Phase, Proc, Procs};
 use muster_message::{Question, QuestionId, RangeSet, Share, WireOrder, WireReport, WorldId};
 use muster_model::{Identity, NodeId, Offer, Protocol, Stream};
@@ -50,7 +54,7 @@ pub enum Effect {
 
 /// The end of a request that could not be answered at once.
 #[derive(Debug)]
-pub enum Outcome {
+pub enum Resolution {
     Released { members: Procs, context: u64 },
     Answer(Answer),
     Data(Proc, Option<Committed>),
@@ -59,22 +63,23 @@ pub enum Outcome {
 
 /// Who waits for a rank to commit.
 #[derive(Debug)]
-enum Reader {
+enum CommitWaiter {
     Here(Ticket),
     On(NodeId),
 }
 
+/// The state that all of a node's connections share.
 #[derive(Debug, Default)]
 pub struct Exchange {
     pub site: Site,
     pub effects: Vec<Effect>,
-    pub outcomes: Vec<(Ticket, Outcome)>,
-    worlds: BTreeMap<WorldId, World>,
+    pub resolutions: Vec<(Ticket, Resolution)>,
+    worlds: BTreeMap<WorldId, LocalWorld>,
     /// A rank that has entered a fence without waiting has no ticket.
-    fences: Fences<Option<Ticket>>,
+    fences: LocalFences<Option<Ticket>>,
     questions: HashMap<QuestionId, Ticket>,
     asked: u32,
-    readers: HashMap<Proc, Vec<Reader>>,
+    readers: HashMap<Proc, Vec<CommitWaiter>>,
     /// What ranks on other nodes have committed, as fetched since the last fence.
     fetched: HashMap<Proc, Committed>,
     attribute_waiters: Vec<(WorldId, String, Ticket)>,
@@ -89,42 +94,43 @@ impl Exchange {
 
     pub fn add_world(&mut self, world: &message::World) {
         let words = world.programs.first().map(|program| program.argv_for(&Identity::default())).unwrap_or_default();
-        let known = World {
+        let known = LocalWorld {
             id: world.id,
             name: world_name(&self.site.job, world.id),
             map: world.map.clone(),
             parent: world.parent,
             command: words.join(" ".as_ref()).to_string_lossy().into(),
             store: world.stored.iter().cloned().collect(),
-            ..World::default()
+            ..LocalWorld::default()
         };
         self.worlds.insert(world.id, known);
     }
 
     pub fn rank_binding(&mut self, share: &Share) {
-        let (node, first) = (self.site.node, self.placed);
+        let node = self.site.node;
+        let first = self.placed;
         self.world_mut(share.world).rank_binding(node, share, first);
         self.placed += share.rank_bindings.len() as u32;
     }
 
-    pub fn world(&self, id: WorldId) -> &World {
+    pub fn world(&self, id: WorldId) -> &LocalWorld {
         &self.worlds[&id]
     }
 
-    fn world_mut(&mut self, id: WorldId) -> &mut World {
+    fn world_mut(&mut self, id: WorldId) -> &mut LocalWorld {
         self.worlds.get_mut(&id).expect("the job announces a world before it speaks of it")
     }
 
-    pub fn world_named(&self, name: &str) -> Option<&World> {
+    pub fn world_named(&self, name: &str) -> Option<&LocalWorld> {
         self.worlds.values().find(|world| world.name == name)
     }
 
     /// `None` for a rank that is not on this node.
-    pub fn member(&self, proc: Proc) -> Option<&Member> {
+    pub fn member(&self, proc: Proc) -> Option<&LocalMember> {
         self.worlds.get(&proc.world)?.members.get(&proc.rank)
     }
 
-    fn member_mut(&mut self, proc: Proc) -> &mut Member {
+    fn member_mut(&mut self, proc: Proc) -> &mut LocalMember {
         self.world_mut(proc.world).members.get_mut(&proc.rank).expect("only this node's ranks connect or end here")
     }
 
@@ -199,7 +205,7 @@ impl Exchange {
         self.make_room(key.len() + value.len() + 100, 0)?;
         self.world_mut(world).node_attributes.insert(key.into(), value.into());
         let served = self.attribute_waiters.extract_if(.., |waiter| waiter.0 == world && waiter.1 == key);
-        self.outcomes.extend(served.map(|(_, _, ticket)| (ticket, Outcome::Attribute(Some(value.into())))));
+        self.resolutions.extend(served.map(|(_, _, ticket)| (ticket, Resolution::Attribute(Some(value.into())))));
         Ok(())
     }
 
@@ -210,27 +216,33 @@ impl Exchange {
             None if wait && !known.members.values().any(|member| member.has_ended) => {
                 self.attribute_waiters.push((world, key.into(), ticket));
             }
-            value => self.outcomes.push((ticket, Outcome::Attribute(value))),
+            value => self.resolutions.push((ticket, Resolution::Attribute(value))),
         }
     }
 
     /// `key.members` must hold `proc`, and only ranks that exist.
     pub fn enter_fence(&mut self, key: FenceKey, proc: Proc, protocol: Protocol, ticket: Option<Ticket>, now: Instant) {
-        let (worlds, here) = (&self.worlds, self.site.node);
+        let worlds = &self.worlds;
+        let here = self.site.node;
         let extent = |members: &Procs| {
-            let (mut nodes, mut local) = (RangeSet::default(), 0);
+            let mut nodes = RangeSet::default();
+            let mut local = 0;
             for (world, ranks) in members.worlds().map(|(id, ranks)| (&worlds[&id], ranks)) {
                 local += world.map.ranks_on(here).filter(|rank| ranks.contains(rank.0)).count();
                 if ranks.len() == world.map.size() {
                     nodes.insert_all(&world.nodes());
                 } else {
-                    ranks.iter().for_each(|rank| nodes.insert(world.map.node_of(muster_model::Rank(rank)).0));
+                    for rank in ranks.iter() {
+                        nodes.insert(world.map.node_of(muster_model::Rank(rank)).0);
+                    }
                 }
             }
             (nodes, local)
         };
         let Some(complete) = self.fences.enter(key, extent, (proc, protocol, ticket), now) else { return };
-        let (fence, nodes, arrived) = (complete.fence, complete.nodes, RangeSet::one(here.0));
+        let fence = complete.fence;
+        let nodes = complete.nodes;
+        let arrived = RangeSet::one(here.0);
         let world = self.world_mut(proc.world);
         let carries_puts = fence.key.purpose == FenceKey::BARRIER;
         let puts = if carries_puts { std::mem::take(&mut world.new_puts) } else { Vec::new() };
@@ -249,8 +261,8 @@ impl Exchange {
             self.world_mut(world).store.extend(puts);
         }
         self.fetched.clear();
-        let released = |ticket| (ticket, Outcome::Released { members: fence.key.members.clone(), context });
-        self.outcomes.extend(tickets.into_iter().flatten().map(released));
+        let released = |ticket| (ticket, Resolution::Released { members: fence.key.members.clone(), context });
+        self.resolutions.extend(tickets.into_iter().flatten().map(released));
     }
 
     /// Replaces what the rank has committed for readers on this node and elsewhere.
@@ -265,7 +277,9 @@ impl Exchange {
     /// Adds packed pairs to what the rank has committed, for all readers.
     pub fn add_to_commit(&mut self, proc: Proc, pairs: &[u8]) {
         self.stored_bytes += 2 * pairs.len();
-        self.member_mut(proc).committed.iter_mut().flatten().for_each(|part| part.bytes.extend_from_slice(pairs));
+        for part in self.member_mut(proc).committed.iter_mut().flatten() {
+            part.bytes.extend_from_slice(pairs);
+        }
     }
 
     /// What the rank has committed for readers here, if that is at hand.
@@ -276,17 +290,17 @@ impl Exchange {
     /// Waits until the rank has committed or ended. However many ask, another node is asked once.
     pub fn fetch(&mut self, proc: Proc, ticket: Ticket) {
         if let Some(data) = self.committed(proc) {
-            return self.outcomes.push((ticket, Outcome::Data(proc, Some(data.clone()))));
+            return self.resolutions.push((ticket, Resolution::Data(proc, Some(data.clone()))));
         }
         if self.member(proc).is_none() && !self.readers.contains_key(&proc) {
             self.report(WireReport::Fetch(proc));
         }
-        self.readers.entry(proc).or_default().push(Reader::Here(ticket));
+        self.readers.entry(proc).or_default().push(CommitWaiter::Here(ticket));
         self.serve_readers(proc);
     }
 
     fn serve_readers(&mut self, proc: Proc) {
-        let is_settled = |member: &&Member| member.committed.is_some() || member.has_ended;
+        let is_settled = |member: &&LocalMember| member.committed.is_some() || member.has_ended;
         if self.readers.contains_key(&proc)
             && let Some(member) = self.member(proc).filter(is_settled)
         {
@@ -298,8 +312,8 @@ impl Exchange {
     fn hand_out(&mut self, proc: Proc, near: &Option<Committed>, far: &Option<Committed>) {
         for reader in self.readers.remove(&proc).unwrap_or_default() {
             match reader {
-                Reader::Here(ticket) => self.outcomes.push((ticket, Outcome::Data(proc, near.clone()))),
-                Reader::On(asker) => self.report(WireReport::Fetched { proc, asker, data: far.clone() }),
+                CommitWaiter::Here(ticket) => self.resolutions.push((ticket, Resolution::Data(proc, near.clone()))),
+                CommitWaiter::On(asker) => self.report(WireReport::Fetched { proc, asker, data: far.clone() }),
             }
         }
     }
@@ -308,10 +322,10 @@ impl Exchange {
         match order {
             WireOrder::Release { fence, context, puts } => self.release(&fence, context, puts),
             WireOrder::Answer { id, answer } => {
-                self.outcomes.extend(self.questions.remove(&id).map(|ticket| (ticket, Outcome::Answer(answer))));
+                self.resolutions.extend(self.questions.remove(&id).map(|ticket| (ticket, Resolution::Answer(answer))));
             }
             WireOrder::Fetch { proc, asker } => {
-                self.readers.entry(proc).or_default().push(Reader::On(asker));
+                self.readers.entry(proc).or_default().push(CommitWaiter::On(asker));
                 self.serve_readers(proc);
             }
             WireOrder::Fetched { proc, data } if self.readers.contains_key(&proc) => {
@@ -327,7 +341,7 @@ impl Exchange {
         self.member_mut(proc).has_ended = true;
         self.serve_readers(proc);
         let waiters = self.attribute_waiters.extract_if(.., |waiter| waiter.0 == proc.world);
-        self.outcomes.extend(waiters.map(|(_, _, ticket)| (ticket, Outcome::Attribute(None))));
+        self.resolutions.extend(waiters.map(|(_, _, ticket)| (ticket, Resolution::Attribute(None))));
         self.member_mut(proc).phase
     }
 
@@ -351,10 +365,10 @@ impl Exchange {
 
     /// All that has become due since the last call, with the replies to the requests that had to wait.
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        for (Ticket { connection, form }, outcome) in std::mem::take(&mut self.outcomes) {
+        for (Ticket { connection, form }, resolution) in std::mem::take(&mut self.resolutions) {
             let reply = match form {
-                Form::Pmi(form) => form.reply(outcome, self),
-                Form::Pmix(form) => form.reply(outcome, self),
+                ReplyForm::Pmi(form) => form.reply(resolution, self),
+                ReplyForm::Pmix(form) => form.reply(resolution, self),
             };
             self.effects.push(Effect::Send(connection, reply));
         }

@@ -1,4 +1,8 @@
 //! One node's side of the fences: who has entered which, and who waits to be let go.
+//!
+//! - The fences of one key are released in the order of their rounds, each once.
+//! - A rank is in a round at most once, so entering again puts it into the next.
+//! - Once the job has been told of a fence, only the job releases it.
 
 use muster_message::{FenceId, FenceKey, Proc, Procs, RangeSet};
 use muster_model::Protocol;
@@ -38,19 +42,19 @@ pub struct Complete {
 
 /// `T` stands for a waiting request.
 #[derive(Debug)]
-pub struct Fences<T> {
+pub struct LocalFences<T> {
     series: HashMap<FenceKey, Series<T>>,
     /// The keys that have a round open.
     open: Vec<FenceKey>,
 }
 
-impl<T> Default for Fences<T> {
+impl<T> Default for LocalFences<T> {
     fn default() -> Self {
         Self { series: HashMap::new(), open: Vec::new() }
     }
 }
 
-impl<T> Fences<T> {
+impl<T> LocalFences<T> {
     /// `extent` gives the nodes that have members, and the number of members on this one.
     pub fn enter(
         &mut self,
@@ -68,8 +72,13 @@ impl<T> Fences<T> {
         }
         let index = series.rounds.iter().take_while(|round| round.entered.contains(proc)).count();
         if index == series.rounds.len() {
-            let (entered, waiters) = Default::default();
-            series.rounds.push_back(Round { protocol, entered, waiters, tell_at: None, was_told: false });
+            series.rounds.push_back(Round {
+                protocol,
+                entered: Procs::default(),
+                waiters: Vec::new(),
+                tell_at: None,
+                was_told: false,
+            });
         }
         let round = &mut series.rounds[index];
         round.entered.insert(proc);
@@ -129,14 +138,15 @@ mod tests {
     use super::*;
     use muster_message::WorldId;
 
-    fn enter(fences: &mut Fences<char>, rank: u32, waiter: char, now: Instant) -> Option<Complete> {
+    fn enter(fences: &mut LocalFences<char>, rank: u32, waiter: char, now: Instant) -> Option<Complete> {
         let key = FenceKey { members: Procs::of(WorldId(0), (0..2).into()), purpose: String::new() };
         fences.enter(key, |_| (RangeSet::one(0), 2), (Proc::new(0, rank), Protocol::Pmix, waiter), now)
     }
 
     #[test]
     fn a_rank_that_enters_twice_is_in_two_rounds() {
-        let (mut fences, now) = (Fences::default(), Instant::now());
+        let mut fences = LocalFences::default();
+        let now = Instant::now();
         assert_eq!((enter(&mut fences, 0, 'a', now), enter(&mut fences, 0, 'b', now)), (None, None));
         let first = enter(&mut fences, 1, 'c', now).unwrap().fence;
         assert_eq!(fences.release(&first), Some(vec!['a', 'c']));
@@ -148,7 +158,8 @@ mod tests {
 
     #[test]
     fn a_slow_fence_is_told_of_once() {
-        let (mut fences, start) = (Fences::default(), Instant::now());
+        let mut fences = LocalFences::default();
+        let start = Instant::now();
         enter(&mut fences, 1, 'a', start);
         assert!(fences.stalled(start).is_empty());
         let due = fences.deadline().unwrap();

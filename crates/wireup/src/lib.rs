@@ -19,4 +19,4 @@ pub use variables::{PmiChannel, is_stale_variable, rank_variables};
 pub use world::world_name;
 
 /// On failure, what was wrong with the client's bytes. That costs it the connection.
-type Parsed<T> = Result<T, String>;
+type WireResult<T> = Result<T, String>;

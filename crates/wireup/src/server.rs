@@ -1,8 +1,13 @@
 //! The connections of one job on one node: which protocol each speaks, and where its requests and replies go.
+//!
+//! - A connection's first bytes settle its protocol. Bytes that make no sense close that connection and no other.
+//! - A rank is one client at a time, from its greeting until it finalizes or goes. A second one is a subprocess, which
+//!   gets a world of its own or is refused, and never enters the job's fences.
+//! - Nothing blocks. A request that must wait leaves a [`Ticket`], and a reply for a closed connection is dropped.
 
 use crate::alone::Alone;
 use crate::exchange::{Effect, Exchange, Site};
-use crate::{Family, Parsed, pmi, pmix};
+use crate::{Family, WireResult, pmi, pmix};
 use muster_message::{self as message, Phase, Proc, Share, WireOrder, WorldId};
 use muster_model::Protocol;
 use std::collections::HashMap;
@@ -16,29 +21,30 @@ pub struct ConnectionId(pub usize);
 #[derive(Debug)]
 pub struct Ticket {
     pub connection: ConnectionId,
-    pub form: Form,
+    pub form: ReplyForm,
 }
 
+/// What is needed to word a reply, in the protocol of its request.
 #[derive(Debug)]
-pub enum Form {
-    Pmi(pmi::Form),
-    Pmix(pmix::Form),
+pub enum ReplyForm {
+    Pmi(pmi::PmiForm),
+    Pmix(pmix::PmixForm),
 }
 
 /// What a protocol needs to know of the connection on which it was called.
-pub struct Caller<'a> {
+pub struct CallingClient<'a> {
     pub connection: ConnectionId,
     pub world: WorldId,
     /// Unknown on a port until the client has said who it is.
     pub proc: &'a mut Option<Proc>,
     pub exchange: &'a mut Exchange,
     pub now: Instant,
-    role: Role,
+    role: ClientRole,
 }
 
 /// What a client is to the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
+enum ClientRole {
     Rank,
     /// It has just turned out to be a subprocess of this rank, and its request must be served anew.
     SubprocessOf(Proc),
@@ -46,21 +52,21 @@ enum Role {
     Alone,
 }
 
-impl Caller<'_> {
+impl CallingClient<'_> {
     pub fn send(&mut self, bytes: Vec<u8>) {
         self.exchange.effects.push(Effect::Send(self.connection, bytes));
     }
 
-    pub fn ticket(&self, form: Form) -> Ticket {
+    pub fn ticket(&self, form: ReplyForm) -> Ticket {
         Ticket { connection: self.connection, form }
     }
 
-    pub fn known(&self) -> Parsed<Proc> {
+    pub fn known(&self) -> WireResult<Proc> {
         self.proc.ok_or_else(|| "a request came before the client had said which rank it is".into())
     }
 
     /// Takes the client's word for its rank, if that is one of this node's.
-    pub fn identify(&mut self, rank: u32) -> Parsed<Proc> {
+    pub fn identify(&mut self, rank: u32) -> WireResult<Proc> {
         let proc = Proc::new(self.world.0, rank);
         self.exchange
             .member(proc)
@@ -70,22 +76,23 @@ impl Caller<'_> {
 
     /// As [`identify`](Self::identify), for a PMI client on the port. That takes its rank and size from the server,
     /// so a rank's subprocess can be given a world of its own.
-    pub fn identify_or_set_apart(&mut self, rank: u32) -> Parsed<Proc> {
-        if self.role == Role::Alone {
+    pub fn identify_or_set_apart(&mut self, rank: u32) -> WireResult<Proc> {
+        if self.role == ClientRole::Alone {
             return self.identify(0);
         }
         let proc = self.identify(rank)?;
         let is_foreign = self.exchange.member(proc).is_some_and(|member| member.family == Some(Family::OpenMpi));
         if is_foreign || self.exchange.taken_by(proc, self.connection).is_some() {
-            self.role = Role::SubprocessOf(proc);
+            self.role = ClientRole::SubprocessOf(proc);
             return Err("it is a subprocess".into());
         }
         Ok(proc)
     }
 
     /// Makes the client its rank, unless a program of the other family is that already.
-    pub fn connect(&mut self, protocol: Protocol) -> Parsed<()> {
-        let (proc, family) = (self.known()?, Family::from(protocol));
+    pub fn connect(&mut self, protocol: Protocol) -> WireResult<()> {
+        let proc = self.known()?;
+        let family = Family::from(protocol);
         if let Some(own) = self.exchange.taken_by(proc, self.connection).filter(|&own| own != family) {
             return Err(format!(
                 "it comes from a subprocess that uses {family}, while the rank uses {own}. muster could not tell \
@@ -97,12 +104,12 @@ impl Caller<'_> {
         Ok(())
     }
 
-    pub fn finalize(&mut self) -> Parsed<()> {
+    pub fn finalize(&mut self) -> WireResult<()> {
         self.exchange.finalize(self.known()?, self.connection);
         Ok(())
     }
 
-    pub fn require(&self, protocol: Protocol) -> Parsed<()> {
+    pub fn require(&self, protocol: Protocol) -> WireResult<()> {
         let offer = self.exchange.site.offer;
         if offer.includes(protocol) {
             Ok(())
@@ -123,12 +130,12 @@ fn describe(proc: Option<Proc>) -> String {
 
 #[derive(Debug)]
 enum Session {
-    Pmi(pmi::Session),
-    Pmix(pmix::Session),
+    Pmi(pmi::PmiSession),
+    Pmix(pmix::PmixSession),
 }
 
 #[derive(Debug)]
-struct Connection {
+struct ClientConnection {
     world: WorldId,
     proc: Option<Proc>,
     session: Option<Session>,
@@ -137,10 +144,11 @@ struct Connection {
     alone: Option<Box<Alone>>,
 }
 
+/// Serves the wire-up of one job's ranks on one node. It has no socket and no clock of its own.
 #[derive(Debug)]
 pub struct Server {
     exchange: Exchange,
-    connections: HashMap<ConnectionId, Connection>,
+    connections: HashMap<ConnectionId, ClientConnection>,
     has_warned_of_second_program: bool,
 }
 
@@ -170,37 +178,39 @@ impl Server {
 
     /// `proc` is known for a descriptor that was made for one rank, and not for a client that came to a port.
     pub fn open(&mut self, id: ConnectionId, world: WorldId, proc: Option<Proc>) {
-        self.connections.insert(id, Connection { world, proc, session: None, unread: Vec::new(), alone: None });
+        self.connections.insert(id, ClientConnection { world, proc, session: None, unread: Vec::new(), alone: None });
     }
 
     pub fn closed(&mut self, id: ConnectionId) {
-        if let Some(Connection { proc: Some(proc), alone: None, .. }) = self.connections.remove(&id) {
+        if let Some(ClientConnection { proc: Some(proc), alone: None, .. }) = self.connections.remove(&id) {
             self.exchange.disconnect(proc, id);
         }
     }
 
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Instant) {
-        let Some(Connection { world, proc, session, unread, alone }) = self.connections.get_mut(&id) else { return };
+        let Some(ClientConnection { world, proc, session, unread, alone }) = self.connections.get_mut(&id) else {
+            return;
+        };
         unread.extend_from_slice(bytes);
         let Some(first) = unread.first() else { return };
         // PMI starts with a word, and PMIx with a header whose first field is -1.
         let session = session.get_or_insert_with(|| match first {
-            0xff => Session::Pmix(pmix::Session::default()),
-            _ => Session::Pmi(pmi::Session::default()),
+            0xff => Session::Pmix(pmix::PmixSession::default()),
+            _ => Session::Pmi(pmi::PmiSession::default()),
         });
         let mut taken = 0;
         let problem = loop {
             let (exchange, world, role) = match alone {
-                Some(alone) => (&mut alone.exchange, WorldId(0), Role::Alone),
-                None => (&mut self.exchange, *world, Role::Rank),
+                Some(alone) => (&mut alone.exchange, WorldId(0), ClientRole::Alone),
+                None => (&mut self.exchange, *world, ClientRole::Rank),
             };
-            let mut caller = Caller { connection: id, world, proc, exchange, now, role };
+            let mut caller = CallingClient { connection: id, world, proc, exchange, now, role };
             let served = match session {
                 Session::Pmi(session) => session.serve(&unread[taken..], &mut caller),
                 Session::Pmix(session) => session.serve(&unread[taken..], &mut caller),
             };
             match (served, caller.role) {
-                (_, Role::SubprocessOf(parent)) => {
+                (_, ClientRole::SubprocessOf(parent)) => {
                     self.exchange.trace(|| format!("a subprocess of {parent} gets a world of its own"));
                     let is_same_family = self.exchange.taken_by(parent, id) == Some(Family::Mpich);
                     if is_same_family && !std::mem::replace(&mut self.has_warned_of_second_program, true) {

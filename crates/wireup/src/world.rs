@@ -12,8 +12,9 @@ pub fn world_name(job: &str, world: WorldId) -> String {
     format!("{job}@{}", world.0 + 1)
 }
 
+/// One of a world's ranks on this node.
 #[derive(Debug, Default)]
-pub struct Member {
+pub struct LocalMember {
     pub cpus: Option<CpuSet>,
     /// The rank's place among all that the job has started on this node.
     pub node_rank: u32,
@@ -27,8 +28,9 @@ pub struct Member {
     pub committed: Option<[Committed; 2]>,
 }
 
+/// A world's layout and store, and its ranks on this node.
 #[derive(Debug, Default)]
-pub struct World {
+pub struct LocalWorld {
     pub id: WorldId,
     pub name: String,
     pub map: RankMap,
@@ -37,20 +39,20 @@ pub struct World {
     pub command: String,
     pub topology: Topology,
     /// The world's ranks on this node.
-    pub members: BTreeMap<Rank, Member>,
+    pub members: BTreeMap<Rank, LocalMember>,
     pub store: HashMap<String, String>,
     /// What the other nodes have yet to hear.
     pub new_puts: Vec<(String, String)>,
     pub node_attributes: HashMap<String, String>,
 }
 
-impl World {
+impl LocalWorld {
     pub fn rank_binding(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
         let members = share.rank_bindings.iter().zip(first_node_rank..);
-        let members = members.map(|(rank_binding, node_rank)| Member {
+        let members = members.map(|(rank_binding, node_rank)| LocalMember {
             cpus: rank_binding.cpus.clone(),
             node_rank,
-            ..Member::default()
+            ..LocalMember::default()
         });
         self.members = self.map.ranks_on(node).zip(members).collect();
         self.topology = share.topology.clone();
@@ -62,7 +64,9 @@ impl World {
 
     pub fn nodes(&self) -> RangeSet {
         let mut nodes = RangeSet::default();
-        self.map.blocks().iter().for_each(|block| nodes.insert_range(block.first_node..block.first_node + block.nodes));
+        for block in self.map.blocks().iter() {
+            nodes.insert_range(block.first_node..block.first_node + block.nodes);
+        }
         nodes
     }
 
@@ -76,14 +80,17 @@ impl World {
             self.map.blocks().iter().map(|block| (number(block.first_node), block.nodes, block.each)).collect();
         let spell = |blocks: &[(u32, u32, u32)]| {
             let mut text = String::from("(vector");
-            blocks.iter().for_each(|(first, nodes, each)| _ = write!(text, ",({first},{nodes},{each})"));
+            for (first, nodes, each) in blocks.iter() {
+                let _ = write!(text, ",({first},{nodes},{each})");
+            }
             Some(text + ")").filter(|text| text.len() < limit)
         };
         spell(&blocks).or_else(|| {
             // MPICH repeats from the first block on node 0.
             blocks.first().filter(|&&(first, ..)| may_shorten && first == 0)?;
             let repeats = |&period: &usize| {
-                let (last, earlier) = (blocks[blocks.len() - 1], blocks[(blocks.len() - 1) % period]);
+                let last = blocks[blocks.len() - 1];
+                let earlier = blocks[(blocks.len() - 1) % period];
                 let last_fits = last.0 == earlier.0 && last.1 <= earlier.1 && last.2 == earlier.2;
                 last_fits && blocks[period..blocks.len() - 1].iter().zip(&blocks).all(|(later, first)| later == first)
             };
@@ -99,7 +106,7 @@ mod tests {
 
     fn mapping(nodes: impl IntoIterator<Item = u32>, limit: usize) -> Option<String> {
         let map = nodes.into_iter().map(|node| (NodeId(node), AppId(0))).collect();
-        World { map, ..World::default() }.process_mapping(limit, true)
+        LocalWorld { map, ..LocalWorld::default() }.process_mapping(limit, true)
     }
 
     #[test]

@@ -5,9 +5,9 @@ mod text;
 mod v1;
 mod v2;
 
-use crate::exchange::{Exchange, Outcome};
-use crate::server::{self, Caller};
-use crate::{Parsed, pmix};
+use crate::exchange::{Exchange, Resolution};
+use crate::server::{self, CallingClient};
+use crate::{WireResult, pmix};
 use muster_message::{Answer, FenceKey, Name, Phase, Proc, Question, Spawn, WorldId};
 use muster_model::Protocol;
 use std::time::Duration;
@@ -18,8 +18,9 @@ const MAX_VALUE: usize = 16_384;
 
 const MAPPING: &str = "PMI_process_mapping";
 
+/// The state of one PMI connection.
 #[derive(Debug, Default)]
-pub struct Session {
+pub struct PmiSession {
     speaks_v2: bool,
     /// The client has entered the start-up fence, and has not finalized since.
     has_started_up: bool,
@@ -27,24 +28,26 @@ pub struct Session {
     spawn: Spawn,
 }
 
-impl Session {
+impl PmiSession {
     /// Serves the first request in `bytes` and gives its length, or `None` if it is not all there yet.
-    pub fn serve(&mut self, bytes: &[u8], caller: &mut Caller) -> Parsed<Option<usize>> {
-        let (protocol, frame) = match self.speaks_v2 {
-            false => (Protocol::Pmi1, text::frame_v1(bytes)?),
-            true => (Protocol::Pmi2, text::frame_v2(bytes)?),
+    pub fn serve(&mut self, bytes: &[u8], caller: &mut CallingClient) -> WireResult<Option<usize>> {
+        let (protocol, frame) = if self.speaks_v2 {
+            (Protocol::Pmi2, text::frame_v2(bytes)?)
+        } else {
+            (Protocol::Pmi1, text::frame_v1(bytes)?)
         };
         let Some((request, length)) = frame else { return Ok(None) };
         caller.trace(protocol, || text::shortened(request));
-        match self.speaks_v2 {
-            false => v1::serve(self, &Fields::parse_v1(request)?, caller)?,
-            true => v2::serve(self, &Fields::parse_v2(request)?, caller)?,
+        if self.speaks_v2 {
+            v2::serve(self, &Fields::parse_v2(request)?, caller)?
+        } else {
+            v1::serve(self, &Fields::parse_v1(request)?, caller)?
         }
         Ok(Some(length))
     }
 
     /// A library needs its peers from when it asks where they are, or else from its first barrier.
-    fn start_up(&mut self, caller: &mut Caller) {
+    fn start_up(&mut self, caller: &mut CallingClient) {
         if let Some(proc) = *caller.proc
             && !std::mem::replace(&mut self.has_started_up, true)
         {
@@ -53,14 +56,15 @@ impl Session {
         }
     }
 
-    fn enter_barrier(&mut self, caller: &mut Caller, protocol: Protocol, form: Form) -> Parsed<()> {
+    fn enter_barrier(&mut self, caller: &mut CallingClient, protocol: Protocol, form: PmiForm) -> WireResult<()> {
         self.start_up(caller);
-        let (key, ticket) = (fence_key(caller, FenceKey::BARRIER), caller.ticket(server::Form::Pmi(form)));
+        let key = fence_key(caller, FenceKey::BARRIER);
+        let ticket = caller.ticket(server::ReplyForm::Pmi(form));
         caller.exchange.enter_fence(key, caller.known()?, protocol, Some(ticket), caller.now);
         Ok(())
     }
 
-    fn get(&mut self, caller: &mut Caller, world_name: Option<&str>, key: &str) -> Option<String> {
+    fn get(&mut self, caller: &mut CallingClient, world_name: Option<&str>, key: &str) -> Option<String> {
         let member = caller.proc.and_then(|proc| caller.exchange.member(proc));
         if key == MAPPING && member.is_some_and(|member| member.phase == Phase::Connected) {
             self.start_up(caller);
@@ -68,7 +72,7 @@ impl Session {
         lookup(caller.exchange, caller.world, world_name, key)
     }
 
-    fn finalize(&mut self, caller: &mut Caller) -> Parsed<()> {
+    fn finalize(&mut self, caller: &mut CallingClient) -> WireResult<()> {
         self.has_started_up = false;
         caller.finalize()
     }
@@ -76,16 +80,16 @@ impl Session {
 
 /// How to word the reply to a request that had to wait.
 #[derive(Debug)]
-pub enum Form {
+pub enum PmiForm {
     V1(&'static str),
-    V2(v2::Form),
+    V2(v2::Pmi2Form),
 }
 
-impl Form {
-    pub fn reply(self, outcome: Outcome, exchange: &Exchange) -> Vec<u8> {
+impl PmiForm {
+    pub fn reply(self, resolution: Resolution, exchange: &Exchange) -> Vec<u8> {
         match self {
-            Self::V1(command) => v1::reply(command, outcome),
-            Self::V2(form) => form.reply(outcome, exchange),
+            Self::V1(command) => v1::reply(command, resolution),
+            Self::V2(form) => form.reply(resolution, exchange),
         }
     }
 }
@@ -107,12 +111,12 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
     }
 }
 
-fn fence_key(caller: &Caller, purpose: &str) -> FenceKey {
+fn fence_key(caller: &CallingClient, purpose: &str) -> FenceKey {
     FenceKey { members: caller.exchange.world(caller.world).everyone(), purpose: purpose.into() }
 }
 
-fn ask(caller: &mut Caller, question: Question, form: Form) -> Parsed<()> {
-    caller.exchange.ask(caller.known()?, question, caller.ticket(server::Form::Pmi(form)));
+fn ask(caller: &mut CallingClient, question: Question, form: PmiForm) -> WireResult<()> {
+    caller.exchange.ask(caller.known()?, question, caller.ticket(server::ReplyForm::Pmi(form)));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The fields of a spawn request, which the two versions spell differently.
 
 use super::text::Fields;
-use crate::Parsed;
+use crate::WireResult;
 use muster_message::{Spawn, SpawnApp, SpawnKey};
 use std::borrow::Cow;
 
@@ -32,7 +32,7 @@ pub const V2: Spelling = Spelling {
 
 impl Spelling {
     /// Adds one program's fields to the request.
-    pub fn read(&self, fields: &Fields, spawn: &mut Spawn) -> Parsed<()> {
+    pub fn read(&self, fields: &Fields, spawn: &mut Spawn) -> WireResult<()> {
         if spawn.stored.is_empty() {
             spawn.stored = pairs(fields, self.stored).map(|(key, value)| (key.into(), value.into())).collect();
         }
@@ -48,7 +48,7 @@ impl Spelling {
     }
 
     /// Reads a request that holds all its programs, each opened by its name.
-    pub fn read_all(&self, fields: &Fields) -> Parsed<Spawn> {
+    pub fn read_all(&self, fields: &Fields) -> WireResult<Spawn> {
         let mut programs = fields.0.chunk_by(|_, next| next.0 != self.program);
         let shared = programs.next().unwrap_or_default();
         let mut spawn = Spawn::default();

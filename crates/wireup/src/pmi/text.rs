@@ -1,13 +1,13 @@
 //! Cutting PMI's byte stream into requests, and requests into fields.
 
-use crate::Parsed;
+use crate::WireResult;
 use std::borrow::Cow;
 use std::str::FromStr;
 
 /// Only a spawn with very long arguments comes near this.
 const MAX_REQUEST: usize = 1 << 20;
 
-fn as_text(bytes: &[u8]) -> Parsed<&str> {
+fn as_text(bytes: &[u8]) -> WireResult<&str> {
     std::str::from_utf8(bytes).map_err(|_| "a PMI request is not UTF-8 text".into())
 }
 
@@ -19,7 +19,7 @@ pub fn shortened(request: &str) -> String {
 }
 
 /// A line, or the lines from `mcmd=` to `endcmd`, and the number of bytes that it takes up.
-pub fn frame_v1(bytes: &[u8]) -> Parsed<Option<(&str, usize)>> {
+pub fn frame_v1(bytes: &[u8]) -> WireResult<Option<(&str, usize)>> {
     let opens_with = |word: &[u8]| bytes.iter().zip(word).all(|(got, wanted)| got == wanted);
     if !opens_with(b"cmd=") && !opens_with(b"mcmd=") {
         let start = String::from_utf8_lossy(&bytes[..bytes.len().min(40)]);
@@ -34,7 +34,7 @@ pub fn frame_v1(bytes: &[u8]) -> Parsed<Option<(&str, usize)>> {
 }
 
 /// A body behind a length of six characters, and the number of bytes that both take up.
-pub fn frame_v2(bytes: &[u8]) -> Parsed<Option<(&str, usize)>> {
+pub fn frame_v2(bytes: &[u8]) -> WireResult<Option<(&str, usize)>> {
     let Some((digits, rest)) = bytes.split_at_checked(6) else { return Ok(None) };
     let digits = String::from_utf8_lossy(digits);
     let length: usize =
@@ -60,7 +60,7 @@ pub struct Fields<'a>(pub Vec<(&'a str, Cow<'a, str>)>);
 
 impl<'a> Fields<'a> {
     /// Spaces part the fields of a line, and line ends those of a block. Values stay as the client escaped them.
-    pub fn parse_v1(request: &'a str) -> Parsed<Self> {
+    pub fn parse_v1(request: &'a str) -> WireResult<Self> {
         let separator = if request.starts_with('m') { "\n" } else { " " };
         let mut fields: Vec<(&str, Cow<str>)> = Vec::new();
         for word in request.split(separator) {
@@ -82,7 +82,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Each field ends with a semicolon, and a doubled one stands for itself.
-    pub fn parse_v2(mut request: &'a str) -> Parsed<Self> {
+    pub fn parse_v2(mut request: &'a str) -> WireResult<Self> {
         let mut fields = Vec::new();
         while !request.is_empty() {
             let unfinished = || format!("'{}' is not a PMI-2 field of the form key=value;", shortened(request));
@@ -112,11 +112,11 @@ impl<'a> Fields<'a> {
         self.0.iter().find(|field| field.0 == key).map(|field| &*field.1)
     }
 
-    pub fn text(&self, key: &str) -> Parsed<&str> {
+    pub fn text(&self, key: &str) -> WireResult<&str> {
         self.get(key).ok_or_else(|| format!("the request '{}' lacks {key}=", shortened(self.command())))
     }
 
-    pub fn number<T: FromStr>(&self, key: &str) -> Parsed<T> {
+    pub fn number<T: FromStr>(&self, key: &str) -> WireResult<T> {
         let text = self.text(key)?;
         text.trim().parse().map_err(|_| format!("{key}={} is not a number in range", shortened(text)))
     }

@@ -1,14 +1,14 @@
 //! The commands of PMI-1.1.
 
 use super::text::Fields;
-use super::{Form, MAX_VALUE, Session, ask, look_up, port_or_failure, publish, spawn, unpublish};
-use crate::Parsed;
-use crate::exchange::Outcome;
-use crate::server::Caller;
+use super::{MAX_VALUE, PmiForm, PmiSession, ask, look_up, port_or_failure, publish, spawn, unpublish};
+use crate::WireResult;
+use crate::exchange::Resolution;
+use crate::server::CallingClient;
 use muster_message::Question;
 use muster_model::Protocol;
 
-pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
+pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<()> {
     let world = caller.exchange.world(caller.world);
     let reply = match request.command() {
         "initack" => {
@@ -39,7 +39,7 @@ pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Pa
     Ok(())
 }
 
-fn init(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<String> {
+fn init(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<String> {
     let version = match request.number("pmi_version")? {
         1 => {
             caller.require(Protocol::Pmi1)?;
@@ -58,10 +58,10 @@ fn init(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<
 }
 
 /// The commands that get their reply later, or none.
-fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
+fn serve_later(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<()> {
     let proc = caller.known()?;
     let (question, reply) = match request.command() {
-        "barrier_in" => return session.enter_barrier(caller, Protocol::Pmi1, Form::V1("barrier_out")),
+        "barrier_in" => return session.enter_barrier(caller, Protocol::Pmi1, PmiForm::V1("barrier_out")),
         "abort" => {
             let message = request.get("message").unwrap_or_default().replace("\\ ", " ");
             caller.exchange.abort(proc, request.number("exitcode").unwrap_or(1), message);
@@ -80,12 +80,12 @@ fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller) -> 
         // The protocol has no reply that says "unknown".
         other => return Err(format!("'{}' is not a PMI-1 command", super::text::shortened(other))),
     };
-    ask(caller, question, Form::V1(reply))
+    ask(caller, question, PmiForm::V1(reply))
 }
 
-pub fn reply(command: &str, outcome: Outcome) -> Vec<u8> {
-    let result = match outcome {
-        Outcome::Answer(answer) => port_or_failure(&answer),
+pub fn reply(command: &str, resolution: Resolution) -> Vec<u8> {
+    let result = match resolution {
+        Resolution::Answer(answer) => port_or_failure(&answer),
         _ => Ok(None),
     };
     // Clients up to MPICH 4.0 look at `info`, and later ones at `rc`.

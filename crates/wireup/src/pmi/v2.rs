@@ -1,22 +1,23 @@
 //! The commands of PMI-2, with Slurm's ring exchange.
 
 use super::text::{Fields, encode_v2};
-use super::{Session, ask, look_up, port_or_failure, publish, spawn, unpublish};
-use crate::Parsed;
-use crate::exchange::{Exchange, Outcome};
-use crate::server::{self, Caller};
+use super::{PmiSession, ask, look_up, port_or_failure, publish, spawn, unpublish};
+use crate::WireResult;
+use crate::exchange::{Exchange, Resolution};
+use crate::server::{self, CallingClient};
 use muster_message::{Answer, Proc, Question};
 use muster_model::Protocol;
 
+/// What a PMI-2 reply must repeat of its request.
 #[derive(Debug)]
-pub struct Form {
+pub struct Pmi2Form {
     command: String,
     /// A threaded client's tag, which the reply must repeat.
     thread: Option<String>,
     proc: Proc,
 }
 
-impl Form {
+impl Pmi2Form {
     fn encode(&self, rc: &str, fields: &[(&str, &str)]) -> Vec<u8> {
         let command = format!("{}-response", self.command);
         let head = [("cmd", &*command)].into_iter().chain(self.thread.as_deref().map(|tag| ("thrid", tag)));
@@ -35,21 +36,23 @@ impl Form {
         value.map_or_else(|| self.ok(&[("found", "FALSE")]), |value| self.ok(&[("found", "TRUE"), ("value", &value)]))
     }
 
-    pub fn reply(self, outcome: Outcome, exchange: &Exchange) -> Vec<u8> {
-        match outcome {
-            Outcome::Attribute(value) => self.found(value),
-            Outcome::Answer(Answer::Spawned(world)) => self.ok(&[("jobid", &exchange.world(world).name)]),
-            Outcome::Answer(answer) => match port_or_failure(&answer) {
+    pub fn reply(self, resolution: Resolution, exchange: &Exchange) -> Vec<u8> {
+        match resolution {
+            Resolution::Attribute(value) => self.found(value),
+            Resolution::Answer(Answer::Spawned(world)) => self.ok(&[("jobid", &exchange.world(world).name)]),
+            Resolution::Answer(answer) => match port_or_failure(&answer) {
                 // Slurm's client reads `value`, and MPICH's `port`.
                 Ok(Some(port)) => self.ok(&[("found", "TRUE"), ("value", &port), ("port", &port)]),
                 Ok(None) => self.ok(&[]),
                 Err(reason) => self.failed(reason),
             },
-            Outcome::Released { .. } if self.command == "ring" => {
-                let (world, rank) = (exchange.world(self.proc.world), self.proc.rank.0);
+            Resolution::Released { .. } if self.command == "ring" => {
+                let world = exchange.world(self.proc.world);
+                let rank = self.proc.rank.0;
                 let size = world.map.size();
                 let offered = |side, rank| world.store.get(&ring_key(side, rank % size)).map_or("", String::as_str);
-                let (left, right) = (offered("ring-right", rank + size - 1), offered("ring-left", rank + 1));
+                let left = offered("ring-right", rank + size - 1);
+                let right = offered("ring-left", rank + 1);
                 self.ok(&[("ring-count", &rank.to_string()), ("ring-left", left), ("ring-right", right)])
             }
             _ => self.ok(&[]),
@@ -61,12 +64,12 @@ fn ring_key(side: &str, rank: u32) -> String {
     format!("muster-{side}-{rank}")
 }
 
-pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Parsed<()> {
+pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<()> {
     if request.command() == "fullinit" && caller.proc.is_none() {
         caller.identify_or_set_apart(request.number("pmirank").or_else(|_| request.number("srcid"))?)?;
     }
     let proc = caller.known()?;
-    let form = Form { command: request.command().into(), thread: request.get("thrid").map(Into::into), proc };
+    let form = Pmi2Form { command: request.command().into(), thread: request.get("thrid").map(Into::into), proc };
     let exchange = &mut *caller.exchange;
     let reply = match request.command() {
         "fullinit" => {
@@ -102,19 +105,24 @@ pub fn serve(session: &mut Session, request: &Fields, caller: &mut Caller) -> Pa
 }
 
 /// The commands that get their reply later, or none.
-fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller, form: Form) -> Parsed<()> {
+fn serve_later(
+    session: &mut PmiSession,
+    request: &Fields,
+    caller: &mut CallingClient,
+    form: Pmi2Form,
+) -> WireResult<()> {
     let proc = form.proc;
     let question = match request.command() {
-        "kvs-fence" => return session.enter_barrier(caller, Protocol::Pmi2, super::Form::V2(form)),
+        "kvs-fence" => return session.enter_barrier(caller, Protocol::Pmi2, super::PmiForm::V2(form)),
         "ring" => {
             for side in ["ring-left", "ring-right"] {
                 caller.exchange.put(proc.world, &ring_key(side, proc.rank.0), request.text(side)?)?;
             }
-            return session.enter_barrier(caller, Protocol::Pmi2, super::Form::V2(form));
+            return session.enter_barrier(caller, Protocol::Pmi2, super::PmiForm::V2(form));
         }
         "info-getnodeattr" => {
             let wait = request.get("wait").is_some_and(|wait| wait.eq_ignore_ascii_case("true"));
-            let ticket = caller.ticket(server::Form::Pmi(super::Form::V2(form)));
+            let ticket = caller.ticket(server::ReplyForm::Pmi(super::PmiForm::V2(form)));
             caller.exchange.get_node_attribute(proc.world, request.text("key")?, wait, ticket);
             return Ok(());
         }
@@ -132,5 +140,5 @@ fn serve_later(session: &mut Session, request: &Fields, caller: &mut Caller, for
             return Ok(());
         }
     };
-    ask(caller, question, super::Form::V2(form))
+    ask(caller, question, super::PmiForm::V2(form))
 }

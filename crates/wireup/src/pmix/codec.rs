@@ -2,7 +2,7 @@
 //!
 //! Each top-level field of a message is a count followed by that many items; items nested in one have no count.
 
-use crate::Parsed;
+use crate::WireResult;
 use muster_message::Encoding;
 use std::borrow::Cow;
 
@@ -13,13 +13,14 @@ const INT32: u64 = 9;
 const UINT32: u64 = 14;
 const UINT64: u64 = 15;
 
-pub struct Reader<'a> {
+/// Takes values from the front of a message, and never reads past its end.
+pub struct Unpacker<'a> {
     rest: &'a [u8],
     encoding: Encoding,
     depth: u8,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Unpacker<'a> {
     pub fn new(bytes: &'a [u8], encoding: Encoding) -> Self {
         Self { rest: bytes, encoding, depth: 0 }
     }
@@ -28,22 +29,22 @@ impl<'a> Reader<'a> {
         self.rest.is_empty()
     }
 
-    pub fn take(&mut self, length: u64) -> Parsed<&'a [u8]> {
+    pub fn take(&mut self, length: u64) -> WireResult<&'a [u8]> {
         self.rest.split_off(..length as usize).ok_or_else(|| "a PMIx frame ends in the middle of a field".into())
     }
 
-    pub fn byte(&mut self) -> Parsed<u8> {
+    pub fn byte(&mut self) -> WireResult<u8> {
         Ok(self.take(1)?[0])
     }
 
     /// A C string, as in the greeting.
-    pub fn terminated(&mut self) -> Parsed<Cow<'a, str>> {
+    pub fn terminated(&mut self) -> WireResult<Cow<'a, str>> {
         let length = self.rest.iter().take_while(|&&byte| byte != 0).count();
         Ok(String::from_utf8_lossy(&self.take(length as u64 + 1)?[..length]))
     }
 
     /// An integer that is `width` bytes wide in C.
-    pub fn unsigned(&mut self, width: u8) -> Parsed<u64> {
+    pub fn unsigned(&mut self, width: u8) -> WireResult<u64> {
         if self.encoding == Encoding::V3 || width == 1 {
             return Ok(self.take(width.into())?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
         }
@@ -59,43 +60,45 @@ impl<'a> Reader<'a> {
         Ok(number | u64::from(self.byte()?) << 56)
     }
 
-    pub fn signed(&mut self, width: u8) -> Parsed<i64> {
-        let (bits, spare) = (self.unsigned(width)?, 64 - 8 * width);
-        Ok(match self.encoding == Encoding::V3 || width == 1 {
-            true => (bits << spare) as i64 >> spare,
-            false => (bits >> 1) as i64 ^ -((bits & 1) as i64),
+    pub fn signed(&mut self, width: u8) -> WireResult<i64> {
+        let bits = self.unsigned(width)?;
+        let spare = 64 - 8 * width;
+        Ok(if self.encoding == Encoding::V3 || width == 1 {
+            (bits << spare) as i64 >> spare
+        } else {
+            (bits >> 1) as i64 ^ -((bits & 1) as i64)
         })
     }
 
     /// Passes over the type number that leads a native integer in the old encoding.
-    pub fn native(&mut self) -> Parsed<&mut Self> {
+    pub fn native(&mut self) -> WireResult<&mut Self> {
         if self.encoding == Encoding::V3 {
             self.take(2)?;
         }
         Ok(self)
     }
 
-    pub fn size(&mut self) -> Parsed<u64> {
+    pub fn size(&mut self) -> WireResult<u64> {
         self.native()?.unsigned(8)
     }
 
     /// Without its final NUL; `None` stands for a null pointer.
-    pub fn string(&mut self) -> Parsed<Option<&'a [u8]>> {
+    pub fn string(&mut self) -> WireResult<Option<&'a [u8]>> {
         let length = self.signed(4)?;
         Ok(self.take(length as u64)?.split_last().map(|(_, text)| text))
     }
 
-    pub fn text(&mut self) -> Parsed<String> {
+    pub fn text(&mut self) -> WireResult<String> {
         Ok(String::from_utf8_lossy(self.string()?.unwrap_or_default()).into())
     }
 
-    pub fn bytes(&mut self) -> Parsed<&'a [u8]> {
+    pub fn bytes(&mut self) -> WireResult<&'a [u8]> {
         let length = self.size()?;
         self.take(length)
     }
 
     /// Reads `count` items. The limits keep a small frame from costing much memory or stack.
-    pub fn repeat<T>(&mut self, count: u64, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub fn repeat<T>(&mut self, count: u64, mut item: impl FnMut(&mut Self) -> WireResult<T>) -> WireResult<Vec<T>> {
         if count > self.rest.len() as u64 || self.depth >= 32 {
             return Err("a PMIx list is longer than its frame, or nested more than 32 deep".into());
         }
@@ -106,7 +109,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Starts a top-level field of one item.
-    pub fn one(&mut self) -> Parsed<&mut Self> {
+    pub fn one(&mut self) -> WireResult<&mut Self> {
         match self.signed(4)? {
             1 => Ok(self),
             count => Err(format!("a PMIx field holds {count} items where one belongs")),
@@ -114,18 +117,19 @@ impl<'a> Reader<'a> {
     }
 
     /// A field with the length of a list, and then, unless that is empty, a field with its items.
-    pub fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub fn list<T>(&mut self, item: impl FnMut(&mut Self) -> WireResult<T>) -> WireResult<Vec<T>> {
         let count = if self.one()?.size()? == 0 { 0 } else { self.signed(4)? as u64 };
         self.repeat(count, item)
     }
 }
 
-pub struct Writer {
+/// Builds a message in its client's encoding.
+pub struct Packer {
     bytes: Vec<u8>,
     encoding: Encoding,
 }
 
-impl Writer {
+impl Packer {
     pub fn new(encoding: Encoding) -> Self {
         Self { bytes: Vec::new(), encoding }
     }
@@ -194,13 +198,15 @@ impl Writer {
         self.signed(4, 1)
     }
 
-    /// The counterpart of [`Reader::list`].
+    /// The counterpart of [`Unpacker::list`].
     pub fn list<T>(&mut self, items: &[T], mut write: impl FnMut(&mut Self, &T)) -> &mut Self {
         self.one().size(items.len() as u64);
         if !items.is_empty() {
             self.signed(4, items.len() as i64);
         }
-        items.iter().for_each(|item| write(self, item));
+        for item in items.iter() {
+            write(self, item);
+        }
         self
     }
 }
@@ -213,7 +219,7 @@ mod tests {
     #[test]
     fn the_status_not_found_has_its_known_bytes() {
         let pack = |encoding| {
-            let mut writer = Writer::new(encoding);
+            let mut writer = Packer::new(encoding);
             writer.one().signed(4, -46);
             writer.into_bytes()
         };
@@ -225,10 +231,10 @@ mod tests {
         #[test]
         fn integers_survive_a_round_trip(wide: u64, shift in 0..64, negative: i32, is_old: bool) {
             let encoding = if is_old { Encoding::V3 } else { Encoding::V41 };
-            let mut writer = Writer::new(encoding);
+            let mut writer = Packer::new(encoding);
             writer.size(wide >> shift).signed(4, negative.into()).signed(8, wide as i64);
             let bytes = writer.into_bytes();
-            let mut reader = Reader::new(&bytes, encoding);
+            let mut reader = Unpacker::new(&bytes, encoding);
             prop_assert_eq!(reader.size(), Ok(wide >> shift));
             prop_assert_eq!((reader.signed(4), reader.signed(8)), (Ok(negative.into()), Ok(wide as i64)));
             prop_assert!(reader.is_empty());

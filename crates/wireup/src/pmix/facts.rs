@@ -1,31 +1,31 @@
 //! What the launcher tells a PMIx client about a world and its ranks.
 
-use super::codec::Writer;
-use super::value::{Data, Info, ProcName, Value, kind, write_pair};
+use super::codec::Packer;
+use super::value::{Data, Info, PmixValue, ProcName, kind, write_pair};
 use crate::exchange::Exchange;
-use crate::world::World;
+use crate::world::LocalWorld;
 use muster_model::{CpuSet, Level, NodeId, Rank, Topology, ranges};
 use std::collections::BTreeMap;
 
 /// In a larger world, clients are not told where all ranks are: each would spend about a kilobyte for every rank.
 pub const LARGEST_MAP: u32 = 16_384;
 
-type Facts = Vec<(&'static str, Value)>;
+type Facts = Vec<(&'static str, PmixValue)>;
 
-fn count(number: u32) -> Value {
-    Value::number(kind::UINT32, number)
+fn count(number: u32) -> PmixValue {
+    PmixValue::number(kind::UINT32, number)
 }
 
-fn flag(is_set: bool) -> Value {
-    Value::number(kind::BOOL, is_set)
+fn flag(is_set: bool) -> PmixValue {
+    PmixValue::number(kind::BOOL, is_set)
 }
 
-fn listed(items: impl IntoIterator<Item = impl ToString>) -> Value {
-    Value::text(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> PmixValue {
+    PmixValue::text(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
 }
 
 /// The world's name and facts, and those of its ranks on this node. Other ranks' facts are fetched when needed.
-pub fn write_job_data(to: &mut Writer, exchange: &Exchange, world: &World) {
+pub fn write_job_data(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
     to.one().string(&world.name);
     write_world(to, exchange, world);
     if world.map.size() <= LARGEST_MAP {
@@ -37,7 +37,7 @@ pub fn write_job_data(to: &mut Writer, exchange: &Exchange, world: &World) {
 }
 
 /// Where all ranks are. Clients look for this in their own store, and never ask.
-fn write_map(to: &mut Writer, exchange: &Exchange, world: &World) {
+fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
     let mut ranks_by_node = BTreeMap::<NodeId, Vec<Rank>>::new();
     for (node, rank) in world.map.nodes().zip((0..).map(Rank)) {
         ranks_by_node.entry(node).or_default().push(rank);
@@ -47,38 +47,39 @@ fn write_map(to: &mut Writer, exchange: &Exchange, world: &World) {
     }
     for (&node, ranks) in &ranks_by_node {
         let facts = location(exchange, node).into_iter().chain([("pmix.lpeers", listed(ranks))]);
-        write_pair(to, "pmix.node.arr", &Value::infos(facts.map(|(key, value)| Info::new(key, value))));
+        write_pair(to, "pmix.node.arr", &PmixValue::infos(facts.map(|(key, value)| Info::new(key, value))));
     }
     write_pair(to, "pmix.nlist", &listed(ranks_by_node.keys().map(|&node| exchange.site.host(node))));
 }
 
 fn location(exchange: &Exchange, node: NodeId) -> Facts {
-    vec![("pmix.hname", Value::text(exchange.site.host(node))), ("pmix.nodeid", count(node.0))]
+    vec![("pmix.hname", PmixValue::text(exchange.site.host(node))), ("pmix.nodeid", count(node.0))]
 }
 
-fn write_blob(to: &mut Writer, rank: Rank, facts: Facts) {
+fn write_blob(to: &mut Packer, rank: Rank, facts: Facts) {
     let mut blob = to.inner();
     blob.one().unsigned(4, rank.0.into());
     write_all(&mut blob, facts);
-    write_pair(to, "pmix.pblob", &Value { kind: kind::BYTES, data: Data::Bytes(blob.into_bytes()) });
+    write_pair(to, "pmix.pblob", &PmixValue { kind: kind::BYTES, data: Data::Bytes(blob.into_bytes()) });
 }
 
-pub fn write_world(to: &mut Writer, exchange: &Exchange, world: &World) {
-    let (site, map) = (&exchange.site, &world.map);
+pub fn write_world(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
+    let site = &exchange.site;
+    let map = &world.map;
     let runs: Vec<_> = map.app_runs().map(|(_, ranks)| ranks).collect();
-    let spaced = |numbers: Vec<u32>| Value::text(numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(" "));
+    let spaced = |numbers: Vec<u32>| PmixValue::text(numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(" "));
     let mut facts = vec![
-        ("pmix.jobid", Value::text(&world.name)),
+        ("pmix.jobid", PmixValue::text(&world.name)),
         ("pmix.job.size", count(map.size())),
         ("pmix.univ.size", count(site.universe)),
         ("pmix.max.size", count(site.universe)),
         ("pmix.job.napps", count(runs.len() as u32)),
         ("pmix.num.nodes", count(world.nodes().len())),
-        ("pmix.app.argv", Value::text(&world.command)),
+        ("pmix.app.argv", PmixValue::text(&world.command)),
         ("OMPI_APP_SIZES", spaced(runs.iter().map(|ranks| ranks.len() as u32).collect())),
         ("OMPI_FIRST_RANKS", spaced(runs.iter().map(|ranks| ranks.start).collect())),
-        ("pmix.tmpdir", Value::text(&site.folder)),
-        ("pmix.nsdir", Value::text(format!("{}/{}", site.folder, world.id))),
+        ("pmix.tmpdir", PmixValue::text(&site.folder)),
+        ("pmix.nsdir", PmixValue::text(format!("{}/{}", site.folder, world.id))),
         ("pmix.tdir.rmclean", flag(true)),
     ];
     // Open MPI takes the mere presence of this key for a yes.
@@ -89,7 +90,7 @@ pub fn write_world(to: &mut Writer, exchange: &Exchange, world: &World) {
             ("pmix.local.size", count(local.len() as u32)),
             ("pmix.node.size", count(local.len() as u32)),
             ("pmix.lpeers", listed(&local)),
-            ("pmix.lldr", Value::number(kind::RANK, leader.0)),
+            ("pmix.lldr", PmixValue::number(kind::RANK, leader.0)),
         ]);
     }
     facts.extend(origin(exchange, world));
@@ -97,31 +98,34 @@ pub fn write_world(to: &mut Writer, exchange: &Exchange, world: &World) {
 }
 
 /// Open MPI looks for this among the world's facts, and MPICH among the rank's.
-fn origin(exchange: &Exchange, world: &World) -> Facts {
+fn origin(exchange: &Exchange, world: &LocalWorld) -> Facts {
     let Some(parent) = world.parent else { return Vec::new() };
     let name = ProcName { namespace: exchange.world(parent.world).name.clone(), rank: parent.rank.0 };
-    vec![("pmix.spawned", flag(true)), ("pmix.parent", Value { kind: kind::PROC, data: Data::Proc(name) })]
+    vec![("pmix.spawned", flag(true)), ("pmix.parent", PmixValue { kind: kind::PROC, data: Data::Proc(name) })]
 }
 
-pub fn write_rank(to: &mut Writer, exchange: &Exchange, world: &World, rank: Rank) {
+pub fn write_rank(to: &mut Packer, exchange: &Exchange, world: &LocalWorld, rank: Rank) {
     write_all(to, rank_facts(exchange, world, rank, world.map.local_rank_of(rank).0));
 }
 
-fn write_all(to: &mut Writer, facts: Facts) {
-    facts.iter().for_each(|(key, value)| write_pair(to, key, value));
+fn write_all(to: &mut Packer, facts: Facts) {
+    for (key, value) in facts.iter() {
+        write_pair(to, key, value);
+    }
 }
 
-fn rank_facts(exchange: &Exchange, world: &World, rank: Rank, local_rank: u32) -> Facts {
-    let (node, member) = (world.map.node_of(rank), world.members.get(&rank));
+fn rank_facts(exchange: &Exchange, world: &LocalWorld, rank: Rank, local_rank: u32) -> Facts {
+    let node = world.map.node_of(rank);
+    let member = world.members.get(&rank);
     let mut facts = vec![
-        ("pmix.lrank", Value::number(kind::UINT16, local_rank as u16)),
-        ("pmix.nrank", Value::number(kind::UINT16, member.map_or(local_rank, |member| member.node_rank) as u16)),
+        ("pmix.lrank", PmixValue::number(kind::UINT16, local_rank as u16)),
+        ("pmix.nrank", PmixValue::number(kind::UINT16, member.map_or(local_rank, |member| member.node_rank) as u16)),
         ("pmix.appnum", count(world.map.app_of(rank).0)),
     ];
     facts.extend(location(exchange, node));
     if let Some(cpus) = member.and_then(|member| member.cpus.as_ref()) {
-        facts.push(("pmix.locstr", Value::text(locality(&world.topology, cpus))));
-        facts.push(("pmix.cpuset", Value::text(format!("hwloc:{cpus}"))));
+        facts.push(("pmix.locstr", PmixValue::text(locality(&world.topology, cpus))));
+        facts.push(("pmix.cpuset", PmixValue::text(format!("hwloc:{cpus}"))));
     }
     facts.extend(origin(exchange, world));
     facts

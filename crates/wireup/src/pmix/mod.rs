@@ -8,15 +8,15 @@ mod spawn;
 mod value;
 
 pub use facts::LARGEST_MAP;
-pub use reply::Form;
+pub use reply::PmixForm;
 
-use crate::Parsed;
+use crate::WireResult;
 use crate::exchange::Effect;
-use crate::server::Caller;
-use codec::{Reader, Writer};
+use crate::server::CallingClient;
+use codec::{Packer, Unpacker};
 use muster_message::{Bytes, Encoding, Proc};
 use muster_model::Protocol;
-use value::Value;
+use value::PmixValue;
 
 const HEADER: usize = 16;
 const MAX_FRAME: usize = 64 << 20;
@@ -35,14 +35,14 @@ mod status {
 
 /// A connected client.
 #[derive(Clone, Copy, Debug)]
-pub struct Client {
+pub struct PmixClient {
     proc: Proc,
     encoding: Encoding,
     /// That of its library, on which the layout of a few messages depends.
     version: [u8; 3],
 }
 
-impl Client {
+impl PmixClient {
     /// Whether the messages about a group list its members.
     fn lists_members(self) -> bool {
         self.version >= [4, 2, 4]
@@ -55,12 +55,13 @@ fn parse_version(text: &str) -> [u8; 3] {
     [(); 3].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
 }
 
+/// The state of one PMIx connection, which has a client once that has greeted.
 #[derive(Debug, Default)]
-pub struct Session(Option<Client>);
+pub struct PmixSession(Option<PmixClient>);
 
-impl Session {
+impl PmixSession {
     /// Serves the first frame in `bytes` and gives its length, or `None` if it is not all there yet.
-    pub fn serve(&mut self, bytes: &[u8], caller: &mut Caller) -> Parsed<Option<usize>> {
+    pub fn serve(&mut self, bytes: &[u8], caller: &mut CallingClient) -> WireResult<Option<usize>> {
         let Some((header, rest)) = bytes.split_first_chunk::<HEADER>() else { return Ok(None) };
         let field = |index: usize| header.as_chunks::<4>().0[index];
         // The greeting alone gives its length in host order.
@@ -81,17 +82,20 @@ impl Session {
 }
 
 /// The credential in the greeting is only the client's word for its user, so the owner asks the kernel instead.
-fn greet(body: &[u8], caller: &mut Caller) -> Parsed<Client> {
+fn greet(body: &[u8], caller: &mut CallingClient) -> WireResult<PmixClient> {
     caller.require(Protocol::Pmix)?;
-    let mut greeting = Reader::new(body, Encoding::V3);
+    let mut greeting = Unpacker::new(body, Encoding::V3);
     let _security_mode = greeting.terminated()?;
     let credential_length = greeting.unsigned(4)?;
     greeting.take(credential_length)?;
     if greeting.byte()? != 0 {
         return Err("it is a PMIx tool or server, and only the job's ranks are served".into());
     }
-    let (namespace, rank) = (greeting.terminated()?, greeting.unsigned(4)? as u32);
-    let (version, encoding, buffer_type) = (greeting.terminated()?, greeting.terminated()?, greeting.byte()?);
+    let namespace = greeting.terminated()?;
+    let rank = greeting.unsigned(4)? as u32;
+    let version = greeting.terminated()?;
+    let encoding = greeting.terminated()?;
+    let buffer_type = greeting.byte()?;
     if namespace != caller.exchange.world(caller.world).name {
         return Err(format!("it belongs to the PMIx namespace '{namespace}', not to this job"));
     }
@@ -110,27 +114,27 @@ fn greet(body: &[u8], caller: &mut Caller) -> Parsed<Client> {
     caller.exchange.effects.push(Effect::MakeFolder);
     // A status of success, and the client's index at the server.
     caller.send(vec![0; 8]);
-    Ok(Client { proc, encoding, version: parse_version(&version) })
+    Ok(PmixClient { proc, encoding, version: parse_version(&version) })
 }
 
-fn frame(tag: u32, body: Writer) -> Vec<u8> {
+fn frame(tag: u32, body: Packer) -> Vec<u8> {
     let body = body.into_bytes();
     [&[0; 4], &tag.to_be_bytes(), &(body.len() as u32).to_be_bytes(), &[0; 4], &body[..]].concat()
 }
 
 /// A value as the job keeps it among the published names.
-fn pack_name(value: &Value) -> Bytes {
-    let mut packed = Writer::new(Encoding::V41);
+fn pack_name(value: &PmixValue) -> Bytes {
+    let mut packed = Packer::new(Encoding::V41);
     value.write(&mut packed);
     packed.into_bytes().into()
 }
 
-fn unpack_name(packed: &[u8]) -> Option<Value> {
-    Value::read(&mut Reader::new(packed, Encoding::V41)).ok()
+fn unpack_name(packed: &[u8]) -> Option<PmixValue> {
+    PmixValue::read(&mut Unpacker::new(packed, Encoding::V41)).ok()
 }
 
 pub fn pack_text(text: &str) -> Bytes {
-    pack_name(&Value::text(text))
+    pack_name(&PmixValue::text(text))
 }
 
 pub fn unpack_text(packed: &[u8]) -> Option<String> {
@@ -143,7 +147,7 @@ mod tests {
 
     #[test]
     fn groups_list_their_members_from_4_2_4() {
-        let client = |text| Client { proc: Proc::new(0, 0), encoding: Encoding::V41, version: parse_version(text) };
+        let client = |text| PmixClient { proc: Proc::new(0, 0), encoding: Encoding::V41, version: parse_version(text) };
         let lists = ["3.2.5a1", "4.2.3", "4.2.4rc1", "4.2.10", "5.0.0"].map(|text| client(text).lists_members());
         assert_eq!(lists, [false, false, true, true, true]);
     }

@@ -1,14 +1,15 @@
 //! Wording the reply to a PMIx request that had to wait.
 
-use super::codec::Writer;
-use super::value::{Info, ProcName, Value, kind, write_committed, write_pair};
-use super::{Client, facts, status, unpack_name};
-use crate::exchange::{Exchange, Outcome};
+use super::codec::Packer;
+use super::value::{Info, PmixValue, ProcName, kind, write_committed, write_pair};
+use super::{PmixClient, facts, status, unpack_name};
+use crate::exchange::{Exchange, Resolution};
 use muster_message::{Answer, Proc, Procs};
 
+/// What is needed to word the reply to a PMIx request.
 #[derive(Debug)]
-pub struct Form {
-    pub(super) client: Client,
+pub struct PmixForm {
+    pub(super) client: PmixClient,
     pub(super) tag: u32,
     pub(super) expects: Expects,
 }
@@ -24,43 +25,45 @@ pub enum Expects {
     Group(Vec<Info>),
 }
 
-impl Form {
-    pub fn reply(self, outcome: Outcome, exchange: &mut Exchange) -> Vec<u8> {
-        let mut body = Writer::new(self.client.encoding);
-        let status = match &outcome {
-            Outcome::Answer(Answer::NotFound) => status::NOT_FOUND,
-            Outcome::Answer(Answer::Taken) => status::DUPLICATE_KEY,
-            Outcome::Answer(Answer::TimedOut) => status::TIMEOUT,
-            Outcome::Answer(Answer::Failed) => status::FAILED_TO_LAUNCH,
+impl PmixForm {
+    pub fn reply(self, resolution: Resolution, exchange: &mut Exchange) -> Vec<u8> {
+        let mut body = Packer::new(self.client.encoding);
+        let status = match &resolution {
+            Resolution::Answer(Answer::NotFound) => status::NOT_FOUND,
+            Resolution::Answer(Answer::Taken) => status::DUPLICATE_KEY,
+            Resolution::Answer(Answer::TimedOut) => status::TIMEOUT,
+            Resolution::Answer(Answer::Failed) => status::FAILED_TO_LAUNCH,
             _ => status::SUCCESS,
         };
         body.one().signed(4, status.into());
-        match (outcome, &self.expects) {
-            (Outcome::Data(proc, committed), _) => {
+        match (resolution, &self.expects) {
+            (Resolution::Data(proc, committed), _) => {
                 let mut blob = body.inner();
                 name_of(exchange, proc).write(blob.one());
                 facts::write_rank(&mut blob, exchange, exchange.world(proc.world), proc.rank);
-                committed.iter().for_each(|committed| write_committed(&mut blob, committed));
+                for committed in committed.iter() {
+                    write_committed(&mut blob, committed);
+                }
                 body.one().bytes(&blob.into_bytes());
             }
-            (Outcome::Answer(Answer::Found(names)), _) => {
+            (Resolution::Answer(Answer::Found(names)), _) => {
                 let found: Vec<_> = names.iter().filter_map(|name| Some((name, unpack_name(&name.value)?))).collect();
                 body.list(&found, |to, (name, value)| {
                     name_of(exchange, name.owner).write(to);
                     value.write(to.string(&name.key));
                 });
             }
-            (Outcome::Answer(Answer::Spawned(world)), _) => {
+            (Resolution::Answer(Answer::Spawned(world)), _) => {
                 facts::write_job_data(&mut body, exchange, exchange.world(world))
             }
-            (Outcome::Released { members, .. }, Expects::Worlds) => {
+            (Resolution::Released { members, .. }, Expects::Worlds) => {
                 for (world, _) in members.worlds().filter(|&(world, _)| world != self.client.proc.world) {
                     let mut data = body.inner();
                     facts::write_job_data(&mut data, exchange, exchange.world(world));
                     body.one().bytes(&data.into_bytes());
                 }
             }
-            (Outcome::Released { members, context }, Expects::Group(shared)) => {
+            (Resolution::Released { members, context }, Expects::Group(shared)) => {
                 self.write_group(&mut body, exchange, &members, context);
                 self.share_with_group(exchange, shared, context);
             }
@@ -69,7 +72,7 @@ impl Form {
         super::frame(self.tag, body)
     }
 
-    fn write_group(&self, body: &mut Writer, exchange: &Exchange, members: &Procs, context: u64) {
+    fn write_group(&self, body: &mut Packer, exchange: &Exchange, members: &Procs, context: u64) {
         if self.client.lists_members() {
             let names: Vec<_> = members.iter().map(|proc| name_of(exchange, proc)).collect();
             body.list(&names, |to, name| name.write(to));
@@ -84,14 +87,14 @@ impl Form {
     /// Adds the values to what the client has committed, each qualified by the context that peers ask with.
     fn share_with_group(&self, exchange: &mut Exchange, shared: &[Info], context: u64) {
         const QUALIFIER: u32 = 8;
-        let mut pairs = Writer::new(self.client.encoding);
+        let mut pairs = Packer::new(self.client.encoding);
         for info in shared {
             let qualifier =
-                Info { flags: QUALIFIER, ..Info::new("pmix.grp.ctxid", Value::number(kind::SIZE, context)) };
+                Info { flags: QUALIFIER, ..Info::new("pmix.grp.ctxid", PmixValue::number(kind::SIZE, context)) };
             write_pair(
                 &mut pairs,
                 "pmix.qual.val",
-                &Value::infos([Info::new(&info.key, info.value.clone()), qualifier]),
+                &PmixValue::infos([Info::new(&info.key, info.value.clone()), qualifier]),
             );
         }
         exchange.add_to_commit(self.client.proc, &pairs.into_bytes());

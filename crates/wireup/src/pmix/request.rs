@@ -1,17 +1,17 @@
 //! Reading a PMIx client's commands and acting on them.
 
-use super::codec::{Reader, Writer};
-use super::reply::{Expects, Form};
-use super::value::{Info, ProcName, Value, kind};
-use super::{Client, facts, pack_name, status};
-use crate::Parsed;
-use crate::exchange::{Effect, Exchange, Outcome};
-use crate::server::{self, Caller, Ticket};
+use super::codec::{Packer, Unpacker};
+use super::reply::{Expects, PmixForm};
+use super::value::{Info, PmixValue, ProcName, kind};
+use super::{PmixClient, facts, pack_name, status};
+use crate::WireResult;
+use crate::exchange::{Effect, Exchange, Resolution};
+use crate::server::{self, CallingClient, Ticket};
 use muster_message::{Committed, FenceKey, Name, Proc, Procs, Question, Spawn};
 use muster_model::{Protocol, Stream};
 use std::time::Duration;
 
-type Handler = fn(&mut Request) -> Parsed<()>;
+type Handler = fn(&mut PmixRequest) -> WireResult<()>;
 
 fn handler(command: u8) -> (&'static str, Handler) {
     match command {
@@ -40,58 +40,58 @@ fn handler(command: u8) -> (&'static str, Handler) {
     }
 }
 
-pub fn serve(client: Client, tag: u32, body: &[u8], caller: &mut Caller) -> Parsed<()> {
-    let mut fields = Reader::new(body, client.encoding);
+pub fn serve(client: PmixClient, tag: u32, body: &[u8], caller: &mut CallingClient) -> WireResult<()> {
+    let mut fields = Unpacker::new(body, client.encoding);
     let command = fields.one()?.byte()?;
     let (name, handle) = handler(command);
-    let mut request = Request { client, tag, fields, caller, detail: String::new() };
+    let mut request = PmixRequest { client, tag, fields, caller, detail: String::new() };
     let result = handle(&mut request);
     let detail = request.detail;
     caller.trace(Protocol::Pmix, || format!("{name} (command {command}, {} bytes){detail}", body.len()));
     result.map_err(|problem| format!("{problem} (in the command {name})"))
 }
 
-struct Request<'a, 'b> {
-    client: Client,
+struct PmixRequest<'a, 'b> {
+    client: PmixClient,
     tag: u32,
-    fields: Reader<'a>,
-    caller: &'a mut Caller<'b>,
+    fields: Unpacker<'a>,
+    caller: &'a mut CallingClient<'b>,
     /// For the trace.
     detail: String,
 }
 
-impl Request<'_, '_> {
-    fn form(&self, expects: Expects) -> Form {
-        Form { client: self.client, tag: self.tag, expects }
+impl PmixRequest<'_, '_> {
+    fn form(&self, expects: Expects) -> PmixForm {
+        PmixForm { client: self.client, tag: self.tag, expects }
     }
 
     fn ticket(&self, expects: Expects) -> Ticket {
-        self.caller.ticket(server::Form::Pmix(self.form(expects)))
+        self.caller.ticket(server::ReplyForm::Pmix(self.form(expects)))
     }
 
-    fn send(&mut self, write: impl FnOnce(&mut Writer, &Exchange)) -> Parsed<()> {
-        let mut body = Writer::new(self.client.encoding);
+    fn send(&mut self, write: impl FnOnce(&mut Packer, &Exchange)) -> WireResult<()> {
+        let mut body = Packer::new(self.client.encoding);
         write(&mut body, self.caller.exchange);
         self.caller.send(super::frame(self.tag, body));
         Ok(())
     }
 
-    fn status(&mut self, status: i32) -> Parsed<()> {
+    fn status(&mut self, status: i32) -> WireResult<()> {
         self.send(|body, _| _ = body.one().signed(4, status.into()))
     }
 
-    fn ask(&mut self, question: Question, expects: Expects) -> Parsed<()> {
+    fn ask(&mut self, question: Question, expects: Expects) -> WireResult<()> {
         let ticket = self.ticket(expects);
         self.caller.exchange.ask(self.client.proc, question, ticket);
         Ok(())
     }
 
-    fn infos(&mut self) -> Parsed<Vec<Info>> {
+    fn infos(&mut self) -> WireResult<Vec<Info>> {
         self.fields.list(Info::read)
     }
 
     /// Keys come as fields of their own, after the user's id and their number.
-    fn keys(&mut self) -> Parsed<Vec<String>> {
+    fn keys(&mut self) -> WireResult<Vec<String>> {
         self.fields.one()?.unsigned(4)?;
         let count = self.fields.one()?.size()?;
         let keys = self.fields.repeat(count, |fields| fields.one()?.text())?;
@@ -100,13 +100,14 @@ impl Request<'_, '_> {
     }
 
     /// Reads a list of processes and of directives, and waits for all those processes to do the same.
-    fn fence(&mut self, purpose: String, expects: impl FnOnce(Vec<Info>) -> Expects) -> Parsed<()> {
+    fn fence(&mut self, purpose: String, expects: impl FnOnce(Vec<Info>) -> Expects) -> WireResult<()> {
         let names = self.fields.list(ProcName::read)?;
         let expects = expects(self.infos()?);
         match resolve(self.caller.exchange, &names).filter(|members| members.contains(self.client.proc)) {
             Some(members) => {
                 self.detail += &format!(" of {members}");
-                let (ticket, now) = (self.ticket(expects), self.caller.now);
+                let ticket = self.ticket(expects);
+                let now = self.caller.now;
                 self.caller.exchange.enter_fence(
                     FenceKey { members, purpose },
                     self.client.proc,
@@ -135,32 +136,34 @@ fn resolve(exchange: &Exchange, names: &[ProcName]) -> Option<Procs> {
     Some(members)
 }
 
-fn job_data(request: &mut Request) -> Parsed<()> {
+fn job_data(request: &mut PmixRequest) -> WireResult<()> {
     let world = request.client.proc.world;
     request.send(|body, exchange| facts::write_job_data(body, exchange, exchange.world(world)))
 }
 
-fn abort(request: &mut Request) -> Parsed<()> {
-    let (code, message) = (request.fields.one()?.signed(4)?, request.fields.one()?.text()?);
+fn abort(request: &mut PmixRequest) -> WireResult<()> {
+    let code = request.fields.one()?.signed(4)?;
+    let message = request.fields.one()?.text()?;
     request.caller.exchange.abort(request.client.proc, code as i32, message);
     request.status(status::SUCCESS)
 }
 
-fn finalize(request: &mut Request) -> Parsed<()> {
+fn finalize(request: &mut PmixRequest) -> WireResult<()> {
     request.caller.finalize()?;
     request.status(status::SUCCESS)
 }
 
 /// A client sends all that it has ever put, or nothing if it has put nothing new.
-fn commit(request: &mut Request) -> Parsed<()> {
+fn commit(request: &mut PmixRequest) -> WireResult<()> {
     const LOCAL: u8 = 1;
     const REMOTE: u8 = 2;
-    let Client { proc, encoding, .. } = request.client;
+    let PmixClient { proc, encoding, .. } = request.client;
     let exchange = &mut *request.caller.exchange;
     if !request.fields.is_empty() || exchange.committed(proc).is_none() {
         let [mut near, mut far] = [(); 2].map(|()| Committed { encoding, bytes: Default::default() });
         while !request.fields.is_empty() {
-            let (scope, _buffer_type) = (request.fields.one()?.byte()?, request.fields.one()?.byte()?);
+            let scope = request.fields.one()?.byte()?;
+            let _buffer_type = request.fields.one()?.byte()?;
             let pairs = request.fields.bytes()?;
             near.bytes.extend_from_slice(if scope == REMOTE { &[] } else { pairs });
             far.bytes.extend_from_slice(if scope == LOCAL { &[] } else { pairs });
@@ -170,7 +173,7 @@ fn commit(request: &mut Request) -> Parsed<()> {
     request.status(status::SUCCESS)
 }
 
-fn get(request: &mut Request) -> Parsed<()> {
+fn get(request: &mut PmixRequest) -> WireResult<()> {
     let name = ProcName { namespace: request.fields.one()?.text()?, rank: request.fields.one()?.unsigned(4)? as u32 };
     let directives = request.infos()?;
     let key = if request.fields.is_empty() { String::new() } else { request.fields.one()?.text()? };
@@ -183,7 +186,7 @@ fn get(request: &mut Request) -> Parsed<()> {
             // The launcher's own keys need no word from the rank; those of groups are committed on its behalf.
             let is_launchers = key.starts_with("pmix.") && !key.starts_with("pmix.grp.");
             if is_launchers || Info::is_set(&directives, "pmix.immediate") {
-                exchange.outcomes.push((ticket, Outcome::Data(proc, exchange.committed(proc).cloned())));
+                exchange.resolutions.push((ticket, Resolution::Data(proc, exchange.committed(proc).cloned())));
             } else {
                 exchange.fetch(proc, ticket);
             }
@@ -203,21 +206,22 @@ fn get(request: &mut Request) -> Parsed<()> {
     }
 }
 
-fn publish(request: &mut Request) -> Parsed<()> {
+fn publish(request: &mut PmixRequest) -> WireResult<()> {
     const UNTIL_FIRST_READ: u64 = 1;
     request.fields.one()?.unsigned(4)?;
     let (directives, pairs): (Vec<_>, Vec<_>) =
         request.infos()?.into_iter().partition(|info| info.key.starts_with("pmix."));
-    let once = Info::find(&directives, "pmix.persist").and_then(Value::as_number) == Some(UNTIL_FIRST_READ);
+    let once = Info::find(&directives, "pmix.persist").and_then(PmixValue::as_number) == Some(UNTIL_FIRST_READ);
     request.detail = pairs.iter().map(|pair| format!(" {}", pair.key)).collect();
     let name = |pair: Info| Name { value: pack_name(&pair.value), key: pair.key, owner: request.client.proc };
     let names = pairs.into_iter().map(name).collect();
     request.ask(Question::Publish { names, once }, Expects::Status)
 }
 
-fn lookup(request: &mut Request) -> Parsed<()> {
-    let (keys, directives) = (request.keys()?, request.infos()?);
-    let seconds = Info::find(&directives, "pmix.timeout").and_then(Value::as_number).filter(|&seconds| seconds > 0);
+fn lookup(request: &mut PmixRequest) -> WireResult<()> {
+    let keys = request.keys()?;
+    let directives = request.infos()?;
+    let seconds = Info::find(&directives, "pmix.timeout").and_then(PmixValue::as_number).filter(|&seconds| seconds > 0);
     let timeout = match Info::find(&directives, "pmix.wait") {
         Some(_) => Duration::from_secs(seconds.unwrap_or(u64::MAX).min(u32::MAX.into())),
         None => Duration::ZERO,
@@ -225,27 +229,27 @@ fn lookup(request: &mut Request) -> Parsed<()> {
     request.ask(Question::Lookup { keys, timeout }, Expects::Status)
 }
 
-fn unpublish(request: &mut Request) -> Parsed<()> {
+fn unpublish(request: &mut PmixRequest) -> WireResult<()> {
     let keys = request.keys()?;
     request.ask(Question::Unpublish { keys }, Expects::Status)
 }
 
-fn spawn(request: &mut Request) -> Parsed<()> {
+fn spawn(request: &mut PmixRequest) -> WireResult<()> {
     let job_directives = request.infos()?;
     let apps = request.fields.list(|fields| super::spawn::read_app(fields, &job_directives))?;
     request.ask(Question::Spawn(Spawn { apps, stored: Vec::new() }), Expects::Status)
 }
 
 /// Answers that there are no process sets beyond those which MPI itself defines.
-fn query(request: &mut Request) -> Parsed<()> {
+fn query(request: &mut PmixRequest) -> WireResult<()> {
     let queries = request.fields.list(|fields| {
-        let keys = fields.signed(4).and_then(|count| fields.repeat(count as u64, Reader::text))?;
+        let keys = fields.signed(4).and_then(|count| fields.repeat(count as u64, Unpacker::text))?;
         fields.size().and_then(|count| fields.repeat(count, Info::read))?;
         Ok(keys)
     })?;
     request.detail = format!(" {}", queries.concat().join(" "));
     let answer = |key: &String| match key.as_str() {
-        "pmix.qry.psetnum" => Some(Info::new(key, Value::number(kind::SIZE, 0u8))),
+        "pmix.qry.psetnum" => Some(Info::new(key, PmixValue::number(kind::SIZE, 0u8))),
         _ => None,
     };
     match queries.iter().flatten().map(answer).collect::<Option<Vec<_>>>() {
@@ -255,7 +259,7 @@ fn query(request: &mut Request) -> Parsed<()> {
 }
 
 /// Open MPI 5 sends its help texts this way, such as the banner of an abort.
-fn log(request: &mut Request) -> Parsed<()> {
+fn log(request: &mut PmixRequest) -> WireResult<()> {
     let _timestamp = request.fields.one()?.unsigned(8)?;
     for entry in request.infos()? {
         let stream = if entry.key == "pmix.log.stdout" { Stream::Stdout } else { Stream::Stderr };
@@ -266,7 +270,7 @@ fn log(request: &mut Request) -> Parsed<()> {
 }
 
 /// Takes note of the files that a client wants removed after it, such as its shared memory.
-fn job_control(request: &mut Request) -> Parsed<()> {
+fn job_control(request: &mut PmixRequest) -> WireResult<()> {
     request.fields.list(ProcName::read)?;
     let directives = request.infos()?;
     // muster cannot spare parts of a folder, so one with such parts is left alone.
@@ -283,18 +287,18 @@ fn job_control(request: &mut Request) -> Parsed<()> {
     request.status(status)
 }
 
-fn group_construct(request: &mut Request) -> Parsed<()> {
+fn group_construct(request: &mut PmixRequest) -> WireResult<()> {
     let group = request.fields.one()?.text()?;
     request.detail = format!(" {group}");
     request.fence(format!("construct {group}"), |directives| {
-        let shared = Info::find(&directives, "pmix.grp.info").map_or(&[][..], Value::items);
+        let shared = Info::find(&directives, "pmix.grp.info").map_or(&[][..], PmixValue::items);
         Expects::Group(
-            shared.iter().filter_map(Value::as_info).filter(|info| info.key != "pmix.procid").cloned().collect(),
+            shared.iter().filter_map(PmixValue::as_info).filter(|info| info.key != "pmix.procid").cloned().collect(),
         )
     })
 }
 
-fn group_destruct(request: &mut Request) -> Parsed<()> {
+fn group_destruct(request: &mut PmixRequest) -> WireResult<()> {
     let group = request.fields.one()?.text()?;
     request.detail = format!(" {group}");
     // Older clients do not say who the members are, and muster keeps nothing for a group that would need them.

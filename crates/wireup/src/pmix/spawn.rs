@@ -1,8 +1,8 @@
 //! One program of a spawn request, whose directives are turned back into the info keys that they came from.
 
-use super::codec::Reader;
+use super::codec::Unpacker;
 use super::value::{Info, kind};
-use crate::Parsed;
+use crate::WireResult;
 use muster_message::{SpawnApp, SpawnKey};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -26,12 +26,13 @@ const KEYS: [(&str, &str); 15] = [
     ("pmix.stdin", "ompi_stdin_target"),
 ];
 
-pub fn read_app(fields: &mut Reader, job_directives: &[Info]) -> Parsed<SpawnApp> {
-    let word = |fields: &mut Reader| Ok(OsString::from(OsStr::from_bytes(fields.string()?.unwrap_or_default())));
+pub fn read_app(fields: &mut Unpacker, job_directives: &[Info]) -> WireResult<SpawnApp> {
+    let word = |fields: &mut Unpacker| Ok(OsString::from(OsStr::from_bytes(fields.string()?.unwrap_or_default())));
     let program = word(fields)?;
     let arguments = fields.native()?.signed(4).and_then(|count| fields.repeat(count as u64, word))?;
     let assignments = fields.signed(4).and_then(|count| fields.repeat(count as u64, word))?;
-    let (folder, count) = (word(fields)?, fields.native()?.signed(4)? as u32);
+    let folder = word(fields)?;
+    let count = fields.native()?.signed(4)? as u32;
     let own_directives = fields.size().and_then(|count| fields.repeat(count, Info::read))?;
 
     let mut app = SpawnApp {

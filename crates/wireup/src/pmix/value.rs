@@ -1,7 +1,7 @@
 //! PMIx's typed values, held apart from any encoding.
 
-use super::codec::{Reader, Writer};
-use crate::Parsed;
+use super::codec::{Packer, Unpacker};
+use crate::WireResult;
 use muster_message::Committed;
 
 /// The numbers of the types that muster itself writes.
@@ -20,7 +20,7 @@ pub mod kind {
 
 /// How the items of a type are packed.
 #[derive(Clone, Copy)]
-enum Shape {
+enum Packing {
     Nothing,
     Integer {
         width: u8,
@@ -39,16 +39,16 @@ enum Shape {
     Record(&'static [u16]),
 }
 
-fn shape(kind: u16) -> Parsed<Shape> {
-    let integer = |width, is_signed, is_native| Shape::Integer { width, is_signed, is_native };
+fn shape(kind: u16) -> WireResult<Packing> {
+    let integer = |width, is_signed, is_native| Packing::Integer { width, is_signed, is_native };
     Ok(match kind {
-        0 => Shape::Nothing,
+        0 => Packing::Nothing,
         // Booleans, bytes, and enumerations from persistence to link state.
         1 | 2 | 12 | 30..=34 | 37 | 43 | 50 | 51 => integer(1, false, false),
         // Floating-point numbers travel as text, and so does a namespace.
-        3 | 16 | 17 | 60 => Shape::String,
+        3 | 16 | 17 | 60 => Packing::String,
         4 => integer(8, false, true),
-        5 => Shape::Pid,
+        5 => Packing::Pid,
         6 => integer(4, true, true),
         7 => integer(1, true, false),
         8 => integer(2, true, false),
@@ -59,23 +59,25 @@ fn shape(kind: u16) -> Parsed<Shape> {
         14 | 35 | 40 => integer(4, false, false),
         15 | 19 | 57 => integer(8, false, false),
         // A time value, and an environment variable with its separator.
-        18 => Shape::Record(&[10, 10]),
-        46 => Shape::Record(&[3, 3, 2]),
-        21 => Shape::Value,
-        22 => Shape::Proc,
-        24 => Shape::Info,
-        27 | 42 | 59 => Shape::Bytes,
-        39 => Shape::Array,
+        18 => Packing::Record(&[10, 10]),
+        46 => Packing::Record(&[3, 3, 2]),
+        21 => Packing::Value,
+        22 => Packing::Proc,
+        24 => Packing::Info,
+        27 | 42 | 59 => Packing::Bytes,
+        39 => Packing::Array,
         _ => return Err(format!("values of the PMIx type {kind} are not supported")),
     })
 }
 
+/// A value with PMIx's number for its type.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Value {
+pub struct PmixValue {
     pub kind: u16,
     pub data: Data,
 }
 
+/// The content of a [`PmixValue`]. Types that are packed alike share a variant.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
     Nothing,
@@ -85,9 +87,10 @@ pub enum Data {
     Proc(ProcName),
     Info(Box<Info>),
     /// The items of an array with their type, or the parts of a record.
-    Items(u16, Vec<Value>),
+    Items(u16, Vec<PmixValue>),
 }
 
+/// A process as PMIx names it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProcName {
     pub namespace: String,
@@ -99,36 +102,37 @@ impl ProcName {
     pub const FIRST_SPECIAL: u32 = u32::MAX - 50;
     pub const WILDCARD: u32 = u32::MAX - 1;
 
-    pub fn read(from: &mut Reader) -> Parsed<Self> {
+    pub fn read(from: &mut Unpacker) -> WireResult<Self> {
         Ok(Self { namespace: from.text()?, rank: from.unsigned(4)? as u32 })
     }
 
-    pub fn write(&self, to: &mut Writer) {
+    pub fn write(&self, to: &mut Packer) {
         to.string(&self.namespace).unsigned(4, self.rank.into());
     }
 }
 
+/// A key with its value and its directives.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Info {
     pub key: String,
     pub flags: u32,
-    pub value: Value,
+    pub value: PmixValue,
 }
 
 impl Info {
-    pub fn new(key: &str, value: Value) -> Self {
+    pub fn new(key: &str, value: PmixValue) -> Self {
         Self { key: key.into(), flags: 0, value }
     }
 
-    pub fn read(from: &mut Reader) -> Parsed<Self> {
-        Ok(Self { key: from.text()?, flags: from.unsigned(4)? as u32, value: Value::read(from)? })
+    pub fn read(from: &mut Unpacker) -> WireResult<Self> {
+        Ok(Self { key: from.text()?, flags: from.unsigned(4)? as u32, value: PmixValue::read(from)? })
     }
 
-    pub fn write(&self, to: &mut Writer) {
+    pub fn write(&self, to: &mut Packer) {
         self.value.write(to.string(&self.key).unsigned(4, self.flags.into()));
     }
 
-    pub fn find<'a>(infos: &'a [Self], key: &str) -> Option<&'a Value> {
+    pub fn find<'a>(infos: &'a [Self], key: &str) -> Option<&'a PmixValue> {
         infos.iter().find(|info| info.key == key).map(|info| &info.value)
     }
 
@@ -138,7 +142,7 @@ impl Info {
     }
 }
 
-impl Value {
+impl PmixValue {
     pub fn text(text: impl Into<String>) -> Self {
         Self { kind: kind::STRING, data: Data::Bytes(text.into().into_bytes()) }
     }
@@ -172,43 +176,44 @@ impl Value {
         if let Data::Info(info) = &self.data { Some(info) } else { None }
     }
 
-    pub fn read(from: &mut Reader) -> Parsed<Self> {
+    pub fn read(from: &mut Unpacker) -> WireResult<Self> {
         let kind = from.unsigned(2)? as u16;
         Self::read_item(from, kind)
     }
 
-    fn read_item(from: &mut Reader, kind: u16) -> Parsed<Self> {
+    fn read_item(from: &mut Unpacker, kind: u16) -> WireResult<Self> {
         let data = match shape(kind)? {
-            Shape::Nothing => Data::Nothing,
-            Shape::Integer { width, is_signed, is_native } => {
+            Packing::Nothing => Data::Nothing,
+            Packing::Integer { width, is_signed, is_native } => {
                 let from = if is_native { from.native()? } else { from };
                 Data::Integer(if is_signed { from.signed(width)? as u64 } else { from.unsigned(width)? })
             }
-            Shape::Pid => Data::Integer(from.unsigned(2).and_then(|_| from.unsigned(4))?),
-            Shape::String => from.string()?.map_or(Data::Nothing, |text| Data::Bytes(text.into())),
-            Shape::Bytes => Data::Bytes(from.bytes()?.into()),
-            Shape::Proc => Data::Proc(ProcName::read(from)?),
-            Shape::Value => Data::Items(0, from.repeat(1, Self::read)?),
-            Shape::Info => Data::Info(Box::new(from.repeat(1, Info::read)?.remove(0))),
-            Shape::Array => {
-                let (item_kind, count) = (from.unsigned(2)? as u16, from.size()?);
+            Packing::Pid => Data::Integer(from.unsigned(2).and_then(|_| from.unsigned(4))?),
+            Packing::String => from.string()?.map_or(Data::Nothing, |text| Data::Bytes(text.into())),
+            Packing::Bytes => Data::Bytes(from.bytes()?.into()),
+            Packing::Proc => Data::Proc(ProcName::read(from)?),
+            Packing::Value => Data::Items(0, from.repeat(1, Self::read)?),
+            Packing::Info => Data::Info(Box::new(from.repeat(1, Info::read)?.remove(0))),
+            Packing::Array => {
+                let item_kind = from.unsigned(2)? as u16;
+                let count = from.size()?;
                 let count = if item_kind == 0 { 0 } else { count };
                 Data::Items(item_kind, from.repeat(count, |from| Self::read_item(from, item_kind))?)
             }
-            Shape::Record(parts) => {
-                Data::Items(0, parts.iter().map(|&part| Self::read_item(from, part)).collect::<Parsed<_>>()?)
+            Packing::Record(parts) => {
+                Data::Items(0, parts.iter().map(|&part| Self::read_item(from, part)).collect::<WireResult<_>>()?)
             }
         };
         Ok(Self { kind, data })
     }
 
-    pub fn write(&self, to: &mut Writer) {
+    pub fn write(&self, to: &mut Packer) {
         self.write_item(to.unsigned(2, self.kind.into()));
     }
 
-    fn write_item(&self, to: &mut Writer) {
-        match (shape(self.kind).unwrap_or(Shape::Nothing), &self.data) {
-            (Shape::Integer { width, is_signed, is_native }, &Data::Integer(number)) => {
+    fn write_item(&self, to: &mut Packer) {
+        match (shape(self.kind).unwrap_or(Packing::Nothing), &self.data) {
+            (Packing::Integer { width, is_signed, is_native }, &Data::Integer(number)) => {
                 let to = if is_native { to.native(width, is_signed) } else { to };
                 if is_signed {
                     to.signed(width, number as i64)
@@ -217,36 +222,42 @@ impl Value {
                 };
             }
             (_, &Data::Integer(pid)) => _ = to.unsigned(2, kind::UINT32.into()).unsigned(4, pid),
-            (Shape::String, Data::Bytes(text)) => _ = to.string(text),
-            (Shape::String, Data::Nothing) => _ = to.signed(4, 0),
+            (Packing::String, Data::Bytes(text)) => _ = to.string(text),
+            (Packing::String, Data::Nothing) => _ = to.signed(4, 0),
             (_, Data::Nothing) => {}
             (_, Data::Bytes(bytes)) => _ = to.bytes(bytes),
             (_, Data::Proc(name)) => name.write(to),
             (_, Data::Info(info)) => info.write(to),
-            (Shape::Value, Data::Items(_, inner)) => inner.iter().for_each(|value| value.write(to)),
+            (Packing::Value, Data::Items(_, inner)) => {
+                for value in inner.iter() {
+                    value.write(to);
+                }
+            }
             (shape, Data::Items(item_kind, items)) => {
-                if let Shape::Array = shape {
+                if let Packing::Array = shape {
                     to.unsigned(2, (*item_kind).into()).size(items.len() as u64);
                 }
-                items.iter().for_each(|item| item.write_item(to));
+                for item in items.iter() {
+                    item.write_item(to);
+                }
             }
         }
     }
 }
 
 /// Adds a key and its value as a field of their own.
-pub fn write_pair(to: &mut Writer, key: &str, value: &Value) {
+pub fn write_pair(to: &mut Packer, key: &str, value: &PmixValue) {
     value.write(to.one().string(key));
 }
 
 /// Adds the pairs that a client has committed. They are unpacked only if the reader's encoding is another.
-pub fn write_committed(to: &mut Writer, committed: &Committed) {
+pub fn write_committed(to: &mut Packer, committed: &Committed) {
     if committed.encoding == to.encoding() {
         to.raw(&committed.bytes);
         return;
     }
-    let mut from = Reader::new(&committed.bytes, committed.encoding);
-    while let Ok((key, value)) = from.one().and_then(|from| Ok((from.text()?, Value::read(from)?))) {
+    let mut from = Unpacker::new(&committed.bytes, committed.encoding);
+    while let Ok((key, value)) = from.one().and_then(|from| Ok((from.text()?, PmixValue::read(from)?))) {
         write_pair(to, &key, &value);
     }
 }
@@ -260,11 +271,11 @@ mod tests {
     proptest! {
         #[test]
         fn whatever_reads_as_a_value_survives_both_encodings(bytes in vec(prop_oneof![0..48u8, 0..3u8], 0..40)) {
-            if let Ok(value) = Value::read(&mut Reader::new(&bytes, Encoding::V41)) {
+            if let Ok(value) = PmixValue::read(&mut Unpacker::new(&bytes, Encoding::V41)) {
                 for encoding in [Encoding::V3, Encoding::V41] {
-                    let mut packed = Writer::new(encoding);
+                    let mut packed = Packer::new(encoding);
                     value.write(&mut packed);
-                    prop_assert_eq!(Value::read(&mut Reader::new(&packed.into_bytes(), encoding)), Ok(value.clone()));
+                    prop_assert_eq!(PmixValue::read(&mut Unpacker::new(&packed.into_bytes(), encoding)), Ok(value.clone()));
                 }
             }
         }
@@ -272,7 +283,7 @@ mod tests {
 
     #[test]
     fn endless_nesting_is_refused() {
-        let error = Value::read(&mut Reader::new(&[21; 100_000], Encoding::V41)).unwrap_err();
+        let error = PmixValue::read(&mut Unpacker::new(&[21; 100_000], Encoding::V41)).unwrap_err();
         assert!(error.contains("nested"), "{error}");
     }
 }

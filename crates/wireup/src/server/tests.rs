@@ -12,7 +12,9 @@ fn server(node: u32, nodes: &[u32], offer: Offer) -> Server {
     let ranks: Vec<_> = world.map.ranks_on(NodeId(node)).collect();
     server.add_world(&world);
     server.rank_binding(&Share { rank_bindings: vec![RankBinding::default(); ranks.len()], ..Share::default() }, false);
-    ranks.iter().for_each(|rank| server.open(ConnectionId(rank.index()), WorldId(0), Some(Proc::new(0, rank.0))));
+    for rank in ranks.iter() {
+        server.open(ConnectionId(rank.index()), WorldId(0), Some(Proc::new(0, rank.0)));
+    }
     server
 }
 
@@ -55,7 +57,8 @@ fn a_fence_on_one_node_needs_no_word_from_the_job() {
 #[test]
 fn a_fence_across_nodes_carries_the_puts() {
     let mut servers = [0, 1].map(|node| server(node, &[0, 1], Offer::Auto));
-    let (mut gather, mut merged) = (muster_message::Gather::default(), None);
+    let mut gather = muster_message::Gather::default();
+    let mut merged = None;
     for (rank, server) in servers.iter_mut().enumerate() {
         let effects = say(server, rank, format!("cmd=put key=k{rank} value=v {rank}\ncmd=barrier_in\n"));
         let [_, _start_up, Effect::Report(WireReport::Arrived(arrival))] = &effects[..] else { panic!("{effects:?}") };
