@@ -4,6 +4,8 @@
 //! and the memory of those in the next. MPI libraries try both, and abort or complain.
 
 use crate::program::Executable;
+use muster_model::EnvChange;
+use std::ffi::OsString;
 
 const RUNTIMES: [&str; 5] = ["apptainer", "bwrap", "ch-run", "enroot", "singularity"];
 
@@ -21,4 +23,33 @@ pub fn variables(programs: &[&Executable]) -> impl Iterator<Item = (String, Stri
     let is_runtime = |program: &&Executable| RUNTIMES.iter().any(|runtime| program.path.ends_with(runtime));
     let chosen = if programs.iter().any(is_runtime) { &VARIABLES[..] } else { &[] };
     chosen.iter().map(|&(name, value)| (name.into(), value.into()))
+}
+
+/// Copies of `changes` under the names that Apptainer lets into a container whose environment it cleans. Without
+/// them each rank would find no launcher, run alone, and succeed. Other commands need none.
+pub fn past_cleaning(program: &Executable, arguments: &[OsString], changes: &[EnvChange]) -> Vec<EnvChange> {
+    let cleans = |word: &OsString| match word.as_encoded_bytes() {
+        b"--cleanenv" | b"--containall" | b"--compat" => true,
+        [b'-', letters @ ..] => {
+            letters.iter().all(u8::is_ascii_alphabetic) && letters.iter().any(|it| b"eC".contains(it))
+        }
+        _ => false,
+    };
+    let is_apptainer = program.path.ends_with("apptainer") || program.path.ends_with("singularity");
+    if !is_apptainer || !arguments.iter().any(cleans) {
+        return Vec::new();
+    }
+    let mut copies = Vec::new();
+    for change in changes {
+        let (EnvChange::Set(name, value) | EnvChange::Default(name, value)) = change else { continue };
+        for prefix in ["APPTAINERENV_", "SINGULARITYENV_"] {
+            let mut prefixed = OsString::from(prefix);
+            prefixed.push(name);
+            copies.push(match change {
+                EnvChange::Set(..) => EnvChange::Set(prefixed, value.clone()),
+                _ => EnvChange::Default(prefixed, value.clone()),
+            });
+        }
+    }
+    copies
 }

@@ -96,7 +96,13 @@ impl Census {
         if !std::path::Path::new("/proc/thread-self/children").exists() {
             return Self::take();
         }
-        let (own, mut by_parent) = (Process::open("self").map(|(own, _)| own), HashMap::new());
+        Self::below(rustix::process::getpid().as_raw_pid())
+    }
+
+    /// As [`Self::take_quickly`], from another process down. A kernel without lists of children shows it none.
+    pub fn below(pid: i32) -> Self {
+        let own = Process::open(&pid.to_string()).map(|(own, _)| own);
+        let mut by_parent = HashMap::new();
         let mut parents = Vec::from_iter(own);
         while let Some(parent) = parents.pop() {
             let threads = std::fs::read_dir(format!("/proc/{}/task", parent.pid)).into_iter().flatten().flatten();

@@ -5,6 +5,7 @@ mod python;
 mod wrapper;
 
 pub use library::Library;
+pub(crate) use library::family_of_loaded;
 pub use wrapper::see_through;
 
 use muster_message::Refusal;

@@ -14,7 +14,7 @@ mod world;
 
 pub use exchange::{Effect, Site};
 pub use muster_message::Family;
-pub use server::{ConnectionId, Server};
+pub use server::{ConnectionId, FamilyOfParent, Server};
 pub use variables::{PmiChannel, is_stale_variable, rank_variables};
 pub use world::world_name;
 

@@ -40,7 +40,11 @@ pub struct CallingClient<'a> {
     pub exchange: &'a mut Exchange,
     pub now: Instant,
     role: ClientRole,
+    family_of_parent: FamilyOfParent<'a>,
 }
+
+/// Finds the family of a rank whose program did not tell, from those of its processes that have started others.
+pub type FamilyOfParent<'a> = &'a dyn Fn(Proc) -> Option<Family>;
 
 /// What a client is to the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +85,7 @@ impl CallingClient<'_> {
             return self.identify(0);
         }
         let proc = self.identify(rank)?;
-        let is_foreign = self.exchange.member(proc).is_some_and(|member| member.family == Some(Family::OpenMpi));
+        let is_foreign = self.family_of(proc) == Some(Family::OpenMpi);
         if is_foreign || self.exchange.taken_by(proc, self.connection).is_some() {
             self.role = ClientRole::SubprocessOf(proc);
             return Err("it is a subprocess".into());
@@ -89,11 +93,17 @@ impl CallingClient<'_> {
         Ok(proc)
     }
 
+    fn family_of(&self, proc: Proc) -> Option<Family> {
+        self.exchange.member(proc)?.family.or_else(|| (self.family_of_parent)(proc))
+    }
+
     /// Makes the client its rank, unless a program of the other family is that already.
     pub fn connect(&mut self, protocol: Protocol) -> WireResult<()> {
         let proc = self.known()?;
         let family = Family::from(protocol);
-        if let Some(own) = self.exchange.taken_by(proc, self.connection).filter(|&own| own != family) {
+        // A PMI client below the other family has been set apart by now.
+        let below = || if family == Family::OpenMpi { self.family_of(proc) } else { None };
+        if let Some(own) = self.exchange.taken_by(proc, self.connection).or_else(below).filter(|&own| own != family) {
             return Err(format!(
                 "it comes from a subprocess that uses {family}, while the rank uses {own}. muster could not tell \
                  the rank's library from its program, so it cannot let the subprocess run alone; start the \
@@ -187,7 +197,13 @@ impl Server {
         }
     }
 
+    /// Serves the requests that these bytes complete.
     pub fn receive(&mut self, id: ConnectionId, bytes: &[u8], now: Instant) {
+        self.receive_asking(id, bytes, now, &|_| None);
+    }
+
+    /// As [`receive`](Self::receive), for an owner that can see the ranks' processes. It is asked when a client greets.
+    pub fn receive_asking(&mut self, id: ConnectionId, bytes: &[u8], now: Instant, family_of_parent: FamilyOfParent) {
         let Some(ClientConnection { world, proc, session, unread, alone }) = self.connections.get_mut(&id) else {
             return;
         };
@@ -204,7 +220,7 @@ impl Server {
                 Some(alone) => (&mut alone.exchange, WorldId(0), ClientRole::Alone),
                 None => (&mut self.exchange, *world, ClientRole::Rank),
             };
-            let mut caller = CallingClient { connection: id, world, proc, exchange, now, role };
+            let mut caller = CallingClient { connection: id, world, proc, exchange, now, role, family_of_parent };
             let served = match session {
                 Session::Pmi(session) => session.serve(&unread[taken..], &mut caller),
                 Session::Pmix(session) => session.serve(&unread[taken..], &mut caller),

@@ -73,6 +73,11 @@ impl Process {
         self.text("comm").trim_end().into()
     }
 
+    /// Its memory map, in which each line of a mapped file ends with the path.
+    pub fn mappings(&self) -> String {
+        self.text("maps")
+    }
+
     /// A process whose first thread has ended shows as a zombie while its other threads run.
     pub fn is_alive(&self) -> bool {
         self.state != 'Z' || fs::read_dir(self.entry("task")).is_ok_and(|threads| threads.count() > 1)

@@ -50,6 +50,20 @@ impl Library {
     }
 }
 
+/// The family of a running process, by its memory map. As for a program's file, it is named only when it is certain.
+pub fn family_of_loaded(mappings: &str) -> Option<Family> {
+    let has = |start: &str| {
+        mappings.lines().filter_map(|line| line.rsplit_once('/')).any(|(_, name)| name.starts_with(start))
+    };
+    let has_mpich = has("libmpi.so.12") || has("libmpich");
+    let has_open_mpi = has("libopen-pal") && has("libmpi");
+    match (has_mpich, has_open_mpi) {
+        (true, false) if !has("libpmix.") => Some(Family::Mpich),
+        (false, true) if !has("libpmi.") && !has("libpmi2.") => Some(Family::OpenMpi),
+        _ => None,
+    }
+}
+
 /// Whether a variable puts another library in its place, or may make it speak another protocol.
 fn is_redirected(env: Variables) -> bool {
     let preloads = env("LD_PRELOAD").unwrap_or_default();

@@ -1,5 +1,6 @@
 //! The sockets over which ranks reach the wire-up server.
 
+use super::ranks::Ranks;
 use super::token::Token;
 use crate::peer;
 use muster_io::{Interest, Poller};
@@ -91,7 +92,7 @@ impl Clients {
         Ok(())
     }
 
-    pub fn serve(&mut self, index: u32, server: &mut Server, poller: &Poller, now: Instant) {
+    pub fn serve(&mut self, index: u32, server: &mut Server, ranks: &Ranks, poller: &Poller, now: Instant) {
         let (id, Some(client)) = (ConnectionId(index as usize), self.clients.get_mut(&index)) else { return };
         if !client.unsent.is_empty() {
             return client.write(index, true, poller);
@@ -109,7 +110,7 @@ impl Clients {
                 if client.is_tcp {
                     let _ = sockopt::set_tcp_quickack(&client.socket, true);
                 }
-                server.receive(id, &self.buffer, now);
+                server.receive_asking(id, &self.buffer, now, &|proc| ranks.family_of_parent(proc));
             }
         }
     }

@@ -1,10 +1,11 @@
 //! The ranks on this node and all below them: collecting their ends, and signalling them.
 
 use super::token::Token;
-use crate::descendants::{self, Process};
+use crate::descendants::{self, Census, Process};
+use crate::program;
 use crate::sys::process::{self, Children};
 use muster_io::{Interest, Poller};
-use muster_message::{Ending, Phase, Proc, Usage};
+use muster_message::{Ending, Family, Phase, Proc, Usage};
 use rustix::process::{Pid, Signal};
 use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
@@ -41,6 +42,16 @@ impl Ranks {
     /// Whether a rank that still runs leads this process group.
     pub fn leads(&self, group: i32) -> bool {
         Pid::from_raw(group).is_some_and(|leader| self.pids.contains(&leader))
+    }
+
+    /// The MPI family of the rank's topmost process that has loaded a library and has children. Behind a wrapper,
+    /// that is the rank's own program, and a client of the other family is its subprocess.
+    pub fn family_of_parent(&self, proc: Proc) -> Option<Family> {
+        let rank = self.running.values().find(|rank| rank.proc == proc)?;
+        let census = Census::below(rank.pid.as_raw_pid());
+        let processes = census.families(Vec::from_iter(census.own));
+        let mut parents = processes.iter().filter(|parent| processes.iter().any(|child| child.parent == parent.pid));
+        parents.find_map(|parent| program::family_of_loaded(&parent.mappings()))
     }
 
     /// Gives up on ranks that cannot be ended.

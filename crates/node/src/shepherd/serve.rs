@@ -185,7 +185,7 @@ impl<'a> Service<'a> {
                 self.outputs.reports.extend(notice.map(Report::Notice));
             }
             Token::Client(index) => {
-                self.clients.serve(index, &mut self.server, poller, now);
+                self.clients.serve(index, &mut self.server, &self.ranks, poller, now);
                 self.apply_effects();
             }
             Token::Output(index) => _ = self.outputs.read(index, poller, now),

@@ -1,5 +1,6 @@
 //! What muster adds to the environment of a world's ranks, and how each of its programs reaches the wire-up.
 
+use crate::container;
 use crate::program::{Executable, Library, Search};
 use crate::shepherd::environment;
 use crate::shepherd::prepare::{Part, PreparedRank};
@@ -92,6 +93,8 @@ impl Additions {
                 // A subprocess on Open MPI 4 would take itself for a task of srun, and insist on a PMIx server.
                 changes.push(EnvChange::Unset("SLURM_STEP_ID".into()));
             }
+            changes.extend_from_slice(further);
+            changes.extend(container::past_cleaning(command.program, &command.arguments, &changes));
             programs.insert(key, ForProgram { family, channel, changes });
             if tunes {
                 let Command { program, arguments, env, .. } = &command;
@@ -104,7 +107,6 @@ impl Additions {
             tuner.of_first_world = tuning.unwrap_or_default();
         }
         for program in programs.values_mut() {
-            program.changes.extend_from_slice(further);
             program.changes.extend(tuner.of_first_world.iter().map(|(name, value)| EnvChange::default(name, value)));
         }
         Self(programs)
