@@ -3,6 +3,7 @@
 mod allocation;
 mod commands;
 mod error;
+mod format_1;
 mod front;
 pub mod fuzz_entry;
 mod hosts;

@@ -13,10 +13,9 @@ pub mod keeper;
 pub mod nodes;
 pub mod protocol;
 mod queue;
-mod recovery;
+pub mod recovery;
 pub mod script;
 pub mod signals;
-mod submission;
 pub mod worker;
 
 use journal::format::Micros;

@@ -9,6 +9,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::Range;
 
+/// Reads a journal of an older format into an empty table, as [`codec::decode`] would. That takes the parser of command
+/// lines, which this crate does not have.
+pub type Convert = fn(&[u8], &mut JobTable) -> Result<usize, Damage>;
+
 /// What a controller starts from.
 #[derive(Debug)]
 pub struct Recovered {
@@ -25,6 +29,8 @@ struct Found {
     epoch: u64,
     job_table: JobTable,
     length: usize,
+    /// The journal's version, if it has had to be converted.
+    converted_from: Option<u32>,
     torn_bytes: usize,
     damage: Option<Damage>,
     /// The highest id that is known to have been given out.
@@ -48,10 +54,10 @@ impl Folder {
         Ok(Files { acknowledged: epochs.into_iter().rev().find_map(read), journal: self.latest(JOURNAL)? })
     }
 
-    fn find(&self) -> Result<Found, String> {
+    fn find(&self, convert: Convert) -> Result<Found, String> {
         loop {
             let files = self.files().map_err(|error| self.problem("read", error))?;
-            let found = self.read_files(&files);
+            let found = self.read_files(&files, convert);
             // A controller may have replaced the journal meanwhile.
             let is_sound = found.as_ref().is_ok_and(|found| found.damage.is_none());
             if is_sound || !self.files().is_ok_and(|later| later != files) {
@@ -60,7 +66,7 @@ impl Folder {
         }
     }
 
-    fn read_files(&self, files: &Files) -> Result<Found, String> {
+    fn read_files(&self, files: &Files, convert: Convert) -> Result<Found, String> {
         let (stated_for, stated) = files.acknowledged.unwrap_or_default();
         let mut found = Found { epoch: stated_for, jobs: stated.jobs, ..Found::default() };
         let Some(epoch) = files.journal else {
@@ -78,17 +84,23 @@ impl Folder {
             })
             .map_err(|error| format!("cannot read the journal '{}': {error}", printable(&path)))?;
         found.length = bytes.len();
-        let decoded = codec::decode(&bytes, |record| found.job_table.apply(record));
+        let mut decoded = codec::decode(&bytes, |record| found.job_table.apply(record));
+        if let Err(Damage::Older(version)) = decoded {
+            found.converted_from = Some(version);
+            decoded = convert(&bytes, &mut found.job_table);
+        }
         if stated_for > epoch {
             found.damage = Some(Damage::Missing);
             return Ok(found);
         }
         // A controller that stops in good order empties its epoch's file, and leaves no write unfinished.
         let has_stopped = || fs::metadata(self.numbered(EPOCH, epoch)).is_ok_and(|file| file.len() == 0);
-        let acknowledged = match stated_for == epoch {
-            true => stated.bytes as usize,
-            false if has_stopped() => bytes.len(),
-            false => 0,
+        let acknowledged = if stated_for == epoch {
+            stated.bytes as usize
+        } else if has_stopped() {
+            bytes.len()
+        } else {
+            0
         };
         found.epoch = epoch;
         found.was_cut_by_user =
@@ -114,8 +126,8 @@ impl Folder {
     }
 
     /// For those who only look.
-    pub fn read_job_table(&self) -> Result<JobTable, String> {
-        let found = self.find()?;
+    pub fn read_job_table(&self, convert: Convert) -> Result<JobTable, String> {
+        let found = self.find(convert)?;
         match &found.damage {
             Some(damage) => Err(self.describe_damage(found.epoch, damage)),
             None => Ok(found.job_table),
@@ -124,8 +136,9 @@ impl Folder {
 
     /// For the controller that holds the folder. With `accepts_loss` it goes on with the records before any damage,
     /// and keeps the damaged file.
-    pub(crate) fn recover(&self, accepts_loss: bool) -> Result<Recovered, String> {
-        let Found { epoch, mut job_table, length, torn_bytes, damage, mut jobs, was_cut_by_user } = self.find()?;
+    pub(crate) fn recover(&self, accepts_loss: bool, convert: Convert) -> Result<Recovered, String> {
+        let Found { epoch, mut job_table, length, converted_from, torn_bytes, damage, mut jobs, was_cut_by_user } =
+            self.find(convert)?;
         match &damage {
             None => {}
             Some(damage) if !accepts_loss || matches!(damage, Damage::Newer(_)) => {
@@ -142,12 +155,28 @@ impl Folder {
                 kept.map_err(|error| self.problem("keep the damaged journal in", error))?;
             }
         }
+        if let Some(version) = converted_from.filter(|_| damage != Some(Damage::Missing)) {
+            self.keep_converted(epoch, version).map_err(|error| self.problem("keep the old journal in", error))?;
+        }
         if jobs == 0 && (damage.is_some() || was_cut_by_user) {
             jobs = self.highest_logged_job();
         }
         let first_lost = job_table.next_id().0;
         job_table.add_lost_jobs(jobs, crate::micros(crate::wall_clock()));
         Ok(Recovered { torn_bytes, lost_jobs: first_lost..job_table.next_id().0, job_table })
+    }
+
+    /// Gives the journal a name that outlasts its epoch. Its first name goes only when the new journal is on the disk, so
+    /// a start that is cut short leaves it to be converted again.
+    fn keep_converted(&self, epoch: u64, version: u32) -> io::Result<()> {
+        let journal = self.numbered(JOURNAL, epoch);
+        let kept = self.numbered(&format!("format-{version}-journal"), epoch);
+        let _ = fs::remove_file(&kept);
+        if fs::hard_link(&journal, &kept).is_err() {
+            fs::copy(&journal, &kept)?;
+            File::open(&kept)?.sync_all()?;
+        }
+        Ok(())
     }
 
     /// All that is known of the ids if no file says what has been acknowledged.

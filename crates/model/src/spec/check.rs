@@ -53,19 +53,7 @@ impl JobSpec {
             !argv.iter().any(|word| has_zero_byte(&word.render(&Identity::default()))),
             "an argument of the job has a zero byte",
         )?;
-        let demand = Demand::of(app);
-        let per_node = [demand.tasks_per_node, demand.tasks_per_socket, demand.tasks_per_core, demand.plane];
-        if per_node.into_iter().chain([demand.tasks]).flatten().any(|count| count == 0 || count > MAX_RANKS) {
-            return Err(format!("a number of ranks must be from 1 to {MAX_RANKS}"));
-        }
-        let cpus = [demand.cpus_per_task, demand.cpus_per_gpu, demand.threads_per_core];
-        if cpus.into_iter().flatten().any(|count| count == 0 || count > MAX_CPUS) {
-            return Err(format!("a number of CPUs must be from 1 to {MAX_CPUS}"));
-        }
-        require(
-            demand.nodes.is_none_or(|nodes| 0 < nodes.max && nodes.min <= nodes.max),
-            "a number of nodes needs a max of at least 1, and a min that is no greater",
-        )
+        Demand::of(app).check()
     }
 
     fn check_array(&self) -> Result<(), String> {
@@ -85,5 +73,23 @@ impl JobSpec {
             "the array has an element for which there is no command; they count from 1",
         )?;
         require(!commands.lines.iter().any(|line| line.contains('\0')), "a command of the job has a zero byte")
+    }
+}
+
+impl Demand {
+    /// Refuses counts that no command line could give.
+    pub fn check(&self) -> Result<(), String> {
+        let per_node = [self.tasks_per_node, self.tasks_per_socket, self.tasks_per_core, self.plane];
+        if per_node.into_iter().chain([self.tasks]).flatten().any(|count| count == 0 || count > MAX_RANKS) {
+            return Err(format!("a number of ranks must be from 1 to {MAX_RANKS}"));
+        }
+        let cpus = [self.cpus_per_task, self.cpus_per_gpu, self.threads_per_core];
+        if cpus.into_iter().flatten().any(|count| count == 0 || count > MAX_CPUS) {
+            return Err(format!("a number of CPUs must be from 1 to {MAX_CPUS}"));
+        }
+        require(
+            self.nodes.is_none_or(|nodes| 0 < nodes.max && nodes.min <= nodes.max),
+            "a number of nodes needs a max of at least 1, and a min that is no greater",
+        )
     }
 }

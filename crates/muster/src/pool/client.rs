@@ -2,7 +2,7 @@
 
 use crate::error::{Error, answer};
 use muster_io::{Address, Connection};
-use muster_model::{Commands, printable, resources::JobId};
+use muster_model::printable;
 use muster_pool::folder::Folder;
 use muster_pool::job_table::{Counts, JobTable, Listing, Row};
 use muster_pool::protocol::{Ask, Reply, Status};
@@ -115,8 +115,6 @@ pub struct Client {
     connection: Option<Connection>,
     /// The journal, once it has had to stand in for the controller.
     job_table: Option<Rc<JobTable>>,
-    /// The file of the last job whose elements were listed.
-    commands: Option<(JobId, Option<Commands>)>,
 }
 
 /// The value of an expression if the controller's reply fits the pattern, as it always does within one release.
@@ -133,7 +131,7 @@ pub(crate) use unpack;
 impl Client {
     pub fn new(folder: Folder) -> Result<Self, Error> {
         folder.check_owner().map_err(Error::refused)?;
-        Ok(Self { connection: connect(&folder, folder.controller())?, folder, job_table: None, commands: None })
+        Ok(Self { connection: connect(&folder, folder.controller())?, folder, job_table: None })
     }
 
     pub fn is_running(&self) -> bool {
@@ -169,7 +167,8 @@ impl Client {
     }
 
     pub fn job_table(&mut self) -> Result<Rc<JobTable>, Error> {
-        let job_table = self.job_table.take().map_or_else(|| self.folder.read_job_table().map(Rc::new), Ok);
+        let job_table =
+            self.job_table.take().map_or_else(|| self.folder.read_job_table(crate::format_1::convert).map(Rc::new), Ok);
         Ok(self.job_table.insert(job_table.map_err(Error::internal)?).clone())
     }
 
@@ -178,23 +177,8 @@ impl Client {
     }
 
     pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Counts), Error> {
-        let mut page = unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => page);
-        for row in page.rows.iter_mut().filter(|row| row.command.starts_with("the commands in")) {
-            if let Some(element) = row.id.element
-                && let Some(commands) = self.commands_of(row.id.job)?
-            {
-                row.command = commands.line(element).unwrap_or_default().into();
-            }
-        }
+        let page = unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => page);
         Ok((page.rows, page.counts))
-    }
-
-    fn commands_of(&mut self, job: JobId) -> Result<Option<&Commands>, Error> {
-        if self.commands.as_ref().is_none_or(|(known, _)| *known != job) {
-            let spec = unpack!(self.ask(&Ask::Describe(job))?, Reply::Spec(spec) => spec);
-            self.commands = Some((job, spec.ok().and_then(|spec| spec.commands)));
-        }
-        Ok(self.commands.as_ref().and_then(|(_, commands)| commands.as_ref()))
     }
 
     /// Hands over the rows page by page, up to the listing's limit.

@@ -9,7 +9,7 @@ use crate::journal::Journal;
 use crate::journal::format::Micros;
 use crate::protocol::{Command, KeeperEvent, KeeperState, PoolConfig, ToKeeper};
 use crate::queue::Queue;
-use crate::recovery::Recovered;
+use crate::recovery::{Convert, Recovered};
 use crate::signals::Signals;
 use muster_io::{Address, Interest, Link, Listener, Poller, wait_for};
 use muster_model::{printable, resources::JobId};
@@ -124,7 +124,7 @@ fn with_heartbeat<T>(lease: &Lease, work: impl FnOnce() -> T) -> T {
 }
 
 impl Controller {
-    pub fn start(folder: Folder, pool_config: &PoolConfig) -> Result<(Self, Started), String> {
+    pub fn start(folder: Folder, pool_config: &PoolConfig, convert: Convert) -> Result<(Self, Started), String> {
         // With this blocked, writing past the file size limit fails as on a full disk.
         signals::block(&[signals::SIGXFSZ]);
         let failed = |error| folder.problem("write to", error);
@@ -134,7 +134,7 @@ impl Controller {
         listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
         let (lease, clock) = (folder.take(&listener.address)?, Clock(Instant::now(), crate::wall_clock()));
         let (journal, queue, keeper, keeper_pid, started) = with_heartbeat(&lease, || {
-            let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss)?;
+            let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss, convert)?;
             let (keeper, mut state, address, has_taken_back) = find_keeper(&folder, pool_config, &listener.poller)?;
             state.description = pool_config.description.clone().or(state.description);
             let mut queue = Queue::resume(job_table, state, has_taken_back, clock.now())?;

@@ -1,7 +1,7 @@
 //! The job table's answers to those who list jobs or wait for them.
 
 use super::{Counts, Entry, JobTable, State};
-use crate::journal::format::{Cause, Ending, Micros, Part, Run, Stage, TextId};
+use crate::journal::format::{Cause, Ending, Micros, Part, Run, Stage};
 use muster_model::resources::{JobId, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -151,14 +151,14 @@ impl JobTable {
     }
 
     pub fn row(&self, id: RunId, entry: &Entry) -> Row {
-        let (job, unstarted) = (&entry.job, Run::default());
-        let (run, text) =
-            (self.run(id).unwrap_or(&unstarted), |id: TextId| String::from_utf8_lossy(self.texts.get(id)).into());
+        let job = &entry.job;
+        let unstarted = Run::default();
+        let run = self.run(id).unwrap_or(&unstarted);
         let mut row = Row {
             id,
             state: self.state_of(id, entry),
-            name: job.name.map(text),
-            command: text(entry.command),
+            name: self.name(entry).map(Into::into),
+            command: self.command(id, entry),
             priority: job.priority,
             time_limit: job.time_limit,
             is_held: entry.flags.is_held,

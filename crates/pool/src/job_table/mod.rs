@@ -1,37 +1,32 @@
 //! The pool's state as its records leave it. It needs no scheduler, so results can be read with the pool stopped.
 
+mod changes;
+mod documents;
 mod listing;
+mod specs;
 mod state;
 mod texts;
 
 pub use listing::{Listing, Page, Row, Scope};
+pub use specs::Unreadable;
 pub use state::{Counts, State};
 
 use crate::journal::codec::{self, Damage};
-use crate::journal::format::{Cause, Ending, Flags, Job, Micros, Record, Reservation, Run, Stage, TextId};
-use crate::submission::Submission;
-use muster_model::JobSpec;
+use crate::journal::format::{
+    Cause, Ending, Flags, Job, Micros, Record, Reservation, Run, Stage, StepRecord, StoredSpec, TextId,
+};
 use muster_model::resources::{JobId, RunId, Span};
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use texts::Texts;
 
-/// Why a stored job's spec cannot be had.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unreadable {
-    pub reason: String,
-    /// Its output may have gone elsewhere than to the pool's log.
-    pub may_name_files: bool,
-}
-
+/// One job, with what has become of it as a whole.
 #[derive(Debug, PartialEq)]
 pub struct Entry {
-    /// Jobs that differ only in the next three fields share this, so its own values of those mean nothing.
+    /// Shared with the job before it, if they differ only in their own texts.
     pub job: Rc<Job>,
     pub submitted: Micros,
-    words: TextId,
-    command: TextId,
+    own: TextId,
     pub flags: Flags,
     /// Of the elements that have a record.
     touched: Option<Box<Counts>>,
@@ -40,17 +35,19 @@ pub struct Entry {
 }
 
 impl Job {
-    fn texts(&self) -> impl Iterator<Item = TextId> + use<'_> {
-        let files = self.files.iter().flat_map(|&(path, content)| [path, content]);
-        [self.words, self.environment, self.folder, self.command].into_iter().chain(self.name).chain(files)
+    fn texts(&self) -> impl Iterator<Item = TextId> + use<> {
+        let of_spec = match self.spec {
+            StoredSpec::Whole(ref it) => {
+                [Some(it.common), Some(it.environment), it.dependencies, it.commands, it.script]
+            }
+            StoredSpec::Refused { reason, .. } => [Some(reason), None, None, None, None],
+            StoredSpec::Lost => [None; 5],
+        };
+        of_spec.into_iter().flatten().chain([self.folder]).chain(self.name)
     }
 }
 
 impl Entry {
-    fn record(&self) -> Job {
-        Job { submitted: self.submitted, words: self.words, command: self.command, ..Job::clone(&self.job) }
-    }
-
     pub fn counts(&self) -> Counts {
         let mut counts = self.touched.as_deref().copied().unwrap_or_default();
         counts += Counts::after(self.flags.dropped.as_deref(), self.untouched);
@@ -76,11 +73,15 @@ impl Entry {
     }
 }
 
+/// All jobs, reservations and drained nodes. Only [`Self::apply`] changes them, so replaying the records gives the same.
 #[derive(Debug, Default, PartialEq)]
 pub struct JobTable {
     texts: Texts,
+    caches: specs::Caches,
     entries: Vec<Entry>,
     runs: BTreeMap<RunId, Run>,
+    /// Those of each run's latest attempt, by their numbers.
+    steps: BTreeMap<(RunId, u32), StepRecord>,
     counts: Counts,
     pub reservations: BTreeMap<String, Reservation>,
     pub drained: BTreeSet<String>,
@@ -96,20 +97,13 @@ impl JobTable {
     pub fn apply(&mut self, record: Record) -> Result<(), &'static str> {
         match record {
             Record::Text(text) => self.texts.push(&text),
-            Record::Job(job) => self.add(job)?,
+            Record::Job { submitted, own, job } => self.add(submitted, own, job)?,
             Record::Flags { job, flags } => self.change(JobId(job), |entry| entry.flags = flags)?,
-            Record::Run { job, element, run } => {
-                let (id, counted) = (RunId { job: JobId(job), element }, Counts::of(&run.stage, 1));
-                self.entry(id.job).ok().filter(|entry| entry.has(element)).ok_or("is about an unknown job")?;
-                let before = self.runs.insert(id, run);
-                self.change(id.job, |entry| {
-                    let touched = entry.touched.get_or_insert_default();
-                    **touched += counted;
-                    match before {
-                        Some(before) => **touched -= Counts::of(&before.stage, 1),
-                        None => entry.untouched -= 1,
-                    }
-                })?;
+            Record::Run { job, element, run } => self.replace_run(RunId { job: JobId(job), element }, run)?,
+            Record::Step { job, element, step } => {
+                let id = RunId { job: JobId(job), element };
+                self.runs.get(&id).ok_or("is about an unknown run")?;
+                self.steps.insert((id, step.number), step);
             }
             Record::Reservation { name, reservation: Some(new) } => _ = self.reservations.insert(name, new),
             Record::Reservation { name, reservation: None } => _ = self.reservations.remove(&name),
@@ -119,23 +113,39 @@ impl JobTable {
         Ok(())
     }
 
-    fn add(&mut self, job: Job) -> Result<(), &'static str> {
-        if job.texts().any(|text| text.0 >= self.texts.next_id().0) {
+    fn add(&mut self, submitted: Micros, own: TextId, job: Job) -> Result<(), &'static str> {
+        if job.texts().chain([own]).any(|text| text.0 >= self.texts.next_id().0) {
             return Err("refers to an unknown text");
         }
-        let is_rising = job.array.windows(2).all(|pair| pair[0].1 < pair[1].0);
-        if !is_rising || job.array.iter().any(|&(first, last, step)| first > last || step == 0) {
+        let job = match self.entries.last() {
+            Some(last) if *last.job == job => last.job.clone(),
+            _ => Rc::new(job),
+        };
+        let mut entry = Entry { job, submitted, own, flags: Flags::default(), touched: None, untouched: 0 };
+        if !Span::are_sound(&Vec::from_iter(entry.spans())) {
             return Err("has an impossible array");
         }
-        let Job { submitted, words, command, .. } = job;
-        let job = Job { submitted: 0, words: job.folder, command: job.folder, ..job };
-        let job =
-            self.entries.last().filter(|last| *last.job == job).map_or_else(|| Rc::new(job), |last| last.job.clone());
-        let mut entry = Entry { job, submitted, words, command, flags: Flags::default(), touched: None, untouched: 0 };
         entry.untouched = entry.spans().map(Span::count).sum::<u64>().max(1);
         self.counts += entry.counts();
         self.entries.push(entry);
         Ok(())
+    }
+
+    fn replace_run(&mut self, id: RunId, run: Run) -> Result<(), &'static str> {
+        self.entry(id.job).ok().filter(|entry| entry.has(id.element)).ok_or("is about an unknown job")?;
+        if run.stage == Stage::Waiting {
+            self.steps.extract_if((id, 0)..=(id, u32::MAX), |_, _| true).for_each(drop);
+        }
+        let counted = Counts::of(&run.stage, 1);
+        let before = self.runs.insert(id, run);
+        self.change(id.job, |entry| {
+            let touched = entry.touched.get_or_insert_default();
+            **touched += counted;
+            match before {
+                Some(before) => **touched -= Counts::of(&before.stage, 1),
+                None => entry.untouched -= 1,
+            }
+        })
     }
 
     fn change(&mut self, id: JobId, change: impl FnOnce(&mut Entry)) -> Result<(), &'static str> {
@@ -154,25 +164,11 @@ impl JobTable {
         let empty = self.texts.next_id();
         self.texts.push(b"");
         let message = "its record was lost with the damaged part of the journal".into();
-        let ending = Ending { at: now, cause: Cause::Failed, status: None, message };
+        let ending = Ending { at: now, cause: Cause::Failed, status: None, message, usage: Default::default() };
         for id in self.next_id().0..=last {
-            let job = Job {
-                submitted: now,
-                words: empty,
-                environment: empty,
-                folder: empty,
-                files: [].into(),
-                command: empty,
-                name: None,
-                array: [].into(),
-                priority: 0,
-                time_limit: None,
-                retries: 0,
-                may_requeue: false,
-                attach_token: None,
-            };
+            let job = Job { spec: StoredSpec::Lost, folder: empty, ..Job::default() };
             let flags = Flags { is_held: false, dropped: Some(Box::new(ending.clone())) };
-            for record in [Record::Job(job), Record::Flags { job: id, flags }] {
+            for record in [Record::Job { submitted: now, own: empty, job }, Record::Flags { job: id, flags }] {
                 self.apply(record).expect("these records are sound");
             }
         }
@@ -180,15 +176,20 @@ impl JobTable {
 
     /// Whether the pool could run the job again by itself.
     pub fn can_retry(&self, entry: &Entry) -> bool {
-        entry.job.attach_token.is_none() && !self.texts.get(entry.words).is_empty()
+        entry.job.attach_token.is_none() && entry.job.spec != StoredSpec::Lost
     }
 
     /// Takes back the latest records, which have added texts and jobs and nothing else.
     pub fn take_back(&mut self, records: &[Record]) {
+        self.caches = Default::default();
         for record in records {
             match record {
                 Record::Text(_) => self.texts.pop(),
-                Record::Job(_) => self.entries.pop().into_iter().for_each(|entry| self.counts -= entry.counts()),
+                Record::Job { .. } => {
+                    if let Some(entry) = self.entries.pop() {
+                        self.counts -= entry.counts();
+                    }
+                }
                 _ => {}
             }
         }
@@ -198,10 +199,15 @@ impl JobTable {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let jobs = self.entries().flat_map(|(JobId(job), entry)| {
             let flags = (entry.flags != Flags::default()).then(|| Record::Flags { job, flags: entry.flags.clone() });
-            [Record::Job(entry.record())].into_iter().chain(flags)
+            [Record::Job { submitted: entry.submitted, own: entry.own, job: Job::clone(&entry.job) }]
+                .into_iter()
+                .chain(flags)
         });
         let runs =
             self.runs.iter().map(|(id, run)| Record::Run { job: id.job.0, element: id.element, run: run.clone() });
+        let steps = self.steps.iter();
+        let steps =
+            steps.map(|((id, _), step)| Record::Step { job: id.job.0, element: id.element, step: step.clone() });
         let reservations = self.reservations.clone().into_iter();
         let reservations = reservations.map(|(name, it)| Record::Reservation { name, reservation: Some(it) });
         let drains = self.drained.iter().map(|node| Record::Drain { node: node.clone(), is_drained: true });
@@ -210,20 +216,14 @@ impl JobTable {
             .map(|text| Record::Text(text.into()))
             .chain(jobs)
             .chain(runs)
+            .chain(steps)
             .chain(reservations)
             .chain(drains)
     }
 
     /// About as many as [`Self::records`] gives.
     pub fn size(&self) -> u64 {
-        u64::from(self.texts.next_id().0) + (self.entries.len() + self.runs.len()) as u64
-    }
-
-    /// The text's id, or else the one that it would get.
-    pub fn find_text(&self, text: &[u8]) -> Result<TextId, TextId> {
-        let latest =
-            self.entries.last().into_iter().flat_map(|last| last.job.texts().chain([last.words, last.command]));
-        self.texts.find(text, latest).ok_or(self.texts.next_id())
+        u64::from(self.texts.next_id().0) + (self.entries.len() + self.runs.len() + self.steps.len()) as u64
     }
 
     pub fn next_id(&self) -> JobId {
@@ -256,6 +256,15 @@ impl JobTable {
     pub fn runs_of(&self, target: RunId) -> impl Iterator<Item = (RunId, &Run)> {
         let last = RunId { element: target.element.or(Some(u32::MAX)), ..target };
         self.runs.range(target..=last).map(|(id, run)| (*id, run))
+    }
+
+    /// The steps of the run's latest attempt, in the order of their numbers.
+    pub fn steps(&self, id: RunId) -> impl Iterator<Item = &StepRecord> {
+        self.steps.range((id, 0)..=(id, u32::MAX)).map(|(_, step)| step)
+    }
+
+    pub fn step(&self, id: RunId, number: u32) -> Option<&StepRecord> {
+        self.steps.get(&(id, number))
     }
 
     pub fn holders(&self) -> impl Iterator<Item = (RunId, &Run)> {
@@ -291,18 +300,5 @@ impl JobTable {
             spans.extend(next.map(|first| Span { first, ..span }));
         }
         spans
-    }
-
-    /// The job as it was submitted.
-    pub fn spec(&self, entry: &Entry) -> Result<JobSpec, Unreadable> {
-        let submission = self.submission(entry);
-        submission.spec().map_err(|reason| Unreadable { reason, may_name_files: submission.may_name_output_files() })
-    }
-
-    fn submission(&self, entry: &Entry) -> Submission {
-        let (words, Job { environment, folder, files, .. }) = (&entry.words, &*entry.job);
-        let text = |id: &TextId| Rc::from(self.texts.get(*id));
-        let files = files.iter().map(|(path, content)| (text(path), text(content))).collect();
-        Submission { words: text(words), environment: text(environment), folder: text(folder), files }
     }
 }

@@ -49,7 +49,7 @@ impl Ending {
     /// The end of a job that was to run only after a failure which never came.
     pub fn unneeded(at: Micros) -> Self {
         let message = "it was not needed, since the failure that it waited for has not come".into();
-        Self { at, cause: Cause::DependencyFailed, status: Some(0), message }
+        Self { at, cause: Cause::DependencyFailed, status: Some(0), message, usage: Default::default() }
     }
 
     pub fn is_unneeded(&self) -> bool {

@@ -4,6 +4,7 @@
 //! record. Numbers are little-endian.
 
 use super::format::{Record, VERSION};
+use serde::de::DeserializeOwned;
 
 const MAGIC: &[u8; 12] = b"muster pool\n";
 const HEADER: usize = MAGIC.len() + 4;
@@ -13,12 +14,15 @@ const MOST_FINAL_ZEROS: usize = 8;
 /// Keeps a run of zeros, or of ones, from passing for a frame.
 const SCRAMBLE: u32 = 0x6d75_7374;
 
+/// Why a journal cannot be read to its end.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Damage {
     #[error("it does not begin as a pool's journal does")]
     Foreign,
     #[error("it is in version {0} of the format, and this muster reads up to {VERSION}; use a newer muster")]
     Newer(u32),
+    #[error("it is in version {0} of the format, and must be converted first")]
+    Older(u32),
     #[error("the record at byte {at} {problem}")]
     Record { at: usize, problem: &'static str },
     #[error("the records from byte {at} on had been acknowledged, and are missing or unreadable")]
@@ -71,16 +75,27 @@ fn is_torn(tail: &[u8]) -> bool {
 }
 
 /// Hands each record to `take`, which may find fault with it. Gives the number of bytes in a torn tail.
-pub fn decode(bytes: &[u8], mut take: impl FnMut(Record) -> Result<(), &'static str>) -> Result<usize, Damage> {
-    let version = bytes.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).map(|&version| u32::from_le_bytes(version));
-    match version {
-        Some(VERSION) => {}
+pub fn decode(bytes: &[u8], take: impl FnMut(Record) -> Result<(), &'static str>) -> Result<usize, Damage> {
+    decode_version(VERSION, bytes, take)
+}
+
+/// The same for the records of any version, since all have the same frames.
+pub fn decode_version<R: DeserializeOwned>(
+    version: u32,
+    bytes: &[u8],
+    mut take: impl FnMut(R) -> Result<(), &'static str>,
+) -> Result<usize, Damage> {
+    let stated = bytes.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).map(|&stated| u32::from_le_bytes(stated));
+    match stated {
         Some(0) | None => return Err(Damage::Foreign),
-        Some(newer) => return Err(Damage::Newer(newer)),
+        Some(stated) if stated < version => return Err(Damage::Older(stated)),
+        Some(stated) if stated > version => return Err(Damage::Newer(stated)),
+        Some(_) => {}
     }
     let mut at = HEADER;
     while at < bytes.len() {
-        let (rest, damage) = (&bytes[at..], |problem| Damage::Record { at, problem });
+        let rest = &bytes[at..];
+        let damage = |problem| Damage::Record { at, problem };
         let Some(body) = stated_length(rest).and_then(|length| body(rest, length)) else {
             return if is_torn(rest) { Ok(rest.len()) } else { Err(damage("fails its checksum")) };
         };
@@ -98,14 +113,21 @@ mod tests {
     /// With the offset at which each record ends.
     fn journal(texts: &[Vec<u8>]) -> (Vec<u8>, Vec<usize>) {
         let mut bytes = header();
-        let ends = texts.iter().map(|text| (encode(&Record::Text(text[..].into()), &mut bytes), bytes.len()).1);
-        let ends = ends.collect();
+        let mut ends = Vec::new();
+        for text in texts {
+            encode(&Record::Text(text[..].into()), &mut bytes);
+            ends.push(bytes.len());
+        }
         (bytes, ends)
     }
 
     fn count(bytes: &[u8]) -> Result<usize, Damage> {
         let mut records = 0;
-        decode(bytes, |_| (records += 1, Ok(())).1).map(|_| records)
+        decode(bytes, |_| {
+            records += 1;
+            Ok(())
+        })?;
+        Ok(records)
     }
 
     fn texts() -> impl Strategy<Value = Vec<Vec<u8>>> {

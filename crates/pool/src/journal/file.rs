@@ -139,7 +139,7 @@ impl Journal {
 }
 
 fn is_job(record: &Record) -> bool {
-    matches!(record, Record::Job(_))
+    matches!(record, Record::Job { .. })
 }
 
 fn displaced() -> io::Error {

@@ -1,18 +1,19 @@
-//! The records of version 1, which every later release must read.
+//! The records of format 2, which every later release must read.
 //!
-//! They are encoded with postcard, so the order of fields and variants is the format. Nothing here may change, and no
-//! type of another crate may come in: a change is a new version, with a reader for this one kept beside it.
+//! They are encoded with postcard, so the order of fields and variants is the format. A variant may be added at the end
+//! of its enum; any other change is a new format. No type of another crate may come in. What may grow, such as a job's
+//! spec, is JSON inside a text, where the names are the format.
 
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// Microseconds: a span, or a moment since 1970.
 pub type Micros = u64;
 
 /// A [`Record::Text`] by its place among them, from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TextId(pub u32);
 
 /// Each record adds something or replaces it whole, so a compacted journal needs no records of its own.
@@ -21,7 +22,12 @@ pub enum Record {
     /// Bytes that any number of jobs refer to.
     Text(Rc<[u8]>),
     /// The next job. Their ids count from 1.
-    Job(Job),
+    Job {
+        submitted: Micros,
+        /// What is seldom the same for two jobs, as [`StoredSpec`] describes it.
+        own: TextId,
+        job: Job,
+    },
     Flags {
         job: u32,
         flags: Flags,
@@ -40,21 +46,20 @@ pub enum Record {
         node: String,
         is_drained: bool,
     },
+    /// A step of the run's latest attempt, when it has started and again when it has ended.
+    Step {
+        job: u32,
+        element: Option<u32>,
+        step: StepRecord,
+    },
 }
 
-/// A submission as it was typed. Command lines are a fixed interface, so any release can read one again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A submitted job. What has a field here is stored nowhere else, so the queue can keep a job whose spec it cannot read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
-    pub submitted: Micros,
-    /// The command's name and its arguments, each followed by a zero byte.
-    pub words: TextId,
-    /// `NAME=VALUE`, each followed by a zero byte.
-    pub environment: TextId,
+    pub spec: StoredSpec,
+    /// The working folder's path.
     pub folder: TextId,
-    /// The path and the content of each file that the words made muster read.
-    pub files: Box<[(TextId, TextId)]>,
-    /// The programs and their arguments, for listings.
-    pub command: TextId,
     pub name: Option<TextId>,
     /// Each range's first element, last element and step, in rising order. Empty for a single job.
     pub array: Box<[(u32, u32, u32)]>,
@@ -66,6 +71,32 @@ pub struct Job {
     pub attach_token: Option<u64>,
 }
 
+/// What the journal has of a job's spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StoredSpec {
+    /// The job's own text has its arguments and the names of its output files, in JSON.
+    Whole(SpecTexts),
+    /// An older format had words that could not be made into a spec. The job's own text is its command, for listings.
+    Refused { reason: TextId, may_name_files: bool },
+    /// The record was in a damaged part of the journal.
+    #[default]
+    Lost,
+}
+
+/// The parts of a spec that many jobs may share, each in JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpecTexts {
+    /// All that is stored nowhere else, whole or as changes to another such text.
+    pub common: TextId,
+    /// Whole, or as changes to another.
+    pub environment: TextId,
+    pub dependencies: Option<TextId>,
+    /// The lines of a file of commands.
+    pub commands: Option<TextId>,
+    pub script: Option<TextId>,
+}
+
+/// What has been done to a whole job since it was submitted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flags {
     pub is_held: bool,
@@ -86,6 +117,7 @@ pub struct Run {
     pub stage: Stage,
 }
 
+/// Whether a run waits, holds resources or has ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     #[default]
@@ -94,6 +126,7 @@ pub enum Stage {
     Ended(Ending),
 }
 
+/// A run that has its resources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holding {
     /// When it last started, was suspended or was resumed.
@@ -105,6 +138,7 @@ pub struct Holding {
     pub stop: Option<(Cause, bool)>,
 }
 
+/// Why a run is suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pause {
     Indefinite,
@@ -112,6 +146,7 @@ pub enum Pause {
     Slice,
 }
 
+/// How and when a run has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ending {
     pub at: Micros,
@@ -119,8 +154,43 @@ pub struct Ending {
     /// As `muster run` would have ended. `None` if that is not known, or nothing ran.
     pub status: Option<u8>,
     pub message: Box<str>,
+    pub usage: RunUsage,
 }
 
+/// What the kernel has told of the processes of a run or of a step. It is all zeros if nothing is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunUsage {
+    /// The signal that ended the rank which decided the status.
+    pub signal: Option<u8>,
+    /// User and system time, summed over all ranks.
+    pub cpu: Micros,
+    /// The most memory that one rank has had.
+    pub peak_bytes: u64,
+}
+
+/// One launch inside a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepRecord {
+    /// Counts from 0 in each attempt.
+    pub number: u32,
+    pub name: Box<str>,
+    /// As a folded list of hosts.
+    pub nodes: Box<str>,
+    pub tasks: u32,
+    pub started: Micros,
+    pub end: Option<StepEnd>,
+}
+
+/// How a step has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepEnd {
+    pub at: Micros,
+    /// `None` if its run has ended without word of it.
+    pub status: Option<u8>,
+    pub usage: RunUsage,
+}
+
+/// Why a run has ended, or was put back into the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     Completed,
@@ -154,6 +224,7 @@ pub struct Part {
     pub devices: Box<[Device]>,
 }
 
+/// What a job has to itself on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SharingMode {
     Shared,
@@ -161,6 +232,7 @@ pub enum SharingMode {
     Node,
 }
 
+/// What a job has of one device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     pub name: Box<str>,
@@ -169,6 +241,7 @@ pub struct Device {
     pub units: u64,
 }
 
+/// Resources that are kept for the jobs that name them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reservation {
     pub start: Micros,

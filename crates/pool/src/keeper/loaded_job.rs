@@ -39,7 +39,8 @@ impl StartFailure {
     /// `at` is the time since 1970.
     pub fn verdict(self, run: RunId, attempt: u32, at: Duration) -> Verdict {
         let Self { cause, status, message, next } = self;
-        let ending = Ending { at: crate::micros(at), cause, status, message: message.into() };
+        let ending =
+            Ending { at: crate::micros(at), cause, status, message: message.into(), usage: Default::default() };
         Verdict { run, attempt, ending, next }
     }
 }

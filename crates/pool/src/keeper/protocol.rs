@@ -1,7 +1,7 @@
 //! What the keeper and its clients say to each other: the controller, fronts and workers.
 
 use crate::grant::Grant;
-use crate::journal::format::{Cause, Ending, Micros};
+use crate::journal::format::{Cause, Ending, Micros, StepRecord};
 use crate::nodes::Node;
 use crate::protocol::Description;
 use muster_fabric::HostId;
@@ -96,6 +96,12 @@ pub enum Next {
 pub enum KeeperEvent {
     State(Box<KeeperState>),
     Ended(Verdict),
+    /// A launch inside a run has started, or has ended.
+    Step {
+        run: RunId,
+        attempt: u32,
+        step: StepRecord,
+    },
     Joined(Vec<Node>),
     Lost {
         node: String,
@@ -114,6 +120,8 @@ pub struct KeeperState {
     pub description: Option<Description>,
     /// With their attempts, and those whose verdicts are not settled among them.
     pub runs: Vec<(RunId, u32)>,
+    /// The steps of those runs, each with its attempt, since the last controller may not have recorded them.
+    pub steps: Vec<(RunId, u32, StepRecord)>,
     pub verdicts: Vec<Verdict>,
     /// Of the fronts that wait.
     pub attach_tokens: Vec<u64>,

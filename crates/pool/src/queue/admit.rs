@@ -2,39 +2,44 @@
 
 use super::Queue;
 use crate::grant::{self, Grant};
-use crate::journal::format::{Flags, Job, Record, TextId};
+use crate::journal::format::Record;
 use crate::micros;
-use crate::submission::Submission;
-use muster_model::JobSpec;
-use muster_model::resources::{Allocation, Event, JobDemand, JobId, Span};
+use muster_model::resources::{Allocation, Event, JobDemand, JobId};
+use muster_model::{JobSpec, Request};
 use muster_select::{Ask, Question};
-use std::{rc::Rc, sync::Arc};
+use std::sync::Arc;
 
 /// A job that is in the job table, and waits for its records to be safe.
 #[derive(Debug)]
 pub struct Admitted {
     pub id: JobId,
-    spec: Arc<JobDemand>,
+    demand: Arc<JobDemand>,
 }
 
 impl Queue {
-    pub(super) fn spec(&mut self, job: &JobSpec, is_attached: bool) -> Result<JobDemand, String> {
-        let request = &job.request;
+    /// What the job asks of the cluster as it is now.
+    pub(super) fn demand(&mut self, request: &Request) -> Result<JobDemand, String> {
         self.has_named_hosts |= grant::names_hosts(request);
         let components = grant::components(request, self.scheduler.selector().cluster())?;
-        let is_as_before = *components == *self.last_spec.components;
-        let components = if is_as_before { self.last_spec.components.clone() } else { components.into() };
-        let mut spec = JobDemand { components, ..JobDemand::of(request) };
-        spec.queueing.no_requeue |= is_attached;
-        self.scheduler.selector().cluster().admit(&mut spec)?;
-        Ok(spec)
+        let is_as_before = *components == *self.last_demand.components;
+        let components = if is_as_before { self.last_demand.components.clone() } else { components.into() };
+        Ok(JobDemand { components, ..JobDemand::of(request) })
     }
 
-    pub(super) fn share(&mut self, spec: JobDemand) -> Arc<JobDemand> {
-        if *self.last_spec != spec {
-            self.last_spec = Arc::new(spec);
+    /// Makes its partition's time limit and rules part of a new job, so that they stay as they are now.
+    pub(super) fn resolve(&self, spec: &mut JobSpec) -> Result<(), String> {
+        let mut demand = JobDemand::of(&spec.request);
+        self.scheduler.selector().cluster().admit(&mut demand)?;
+        spec.request.supervision.time_limit = demand.time_limit;
+        spec.request.resources.queueing.no_requeue = demand.queueing.no_requeue || spec.is_attached;
+        Ok(())
+    }
+
+    pub(super) fn share(&mut self, demand: JobDemand) -> Arc<JobDemand> {
+        if *self.last_demand != demand {
+            self.last_demand = Arc::new(demand);
         }
-        self.last_spec.clone()
+        self.last_demand.clone()
     }
 
     pub(super) fn grant(&self, allocation: &Allocation) -> Grant {
@@ -42,74 +47,43 @@ impl Queue {
     }
 
     /// Refuses a job that could never run.
-    pub(super) fn validate(&mut self, work: &JobSpec, is_attached: bool) -> Result<JobDemand, String> {
-        work.check()?;
-        let spec = self.spec(work, is_attached)?;
-        spec.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))?;
-        let answer = self.scheduler.selector().select(&Ask::from(&spec), Question::Ever, self.now);
+    pub(super) fn validate(&mut self, spec: &JobSpec) -> Result<JobDemand, String> {
+        spec.check()?;
+        let demand = self.demand(&spec.request)?;
+        demand.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))?;
+        let answer = self.scheduler.selector().select(&Ask::from(&demand), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
-        self.grant(&allocation).plan(&work.request, work.is_script)?;
-        Ok(spec)
+        self.grant(&allocation).plan(&spec.request, spec.is_script)?;
+        Ok(demand)
     }
 
     /// Adds the job's records to `records`, which must be committed or taken back before anything else is written.
     pub fn admit(
         &mut self,
-        work: JobSpec,
+        mut spec: JobSpec,
         attach_token: Option<u64>,
         records: &mut Vec<Record>,
     ) -> Result<Admitted, String> {
-        let submission = Submission::of(&work);
-        let (spec, id, submitted) =
-            (self.validate(&work, attach_token.is_some())?, self.job_table.next_id(), micros(self.now));
-        let mut add = |job_table: &mut crate::job_table::JobTable, record: Record| {
-            records.push(record.clone());
-            job_table.apply(record).expect("a job that has been read is sound");
-        };
-        let mut text = |text: &Rc<[u8]>| -> TextId {
-            self.job_table
-                .find_text(text)
-                .inspect_err(|_| add(&mut self.job_table, Record::Text(text.clone())))
-                .unwrap_or_else(|new| new)
-        };
-        let (notes, queueing) = (&work, &spec.queueing);
-        let spans = queueing.array.iter().flat_map(|array| &array.spans);
-        let job = Job {
-            submitted,
-            words: text(&submission.words),
-            environment: text(&submission.environment),
-            folder: text(&submission.folder),
-            files: submission.files.iter().map(|(path, content)| (text(path), text(content))).collect(),
-            command: text(&work.command().as_bytes().into()),
-            name: notes.name.as_ref().map(|name| text(&name.as_bytes().into())),
-            array: spans.map(|&Span { first, last, step }| (first, last, step)).collect(),
-            priority: queueing.priority,
-            time_limit: spec.time_limit.map(micros),
-            retries: notes.retries,
-            may_requeue: !queueing.no_requeue,
-            attach_token,
-        };
-        add(&mut self.job_table, Record::Job(job));
-        if queueing.held {
-            add(&mut self.job_table, Record::Flags { job: id.0, flags: Flags { is_held: true, dropped: None } });
+        if spec.is_attached != attach_token.is_some() {
+            return Err("a job is attached if, and only if, it comes with an attach token".into());
         }
-        Ok(Admitted { id, spec: self.share(spec) })
+        self.resolve(&mut spec)?;
+        let demand = self.validate(&spec)?;
+        let id = self.job_table.add_spec(spec, micros(self.now), attach_token, records);
+        Ok(Admitted { id, demand: self.share(demand) })
     }
 
     pub fn take_back(&mut self, records: &[Record]) {
         self.job_table.take_back(records);
     }
 
-    pub fn enqueue(&mut self, Admitted { id, spec }: Admitted) {
-        self.attach_tokens.extend(
-            self.job_table
-                .entry(id)
-                .ok()
-                .and_then(|entry| entry.job.attach_token)
-                .map(|attach_token| (attach_token, id)),
-        );
+    /// Hands the job to the scheduler, once its records are safe.
+    pub fn enqueue(&mut self, Admitted { id, demand }: Admitted) {
+        if let Some(attach_token) = self.job_table.entry(id).ok().and_then(|entry| entry.job.attach_token) {
+            self.attach_tokens.insert(attach_token, id);
+        }
         self.announce("submitted", id.into());
-        if let Err(problem) = self.tell(&Event::Submit(id, spec)) {
+        if let Err(problem) = self.tell(&Event::Submit(id, demand)) {
             self.set_aside(id, problem, true);
         }
     }

@@ -15,7 +15,9 @@ fn if_ever(time: Time) -> Option<Micros> {
 
 impl Queue {
     pub fn forecast(&mut self, job: &JobSpec) -> Result<Reply, String> {
-        let spec = self.validate(job, false)?;
+        let mut job = job.clone();
+        self.resolve(&mut job)?;
+        let spec = self.validate(&job)?;
         let answer = self.scheduler.forecast(&spec, self.now).map_err(|refusal| refusal.to_string())?;
         let queueing = &spec.queueing;
         let is_open = |&(_, on): &(_, _)| self.job_table.entry(on).is_ok_and(|entry| entry.counts().unfinished() > 0);

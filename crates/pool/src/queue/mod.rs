@@ -13,10 +13,13 @@ mod requests;
 mod tests;
 
 use crate::job_table::{JobTable, State};
-use crate::journal::format::{Cause, Ending, Flags, Holding, Record, Run, Stage};
+use crate::journal::format::{
+    Cause, Ending, Flags, Holding, Micros, Record, Run, RunUsage, Stage, StepEnd, StepRecord,
+};
 use crate::micros;
 use crate::nodes::Nodes;
 use crate::protocol::{self, Command, Description, KeeperEvent, Next, Verdict};
+use muster_model::JobSpec;
 use muster_model::resources::{Decision, Event, JobDemand, JobId, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
@@ -49,7 +52,7 @@ pub struct Queue {
     /// The nodes' names, in the order in which they came.
     arrivals: Vec<String>,
     description: Option<Description>,
-    /// The jobs whose submissions the keeper has.
+    /// The jobs whose specs the keeper has.
     loaded: HashSet<JobId>,
     /// The jobs that are held or kept waiting because they cannot be run as they are stored, with the reasons.
     obstacles: HashMap<JobId, Obstacle>,
@@ -62,7 +65,7 @@ pub struct Queue {
     /// Some job is kept to hosts that it names, so its demands must be read again when a node joins.
     has_named_hosts: bool,
     /// A stream of equal jobs shares one.
-    last_spec: Arc<JobDemand>,
+    last_demand: Arc<JobDemand>,
     /// How many ids have been lent to growing jobs, from the highest down.
     lent_ids: u32,
     /// As of the latest call.
@@ -117,6 +120,7 @@ impl Queue {
     pub fn hear(&mut self, keeper_events: KeeperEvent) {
         match keeper_events {
             KeeperEvent::Ended(verdict) => self.settle(verdict),
+            KeeperEvent::Step { run, attempt, step } => self.record_step(run, attempt, step),
             KeeperEvent::Joined(nodes) => self.join(nodes),
             KeeperEvent::Lost { node, reason } => self.lose(&node, reason),
             KeeperEvent::Left(attach_token) => {
@@ -205,7 +209,7 @@ impl Queue {
                     self.job_table.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
                 self.output.commands.push(Command::Load {
                     job: id.job,
-                    spec: self.job_table.spec(entry).map(Box::new).map_err(|unreadable| unreadable.reason),
+                    spec: self.runnable_spec(id.job).map(Box::new),
                     has_run_since: has_run.then_some(entry.submitted),
                     is_inherited: id.job < self.first_own,
                 });
@@ -219,8 +223,39 @@ impl Queue {
         let _ = self.tell(&Event::Ready(id));
     }
 
+    /// The job's spec, unless it cannot be read or today's rules refuse it.
+    fn runnable_spec(&self, id: JobId) -> Result<JobSpec, String> {
+        let spec = self.job_table.spec(self.job_table.entry(id)?).map_err(|unreadable| unreadable.reason)?;
+        spec.check()?;
+        Ok(spec)
+    }
+
+    /// Word of a step may come twice, or after its attempt is over.
+    fn record_step(&mut self, id: RunId, attempt: u32, step: StepRecord) {
+        let is_current = |run: &Run| run.attempts == attempt && matches!(run.stage, Stage::Holding(_));
+        let is_known = self.job_table.step(id, step.number).is_some_and(|known| *known == step || known.end.is_some());
+        if self.job_table.run(id).is_some_and(is_current) && !is_known {
+            self.record(Record::Step { job: id.job.0, element: id.element, step });
+        }
+    }
+
+    /// No step outlasts its run.
+    fn end_steps(&mut self, id: RunId, at: Micros) {
+        let open: Vec<_> = self.job_table.steps(id).filter(|step| step.end.is_none()).cloned().collect();
+        for step in open {
+            let end = Some(StepEnd { at, status: None, usage: RunUsage::default() });
+            self.record(Record::Step { job: id.job.0, element: id.element, step: StepRecord { end, ..step } });
+        }
+    }
+
     fn ending(&self, cause: Cause) -> Ending {
-        Ending { at: micros(self.now), cause, status: None, message: cause.words().1.into() }
+        Ending {
+            at: micros(self.now),
+            cause,
+            status: None,
+            message: cause.words().1.into(),
+            usage: RunUsage::default(),
+        }
     }
 
     /// The one element, or those of a whole job's runs that have a record and are in one of these states.
@@ -307,12 +342,13 @@ impl Queue {
 
     /// Books the end of an attempt, and gives what the scheduler must hear of it.
     fn conclude(&mut self, id: RunId, mut ending: Ending) -> Event {
+        self.end_steps(id, ending.at);
         let (job, run) =
             (&self.job_table.entry(id.job).expect("it has a run").job, self.job_table.run(id).expect("it holds"));
         let stop = if let Stage::Holding(holding) = run.stage { holding.stop } else { None };
         // A run that has completed is never run again, whatever it was about to be told.
         if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != Cause::Completed && ending.cause != cause) {
-            ending = Ending { status: ending.status, ..self.ending(cause) };
+            ending = Ending { status: ending.status, usage: ending.usage, ..self.ending(cause) };
         }
         let is_retried = State::after(&ending) == State::Failed && run.failures < job.retries;
         let (requeues, is_failure) = match ending.cause {

@@ -2,17 +2,18 @@
 
 use super::{Obstacle, Output, Queue, convert};
 use crate::job_table::{JobTable, State};
-use crate::journal::format::{Cause, Holding, Stage};
+use crate::journal::format::{Cause, Holding, Job, Stage};
 use crate::nodes;
 use crate::protocol::{Command, KeeperState};
 use muster_model::resources::{Array, Cluster, Decision, Demand, JobDemand, JobId, NEVER, Queueing, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 impl Queue {
     /// `is_same_keeper` says that the keeper has served the job table's last controller.
     pub fn resume(job_table: JobTable, keeper: KeeperState, is_same_keeper: bool, now: Time) -> Result<Self, String> {
-        let KeeperState { nodes, description, runs, verdicts, attach_tokens } = keeper;
+        let KeeperState { nodes, description, runs, steps, verdicts, attach_tokens } = keeper;
         let mut queue = Self {
             first_own: job_table.next_id(),
             job_table,
@@ -25,13 +26,16 @@ impl Queue {
             loaded: HashSet::new(),
             attach_tokens: HashMap::new(),
             has_named_hosts: false,
-            last_spec: Default::default(),
+            last_demand: Default::default(),
             lent_ids: 0,
             now,
             next_round: None,
             is_watched: false,
             output: Output::default(),
         };
+        for (run, attempt, step) in steps {
+            queue.record_step(run, attempt, step);
+        }
         verdicts.into_iter().for_each(|verdict| queue.settle(verdict));
         queue.reconcile_runs(runs.into_iter().collect(), is_same_keeper);
         queue.reconcile_fronts(attach_tokens.into_iter().collect());
@@ -78,8 +82,9 @@ impl Queue {
         self.scheduler.orders_by_id = true;
         self.restore_reservations();
         self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
+        let mut last = None;
         for id in (1..self.job_table.next_id().0).map(JobId) {
-            self.restore(id);
+            self.restore(id, &mut last);
         }
         // A suspended run's CPUs may be another's by now, so it must let go of them first.
         let mut holders: Vec<_> =
@@ -108,39 +113,45 @@ impl Queue {
     }
 
     /// Tells the scheduler what is left to do of a job. Those of its runs that hold resources are told apart.
-    pub(super) fn restore(&mut self, id: JobId) {
-        let entry = self.job_table.entry(id).expect("only jobs in the book are restored");
+    ///
+    /// `last` keeps the demand of the job before, which most jobs share.
+    pub(super) fn restore(&mut self, id: JobId, last: &mut Option<(Rc<Job>, JobDemand)>) {
+        let entry = self.job_table.entry(id).expect("only jobs in the table are restored");
         let counts = entry.counts();
         if counts.unneeded > 0 && counts.is_success() {
             return self.scheduler.replay_unneeded(id);
         } else if counts.unfinished() == 0 {
             return self.scheduler.replay_ended(id, counts.is_success());
         }
-        let is_attached = entry.job.attach_token.is_some();
-        let work = self.job_table.spec(entry).map_err(|unreadable| unreadable.reason);
-        let work = &match work.and_then(|work| work.check().map(|()| work)) {
-            Ok(work) => work,
-            Err(problem) => return self.set_aside(id, problem, true),
+        let demand = match last {
+            Some((job, demand)) if Rc::ptr_eq(job, &entry.job) => Ok(demand.clone()),
+            _ => {
+                let job = entry.job.clone();
+                match self.job_table.outline(entry) {
+                    Ok(spec) => self.demand(&spec.request).inspect(|demand| *last = Some((job, demand.clone()))),
+                    Err(unreadable) => return self.set_aside(id, unreadable.reason, true),
+                }
+            }
         };
         // It names a node that the pool lacks, and goes on by itself when that comes.
-        if let Err(problem) = self.spec(work, is_attached).and_then(|spec| self.reopen(id, spec)) {
+        if let Err(problem) = demand.and_then(|demand| self.reopen(id, demand)) {
             self.set_aside(id, problem, false);
         }
     }
 
-    fn reopen(&mut self, id: JobId, mut spec: JobDemand) -> Result<(), String> {
+    fn reopen(&mut self, id: JobId, mut demand: JobDemand) -> Result<(), String> {
         let entry = self.job_table.entry(id)?;
-        let (has_failed, submitted) =
-            (entry.counts().sum(&State::UNSUCCESSFUL) > 0, Time::from_micros(entry.submitted));
-        if let Some(array) = &mut spec.queueing.array {
+        let has_failed = entry.counts().sum(&State::UNSUCCESSFUL) > 0;
+        let submitted = Time::from_micros(entry.submitted);
+        if let Some(array) = &mut demand.queueing.array {
             array.spans = self.job_table.unfinished_spans(id, entry);
         }
-        spec.queueing.held = entry.flags.is_held || self.obstacles.get(&id).is_some_and(|it| it.has_stand_in);
+        demand.queueing.held = entry.flags.is_held || self.obstacles.get(&id).is_some_and(|it| it.has_stand_in);
         if self.job_table.runs_of(id.into()).any(|(_, run)| run.attempts > 0) {
-            spec.queueing.immediate = false;
+            demand.queueing.immediate = false;
         }
-        let spec = self.share(spec);
-        self.scheduler.reopen(id, &spec, has_failed, submitted).map_err(|refusal| refusal.to_string())
+        let demand = self.share(demand);
+        self.scheduler.reopen(id, &demand, has_failed, submitted).map_err(|refusal| refusal.to_string())
     }
 
     fn restore_holding(&mut self, id: RunId) -> Option<()> {
@@ -159,7 +170,7 @@ impl Queue {
 
     /// Keeps a job that the scheduler cannot take waiting. What runs of it goes on, and so do those that depend on it.
     pub(super) fn set_aside(&mut self, id: JobId, reason: String, holds: bool) {
-        let entry = self.job_table.entry(id).expect("only jobs in the book are set aside");
+        let entry = self.job_table.entry(id).expect("only jobs in the table are set aside");
         let queueing = Queueing {
             priority: entry.job.priority,
             no_requeue: !entry.job.may_requeue,

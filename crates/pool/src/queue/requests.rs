@@ -32,12 +32,28 @@ impl Queue {
         // A job is retried after those that it depends on.
         targets.sort_unstable();
         targets.dedup();
-        let (mut done, mut refused) = (Vec::new(), Vec::new());
-        for target in targets {
-            self.act_on(verb, target).map_or_else(|problem| refused.push(problem), |()| done.push(target));
+        let mut done = Vec::new();
+        let mut refused = Vec::new();
+        let is_retry = matches!(verb, Verb::Retry | Verb::RetryFailed);
+        // What costs as much as a whole array is done once for it, however many of its elements are named.
+        for targets in targets.chunk_by(|a, b| a.job == b.job) {
+            let job = targets[0].job;
+            let obstacle =
+                if is_retry { self.runnable_spec(job).and_then(|it| self.validate(&it)).err() } else { None };
+            let done_before = done.len();
+            for &target in targets {
+                match self.act_on(verb, target, obstacle.as_deref()) {
+                    Ok(()) => done.push(target),
+                    Err(problem) => refused.push(problem),
+                }
+            }
+            if is_retry && done.len() > done_before {
+                self.obstacles.remove(&job);
+                self.restore(job, &mut None);
+            }
         }
         let acted_on: BTreeSet<JobId> = done.iter().map(|target| target.job).collect();
-        if matches!(verb, Verb::Retry | Verb::RetryFailed) {
+        if is_retry {
             self.scheduler.await_again(&acted_on);
         }
         if matches!(verb, Verb::Retry | Verb::RetryFailed | Verb::Release) {
@@ -52,7 +68,8 @@ impl Queue {
         runs.any(|id| self.job_table.ending(id).is_some_and(fits))
     }
 
-    fn act_on(&mut self, verb: Verb, target: RunId) -> Result<(), String> {
+    /// `obstacle` says why the job could not be retried.
+    fn act_on(&mut self, verb: Verb, target: RunId, obstacle: Option<&str>) -> Result<(), String> {
         let counts = self.job_table.counts_of(target)?;
         let unsuited = |should| Err(format!("job {target} is {}, not {should}", counts.state().name()));
         let goes_on = |run: &Run| matches!(run.stage, Stage::Holding(holding) if holding.stop.is_none());
@@ -63,9 +80,9 @@ impl Queue {
             Verb::Cancel if counts.unfinished() == 0 => Ok(()),
             Verb::Cancel => self.tell(&Event::Cancel(target)),
             Verb::Retry if counts.sum(&State::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
-            Verb::Retry => self.retry(target, |_| true),
+            Verb::Retry => self.retry(target, obstacle, |_| true),
             Verb::RetryFailed if !self.has_ended_so(target, Ending::is_from_failure) => unsuited("failed"),
-            Verb::RetryFailed => self.retry(target, Ending::is_from_failure),
+            Verb::RetryFailed => self.retry(target, obstacle, Ending::is_from_failure),
             Verb::Suspend if counts.sum(&[State::Running, State::Suspended]) == 0 => unsuited("running"),
             Verb::Suspend => holders.into_iter().try_for_each(|run| self.tell(&Event::Suspend(run))),
             Verb::Resume if counts[State::Suspended] == 0 => unsuited("suspended"),
@@ -92,8 +109,7 @@ impl Queue {
 
     /// A job that only lacks its nodes goes on waiting for them.
     fn release_set_aside(&mut self, id: JobId) -> Result<(), String> {
-        let work = self.job_table.spec(self.job_table.entry(id)?).map_err(|unreadable| unreadable.reason);
-        work.and_then(|work| work.check())
+        self.runnable_spec(id)
             .map_err(|problem| format!("job {id} stays held; cancel it and submit it anew, since {problem}"))?;
         self.change_flags(id, |flags| flags.is_held = false);
         self.announce("released", id.into());
@@ -111,20 +127,17 @@ impl Queue {
         Ok(())
     }
 
-    /// Queues again those of the target's unsuccessful runs whose endings fit.
-    fn retry(&mut self, target: RunId, fits: fn(&Ending) -> bool) -> Result<(), String> {
+    /// Queues again those of the target's unsuccessful runs whose endings fit. The scheduler is not told yet.
+    fn retry(&mut self, target: RunId, obstacle: Option<&str>, fits: fn(&Ending) -> bool) -> Result<(), String> {
         let entry = self.job_table.entry(target.job)?;
         if entry.job.attach_token.is_some() {
             return Err(format!("job {target} belonged to a launch command; run that again"));
         } else if !self.job_table.can_retry(entry) {
             return Err(format!("the record of job {target} has been lost; submit it anew"));
+        } else if let Some(problem) = obstacle {
+            return Err(format!("cannot retry job {target}: {problem}"));
         }
-        let (work, was_dropped) = (
-            self.job_table.spec(entry).map_err(|unreadable| unreadable.reason),
-            entry.flags.dropped.as_deref().is_some_and(fits),
-        );
-        work.and_then(|work| self.validate(&work, false))
-            .map_err(|problem| format!("cannot retry job {target}: {problem}"))?;
+        let was_dropped = entry.flags.dropped.as_deref().is_some_and(fits);
         for id in self.each_in(target, &State::UNSUCCESSFUL) {
             let Some(ending) = self.job_table.ending(id).filter(|ending| fits(ending)) else { continue };
             let requeued = Some(ending.cause);
@@ -134,8 +147,6 @@ impl Queue {
             self.change_flags(target.job, |flags| flags.dropped = None);
             self.announce("requeued", target);
         }
-        self.obstacles.remove(&target.job);
-        self.restore(target.job);
         Ok(())
     }
 
@@ -150,6 +161,7 @@ impl Queue {
             Resize::GiveUp(nodes) => nodes.into_iter().try_for_each(|node| self.tell(&Event::GiveUpNode(run, node))),
             Resize::TakeOver(from) => self.tell(&Event::TakeOver { run, from }).map(|()| {
                 let ending = self.ending(Cause::TakenOver);
+                self.end_steps(from, ending.at);
                 self.change_run(from, "ended", |run| run.stage = Stage::Ended(ending));
                 self.output.commands.push(Command::Halt(from, Cause::TakenOver));
                 self.forget_if_over(from.job);

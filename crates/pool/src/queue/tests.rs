@@ -67,7 +67,7 @@ impl Keeper {
         let cause = halted.unwrap_or(if succeeds { Cause::Completed } else { Cause::Failed });
         self.suspended.remove(&run);
         self.completed.extend((cause == Cause::Completed).then_some(run));
-        let ending = Ending { at: 0, cause, status: None, message: "".into() };
+        let ending = Ending { at: 0, cause, status: None, message: "".into(), usage: RunUsage::default() };
         let verdict = Verdict { run, attempt, ending, next: Next::AsItEnded };
         self.verdicts.insert(run, verdict.clone());
         verdict

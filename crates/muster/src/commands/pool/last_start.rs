@@ -50,7 +50,7 @@ impl Earlier {
         if is_here && self.was_here() {
             return Ok(());
         }
-        let jobs = match folder.read_job_table().map(|job_table| job_table.counts()) {
+        let jobs = match folder.read_job_table(crate::format_1::convert).map(|job_table| job_table.counts()) {
             Ok(counts) if counts.unfinished() > 0 => Some(counted(counts.unfinished(), "unfinished job")),
             Ok(counts) if counts.is_success() => None,
             Ok(counts) => Some(counted(counts.sum(&State::UNSUCCESSFUL) - counts.unneeded, "unsuccessful job")),

@@ -52,7 +52,7 @@ impl Options {
         })?;
         match spec {
             Err(unreadable) if unreadable.may_name_files => Err(Error::internal(format!(
-                "the files that job {} names are not shown, since its words are no longer understood: {}",
+                "the files that job {} names are not shown, since {}",
                 self.id, unreadable.reason
             ))),
             _ => Ok(status::SUCCESS),

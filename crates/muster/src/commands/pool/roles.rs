@@ -21,7 +21,7 @@ impl Role {
 
     pub fn control(self) -> Result<u8, Error> {
         let (folder, pool_config) = self.brief()?;
-        let started = Controller::start(folder, &pool_config);
+        let started = Controller::start(folder, &pool_config, crate::format_1::convert);
         announce(started.as_ref().map(|(_, started)| started));
         started.and_then(|(controller, _)| controller.serve()).map(|()| status::SUCCESS).map_err(Error::internal)
     }

@@ -80,7 +80,7 @@ fn check_keeper_is_gone(folder: &Folder) -> Result<(), Error> {
     let Some(keeper) = folder.keeper().filter(|keeper| !keeper.is_here() && keeper.ports.is_empty()) else {
         return Ok(());
     };
-    if folder.read_job_table().is_ok_and(|job_table| job_table.holders().next().is_none()) {
+    if folder.read_job_table(crate::format_1::convert).is_ok_and(|job_table| job_table.holders().next().is_none()) {
         return Ok(());
     }
     let (host, stop) = (printable(keeper.host), folder.command("pool stop"));

@@ -2,6 +2,10 @@
 
 use super::{script, script_in};
 use crate::support::{Scratch, in_repository};
+use muster_model::resources::{After, JobId};
+use muster_model::{App, JobSpec};
+use muster_pool::job_table::JobTable;
+use muster_pool::journal::{codec, format::Record};
 
 #[test]
 fn a_new_controller_takes_back_every_job() {
@@ -33,42 +37,40 @@ fn a_torn_tail_is_dropped_and_other_damage_is_left_alone() {
 #[test]
 fn a_pool_goes_on_from_a_journal_of_version_1() {
     let scratch = Scratch::new();
-    let fixture = std::fs::read(in_repository("crates/pool/tests/fixtures/version-1.journal")).unwrap();
+    let fixture = std::fs::read(in_repository("crates/muster/src/format_1/every-record.journal")).unwrap();
     scratch.write("pool/state/journal.1", fixture);
     script_in(&scratch, "a_pool_goes_on_from_a_journal_of_version_1");
 }
 
 #[test]
-fn a_stored_job_that_would_now_be_refused_is_held() {
-    use muster_pool::journal::codec;
-    use muster_pool::journal::format::{Job, Record, TextId};
-    let (scratch, mut journal) = (Scratch::new(), codec::header());
-    scratch.script("batch", "#!/bin/sh\n#SBATCH -n 2\ntrue\n");
-    let of_script = format!("submit --script {} ", scratch.path("batch").display());
-    let texts = ["PATH=/usr/bin:/bin ", "/", "submit --no-such-flag true ", "submit -d afterany:1 true ", &of_script];
-    for text in texts {
-        codec::encode(&Record::Text(text.replace(' ', "\0").as_bytes().into()), &mut journal);
+fn a_stored_job_that_cannot_be_read_is_held() {
+    let scratch = Scratch::new();
+    let mut job_table = JobTable::default();
+    let mut records = Vec::new();
+    for number in 1..=3 {
+        let mut spec = JobSpec { folder: "/".into(), ..JobSpec::default() };
+        spec.request.apps.push(App::default());
+        spec.request.apps[0].program.argv.push("/bin/true".into());
+        match number {
+            1 => spec.request.torch = true,
+            2 => spec.request.resources.queueing.dependencies.on.push((After::End, JobId(1))),
+            _ => spec.request.apps[0].program.chdir = Some("/".into()),
+        }
+        job_table.add_spec(spec, 0, None, &mut records);
+        // The next job's spec must be a text of its own.
+        job_table.take_back(&[]);
     }
-    for words in (2..5).map(TextId) {
-        let job = Job {
-            submitted: 0,
-            words,
-            environment: TextId(0),
-            folder: TextId(1),
-            files: [].into(),
-            command: TextId(1),
-            name: None,
-            array: [].into(),
-            priority: 0,
-            time_limit: None,
-            retries: 0,
-            may_requeue: true,
-            attach_token: None,
-        };
-        codec::encode(&Record::Job(job), &mut journal);
+    // As if a later release had added a field to what job 1 shares with others, and one to job 3's own text.
+    let mut journal = codec::header();
+    for mut record in records {
+        if let Record::Text(text) = &mut record {
+            let later = String::from_utf8_lossy(text).replace(r#""torch":true"#, r#""flux":true"#);
+            *text = later.replace(r#""chdir":"/""#, r#""chroot":"/""#).as_bytes().into();
+        }
+        codec::encode(&record, &mut journal);
     }
     scratch.write("pool/state/journal.1", journal);
-    script_in(&scratch, "a_stored_job_that_would_now_be_refused_is_held");
+    script_in(&scratch, "a_stored_job_that_cannot_be_read_is_held");
 }
 
 #[test]

@@ -272,7 +272,13 @@ impl ActiveRun {
             None if own.status == status::SUCCESS => (Cause::Completed, own.status, own.message),
             None => (Cause::Failed, own.status, own.message),
         };
-        let ending = Ending { at: crate::micros(at), cause, status: Some(status), message: message.into() };
+        let ending = Ending {
+            at: crate::micros(at),
+            cause,
+            status: Some(status),
+            message: message.into(),
+            usage: Default::default(),
+        };
         Verdict { run: self.id, attempt: self.attempt, ending, next }
     }
 }

@@ -79,6 +79,7 @@ impl State {
             nodes: self.hosts.nodes().collect(),
             description: self.description.clone(),
             runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
+            steps: Vec::new(),
             verdicts: self.verdicts.values().cloned().collect(),
             attach_tokens: self.queued.keys().copied().collect(),
         };

@@ -1,0 +1,257 @@
+//! How a [`JobSpec`] is taken apart into records, and put together again.
+//!
+//! Every value is stored in one place, and every value is stored, so that no later default fills one in. The parts are
+//! cut so that a million jobs are cheap: what they share is one text, and the scheduler needs none of the texts that
+//! differ from job to job. Nothing is decoded before somebody asks for it.
+
+use super::documents::{Documents, from_json, to_json};
+use super::{Entry, JobTable};
+use crate::journal::format::{Flags, Job, Micros, Record, SpecTexts, StoredSpec, TextId};
+use muster_model::resources::{Dependencies, JobId, RunId, Span};
+use muster_model::{Commands, EnvChange, Environment, FilePattern, JobSpec, Template, describe_programs};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::ffi::{OsStr, OsString};
+use std::mem::take;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why a stored job's spec cannot be had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    pub reason: String,
+    /// Its output may have gone elsewhere than to the pool's log.
+    pub may_name_files: bool,
+}
+
+impl Unreadable {
+    fn malformed(problem: String) -> Self {
+        Self { reason: format!("its record cannot be read: {problem}"), may_name_files: true }
+    }
+}
+
+/// The parts of a spec that are seldom the same for two jobs. What is left out here is empty, whatever the defaults.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct OwnPart {
+    /// For each program.
+    argv: Vec<Vec<Template>>,
+    /// Of the first program.
+    #[serde(with = "muster_model::plain", skip_serializing_if = "Option::is_none")]
+    chdir: Option<OsString>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    env: Vec<EnvChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<FilePattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<FilePattern>,
+    #[serde(with = "muster_model::plain", skip_serializing_if = "Option::is_none")]
+    report: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    commands_file: Option<String>,
+}
+
+impl OwnPart {
+    fn take_from(spec: &mut JobSpec) -> Self {
+        let request = &mut spec.request;
+        Self {
+            argv: request.apps.iter_mut().map(|app| take(&mut app.program.argv)).collect(),
+            chdir: request.apps.first_mut().and_then(|app| app.program.chdir.take()),
+            env: take(&mut request.env),
+            output: spec.output.take(),
+            error: spec.error.take(),
+            report: request.supervision.report.take(),
+            commands_file: spec.commands.as_mut().map(|commands| take(&mut commands.file)),
+        }
+    }
+
+    fn put_into(self, spec: &mut JobSpec, lines: Option<Lines>) {
+        let request = &mut spec.request;
+        for (app, argv) in request.apps.iter_mut().zip(self.argv) {
+            app.program.argv = argv;
+        }
+        if let Some(app) = request.apps.first_mut() {
+            app.program.chdir = self.chdir;
+        }
+        request.env = self.env;
+        request.supervision.report = self.report;
+        spec.output = self.output;
+        spec.error = self.error;
+        spec.commands = lines.map(|lines| Commands { file: self.commands_file.unwrap_or_default(), lines });
+    }
+}
+
+type Lines = Arc<[Box<str>]>;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+struct Variables(#[serde(with = "muster_model::plain")] Environment);
+
+/// What spares the table from encoding and decoding the same texts again.
+#[derive(Debug, Default)]
+pub(super) struct Caches {
+    common: Documents<JobSpec>,
+    environments: Documents<Variables>,
+    /// The file of commands that was read last.
+    lines: RefCell<Option<(TextId, Lines)>>,
+}
+
+/// They are no part of the table's state.
+impl PartialEq for Caches {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl JobTable {
+    /// Adds a job whose spec has passed its check, and appends the records that say so to `records`.
+    pub fn add_spec(
+        &mut self,
+        mut spec: JobSpec,
+        submitted: Micros,
+        attach_token: Option<u64>,
+        records: &mut Vec<Record>,
+    ) -> JobId {
+        let own = self.intern(&to_json(&OwnPart::take_from(&mut spec)), records);
+        let queueing = &mut spec.request.resources.queueing;
+        let is_held = take(&mut queueing.held);
+        let spans = queueing.array.as_mut().map(|array| take(&mut array.spans)).unwrap_or_default();
+        let job = Job {
+            folder: self.intern(take(&mut spec.folder).as_os_str().as_bytes(), records),
+            name: spec.name.take().map(|name| self.intern(name.as_bytes(), records)),
+            array: spans.into_iter().map(|Span { first, last, step }| (first, last, step)).collect(),
+            priority: take(&mut queueing.priority),
+            time_limit: spec.request.supervision.time_limit.take().map(crate::micros),
+            retries: take(&mut spec.retries),
+            may_requeue: !take(&mut queueing.no_requeue) && attach_token.is_none(),
+            attach_token,
+            spec: StoredSpec::Whole(self.add_shared_texts(spec, records)),
+        };
+        let id = self.next_id();
+        self.add_own(Record::Job { submitted, own, job }, records);
+        if is_held {
+            self.add_own(Record::Flags { job: id.0, flags: Flags { is_held, dropped: None } }, records);
+        }
+        id
+    }
+
+    fn add_shared_texts(&mut self, mut spec: JobSpec, records: &mut Vec<Record>) -> SpecTexts {
+        let dependencies = take(&mut spec.request.resources.queueing.dependencies);
+        let dependencies = Some(dependencies).filter(|it| *it != Dependencies::default());
+        let dependencies = dependencies.map(|it| self.intern(&to_json(&it), records));
+        let commands = spec.commands.take().map(|it| self.intern(&to_json(&it.lines), records));
+        let script = spec.script.take().map(|it| self.intern(&to_json(&it), records));
+        let variables = Variables(take(&mut spec.environment));
+        // These are not stored, and would only make equal specs differ.
+        spec.request.placement.typed = None;
+        spec.request.warnings.clear();
+        let mut caches = take(&mut self.caches);
+        let environment = caches.environments.write(variables, |text| self.intern(text, records));
+        let common = caches.common.write(spec, |text| self.intern(text, records));
+        self.caches = caches;
+        SpecTexts { common, environment, dependencies, commands, script }
+    }
+
+    /// The id of a text. If it is new, it is added, and so is its record to `records`.
+    pub fn intern(&mut self, text: &[u8], records: &mut Vec<Record>) -> TextId {
+        let latest = self.entries.last().into_iter().flat_map(|last| last.job.texts().chain([last.own]));
+        self.texts.find(text, latest).unwrap_or_else(|| {
+            let id = self.texts.next_id();
+            self.add_own(Record::Text(text.into()), records);
+            id
+        })
+    }
+
+    fn add_own(&mut self, record: Record, records: &mut Vec<Record>) {
+        records.push(record.clone());
+        self.apply(record).expect("the records of a checked spec are sound");
+    }
+
+    fn spec_texts<'a>(&self, job: &'a Job) -> Result<&'a SpecTexts, Unreadable> {
+        match job.spec {
+            StoredSpec::Whole(ref texts) => Ok(texts),
+            StoredSpec::Refused { reason, may_name_files } => {
+                Err(Unreadable { reason: self.text(reason).into(), may_name_files })
+            }
+            StoredSpec::Lost => Err(Unreadable { reason: "its record has been lost".into(), may_name_files: false }),
+        }
+    }
+
+    /// As much of the spec as scheduling needs: it has no arguments, variables, files or commands.
+    pub fn outline(&self, entry: &Entry) -> Result<JobSpec, Unreadable> {
+        let job = &*entry.job;
+        let texts = self.spec_texts(job)?;
+        let common = self.caches.common.read(texts.common, &self.texts).map_err(Unreadable::malformed)?;
+        let mut spec = JobSpec::clone(&common);
+        spec.retries = job.retries;
+        spec.request.supervision.time_limit = job.time_limit.map(Duration::from_micros);
+        let queueing = &mut spec.request.resources.queueing;
+        queueing.priority = job.priority;
+        queueing.no_requeue = !job.may_requeue;
+        queueing.held = entry.flags.is_held;
+        match (&mut queueing.array, entry.is_array()) {
+            (Some(array), true) => array.spans = entry.spans().collect(),
+            (None, false) => {}
+            _ => return Err(Unreadable::malformed("its parts differ on whether it is an array".into())),
+        }
+        if let Some(text) = texts.dependencies {
+            queueing.dependencies = from_json(self.texts.get(text)).map_err(Unreadable::malformed)?;
+        }
+        Ok(spec)
+    }
+
+    /// The whole job, as it would run now.
+    pub fn spec(&self, entry: &Entry) -> Result<JobSpec, Unreadable> {
+        let mut spec = self.outline(entry)?;
+        self.complete(&mut spec, entry, self.spec_texts(&entry.job)?).map_err(Unreadable::malformed)?;
+        Ok(spec)
+    }
+
+    fn complete(&self, spec: &mut JobSpec, entry: &Entry, texts: &SpecTexts) -> Result<(), String> {
+        spec.folder = self.folder(entry).into();
+        spec.name = self.name(entry).map(Into::into);
+        spec.environment = self.caches.environments.read(texts.environment, &self.texts)?.0.clone();
+        spec.script = texts.script.map(|text| from_json(self.texts.get(text))).transpose()?;
+        let lines = texts.commands.map(|text| self.lines(text)).transpose()?;
+        from_json::<OwnPart>(self.texts.get(entry.own))?.put_into(spec, lines);
+        Ok(())
+    }
+
+    fn lines(&self, text: TextId) -> Result<Lines, String> {
+        let mut cached = self.caches.lines.borrow_mut();
+        let (_, lines) = match cached.take().filter(|(known, _)| *known == text) {
+            Some(known) => cached.insert(known),
+            None => cached.insert((text, from_json(self.texts.get(text))?)),
+        };
+        Ok(lines.clone())
+    }
+
+    fn text(&self, id: TextId) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.texts.get(id))
+    }
+
+    pub fn name(&self, entry: &Entry) -> Option<Cow<'_, str>> {
+        entry.job.name.map(|name| self.text(name))
+    }
+
+    pub fn folder(&self, entry: &Entry) -> &Path {
+        Path::new(OsStr::from_bytes(self.texts.get(entry.job.folder)))
+    }
+
+    /// The programs and their arguments, for listings. An element of a file of commands has its own line.
+    pub fn command(&self, id: RunId, entry: &Entry) -> String {
+        let StoredSpec::Whole(texts) = &entry.job.spec else { return self.text(entry.own).into() };
+        let line = texts.commands.zip(id.element).and_then(|(text, element)| {
+            let commands = Commands { file: String::new(), lines: self.lines(text).ok()? };
+            commands.line(element).map(Into::into)
+        });
+        line.unwrap_or_else(|| match from_json::<OwnPart>(self.texts.get(entry.own)) {
+            Ok(OwnPart { commands_file: Some(file), .. }) => Commands::describe(&file),
+            Ok(own) => describe_programs(own.argv.iter().map(Vec::as_slice)),
+            Err(_) => String::new(),
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! A journal that format 2 has written. It must open in every later release, so it is never renewed.
+
+use muster_model::resources::{After, JobId};
+use muster_pool::job_table::JobTable;
+use muster_pool::journal::codec::{self, Damage};
+use muster_pool::journal::format::*;
+
+const JOURNAL: &[u8] = include_bytes!("every-record.journal");
+
+const CAUSES: [Cause; 13] = {
+    use Cause::*;
+    [
+        Completed,
+        Failed,
+        Cancelled,
+        TimedOut,
+        OutOfMemory,
+        Preempted,
+        NodeLost,
+        PoolStopped,
+        AgentLost,
+        NotImmediate,
+        DependencyFailed,
+        ReservationOver,
+        TakenOver,
+    ]
+};
+
+/// Every kind of record, with every variant of every field.
+fn records() -> Vec<Record> {
+    const THEN: Micros = 1_800_000_000_000_000;
+    let texts: [&[u8]; 12] = [
+        br#"{"whole":{"request":{"apps":[{"count":2}],"resources":{"queueing":{"array":{"spans":[],"throttle":4}}}}}}"#,
+        br#"{"changed":{"base":0,"changes":{"request":{"apps":{"0":{"count":[3]}}},"is_script":[true]}}}"#,
+        br#"{"whole":{"PATH":"/bin","GONE":"x"}}"#,
+        br#"{"changed":{"base":2,"changes":{"GONE":[],"LATIN":[{"bytes":[233]}]}}}"#,
+        br#"{"on":[["success",7]],"any":true}"#,
+        br#"["echo 1","echo 2"]"#,
+        br#"{"path":"/job.sh","text":"\u0023!/bin/sh\n"}"#,
+        b"/work",
+        b"sweep",
+        br#"{"argv":[["a","b"]],"chdir":"c","env":[{"unset":"D"}],"output":"o","error":"e","report":"r","commands_file":"f"}"#,
+        b"the reason",
+        b"./old --app",
+    ];
+    let array = Job {
+        spec: StoredSpec::Whole(SpecTexts {
+            common: TextId(1),
+            environment: TextId(3),
+            dependencies: Some(TextId(4)),
+            commands: Some(TextId(5)),
+            script: Some(TextId(6)),
+        }),
+        folder: TextId(7),
+        name: Some(TextId(8)),
+        array: [(1, 13, 1), (20, 30, 5)].into(),
+        priority: -3,
+        time_limit: Some(5_400_000_000),
+        retries: 2,
+        may_requeue: true,
+        attach_token: None,
+    };
+    let spec = StoredSpec::Refused { reason: TextId(10), may_name_files: true };
+    let refused = Job { spec, folder: TextId(7), attach_token: Some(u64::MAX), ..Job::default() };
+    let lost = Job { spec: StoredSpec::Lost, ..Job::default() };
+    let part = |sharing| Part {
+        node: "ash".into(),
+        component: 1,
+        sharing,
+        cpus: "0-1".into(),
+        bound_to: (sharing != SharingMode::Shared).then(|| "0-1,8-9".into()),
+        slots: 2,
+        megabytes: 1024,
+        devices: [Device { name: "gpu".into(), index: 3, units: 1 }].into(),
+    };
+    let parts: Box<[Part]> = [SharingMode::Shared, SharingMode::Cpus, SharingMode::Node].map(part).into();
+    let run = |element, stage| {
+        let requeued = Some(Cause::NodeLost);
+        let started = Some(THEN + 1);
+        Record::Run {
+            job: 1,
+            element,
+            run: Run { attempts: 3, failures: 1, requeued, started, parts: parts.clone(), stage },
+        }
+    };
+    let usage = RunUsage { signal: Some(9), cpu: 6, peak_bytes: 7 };
+    let ending = |cause| Ending { at: THEN + 2, cause, status: Some(cause as u8), message: "why".into(), usage };
+    let holding = |pause| Holding { since: THEN + 3, ran: 4, pause, stop: Some((Cause::Preempted, true)) };
+    let end = Some(StepEnd { at: THEN + 9, status: Some(137), usage });
+    let step = StepRecord { number: 2, name: "solve".into(), nodes: "n[1-2]".into(), tasks: 4, started: THEN + 8, end };
+    let reservation = Some(Reservation { start: THEN, end: Some(THEN + 5), parts: parts.clone() });
+
+    let mut records: Vec<_> = texts.map(|text| Record::Text(text.into())).into();
+    let jobs = [(9, array), (11, refused), (11, lost)];
+    records.extend(jobs.map(|(own, job)| Record::Job { submitted: THEN, own: TextId(own), job }));
+    records.extend((1..).zip(CAUSES).map(|(element, cause)| run(Some(element), Stage::Ended(ending(cause)))));
+    let pauses = [Some(Pause::Indefinite), Some(Pause::Displaced), Some(Pause::Slice), None];
+    records.extend(pauses.map(|pause| run(Some(20), Stage::Holding(holding(pause)))));
+    records.extend([
+        run(Some(25), Stage::Waiting),
+        Record::Flags { job: 2, flags: Flags { is_held: true, dropped: Some(Box::new(ending(Cause::Cancelled))) } },
+        Record::Reservation { name: "night".into(), reservation },
+        Record::Reservation { name: "day".into(), reservation: None },
+        Record::Drain { node: "birch".into(), is_drained: true },
+        Record::Step { job: 1, element: Some(20), step },
+    ]);
+    records
+}
+
+#[test]
+fn the_records_read_as_they_were_written() {
+    let mut read = Vec::new();
+    let torn = codec::decode(JOURNAL, |record| {
+        read.push(record);
+        Ok(())
+    });
+    assert_eq!(torn, Ok(0));
+    assert_eq!(read, records());
+}
+
+#[test]
+fn the_texts_give_the_spec() {
+    let (job_table, _) = JobTable::read(JOURNAL).unwrap();
+    let spec = job_table.spec(job_table.entry(JobId(1)).unwrap()).unwrap();
+    let queueing = &spec.request.resources.queueing;
+    assert_eq!((&queueing.dependencies.on[..], queueing.priority), (&[(After::Success, JobId(7))][..], -3));
+    let found = serde_json::to_value(&spec).unwrap();
+    for (pointer, expected) in [
+        ("/environment", r#"{"LATIN":{"bytes":[233]},"PATH":"/bin"}"#),
+        ("/folder", r#""/work""#),
+        ("/name", r#""sweep""#),
+        ("/is_script", "true"),
+        ("/script/path", r#""/job.sh""#),
+        ("/commands", r#"{"file":"f","lines":["echo 1","echo 2"]}"#),
+        ("/output", r#""o""#),
+        ("/error", r#""e""#),
+        ("/request/env", r#"[{"unset":"D"}]"#),
+        ("/request/apps/0/count", "3"),
+        ("/request/apps/0/program/argv", r#"["a","b"]"#),
+        ("/request/apps/0/program/chdir", r#""c""#),
+        ("/request/supervision/report", r#""r""#),
+        ("/request/supervision/time_limit", "5400"),
+        ("/request/resources/queueing/array/throttle", "4"),
+        ("/request/resources/queueing/array/spans/1/step", "5"),
+    ] {
+        assert_eq!(found.pointer(pointer), serde_json::from_str(expected).ok().as_ref(), "{pointer}");
+    }
+    let refused = job_table.entry(JobId(2)).unwrap();
+    assert_eq!(job_table.spec(refused).unwrap_err().reason, "the reason");
+    assert_eq!(job_table.command(JobId(2).into(), refused), "./old --app");
+}
+
+#[test]
+fn a_journal_of_a_later_version_is_refused_by_its_number() {
+    let mut later = JOURNAL.to_vec();
+    later[12] = 200;
+    assert_eq!(codec::decode(&later, |_| Ok(())), Err(Damage::Newer(200)));
+}
