@@ -5,7 +5,7 @@
 use super::split;
 use muster_message::{Answer, Committed, Encoding, Name, Proc, Question, Share, WireOrder, WireReport, World, WorldId};
 use muster_model::{AppId, NodeId, RankBinding};
-use muster_wireup::{ConnectionId, Effect, Server, Site};
+use muster_wireup::{ConnectionId, Effect, Server, ServerConfig};
 use std::time::{Duration, Instant};
 
 /// It sends nothing until the end, and must then still be served.
@@ -52,10 +52,10 @@ pub fn feed(input: &[u8]) -> bool {
 /// Ranks 0 to 3 are here and rank 4 is elsewhere. Client 2 has come to the port.
 fn server() -> Server {
     let hosts = vec!["a".into(), "b".into()];
-    let mut server = Server::new(Site { job: "job".into(), hosts, trace: true, ..Site::default() });
+    let mut server = Server::new(ServerConfig { job: "job".into(), hosts, trace: true, ..ServerConfig::default() });
     let map = [0, 0, 0, 0, 1].into_iter().map(|node| (NodeId(node), AppId(0))).collect();
     server.add_world(&World { map, ..World::default() });
-    server.rank_binding(&Share { rank_bindings: vec![RankBinding::default(); 4], ..Share::default() }, false);
+    server.add_ranks(&Share { rank_bindings: vec![RankBinding::default(); 4], ..Share::default() }, false);
     for rank in 0..4 {
         server.open(ConnectionId(rank as usize), WorldId(0), (rank != 2).then(|| Proc::new(0, rank)));
     }

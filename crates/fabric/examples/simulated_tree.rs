@@ -8,7 +8,7 @@ use muster_fabric::tree;
 use muster_job::{Action, Job, Launch, Place};
 use muster_message::{JobKey, Order, Proc, Report, Setup, Share, WireOrder, World, WorldId};
 use muster_model::{AppId, HostSettings, NodeId, Program, RankBinding, Topology, hostlist};
-use muster_wireup::{ConnectionId, Effect, Server, Site};
+use muster_wireup::{ConnectionId, Effect, Server, ServerConfig};
 use std::collections::VecDeque;
 use std::{rc::Rc, time::Instant};
 
@@ -57,7 +57,7 @@ fn launch(nodes: u32) -> Launch {
 impl Simulation {
     fn new(nodes: u32) -> Self {
         let branch = |node| {
-            let server = Server::new(Site { node: NodeId(node), ..Site::default() });
+            let server = Server::new(ServerConfig { node: NodeId(node), ..ServerConfig::default() });
             Branch { parent: 0, router: Router::default(), server, bytes: 0 }
         };
         let (branches, job) = ((0..=nodes).map(branch).collect(), Job::start(launch(nodes), Instant::now()));
@@ -130,7 +130,7 @@ impl Simulation {
         match order {
             Order::World(world) => server.add_world(world),
             Order::Prepare(share) => {
-                server.rank_binding(share, false);
+                server.add_ranks(share, false);
                 self.report(at, Report::Prepared { world: share.world, port: None }, chain);
             }
             Order::Start { .. } => {

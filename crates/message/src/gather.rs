@@ -40,7 +40,8 @@ mod tests {
             arrived: RangeSet::one(node),
             puts: vec![(format!("key{node}"), "value".into())],
         };
-        let (mut gather, below) = (Gather::default(), (1..5).into());
+        let mut gather = Gather::default();
+        let below = (1..5).into();
         assert_eq!(gather.add(from(4), &below), None);
         let merged = gather.add(from(2), &below).unwrap();
         assert_eq!((merged.arrived.to_string(), merged.puts.len()), ("2,4".into(), 2));

@@ -5,6 +5,7 @@ use muster_model::CpuSet;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
+/// One node's ranks and CPUs, as `muster top` and `muster stacks` show them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeView {
     /// Those that still run.
@@ -37,6 +38,7 @@ pub struct RankView {
     pub stack: Option<Result<Vec<Frame>, String>>,
 }
 
+/// One call on a rank's stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Frame {
     pub function: String,

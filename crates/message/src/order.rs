@@ -7,6 +7,7 @@ use muster_model::{
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, path::PathBuf};
 
+/// One message from a job to a shepherd. Each shepherd gets its orders in the order sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
     /// The first order of every job.
@@ -76,6 +77,7 @@ pub enum Origin {
     BatchToRanks,
 }
 
+/// A terminal's size, in characters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub rows: u16,

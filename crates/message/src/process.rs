@@ -14,6 +14,7 @@ muster_model::id! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobKey(pub u64);
 
+/// One process of a job: a rank within a world.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Proc {
     pub world: WorldId,
@@ -50,7 +51,9 @@ impl Procs {
     }
 
     pub fn insert_all(&mut self, other: &Self) {
-        other.worlds().for_each(|(world, ranks)| self.0.entry(world).or_default().insert_all(ranks));
+        for (world, ranks) in other.worlds() {
+            self.0.entry(world).or_default().insert_all(ranks);
+        }
     }
 
     pub fn contains(&self, proc: Proc) -> bool {
@@ -89,7 +92,9 @@ impl Procs {
 impl FromIterator<Proc> for Procs {
     fn from_iter<I: IntoIterator<Item = Proc>>(procs: I) -> Self {
         let mut set = Self::default();
-        procs.into_iter().for_each(|proc| set.insert(proc));
+        for proc in procs {
+            set.insert(proc);
+        }
         set
     }
 }

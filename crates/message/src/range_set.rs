@@ -20,14 +20,17 @@ impl RangeSet {
         if start < end {
             let touched = self.0.partition_point(|run| run.1 < start)..self.0.partition_point(|run| run.0 <= end);
             for run in &self.0[touched.clone()] {
-                (start, end) = (start.min(run.0), end.max(run.1));
+                start = start.min(run.0);
+                end = end.max(run.1);
             }
             self.0.splice(touched, [(start, end)]);
         }
     }
 
     pub fn insert_all(&mut self, other: &Self) {
-        other.ranges().for_each(|range| self.insert_range(range));
+        for range in other.ranges() {
+            self.insert_range(range);
+        }
     }
 
     pub fn contains(&self, number: u32) -> bool {
@@ -75,14 +78,18 @@ impl From<Range<u32>> for RangeSet {
 
 impl Extend<u32> for RangeSet {
     fn extend<I: IntoIterator<Item = u32>>(&mut self, numbers: I) {
-        numbers.into_iter().for_each(|number| self.insert(number));
+        for number in numbers {
+            self.insert(number);
+        }
     }
 }
 
 impl FromIterator<u32> for RangeSet {
     fn from_iter<I: IntoIterator<Item = u32>>(numbers: I) -> Self {
         let mut set = Self::default();
-        numbers.into_iter().for_each(|number| set.insert(number));
+        for number in numbers {
+            set.insert(number);
+        }
         set
     }
 }
@@ -106,7 +113,8 @@ mod tests {
         #[test]
         fn behaves_as_a_set(a in vec(0..40u32, 0..30), b in vec(0..40u32, 0..30)) {
             let (x, y): (RangeSet, RangeSet) = (a.iter().copied().collect(), b.iter().copied().collect());
-            let (a, b) = (BTreeSet::from_iter(a), BTreeSet::from_iter(b));
+            let a = BTreeSet::from_iter(a);
+            let b = BTreeSet::from_iter(b);
             prop_assert!(x.iter().eq(a.iter().copied()));
             prop_assert!((0..41).all(|number| x.contains(number) == a.contains(&number)));
             prop_assert_eq!(x.intersection(&y), a.intersection(&b).copied().collect());

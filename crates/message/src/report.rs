@@ -5,6 +5,7 @@ use muster_model::Stream;
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, time::Duration};
 
+/// One message from a shepherd to its job. `Done` is the last.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
     /// The offered files that are not in the node's cache, by their indexes.
@@ -51,12 +52,14 @@ pub enum Report {
     Done,
 }
 
+/// Why a node cannot start its ranks, with the status that the job ends with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     pub status: u8,
     pub message: String,
 }
 
+/// How a process has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     Code(u8),
@@ -82,6 +85,7 @@ pub enum Phase {
     Finalized,
 }
 
+/// What a rank has used by its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     pub wall: Duration,
@@ -90,6 +94,7 @@ pub struct Usage {
     pub peak_bytes: u64,
 }
 
+/// All that is known of a rank that has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ending {
     pub proc: Proc,

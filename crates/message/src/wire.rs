@@ -11,6 +11,7 @@ muster_model::id! {
     QuestionId
 }
 
+/// What a node's wire-up server tells or asks the job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WireReport {
     /// The members on some nodes have all entered a fence.
@@ -40,6 +41,7 @@ pub enum WireReport {
     },
 }
 
+/// What the job tells a node's wire-up server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WireOrder {
     /// All members have entered. `context` is a number that no other fence of the job gets.
@@ -83,6 +85,7 @@ impl FenceKey {
     }
 }
 
+/// One fence among those that share a key, which are numbered in order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FenceId {
     pub key: FenceKey,
@@ -90,6 +93,7 @@ pub struct FenceId {
     pub round: u64,
 }
 
+/// Word that all members on some of a fence's nodes have entered it, with the keys that they have put.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Arrival {
     pub fence: FenceId,
@@ -101,6 +105,7 @@ pub struct Arrival {
     pub puts: Vec<(String, String)>,
 }
 
+/// A rank's request that only the job can answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
     /// `once` makes the first lookup remove the names.
@@ -120,6 +125,7 @@ pub enum Question {
     Spawn(Spawn),
 }
 
+/// The job's reply to a [`Question`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
@@ -131,6 +137,7 @@ pub enum Answer {
     Failed,
 }
 
+/// A published name, with its value and the rank that has published it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Name {
     pub key: String,
@@ -139,6 +146,7 @@ pub struct Name {
     pub value: ByteBuf,
 }
 
+/// A rank's request to start a further world.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spawn {
     pub apps: Vec<SpawnApp>,
@@ -146,6 +154,7 @@ pub struct Spawn {
     pub stored: Vec<(String, String)>,
 }
 
+/// One program of a [`Spawn`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpawnApp {
     pub argv: Vec<OsString>,

@@ -1,4 +1,7 @@
 //! Finds the processes below this one, and signals them without the risk of hitting a stranger.
+//!
+//! A process is known by its id and its start time together. It is signalled through a descriptor that has been checked
+//! against both, so an id that has gone to another process is never hit.
 
 mod details;
 
@@ -83,9 +86,9 @@ impl Census {
         let names = names.filter_map(|entry| entry.file_name().into_string().ok());
         let mut by_parent: HashMap<_, Vec<_>> = HashMap::new();
         for name in names.filter(|name| name.starts_with(|first: char| first.is_ascii_digit())) {
-            Process::open(&name)
-                .into_iter()
-                .for_each(|(found, _)| by_parent.entry(found.parent).or_default().push(found));
+            if let Some((found, _)) = Process::open(&name) {
+                by_parent.entry(found.parent).or_default().push(found);
+            }
         }
         Self { own: Process::open("self").map(|(own, _)| own), by_parent }
     }

@@ -36,7 +36,8 @@ pub fn owner(stream: &TcpStream) -> io::Result<u32> {
         return Err(io::Error::from_raw_os_error((word(HEADER) as i32).wrapping_neg()));
     }
     // The kernel may answer for a listener on that port, or for a closed socket, which shows as root's.
-    let (uid, inode) = (word(HEADER + 64), word(HEADER + 68));
+    let uid = word(HEADER + 64);
+    let inode = word(HEADER + 68);
     let is_theirs = reply[HEADER + 4..][..4] == id[..4] && inode != 0;
     if is_theirs { Ok(uid) } else { Err(io::ErrorKind::NotConnected.into()) }
 }

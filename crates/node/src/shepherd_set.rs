@@ -53,17 +53,16 @@ impl ShepherdSet {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // A caller that ignores SIGCHLD would have the kernel throw the children's statuses away.
         signals::restore_default(signals::SIGCHLD);
-        let (shepherds, job_nodes, idle, unflushed, reports, spared) = Default::default();
         Ok(Self {
             poller: Poller::new()?,
-            shepherds,
-            job_nodes,
-            idle,
+            shepherds: HashMap::new(),
+            job_nodes: HashMap::new(),
+            idle: Vec::new(),
             most_idle: 0,
             next_token: 0,
-            unflushed,
-            reports,
-            spared,
+            unflushed: Vec::new(),
+            reports: Vec::new(),
+            spared: Vec::new(),
             is_front,
         })
     }
@@ -99,7 +98,9 @@ impl ShepherdSet {
             let setup = muster_message::Setup { node: job_node.1, ..(**setup).clone() };
             return self.queue(token, &Order::Setup(Box::new(setup)));
         }
-        self.job_nodes.get(&job_node).copied().into_iter().for_each(|token| self.queue(token, order));
+        if let Some(token) = self.job_nodes.get(&job_node).copied() {
+            self.queue(token, order);
+        }
     }
 
     /// Queues the order for every job on this machine.
@@ -123,11 +124,9 @@ impl ShepherdSet {
     pub fn flush(&mut self) {
         self.unflushed.dedup();
         for token in self.unflushed.drain(..) {
-            self.shepherds
-                .get_mut(&token)
-                .into_iter()
-                .flat_map(|one| &mut one.link)
-                .for_each(|link| link.flush(&self.poller));
+            for link in self.shepherds.get_mut(&token).into_iter().flat_map(|one| &mut one.link) {
+                link.flush(&self.poller);
+            }
         }
     }
 
@@ -138,7 +137,7 @@ impl ShepherdSet {
         // Out of the way of the numbers that the shepherd keeps for its ranks' descriptors.
         let far = rustix::io::fcntl_dupfd_cloexec(OwnedFd::from(far), crate::sys::spawn::PMI_FD + 1)?;
         let token = self.next_token;
-        let role = shepherd::Role {
+        let role = shepherd::ShepherdRole {
             is_fronts_child: self.is_front,
             keeps_input: keeps_input && self.is_front,
             serves_many: self.most_idle > 0,
@@ -178,7 +177,8 @@ impl ShepherdSet {
                 (Report::Done, Some(job_node)) => {
                     self.reports.push((job_node, Report::Done));
                     self.job_nodes.remove(&job_node);
-                    (shepherd.job_node, shepherd.cleanup) = (None, Vec::new());
+                    shepherd.job_node = None;
+                    shepherd.cleanup = Vec::new();
                     stays &= self.idle.len() < self.most_idle;
                     self.idle.push(token);
                 }
@@ -193,11 +193,9 @@ impl ShepherdSet {
 
     fn dismiss(&mut self, token: u64) {
         self.idle.retain(|&idle| idle != token);
-        self.shepherds
-            .get_mut(&token)
-            .and_then(|one| one.link.take())
-            .into_iter()
-            .for_each(|link| link.close(&self.poller));
+        if let Some(link) = self.shepherds.get_mut(&token).and_then(|one| one.link.take()) {
+            link.close(&self.poller);
+        }
     }
 
     fn bury(&mut self, token: u64) {
@@ -208,7 +206,9 @@ impl ShepherdSet {
         let exit = process::reap(shepherd.pid).map_or(Exit::Code(0), |(exit, _)| exit);
         if exit != Exit::Code(0) {
             self.kill_orphans();
-            shepherd.cleanup.iter().for_each(|path| cleanup::remove(path));
+            for path in &shepherd.cleanup {
+                cleanup::remove(path);
+            }
         }
         if let Some(job_node) = shepherd.job_node {
             let how = match exit {
@@ -237,9 +237,13 @@ impl ShepherdSet {
             if orphans.is_empty() {
                 return;
             }
-            census.families(orphans.clone()).iter().for_each(|process| process.signal(Signal::KILL));
+            for process in census.families(orphans.clone()).iter() {
+                process.signal(Signal::KILL);
+            }
             std::thread::sleep(Duration::from_millis(2));
-            orphans.iter().filter_map(|orphan| Pid::from_raw(orphan.pid)).for_each(|pid| _ = process::reap(pid));
+            for pid in orphans.iter().filter_map(|orphan| Pid::from_raw(orphan.pid)) {
+                let _ = process::reap(pid);
+            }
         }
     }
 
@@ -253,9 +257,13 @@ impl ShepherdSet {
 
     /// Makes every shepherd end its job, and waits until all have gone.
     pub fn close(mut self) {
-        self.shepherds.keys().copied().collect::<Vec<_>>().into_iter().for_each(|token| self.dismiss(token));
+        for token in self.shepherds.keys().copied().collect::<Vec<_>>() {
+            self.dismiss(token);
+        }
         while !self.shepherds.is_empty() {
-            self.poller.wait(None).into_iter().for_each(|token| self.bury(token & !1));
+            for token in self.poller.wait(None) {
+                self.bury(token & !1);
+            }
         }
     }
 }

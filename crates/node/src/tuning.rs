@@ -21,14 +21,14 @@ const HEEDED: [&str; 11] =
 const FRESH: Duration = Duration::from_millis(100);
 
 /// Names and values.
-pub type Variables = Vec<(String, String)>;
+pub type Assignments = Vec<(String, String)>;
 
 #[derive(Debug)]
 struct Choice {
     made: Instant,
     env: Environment,
     programs: Vec<Executable>,
-    variables: Variables,
+    variables: Assignments,
 }
 
 /// Chooses the quick start.
@@ -37,7 +37,7 @@ pub struct Tuner {
     /// A pool's shepherd may start a thousand like jobs a second.
     last: Option<Choice>,
     /// What the present job's first world got. Its spawned worlds need the same to reach it.
-    pub of_first_world: Variables,
+    pub of_first_world: Assignments,
 }
 
 impl Tuner {
@@ -50,13 +50,13 @@ impl Tuner {
         program: &Executable,
         arguments: &[OsString],
         search: Search,
-    ) -> Variables {
+    ) -> Assignments {
         let Some(programs) = program::see_through(program, arguments, search, &HEEDED) else { return Vec::new() };
         self.choose(topology, env, &Vec::from_iter(&programs))
     }
 
     /// As [`choose_for_command`](Self::choose_for_command), for programs whose arguments hide nothing.
-    pub fn choose(&mut self, topology: &Topology, env: &EnvOverlay, programs: &[&Executable]) -> Variables {
+    pub fn choose(&mut self, topology: &Topology, env: &EnvOverlay, programs: &[&Executable]) -> Assignments {
         let is_heeded = |name: &OsStr| HEEDED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
         let env = env.iter().filter(|(name, _)| is_heeded(name));
         let env: Environment = env.map(|(name, value)| (name.clone(), value.clone())).collect();
@@ -71,7 +71,7 @@ impl Tuner {
     }
 }
 
-fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Variables {
+fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Assignments {
     if has_device(topology) || programs.iter().any(|program| program.is_opaque_script()) {
         return Vec::new();
     }
@@ -115,7 +115,7 @@ fn needs_memory_events(name: &str) -> bool {
 }
 
 /// `in_files` holds what the libraries' files set, under the names of the variables that would do the same.
-fn decide(env: &Environment, in_files: &[(String, String)], programs: &[&Executable]) -> Variables {
+fn decide(env: &Environment, in_files: &[(String, String)], programs: &[&Executable]) -> Assignments {
     let is_set = |name: &str| env.contains_key(OsStr::new(name));
     let in_env = env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
     let settings: Vec<_> = in_env.chain(in_files.iter().map(|(name, value)| (name.as_str(), value.as_str()))).collect();

@@ -1,6 +1,6 @@
 //! A world of one for a rank's subprocess that has come to the port, and is no part of the job.
 
-use crate::exchange::{Effect, Exchange, Site};
+use crate::exchange::{Effect, Exchange, ServerConfig};
 use crate::server::ConnectionId;
 use muster_message::{Answer, Proc, Question, Share, WireOrder, WireReport, World};
 use muster_model::{AppId, NodeId, RankBinding};
@@ -14,12 +14,13 @@ pub struct Alone {
 }
 
 impl Alone {
-    pub fn new(site: &Site, connection: ConnectionId, parent: Proc) -> Self {
+    pub fn new(config: &ServerConfig, connection: ConnectionId, parent: Proc) -> Self {
         // MPICH names its shared memory after the world.
-        let job = format!("{}.{}.{}", site.job, site.node, connection.0);
-        let mut exchange = Exchange::new(Site { job, universe: 1, offer: site.offer, ..Site::default() });
+        let job = format!("{}.{}.{}", config.job, config.node, connection.0);
+        let mut exchange =
+            Exchange::new(ServerConfig { job, universe: 1, offer: config.offer, ..ServerConfig::default() });
         exchange.add_world(&World { map: [(NodeId(0), AppId(0))].into_iter().collect(), ..World::default() });
-        exchange.rank_binding(&Share { rank_bindings: vec![RankBinding::default()], ..Share::default() });
+        exchange.add_ranks(&Share { rank_bindings: vec![RankBinding::default()], ..Share::default() });
         Self { exchange, parent }
     }
 

@@ -19,7 +19,7 @@ const MAX_STORED_BYTES: usize = 1 << 30;
 
 /// Where and for whom a server works.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct ServerConfig {
     pub job: String,
     pub node: NodeId,
     pub hosts: Vec<String>,
@@ -33,7 +33,7 @@ pub struct Site {
     pub trace: bool,
 }
 
-impl Site {
+impl ServerConfig {
     pub fn host(&self, node: NodeId) -> &str {
         self.hosts.get(node.index()).map_or("", String::as_str)
     }
@@ -71,7 +71,7 @@ enum CommitWaiter {
 /// The state that all of a node's connections share.
 #[derive(Debug, Default)]
 pub struct Exchange {
-    pub site: Site,
+    pub config: ServerConfig,
     pub effects: Vec<Effect>,
     pub resolutions: Vec<(Ticket, Resolution)>,
     worlds: BTreeMap<WorldId, LocalWorld>,
@@ -88,15 +88,15 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(site: Site) -> Self {
-        Self { site, ..Self::default() }
+    pub fn new(config: ServerConfig) -> Self {
+        Self { config, ..Self::default() }
     }
 
     pub fn add_world(&mut self, world: &message::World) {
         let words = world.programs.first().map(|program| program.argv_for(&Identity::default())).unwrap_or_default();
         let known = LocalWorld {
             id: world.id,
-            name: world_name(&self.site.job, world.id),
+            name: world_name(&self.config.job, world.id),
             map: world.map.clone(),
             parent: world.parent,
             command: words.join(" ".as_ref()).to_string_lossy().into(),
@@ -106,10 +106,10 @@ impl Exchange {
         self.worlds.insert(world.id, known);
     }
 
-    pub fn rank_binding(&mut self, share: &Share) {
-        let node = self.site.node;
+    pub fn add_ranks(&mut self, share: &Share) {
+        let node = self.config.node;
         let first = self.placed;
-        self.world_mut(share.world).rank_binding(node, share, first);
+        self.world_mut(share.world).add_ranks(node, share, first);
         self.placed += share.rank_bindings.len() as u32;
     }
 
@@ -165,7 +165,7 @@ impl Exchange {
     }
 
     pub fn trace(&mut self, line: impl FnOnce() -> String) {
-        if self.site.trace {
+        if self.config.trace {
             self.effects.push(Effect::Notice(format!("wireup: {}", muster_model::printable(line()))));
         }
     }
@@ -223,7 +223,7 @@ impl Exchange {
     /// `key.members` must hold `proc`, and only ranks that exist.
     pub fn enter_fence(&mut self, key: FenceKey, proc: Proc, protocol: Protocol, ticket: Option<Ticket>, now: Instant) {
         let worlds = &self.worlds;
-        let here = self.site.node;
+        let here = self.config.node;
         let extent = |members: &Procs| {
             let mut nodes = RangeSet::default();
             let mut local = 0;

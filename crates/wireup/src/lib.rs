@@ -12,7 +12,7 @@ mod server;
 mod variables;
 mod world;
 
-pub use exchange::{Effect, Site};
+pub use exchange::{Effect, ServerConfig};
 pub use muster_message::Family;
 pub use server::{ConnectionId, FamilyOfParent, Server};
 pub use variables::{PmiChannel, is_stale_variable, rank_variables};

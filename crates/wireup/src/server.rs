@@ -6,7 +6,7 @@
 //! - Nothing blocks. A request that must wait leaves a [`Ticket`], and a reply for a closed connection is dropped.
 
 use crate::alone::Alone;
-use crate::exchange::{Effect, Exchange, Site};
+use crate::exchange::{Effect, Exchange, ServerConfig};
 use crate::{Family, WireResult, pmi, pmix};
 use muster_message::{self as message, Phase, Proc, Share, WireOrder, WorldId};
 use muster_model::Protocol;
@@ -120,7 +120,7 @@ impl CallingClient<'_> {
     }
 
     pub fn require(&self, protocol: Protocol) -> WireResult<()> {
-        let offer = self.exchange.site.offer;
+        let offer = self.exchange.config.offer;
         if offer.includes(protocol) {
             Ok(())
         } else {
@@ -163,12 +163,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(site: Site) -> Self {
-        Self { exchange: Exchange::new(site), connections: HashMap::new(), has_warned_of_second_program: false }
+    pub fn new(config: ServerConfig) -> Self {
+        Self { exchange: Exchange::new(config), connections: HashMap::new(), has_warned_of_second_program: false }
     }
 
-    pub fn site(&self) -> &Site {
-        &self.exchange.site
+    pub fn config(&self) -> &ServerConfig {
+        &self.exchange.config
     }
 
     pub fn add_world(&mut self, world: &message::World) {
@@ -176,9 +176,9 @@ impl Server {
     }
 
     /// Admits this node's ranks of a world that has been added.
-    pub fn rank_binding(&mut self, share: &Share, crowded: bool) {
-        self.exchange.site.crowded = crowded;
-        self.exchange.rank_binding(share);
+    pub fn add_ranks(&mut self, share: &Share, crowded: bool) {
+        self.exchange.config.crowded = crowded;
+        self.exchange.add_ranks(share);
     }
 
     /// Says that the rank's own program is of this family, so that a client of the other is a subprocess.
@@ -235,7 +235,7 @@ impl Server {
                              second runs alone, as rank 0 of 1"
                         )));
                     }
-                    *alone = Some(Box::new(Alone::new(&self.exchange.site, id, parent)));
+                    *alone = Some(Box::new(Alone::new(&self.exchange.config, id, parent)));
                     *proc = None;
                 }
                 (Ok(Some(length)), _) => taken += length,

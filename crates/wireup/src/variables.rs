@@ -1,7 +1,7 @@
 //! The variables by which a rank finds its place and the server.
 
 use crate::Family;
-use crate::exchange::Site;
+use crate::exchange::ServerConfig;
 use crate::pmix::LARGEST_MAP;
 use crate::world::world_name;
 use muster_message::World;
@@ -51,7 +51,7 @@ pub fn is_stale_variable(name: &OsStr) -> bool {
 /// `family` is the program's own, if its file tells. A subprocess of the other family must then run alone: Open MPI
 /// does if it finds no server. MPICH 5 aborts if it finds only PMIx, so it is given a world of one at the port.
 pub fn rank_variables(
-    site: &Site,
+    config: &ServerConfig,
     world: &World,
     port: u16,
     channel: PmiChannel,
@@ -63,10 +63,10 @@ pub fn rank_variables(
         EnvChange::set("MUSTER_LOCAL_RANK", Field::LocalRank),
         EnvChange::set("MUSTER_LOCAL_SIZE", Field::LocalSize),
     ];
-    if site.offer.includes(Protocol::Pmi1) || site.offer.includes(Protocol::Pmi2) {
-        changes.extend(pmi_variables(site, world, port, channel));
+    if config.offer.includes(Protocol::Pmi1) || config.offer.includes(Protocol::Pmi2) {
+        changes.extend(pmi_variables(config, world, port, channel));
     }
-    if site.offer.includes(Protocol::Pmix) {
+    if config.offer.includes(Protocol::Pmix) {
         changes.extend([
             EnvChange::set("OMPI_COMM_WORLD_RANK", Field::Rank),
             EnvChange::set("OMPI_COMM_WORLD_SIZE", Field::Size),
@@ -75,10 +75,10 @@ pub fn rank_variables(
             EnvChange::set("OMPI_COMM_WORLD_NODE_RANK", Field::LocalRank),
         ]);
         if family != Some(Family::Mpich) {
-            changes.extend(pmix_variables(site, world, port));
+            changes.extend(pmix_variables(config, world, port));
         }
     }
-    if site.crowded {
+    if config.crowded {
         let yielding = [("OMPI_MCA_mpi_yield_when_idle", "1"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")];
         changes.extend(yielding.map(|(name, value)| EnvChange::default(name, value)));
     }
@@ -86,13 +86,13 @@ pub fn rank_variables(
 }
 
 /// 32 hexadecimal digits on which all ranks agree, and in which jobs differ.
-fn job_key(site: &Site) -> String {
-    let key: u128 = site.job.bytes().fold(0, |key, byte| key.wrapping_mul(257).wrapping_add(byte.into()));
+fn job_key(config: &ServerConfig) -> String {
+    let key: u128 = config.job.bytes().fold(0, |key, byte| key.wrapping_mul(257).wrapping_add(byte.into()));
     format!("{key:032x}")
 }
 
-fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
-    let key = job_key(site);
+fn pmi_variables(config: &ServerConfig, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
+    let key = job_key(config);
     let uuid = [&key[..8], &key[8..12], &key[12..16], &key[16..20], &key[20..]].join("-");
     let mut changes = vec![
         EnvChange::set("PMI_RANK", Field::Rank),
@@ -102,7 +102,7 @@ fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> 
         // Intel MPI keys its PSM3 transport with this, and cannot reach a spawned world without it.
         EnvChange::set("I_MPI_HYDRA_UUID", uuid),
         // MPICH 5 aborts when it sees two protocols and is not told which to use.
-        EnvChange::default("MPIR_CVAR_PMI_VERSION", if site.offer.includes(Protocol::Pmi1) { "1" } else { "2" }),
+        EnvChange::default("MPIR_CVAR_PMI_VERSION", if config.offer.includes(Protocol::Pmi1) { "1" } else { "2" }),
     ];
     match channel {
         PmiChannel::Descriptor(fd) => changes.push(EnvChange::set("PMI_FD", fd.to_string())),
@@ -118,11 +118,11 @@ fn pmi_variables(site: &Site, world: &World, port: u16, channel: PmiChannel) -> 
     changes
 }
 
-fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
-    let uri = format!("{}.0;tcp4://127.0.0.1:{port}", site.job);
-    let key = job_key(site);
+fn pmix_variables(config: &ServerConfig, world: &World, port: u16) -> Vec<EnvChange> {
+    let uri = format!("{}.0;tcp4://127.0.0.1:{port}", config.job);
+    let key = job_key(config);
     let mut changes = vec![
-        EnvChange::set("PMIX_NAMESPACE", world_name(&site.job, world.id)),
+        EnvChange::set("PMIX_NAMESPACE", world_name(&config.job, world.id)),
         EnvChange::set("PMIX_RANK", Field::Rank),
         EnvChange::set("PMIX_HOSTNAME", Field::Host),
         // Otherwise newer clients file this node's facts under the name up to its first dot, and do not find them.
@@ -138,7 +138,7 @@ fn pmix_variables(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
         EnvChange::set("OMPI_MCA_orte_bound_at_launch", "1"),
         // It keys its PSM transports with this.
         EnvChange::set("OMPI_MCA_orte_precondition_transports", format!("{}-{}", &key[..16], &key[16..])),
-        EnvChange::set("OMPI_UNIVERSE_SIZE", site.universe.to_string()),
+        EnvChange::set("OMPI_UNIVERSE_SIZE", config.universe.to_string()),
     ];
     // This part of Open MPI reorders ranks, which is optional and takes every rank's node.
     changes.extend((world.map.size() > LARGEST_MAP).then(|| EnvChange::default("OMPI_MCA_topo", "^treematch")));

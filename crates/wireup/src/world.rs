@@ -47,7 +47,7 @@ pub struct LocalWorld {
 }
 
 impl LocalWorld {
-    pub fn rank_binding(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
+    pub fn add_ranks(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
         let members = share.rank_bindings.iter().zip(first_node_rank..);
         let members = members.map(|(rank_binding, node_rank)| LocalMember {
             cpus: rank_binding.cpus.clone(),

@@ -15,6 +15,7 @@ pub struct Board<'a> {
     topology: &'a Topology,
 }
 
+/// The result of claiming cores: the sockets that hold them, or the cores that another job has.
 pub enum Outcome {
     /// The claim lasts while these are open.
     Held(Vec<OwnedFd>),

@@ -14,6 +14,7 @@ use rustix::process::Pid;
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// Why a machine's topology is not known.
 #[derive(Debug, thiserror::Error)]
 pub enum TopologyError {
     #[error("cannot read the list of CPUs in {}: {source}; mount sysfs, or name a whole topology with --topology", printable(.path))]
@@ -41,7 +42,7 @@ pub fn move_to(cpus: &CpuSet) -> io::Result<()> {
 /// The part of this machine that the process may run on. The affinity mask already lies inside the cpuset.
 pub fn topology() -> Result<Topology, TopologyError> {
     let allowed = affinity(None).map_err(TopologyError::Affinity)?;
-    Ok(sysfs::read(Path::new("/sys"), sysfs::Origin::Kernel)?.restricted(&allowed))
+    Ok(sysfs::read(Path::new("/sys"), sysfs::SysfsKind::Kernel)?.restricted(&allowed))
 }
 
 /// As [`topology`], and if asked with the GPUs that the process may open and the variables that hide some.
@@ -71,7 +72,7 @@ pub fn read_topology(path: &Path) -> Result<Topology, TopologyError> {
     if !path.is_dir() {
         return hwloc::read(path).map_err(|problem| TopologyError::BadFile { path: path.into(), problem });
     }
-    let mut topology = sysfs::read(path, sysfs::Origin::Copy)?;
+    let mut topology = sysfs::read(path, sysfs::SysfsKind::Copy)?;
     topology.set_gpus(gpus::on_bus(path, &topology.cpus()).into_iter().map(|(_, gpu)| gpu).collect());
     Ok(topology)
 }

@@ -8,7 +8,7 @@ use std::{fs, mem::MaybeUninit};
 
 /// Whose files these are, which says what their absence means.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum SysfsKind {
     /// A sandbox may list its CPUs and give them no shape.
     Kernel,
     /// The copy is incomplete.
@@ -26,19 +26,19 @@ const CACHE_LEVELS: [Level; 3] = [Level::L1Cache, Level::L2Cache, Level::L3Cache
 const MOST_BYTES: u64 = 1 << 20;
 
 /// Reads every online CPU's objects below `sys`. Each object is read once, through its first CPU.
-pub fn read(sys: &Path, origin: Origin) -> Result<Topology, TopologyError> {
+pub fn read(sys: &Path, origin: SysfsKind) -> Result<Topology, TopologyError> {
     let system = sys.join("devices/system");
     let path = system.join("cpu/online");
     let online = read_list(&path).map_err(|source| unreadable(&path, source))?;
     if online.is_empty() {
         return Err(unreadable(&path, io::Error::other("it is empty")));
     }
-    let mut reader = Reader { system, online, topology: Topology::default() };
+    let mut reader = SysfsReader { system, online, topology: Topology::default() };
     reader.siblings(Level::Package, PACKAGE, origin)?;
     reader.siblings(Level::Core, CORE, origin)?;
     reader.caches()?;
     reader.numa_nodes()?;
-    let Reader { online, mut topology, .. } = reader;
+    let SysfsReader { online, mut topology, .. } = reader;
     for cpu in online.iter() {
         topology.push(Level::HwThread, Object { os_index: Some(cpu), cpus: CpuSet::from_iter([cpu]) });
     }
@@ -46,13 +46,13 @@ pub fn read(sys: &Path, origin: Origin) -> Result<Topology, TopologyError> {
     Ok(topology.sorted())
 }
 
-struct Reader {
+struct SysfsReader {
     system: PathBuf,
     online: CpuSet,
     topology: Topology,
 }
 
-impl Reader {
+impl SysfsReader {
     fn folder(&self, cpu: u32, name: &str) -> PathBuf {
         self.system.join(format!("cpu/cpu{cpu}/{name}"))
     }
@@ -63,8 +63,9 @@ impl Reader {
         self.topology.push(level, Object { os_index: None, cpus });
     }
 
-    fn siblings(&mut self, level: Level, names: &[&str], origin: Origin) -> Result<(), TopologyError> {
-        let (mut covered, mut missing) = (CpuSet::default(), None);
+    fn siblings(&mut self, level: Level, names: &[&str], origin: SysfsKind) -> Result<(), TopologyError> {
+        let mut covered = CpuSet::default();
+        let mut missing = None;
         for cpu in self.online.clone().iter() {
             if !covered.contains(cpu) {
                 let folder = self.folder(cpu, "topology");
@@ -75,14 +76,18 @@ impl Reader {
             }
         }
         let Some(missing) = missing else { return Ok(()) };
-        if origin == Origin::Copy || !covered.is_empty() {
+        if origin == SysfsKind::Copy || !covered.is_empty() {
             return Err(unreadable(&missing, io::Error::new(NotFound, "the file is missing")));
         }
         // The kernel knows no shape. A rank that is bound to one CPU, or to all, then gets just what it is shown.
         let online = self.online.clone();
         match level {
             Level::Package => self.add(level, &online, &mut covered),
-            _ => online.iter().for_each(|cpu| self.add(level, &CpuSet::from_iter([cpu]), &mut covered)),
+            _ => {
+                for cpu in online.iter() {
+                    self.add(level, &CpuSet::from_iter([cpu]), &mut covered);
+                }
+            }
         }
         Ok(())
     }
@@ -196,7 +201,8 @@ fn read_number(path: &Path) -> io::Result<usize> {
 /// The value without its newline, and without the NUL that some kernels put after that.
 pub fn read_attribute(path: &Path) -> io::Result<String> {
     // A launch reads hundreds of these on a large machine, and the kernel gives up to a page in one read.
-    let (file, mut page) = (fs::File::open(path)?, [const { MaybeUninit::uninit() }; 4096]);
+    let file = fs::File::open(path)?;
+    let mut page = [const { MaybeUninit::uninit() }; 4096];
     let (read, unused) = rustix::io::read(&file, &mut page)?;
     let mut bytes = read.to_vec();
     if unused.len() <= 1 {

@@ -11,7 +11,9 @@ fn lstopo(args: &[&str]) -> Topology {
 
 #[track_caller]
 fn assert_same_objects(ours: &Topology, theirs: &Topology) {
-    Level::ALL.into_iter().for_each(|level| assert_eq!(ours.objects(level), theirs.objects(level), "{level}"));
+    for level in Level::ALL {
+        assert_eq!(ours.objects(level), theirs.objects(level), "{level}");
+    }
 }
 
 fn write(root: &Path, file: &str, content: impl std::fmt::Display) {
@@ -46,7 +48,9 @@ fn as_sysfs(topology: &Topology, sys: &Path) {
     for cpu in topology.cpus().iter() {
         let folder = sys.join(format!("devices/system/cpu/cpu{cpu}"));
         let around = |level| &topology.objects(level).iter().find(|object| object.cpus.contains(cpu)).unwrap().cpus;
-        siblings.iter().for_each(|&(level, file)| write(&folder, file, around(level)));
+        for &(level, file) in siblings.iter() {
+            write(&folder, file, around(level));
+        }
         for (index, (level, depth, kind)) in caches.into_iter().enumerate() {
             write(&folder, &format!("cache/index{index}/level"), depth);
             write(&folder, &format!("cache/index{index}/type"), kind);
@@ -73,7 +77,7 @@ fn machine(shape: &str) -> Topology {
 const TWO_PACKAGES: &str = "package:2 numa:1 l3:1 l2:2 l1d:1 core:1 pu:2";
 
 /// Reads a copy of a machine with two packages after `edit` has changed it.
-fn edited(edit: impl Fn(&Path), origin: sysfs::Origin) -> Result<Topology, String> {
+fn edited(edit: impl Fn(&Path), origin: sysfs::SysfsKind) -> Result<Topology, String> {
     let sys = tempfile::tempdir().unwrap();
     as_sysfs(&machine(TWO_PACKAGES), sys.path());
     edit(&sys.path().join("devices/system"));
@@ -89,15 +93,15 @@ fn older_kernels_files_read_like_newer_ones() {
         write(system, "cpu/cpu4/topology/core_siblings", "00000000,000000f0");
         write(system, "cpu/online", format!("{}4-7", "0-3,".repeat(2000)));
     };
-    assert_same_objects(&edited(edit, sysfs::Origin::Kernel).unwrap(), &machine(TWO_PACKAGES));
+    assert_same_objects(&edited(edit, sysfs::SysfsKind::Kernel).unwrap(), &machine(TWO_PACKAGES));
 }
 
 #[test]
 fn what_cannot_be_read_is_refused() {
     for file in ["cpu/cpu4/topology/core_siblings_list", "cpu/cpu2/topology/thread_siblings_list", "node/node1/cpulist"]
     {
-        let garbled = edited(|system| write(system, file, "4-x"), sysfs::Origin::Kernel);
-        let missing = edited(|system| fs::remove_file(system.join(file)).unwrap(), sysfs::Origin::Kernel);
+        let garbled = edited(|system| write(system, file, "4-x"), sysfs::SysfsKind::Kernel);
+        let missing = edited(|system| fs::remove_file(system.join(file)).unwrap(), sysfs::SysfsKind::Kernel);
         assert!([garbled, missing].into_iter().all(|read| read.unwrap_err().contains(file)), "{file}");
     }
 }
@@ -105,11 +109,13 @@ fn what_cannot_be_read_is_refused() {
 #[test]
 fn only_the_running_kernel_may_know_no_shape() {
     let bare = |system: &Path| {
-        (0..8).for_each(|cpu| fs::remove_dir_all(system.join(format!("cpu/cpu{cpu}"))).unwrap());
+        for cpu in 0..8 {
+            fs::remove_dir_all(system.join(format!("cpu/cpu{cpu}"))).unwrap();
+        }
         fs::remove_dir_all(system.join("node")).unwrap();
     };
-    assert_eq!(edited(bare, sysfs::Origin::Kernel).unwrap().count(Level::Core), 8);
-    assert!(edited(bare, sysfs::Origin::Copy).unwrap_err().contains("cpu0/topology/core_siblings_list"));
+    assert_eq!(edited(bare, sysfs::SysfsKind::Kernel).unwrap().count(Level::Core), 8);
+    assert!(edited(bare, sysfs::SysfsKind::Copy).unwrap_err().contains("cpu0/topology/core_siblings_list"));
 }
 
 #[test]
@@ -121,7 +127,7 @@ fn caches_are_looked_up_on_every_cpu() {
             fs::rename(cache.join("index3"), cache.join("index2")).unwrap();
         }
     };
-    let topology = edited(edit, sysfs::Origin::Copy).unwrap();
+    let topology = edited(edit, sysfs::SysfsKind::Copy).unwrap();
     let caches = |level| listed(topology.objects(level).iter().map(|cache| &cache.cpus));
     assert_eq!([caches(Level::L2Cache), caches(Level::L3Cache)], [["4-5", "6-7"], ["0-3", "4-7"]]);
 }
@@ -181,7 +187,8 @@ fn intels_small_cores_are_the_slow_kind() {
 
 #[test]
 fn only_gpus_with_a_device_file_count_and_they_come_in_bus_order() {
-    let (root, all) = (tempfile::tempdir().unwrap(), "0-7".parse().unwrap());
+    let root = tempfile::tempdir().unwrap();
+    let all = "0-7".parse().unwrap();
     for (bus, minor, cpus) in [("17", 2, "0-3"), ("31", 0, "0-3"), ("b1", 1, "4-7")] {
         let notes = format!("GPU UUID: \t GPU-{bus}\nDevice Minor: \t {minor}");
         write(root.path(), &format!("proc/driver/nvidia/gpus/0000:{bus}:00.0/information"), notes);
@@ -192,9 +199,9 @@ fn only_gpus_with_a_device_file_count_and_they_come_in_bus_order() {
             write(root.path(), &format!("sys/bus/pci/devices/0000:{bus}:00.0/{file}"), value);
         }
     }
-    ["nvidia1", "nvidia2", "nvidiactl", "dri/renderD129"]
-        .iter()
-        .for_each(|file| write(root.path(), &format!("dev/{file}"), ""));
+    for file in ["nvidia1", "nvidia2", "nvidiactl", "dri/renderD129"].iter() {
+        write(root.path(), &format!("dev/{file}"), "");
+    }
     let found = gpus::usable(root.path(), &all);
     let shown: Vec<_> = found.iter().map(|gpu| (gpu.vendor, gpu.uuid.as_deref(), gpu.cpus.first().unwrap())).collect();
     assert_eq!(
@@ -205,7 +212,8 @@ fn only_gpus_with_a_device_file_count_and_they_come_in_bus_order() {
 
 #[test]
 fn a_claim_holds_whole_cores_until_it_is_dropped() {
-    let (topology, circle) = (Topology::uniform(1, 4, 2), tempfile::tempdir().unwrap());
+    let topology = Topology::uniform(1, 4, 2);
+    let circle = tempfile::tempdir().unwrap();
     let claim = |circle: &Path, threads: &str| {
         Board::new(circle.as_os_str().as_encoded_bytes(), &topology).claim(&threads.parse().unwrap()).unwrap()
     };

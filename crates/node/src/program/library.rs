@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 const MAX_LIBRARIES: usize = 64;
 
 /// Gives the value that a variable has for the rank.
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+pub type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 /// The MPI library of a program.
 #[derive(Debug, Default, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Library {
 
 impl Library {
     /// That which the program links, itself or through other libraries.
-    pub fn linked_by(program: &Executable, env: Variables) -> Self {
+    pub fn linked_by(program: &Executable, env: VariableLookup) -> Self {
         let mut walk = Walk { program, env, seen: BTreeSet::new(), system_folders: None, signs: Signs::default() };
         walk.follow(program);
         let Signs { files, has_mpich, has_open_mpi, has_pmi, has_pmix, is_incomplete } = walk.signs;
@@ -38,7 +38,7 @@ impl Library {
     }
 
     /// As [`linked_by`](Self::linked_by), or else that of mpi4py, for a Python program that imports it.
-    pub fn loaded_by(program: &Executable, arguments: &[OsString], search: Search, env: Variables) -> Self {
+    pub fn loaded_by(program: &Executable, arguments: &[OsString], search: Search, env: VariableLookup) -> Self {
         let modules = python::mpi4py_modules(program, arguments, search, env);
         let mut libraries = modules.into_iter().map(|module| Self::linked_by(&Executable::inspect(module), env));
         let Some(mut library) = libraries.next() else { return Self::linked_by(program, env) };
@@ -65,7 +65,7 @@ pub fn family_of_loaded(mappings: &str) -> Option<Family> {
 }
 
 /// Whether a variable puts another library in its place, or may make it speak another protocol.
-fn is_redirected(env: Variables) -> bool {
+fn is_redirected(env: VariableLookup) -> bool {
     let preloads = env("LD_PRELOAD").unwrap_or_default();
     let is_mpi = |path: &str| path.rsplit('/').next().is_some_and(|name| name.contains("mpi"));
     preloads.to_string_lossy().split([':', ' ']).any(is_mpi)
@@ -108,7 +108,7 @@ struct Signs {
 
 struct Walk<'a> {
     program: &'a Executable,
-    env: Variables<'a>,
+    env: VariableLookup<'a>,
     seen: BTreeSet<String>,
     system_folders: Option<Vec<PathBuf>>,
     signs: Signs,

@@ -1,6 +1,6 @@
 //! What a Python command runs, and which mpi4py it would import.
 
-use super::library::Variables;
+use super::library::VariableLookup;
 use super::{Executable, Search};
 use std::ffi::OsString;
 use std::fs;
@@ -59,7 +59,12 @@ fn imports_mpi4py(code: &str) -> bool {
 
 /// Every build of `mpi4py.MPI` that the command may load. There are none unless its own code imports mpi4py, since
 /// it may otherwise be the wrapper of a program of any library.
-pub fn mpi4py_modules(program: &Executable, arguments: &[OsString], search: Search, env: Variables) -> Vec<PathBuf> {
+pub fn mpi4py_modules(
+    program: &Executable,
+    arguments: &[OsString],
+    search: Search,
+    env: VariableLookup,
+) -> Vec<PathBuf> {
     let code = main_code(program, arguments, search.folders[0]);
     if !code.is_some_and(|code| imports_mpi4py(&code)) || env("PYTHONHOME").is_some() {
         return Vec::new();

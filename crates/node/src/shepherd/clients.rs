@@ -13,17 +13,18 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::{io, os::fd::OwnedFd, time::Instant};
 
 #[derive(Debug)]
-struct Client {
+struct ClientSocket {
     socket: OwnedFd,
     is_tcp: bool,
     /// While replies wait here, no further request is read.
     unsent: Vec<u8>,
 }
 
+/// One job's wire-up ports and connections on this node.
 #[derive(Debug, Default)]
 pub struct Clients {
     listeners: HashMap<WorldId, TcpListener>,
-    clients: HashMap<u32, Client>,
+    clients: HashMap<u32, ClientSocket>,
     next_index: u32,
     buffer: Vec<u8>,
     has_refused: bool,
@@ -87,7 +88,7 @@ impl Clients {
         rustix::io::ioctl_fionbio(&socket, true)?;
         poller.add(&socket, Token::Client(self.next_index).into(), Interest::IN)?;
         server.open(ConnectionId(self.next_index as usize), world, proc);
-        self.clients.insert(self.next_index, Client { socket, is_tcp: proc.is_none(), unsent: Vec::new() });
+        self.clients.insert(self.next_index, ClientSocket { socket, is_tcp: proc.is_none(), unsent: Vec::new() });
         self.next_index += 1;
         Ok(())
     }
@@ -128,7 +129,7 @@ impl Clients {
     }
 }
 
-impl Client {
+impl ClientSocket {
     fn write(&mut self, index: u32, was_blocked: bool, poller: &Poller) {
         match rustix::io::write(&self.socket, &self.unsent) {
             Ok(length) if length < self.unsent.len() => drop(self.unsent.drain(..length)),

@@ -11,17 +11,17 @@ use std::time::{Duration, Instant};
 const WINDOW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Route {
+enum SignalRoute {
     Front,
     Agent,
     Direct,
 }
 
-fn route(origin: Origin) -> Route {
+fn route(origin: Origin) -> SignalRoute {
     match origin {
-        Origin::BatchToRanks => Route::Direct,
-        Origin::BatchToAgent => Route::Agent,
-        Origin::Failure | Origin::Request | Origin::Relayed | Origin::BatchToFront => Route::Front,
+        Origin::BatchToRanks => SignalRoute::Direct,
+        Origin::BatchToAgent => SignalRoute::Agent,
+        Origin::Failure | Origin::Request | Origin::Relayed | Origin::BatchToFront => SignalRoute::Front,
     }
 }
 
@@ -38,12 +38,13 @@ pub fn delay(origin: Origin) -> Duration {
 #[derive(Debug)]
 struct Recent {
     signal: i32,
-    routes: Vec<Route>,
+    routes: Vec<SignalRoute>,
     first_seen: Instant,
     /// `None` once the ranks have it.
     due: Option<Instant>,
 }
 
+/// The signals that have arrived lately, and when each is due to the ranks.
 #[derive(Debug, Default)]
 pub struct Delivery(Vec<Recent>);
 
@@ -52,7 +53,7 @@ impl Delivery {
     pub fn arrive(&mut self, signal: i32, origin: Origin, now: Instant) -> bool {
         self.0.retain(|recent| recent.due.is_some() || now < recent.first_seen + WINDOW);
         let route = route(origin);
-        let due = (route != Route::Direct).then(|| now + delay(origin));
+        let due = (route != SignalRoute::Direct).then(|| now + delay(origin));
         match self.0.iter_mut().find(|recent| recent.signal == signal && !recent.routes.contains(&route)) {
             Some(recent) => {
                 recent.routes.push(route);

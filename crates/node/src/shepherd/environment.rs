@@ -4,7 +4,7 @@ pub mod tmpdir;
 
 use muster_message::{Setup, World};
 use muster_model::{EnvChange, Environment, Field, Inherit, Protocol, Rank};
-use muster_wireup::Site;
+use muster_wireup::ServerConfig;
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::path::Path;
@@ -73,7 +73,7 @@ pub fn configured(setup: &Setup) -> Vec<EnvChange> {
 }
 
 /// What `torch.distributed` reads, as torchrun sets it.
-pub fn torch(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
+pub fn torch(config: &ServerConfig, world: &World, port: u16) -> Vec<EnvChange> {
     let first = world.map.node_of(Rank(0));
     let is_spread = world.map.nodes().any(|node| node != first);
     vec![
@@ -82,7 +82,7 @@ pub fn torch(site: &Site, world: &World, port: u16) -> Vec<EnvChange> {
         EnvChange::set("LOCAL_RANK", Field::LocalRank),
         EnvChange::set("LOCAL_WORLD_SIZE", Field::LocalSize),
         EnvChange::set("GROUP_RANK", Field::Node),
-        EnvChange::default("MASTER_ADDR", if is_spread { site.host(first) } else { "127.0.0.1" }),
+        EnvChange::default("MASTER_ADDR", if is_spread { config.host(first) } else { "127.0.0.1" }),
         EnvChange::default("MASTER_PORT", port.to_string()),
     ]
 }

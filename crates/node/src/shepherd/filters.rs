@@ -11,6 +11,7 @@ const STALL_LIMIT: Duration = Duration::from_secs(60);
 /// Less than this part of a core counts as idle. A loop that starts `date` and `sleep` stays below it.
 const IDLE_SHARE: u32 = 20;
 
+/// Tells filters from other leftovers, and watches whether they get on.
 #[derive(Debug, Default)]
 pub struct Filters {
     /// The ranks' own input, which a process may have inherited without being a filter.
@@ -52,8 +53,9 @@ impl Activity {
     }
 }
 
+/// What the filters have done since they were last looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum FilterProgress {
     Working,
     Idle,
     /// They have stopped with output of the ranks still unread.
@@ -87,19 +89,19 @@ impl Filters {
         found
     }
 
-    pub fn progress(&mut self, filters: &[Process], now: Instant) -> Progress {
+    pub fn progress(&mut self, filters: &[Process], now: Instant) -> FilterProgress {
         let &mut (since, earlier) = self.last_sample.get_or_insert_with(|| (now, Activity::of(filters)));
         if now < since + earlier.limit() {
-            return Progress::Working;
+            return FilterProgress::Working;
         }
         let activity = Activity::of(filters);
         self.last_sample = Some((now, activity));
         if activity.has_moved_since(earlier) {
-            Progress::Working
+            FilterProgress::Working
         } else if activity.unread_bytes > 0 {
-            Progress::Stalled
+            FilterProgress::Stalled
         } else {
-            Progress::Idle
+            FilterProgress::Idle
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{io, os::fd::OwnedFd};
 const MOST_AHEAD: usize = 32 << 20;
 
 #[derive(Debug)]
-struct Reader {
+struct InputPipe {
     fd: OwnedFd,
     is_terminal: bool,
     /// How much of the buffer it has been given.
@@ -20,9 +20,10 @@ struct Reader {
     is_blocked: bool,
 }
 
+/// The ranks that read the caller's input, and the bytes that some have yet to take.
 #[derive(Debug, Default)]
 pub struct Inputs {
-    readers: BTreeMap<u32, Reader>,
+    readers: BTreeMap<u32, InputPipe>,
     new_pipes: Vec<Pipe>,
     /// From the place of the slowest reader on.
     buffer: Vec<u8>,
@@ -38,7 +39,7 @@ impl Inputs {
     pub fn add(&mut self, index: u32, fd: OwnedFd, is_terminal: bool) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&fd, true)?;
         self.new_pipes.extend(Pipe::behind(&fd));
-        self.readers.insert(index, Reader { fd, is_terminal, given: 0, is_blocked: false });
+        self.readers.insert(index, InputPipe { fd, is_terminal, given: 0, is_blocked: false });
         Ok(())
     }
 
@@ -48,7 +49,9 @@ impl Inputs {
     }
 
     pub fn remove(&mut self, index: u32, poller: &Poller) {
-        self.readers.remove(&index).into_iter().for_each(|reader| poller.remove(reader.fd));
+        if let Some(reader) = self.readers.remove(&index) {
+            poller.remove(reader.fd);
+        }
     }
 
     /// No bytes stand for the end of the input.
@@ -70,7 +73,9 @@ impl Inputs {
     }
 
     pub fn resize(&self, window: Window) {
-        self.readers.values().filter(|reader| reader.is_terminal).for_each(|reader| resize(&reader.fd, window));
+        for reader in self.readers.values().filter(|reader| reader.is_terminal) {
+            resize(&reader.fd, window);
+        }
     }
 
     /// Writes what the ranks take. Call it only when all that will read have been added.
@@ -94,7 +99,9 @@ impl Inputs {
         let behind = self.buffer.len() - slowest;
         if slowest >= behind {
             self.buffer.drain(..slowest);
-            self.readers.values_mut().for_each(|reader| reader.given -= slowest);
+            for reader in self.readers.values_mut() {
+                reader.given -= slowest;
+            }
         }
         let has_room = behind == 0 || (self.is_shared && behind < MOST_AHEAD);
         (has_room && std::mem::take(&mut self.owes_answer))

@@ -33,8 +33,8 @@ pub fn view<'a>(ranks: impl Iterator<Item = &'a Running>, server: &Server, is_th
             stack: None,
         })
     };
-    let (allowed, clocks) =
-        (machine::affinity(None).unwrap_or_default(), fs::read_to_string("/proc/stat").unwrap_or_default());
+    let allowed = machine::affinity(None).unwrap_or_default();
+    let clocks = fs::read_to_string("/proc/stat").unwrap_or_default();
     let cpus = clocks.lines().filter_map(read_clock).filter(|clock| allowed.contains(clock.cpu)).collect();
     NodeView { ranks: ranks.filter_map(view).collect(), cpus }
 }

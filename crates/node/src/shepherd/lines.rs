@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 /// Bytes that are ready to be passed on.
 #[derive(Debug, Default, PartialEq)]
-pub struct Piece {
+pub struct OutputPiece {
     pub bytes: Vec<u8>,
     /// It ends in the middle of a line.
     pub unfinished: bool,
@@ -12,6 +12,7 @@ pub struct Piece {
     pub label: Vec<u8>,
 }
 
+/// The unfinished line of one stream.
 #[derive(Debug, Default)]
 pub struct Lines {
     label: Vec<u8>,
@@ -37,7 +38,7 @@ impl Lines {
     }
 
     /// The lines that `bytes` complete.
-    pub fn feed(&mut self, bytes: &[u8], now: SystemTime) -> Option<Piece> {
+    pub fn feed(&mut self, bytes: &[u8], now: SystemTime) -> Option<OutputPiece> {
         self.pending.extend_from_slice(bytes);
         self.cut(bytes.len(), now)
     }
@@ -48,7 +49,7 @@ impl Lines {
     }
 
     /// The lines that the last `added` bytes complete.
-    pub fn cut(&mut self, added: usize, now: SystemTime) -> Option<Piece> {
+    pub fn cut(&mut self, added: usize, now: SystemTime) -> Option<OutputPiece> {
         let start = self.pending.len() - added;
         let rest = self.pending.split_off(start + memchr::memrchr(b'\n', &self.pending[start..])? + 1);
         let piece = self.pass_on(false, now);
@@ -57,19 +58,19 @@ impl Lines {
     }
 
     /// Passes on the start of a line without waiting for its end.
-    pub fn flush(&mut self, now: SystemTime) -> Option<Piece> {
+    pub fn flush(&mut self, now: SystemTime) -> Option<OutputPiece> {
         (!self.pending.is_empty()).then(|| self.pass_on(true, now))
     }
 
     /// At the end of the stream. Only a labelled line gets a newline, since other output must arrive unchanged.
-    pub fn finish(&mut self, now: SystemTime) -> Option<Piece> {
+    pub fn finish(&mut self, now: SystemTime) -> Option<OutputPiece> {
         (self.is_mid_line || !self.pending.is_empty()).then(|| {
             self.pending.extend((self.timestamps || !self.label.is_empty()).then_some(b'\n'));
             self.pass_on(false, now)
         })
     }
 
-    fn pass_on(&mut self, unfinished: bool, now: SystemTime) -> Piece {
+    fn pass_on(&mut self, unfinished: bool, now: SystemTime) -> OutputPiece {
         let mut label = Vec::new();
         if self.timestamps {
             label.extend(format!("{} ", humantime::format_rfc3339_millis(now)).bytes());
@@ -78,13 +79,14 @@ impl Lines {
         let goes_on = std::mem::replace(&mut self.is_mid_line, unfinished);
         let bytes = std::mem::take(&mut self.pending);
         let bytes = if label.is_empty() { bytes } else { labelled(&bytes, &label, goes_on) };
-        Piece { bytes, unfinished, label: if goes_on { label } else { Vec::new() } }
+        OutputPiece { bytes, unfinished, label: if goes_on { label } else { Vec::new() } }
     }
 }
 
 /// If the first line goes on from earlier bytes, it has had its label.
 fn labelled(text: &[u8], label: &[u8], goes_on: bool) -> Vec<u8> {
-    let (mut bytes, mut start) = (Vec::with_capacity(text.len() + text.len() / 4 + label.len()), 0);
+    let mut bytes = Vec::with_capacity(text.len() + text.len() / 4 + label.len());
+    let mut start = 0;
     for end in memchr::memchr_iter(b'\n', text).map(|newline| newline + 1).chain([text.len()]) {
         if start < end && (start > 0 || !goes_on) {
             bytes.extend_from_slice(label);

@@ -25,7 +25,8 @@ impl Cgroup {
     /// A cgroup with processes can hand no controller down, so the job's lies beside the shepherd's. Root could do so
     /// anywhere, and would leave the limits that it was put under.
     fn make(name: &str) -> Option<Self> {
-        let (home, user) = (own_cgroup("")?, rustix::process::geteuid());
+        let home = own_cgroup("")?;
+        let user = rustix::process::geteuid();
         let is_own = |parent: &&Path| !user.is_root() && fs::metadata(parent).is_ok_and(|it| it.uid() == user.as_raw());
         let parent =
             std::env::var_os(DELEGATED).map(PathBuf::from).or_else(|| home.parent().filter(is_own).map(Into::into))?;
@@ -70,7 +71,8 @@ fn number_after(text: &str, label: &str) -> Option<u64> {
 /// In bytes, with shared pages counted once, which is only worked out if the plain sum is above `limit`.
 fn usage(limit: u64) -> u64 {
     let census = Census::take_quickly();
-    let (processes, page) = (census.families(census.children()), rustix::param::page_size() as u64);
+    let processes = census.families(census.children());
+    let page = rustix::param::page_size() as u64;
     let resident = |process: &Process| process.resident_pages * page;
     let proportional = |process: &Process| match fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)) {
         Ok(rollup) => number_after(&rollup, "Pss:").unwrap_or(0) << 10,
@@ -82,21 +84,23 @@ fn usage(limit: u64) -> u64 {
         .unwrap_or_else(|| processes.iter().map(proportional).sum())
 }
 
+/// One job's memory limit, and what enforces it.
 #[derive(Debug, Default)]
-pub struct Guard {
+pub struct MemoryGuard {
     /// In bytes, until it has been passed.
     limit: Option<u64>,
     cgroup: Option<Cgroup>,
     next_look: Option<Instant>,
 }
 
-impl Guard {
+impl MemoryGuard {
     /// `name` is for the cgroup, which can only be made before any rank has started.
     pub fn limit(&mut self, bytes: u64, name: Option<&str>, now: Instant) {
         let bytes = self.limit.map_or(bytes, |earlier| earlier.min(bytes));
         self.cgroup = self.cgroup.take().or_else(|| Cgroup::make(name?));
         let is_enforced = self.cgroup.as_ref().is_some_and(|cgroup| cgroup.set("memory.max", &bytes.to_string()));
-        (self.limit, self.next_look) = (Some(bytes), (!is_enforced).then_some(now + INTERVAL));
+        self.limit = Some(bytes);
+        self.next_look = (!is_enforced).then_some(now + INTERVAL);
     }
 
     pub fn cgroup_folder(&self) -> Option<PathBuf> {
@@ -105,11 +109,15 @@ impl Guard {
 
     /// Ranks that start between this and [`Self::leave`] are in the job's cgroup.
     pub fn enter(&self) {
-        self.cgroup.iter().for_each(|cgroup| _ = cgroup.enter());
+        if let Some(cgroup) = &self.cgroup {
+            let _ = cgroup.enter();
+        }
     }
 
     pub fn leave(&self) {
-        self.cgroup.iter().for_each(|cgroup| _ = cgroup.leave());
+        if let Some(cgroup) = &self.cgroup {
+            let _ = cgroup.leave();
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -120,9 +128,10 @@ impl Guard {
     pub fn explain_death(&mut self) -> Option<String> {
         let cgroup = self.cgroup.as_ref()?;
         let limit = self.limit.take_if(|_| cgroup.has_seen("oom_kill"))?;
-        Some(match cgroup.has_seen("oom") {
-            true => format!("it reached its limit of {} MB", limit >> 20),
-            false => "the node or the allocation had none left, though the job was within its limit".into(),
+        Some(if cgroup.has_seen("oom") {
+            format!("it reached its limit of {} MB", limit >> 20)
+        } else {
+            "the node or the allocation had none left, though the job was within its limit".into()
         })
     }
 

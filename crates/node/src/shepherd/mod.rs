@@ -51,14 +51,14 @@ struct Base {
 
 /// What a shepherd is forked for.
 #[derive(Clone, Copy, Debug)]
-pub struct Role {
+pub struct ShepherdRole {
     pub is_fronts_child: bool,
     pub keeps_input: bool,
     pub serves_many: bool,
 }
 
 /// The life of a freshly forked shepherd.
-pub fn run(socket: OwnedFd, role: Role) {
+pub fn run(socket: OwnedFd, role: ShepherdRole) {
     let mut base = match Base::new(socket, role) {
         Ok(base) => base,
         Err(error) => return eprintln!("muster: cannot set up a shepherd: {error}"),
@@ -73,7 +73,10 @@ pub fn run(socket: OwnedFd, role: Role) {
 }
 
 impl Base {
-    fn new(socket: OwnedFd, Role { is_fronts_child, keeps_input, serves_many }: Role) -> io::Result<Self> {
+    fn new(
+        socket: OwnedFd,
+        ShepherdRole { is_fronts_child, keeps_input, serves_many }: ShepherdRole,
+    ) -> io::Result<Self> {
         // Neither a terminal's keys nor a signal to the front's process group may reach it.
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -81,11 +84,13 @@ impl Base {
         // Ranks inherit these actions, and must not inherit what the caller or Rust's runtime has changed.
         let all: Vec<_> = (1..=64).collect();
         signals::block(&all);
-        all.iter().filter(|&&signal| signal != signals::SIGHUP).for_each(|&signal| signals::restore_default(signal));
+        for &signal in all.iter().filter(|&&signal| signal != signals::SIGHUP) {
+            signals::restore_default(signal);
+        }
         let input = keeps_input.then(|| rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)).transpose()?;
         let spawner = Spawner::new(vec![(Resource::Nofile, limits::raise_open_files())])?;
-        let (poller, signals) =
-            (Poller::new()?, Signals::catch(&[&signals::OF_BATCH_SYSTEMS[..], &[signals::SIGCHLD]].concat())?);
+        let poller = Poller::new()?;
+        let signals = Signals::catch(&[&signals::OF_BATCH_SYSTEMS[..], &[signals::SIGCHLD]].concat())?;
         poller.add(&signals, Token::Signals.into(), muster_io::Interest::IN)?;
         // Its first call asks the CPU what it can do, which is slow in a virtual machine. Now there is time for that.
         std::hint::black_box(memchr::memchr(0, std::hint::black_box(b"warm")));

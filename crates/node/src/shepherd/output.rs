@@ -1,6 +1,10 @@
 //! Reads the ranks' output, and passes it on to files or to the front as far as the credit goes.
+//!
+//! - A stream's bytes are passed on once and in order. Without credit its pipe is not read, so the rank waits.
+//! - The start of a line is held back only within [`LONGEST_LINE`] and [`MOST_PENDING`], which bounds the memory.
+//! - Output that goes to a file alone takes no credit.
 
-use super::lines::{Lines, Piece};
+use super::lines::{Lines, OutputPiece};
 use super::token::Token;
 use muster_io::{Interest, Poller};
 use muster_message::{Chunk, Proc, Report};
@@ -25,6 +29,7 @@ const USUAL_PIPE: usize = 64 << 10;
 /// Pipes that are found full are widened, but only a few: all of a user's pipes share one allowance.
 const MOST_WIDENED: u32 = 16;
 
+/// An open output file, which several ranks may share.
 #[derive(Debug)]
 pub struct Sink {
     pub file: File,
@@ -33,7 +38,7 @@ pub struct Sink {
 
 /// One stream of one rank.
 #[derive(Debug)]
-pub struct Source {
+pub struct RankStream {
     pub fd: OwnedFd,
     pub proc: Proc,
     pub stream: Stream,
@@ -53,10 +58,11 @@ pub enum Pace {
     Never,
 }
 
+/// The output streams of one job's ranks, and the reports that wait to be sent.
 #[derive(Debug, Default)]
-pub struct Outputs {
+pub struct RankOutputs {
     /// Each with the time at which its pending bytes are due.
-    sources: BTreeMap<u32, (Source, Option<Instant>)>,
+    sources: BTreeMap<u32, (RankStream, Option<Instant>)>,
     next_index: u32,
     credit: i64,
     /// Sources that have bytes but wait for credit.
@@ -69,8 +75,8 @@ pub struct Outputs {
     pub reports: Vec<Report>,
 }
 
-impl Outputs {
-    pub fn add(&mut self, source: Source, poller: &Poller) -> io::Result<()> {
+impl RankOutputs {
+    pub fn add(&mut self, source: RankStream, poller: &Poller) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&source.fd, true)?;
         poller.add(&source.fd, Token::Output(self.next_index).into(), Interest::IN)?;
         self.sources.insert(self.next_index, (source, None));
@@ -98,7 +104,8 @@ impl Outputs {
             }
             return true;
         }
-        let (held, inlet) = (source.lines.pending(), source.lines.inlet());
+        let held = source.lines.pending();
+        let inlet = source.lines.inlet();
         inlet.reserve((4 * self.last_read).clamp(SMALL_READ, LARGE_READ));
         match rustix::io::read(&source.fd, rustix::buffer::spare_capacity(inlet)) {
             Err(Errno::AGAIN) => return false,
@@ -110,7 +117,8 @@ impl Outputs {
                     let _ = rustix::pipe::fcntl_setpipe_size(&source.fd, LARGE_READ);
                 }
                 let time = SystemTime::now();
-                (self.pending, self.last_read) = (self.pending - held, length);
+                self.pending -= held;
+                self.last_read = length;
                 let whole = source.lines.cut(length, time);
                 let room = LONGEST_LINE.min(MOST_PENDING.saturating_sub(self.pending));
                 let cannot_wait = source.pace == Pace::AtOnce || source.lines.pending() > room;
@@ -122,7 +130,9 @@ impl Outputs {
                 if source.lines.pending() > 0 && due.is_none() && source.pace == Pace::AfterPause {
                     self.timers.push_back((*due.insert(now + LINE_TIMEOUT), index));
                 }
-                whole.into_iter().chain(start).for_each(|piece| self.deliver(index, piece));
+                for piece in whole.into_iter().chain(start) {
+                    self.deliver(index, piece);
+                }
             }
         }
         true
@@ -131,11 +141,13 @@ impl Outputs {
     fn close(&mut self, index: u32) {
         let Some((source, _)) = self.sources.get_mut(&index) else { return };
         self.pending -= source.lines.pending();
-        source.lines.finish(SystemTime::now()).into_iter().for_each(|piece| self.deliver(index, piece));
+        if let Some(piece) = source.lines.finish(SystemTime::now()) {
+            self.deliver(index, piece);
+        }
         self.sources.remove(&index);
     }
 
-    fn deliver(&mut self, index: u32, Piece { bytes, unfinished, label }: Piece) {
+    fn deliver(&mut self, index: u32, OutputPiece { bytes, unfinished, label }: OutputPiece) {
         let (source, _) = self.sources.get_mut(&index).expect("only an open source gives output");
         if let Some(sink) = &source.sink
             && let Err(error) = (&sink.file).write_all(&bytes)
@@ -159,8 +171,11 @@ impl Outputs {
     pub fn print(&mut self, proc: Proc, stream: Stream, bytes: &[u8]) {
         let own = self.sources.iter().filter(|(_, (source, _))| source.proc == proc);
         if let Some((&index, (source, _))) = own.min_by_key(|(_, (source, _))| source.stream != stream) {
-            let (mut lines, time) = (source.lines.fresh(), SystemTime::now());
-            lines.feed(bytes, time).into_iter().chain(lines.finish(time)).for_each(|piece| self.deliver(index, piece));
+            let mut lines = source.lines.fresh();
+            let time = SystemTime::now();
+            for piece in lines.feed(bytes, time).into_iter().chain(lines.finish(time)) {
+                self.deliver(index, piece);
+            }
         }
     }
 
@@ -179,7 +194,9 @@ impl Outputs {
             if let Some((source, due)) = self.sources.get_mut(&index).filter(|(_, due)| *due == Some(at)) {
                 *due = None;
                 self.pending -= source.lines.pending();
-                source.lines.flush(SystemTime::now()).into_iter().for_each(|piece| self.deliver(index, piece));
+                if let Some(piece) = source.lines.flush(SystemTime::now()) {
+                    self.deliver(index, piece);
+                }
             }
         }
     }

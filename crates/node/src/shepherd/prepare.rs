@@ -29,7 +29,7 @@ pub struct PreparedRank {
 
 /// A world as far as this node is concerned.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
+pub struct WorldPart<'a> {
     pub setup: &'a Setup,
     pub host: &'a str,
     pub world: &'a World,
@@ -46,17 +46,19 @@ fn enter(folder: &Path, fix: &str) -> Result<(), Refusal> {
     })
 }
 
-impl<'a> Part<'a> {
+impl<'a> WorldPart<'a> {
     pub fn identity(self, rank: Rank, local_rank: LocalRank) -> Identity<'a> {
-        let (app, size, local_size) =
-            (self.world.map.app_of(rank), self.world.map.size(), self.share.rank_bindings.len() as u32);
+        let app = self.world.map.app_of(rank);
+        let size = self.world.map.size();
+        let local_size = self.share.rank_bindings.len() as u32;
         let offset = self.world.programs[app.index()].offset_of(rank);
         Identity { rank, size, local_rank, local_size, node: self.setup.node, host: self.host, app, offset }
     }
 
     /// Applies the job's own changes, from the widest to the narrowest.
     pub fn overlay<'b>(self, base: &'b Environment, who: &Identity) -> EnvOverlay<'b> {
-        let (mut env, program) = (EnvOverlay::new(base), &self.world.programs[who.app.index()]);
+        let mut env = EnvOverlay::new(base);
+        let program = &self.world.programs[who.app.index()];
         let rank_binding = &self.share.rank_bindings[who.local_rank.index()];
         let changes =
             [&environment::configured(self.setup), &self.world.env, &program.env, &rank_binding.env, &self.share.env];
@@ -191,7 +193,9 @@ impl<'a> Part<'a> {
         if !stdio.append && self.world.parent.is_none() {
             let is_kept = |path: &Path| stdio.kept.iter().any(|name| Path::new(&self.setup.folder).join(name) == path);
             // This fails for a device or a pipe, which has nothing to empty.
-            opened.values().filter(|sink| !is_kept(&sink.path)).for_each(|sink| _ = sink.file.set_len(0));
+            for sink in opened.values().filter(|sink| !is_kept(&sink.path)) {
+                let _ = sink.file.set_len(0);
+            }
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
 use std::{io, os::fd::OwnedFd};
 
+/// A rank that has been started and not yet collected.
 #[derive(Debug)]
 pub struct Running {
     pub proc: Proc,
@@ -21,6 +22,7 @@ pub struct Running {
     pub links_mpi: bool,
 }
 
+/// The running ranks of one job on this node.
 #[derive(Debug, Default)]
 pub struct Ranks {
     running: BTreeMap<u32, Running>,
@@ -64,7 +66,8 @@ impl Ranks {
         let (exit, usage) = process::reap(self.running.get(&index)?.pid)?;
         let Running { proc, pid, started, links_mpi, .. } = self.running.remove(&index)?;
         self.pids.remove(&pid);
-        let (pid, usage) = (pid.as_raw_pid() as u32, Usage { wall: now.saturating_duration_since(started), ..usage });
+        let pid = pid.as_raw_pid() as u32;
+        let usage = Usage { wall: now.saturating_duration_since(started), ..usage };
         Some(Ending { proc, pid, exit, phase: Phase::default(), links_mpi, was_stopped: false, usage })
     }
 
@@ -80,7 +83,9 @@ impl Ranks {
     }
 
     pub fn signal_ranks(&self, signal: Signal) {
-        self.running.values().for_each(|rank| _ = rustix::process::kill_process_group(rank.pid, signal));
+        for rank in self.running.values() {
+            let _ = rustix::process::kill_process_group(rank.pid, signal);
+        }
     }
 
     /// Also reaches those that have left their rank's process group, or outlived the rank.
@@ -88,11 +93,15 @@ impl Ranks {
         // A whole group is signalled at once where it can be, so that no fork escapes.
         let is_whole = |group: i32| self.leads(group) && spared.iter().all(|process| process.group != group);
         for rank in self.running.values().filter(|rank| is_whole(rank.pid.as_raw_pid())) {
-            signals.iter().for_each(|&signal| _ = rustix::process::kill_process_group(rank.pid, signal));
+            for &signal in signals.iter() {
+                let _ = rustix::process::kill_process_group(rank.pid, signal);
+            }
         }
         if process::children() != Children::None {
             for other in descendants::all().iter().filter(|other| !is_whole(other.group) && !other.is_among(spared)) {
-                signals.iter().for_each(|&signal| other.signal(signal));
+                for &signal in signals.iter() {
+                    other.signal(signal);
+                }
             }
         }
     }

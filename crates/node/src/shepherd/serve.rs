@@ -1,40 +1,46 @@
 //! A shepherd's loop for one job: orders in, reports out.
+//!
+//! - One thread does everything, and waits only in the poller.
+//! - A world is prepared before it is started, and preparing starts nothing.
+//! - Reports leave in the order in which they arose, so output that has been read goes ahead of its rank's ending.
+//! - `Done` is the last report. It is sent once no process of the job is left and all output has been passed on.
 
 mod files;
 mod signals;
 mod wire;
 mod worlds;
 
-use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::Guard, output::Outputs};
+use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::MemoryGuard, output::RankOutputs};
 use super::{delivery::Delivery, ranks::Ranks, store::Store, teardown::Teardown, token::Token, tracer::Tracing};
 use crate::cleanup;
 use crate::descendants::Pipe;
 use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
 use muster_model::{Grace, Input, hostlist, signal};
-use muster_wireup::{Server, Site};
+use muster_wireup::{Server, ServerConfig};
 use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 use std::{fmt, net::TcpListener, path::PathBuf};
-use worlds::Prepared;
+use worlds::PreparedWorld;
 
+/// All that a shepherd holds for one job. Nothing in it outlasts the job.
 pub struct Service<'a> {
     base: &'a mut Base,
     setup: Setup,
     host: String,
     server: Server,
     worlds: BTreeMap<WorldId, World>,
-    prepared: BTreeMap<WorldId, Prepared>,
+    prepared: BTreeMap<WorldId, PreparedWorld>,
     held_ports: Vec<TcpListener>,
     started: u32,
     ranks: Ranks,
     delivery: Delivery,
     teardown: Teardown,
     clients: Clients,
-    outputs: Outputs,
+    outputs: RankOutputs,
     inputs: Inputs,
     tracing: Tracing,
-    memory: Guard,
+    memory: MemoryGuard,
     /// While files may come in.
     store: Option<Store>,
     cleanup: BTreeSet<PathBuf>,
@@ -47,7 +53,7 @@ pub struct Service<'a> {
 impl<'a> Service<'a> {
     pub fn new(base: &'a mut Base, mut setup: Setup) -> Self {
         environment::localize(&mut setup);
-        let site = Site {
+        let config = ServerConfig {
             job: setup.name.clone(),
             node: setup.node,
             hosts: hostlist::expand(&setup.hosts).unwrap_or_default(),
@@ -62,8 +68,8 @@ impl<'a> Service<'a> {
         inputs.is_shared = setup.stdio.input == Input::All;
         Self {
             base,
-            host: site.host(site.node).into(),
-            server: Server::new(site),
+            host: config.host(config.node).into(),
+            server: Server::new(config),
             setup,
             worlds: BTreeMap::new(),
             prepared: BTreeMap::new(),
@@ -73,10 +79,10 @@ impl<'a> Service<'a> {
             delivery: Delivery::default(),
             teardown: Teardown::default(),
             clients: Clients::default(),
-            outputs: Outputs::default(),
+            outputs: RankOutputs::default(),
             inputs,
             tracing: Tracing::default(),
-            memory: Guard::default(),
+            memory: MemoryGuard::default(),
             store: None,
             cleanup: BTreeSet::new(),
             is_suspended: false,
@@ -108,7 +114,9 @@ impl<'a> Service<'a> {
             }
         }
         self.store = None;
-        self.cleanup.iter().for_each(|path| cleanup::remove(path));
+        for path in &self.cleanup {
+            cleanup::remove(path);
+        }
         self.report(Report::Done);
         self.flush();
         while let Some(link) = self.base.link.as_mut().filter(|link| link.backlog() > 0) {
@@ -130,7 +138,9 @@ impl<'a> Service<'a> {
     fn flush(&mut self) {
         let reports = self.outputs.reports.drain(..);
         if let Some(link) = &mut self.base.link {
-            reports.for_each(|report| link.send(&report));
+            for report in reports {
+                link.send(&report);
+            }
             link.flush(&self.base.poller);
         }
     }
@@ -150,7 +160,9 @@ impl<'a> Service<'a> {
             self.memory.enter();
             self.start_batch();
             self.memory.leave();
-            self.inputs.take_new_pipes().for_each(|pipe| self.teardown.filters.add_input(Some(pipe)));
+            for pipe in self.inputs.take_new_pipes() {
+                self.teardown.filters.add_input(Some(pipe));
+            }
         }
         if let Some(problem) = self.memory.tick(now) {
             self.report(Report::OutOfMemory(problem));
@@ -166,7 +178,7 @@ impl<'a> Service<'a> {
             self.outputs.reports.extend(self.inputs.pump(&self.base.poller));
         }
         // The only node of a job knows by itself that nothing more will come.
-        let is_alone_and_done = self.server.site().hosts.len() == 1 && self.started > 0 && self.prepared.is_empty();
+        let is_alone_and_done = self.server.config().hosts.len() == 1 && self.started > 0 && self.prepared.is_empty();
         if !(self.is_finishing || is_alone_and_done) || self.ranks.running().len() > 0 {
             return false;
         } else if self.ranks.collect_orphans() && !self.teardown.has_given_up() {
@@ -228,7 +240,9 @@ impl<'a> Service<'a> {
     }
 
     fn lose_link(&mut self, now: Instant) {
-        self.base.link.take().into_iter().for_each(|link| link.close(&self.base.poller));
+        if let Some(link) = self.base.link.take() {
+            link.close(&self.base.poller);
+        }
         // Ranks that write while they shut down must not block.
         self.grant(i64::MAX);
         self.stop_as_orphan(now);
@@ -268,7 +282,9 @@ impl<'a> Service<'a> {
             Order::LimitMemory(bytes) => {
                 let name = (self.started == 0).then(|| format!("{}.{}", self.setup.name, self.setup.node));
                 self.memory.limit(bytes, name.as_deref(), now);
-                self.memory.cgroup_folder().into_iter().for_each(|folder| self.remove_at_end(folder));
+                if let Some(folder) = self.memory.cgroup_folder() {
+                    self.remove_at_end(folder);
+                }
             }
             Order::Wire(order) => self.server.obey(order),
             Order::Measure => self.report(Report::Measured(inspect::view(self.ranks.running(), &self.server, false))),

@@ -6,9 +6,9 @@ pub use additions::{Additions, check_protocol};
 
 use super::environment::{self, tmpdir};
 use super::lines::Lines;
-use super::output::{Pace, Source};
-use super::prepare::{Part, PreparedRank};
-use crate::sys::spawn::{Recipe, Spawner, Step, Strings};
+use super::output::{Pace, RankStream};
+use super::prepare::{PreparedRank, WorldPart};
+use crate::sys::spawn::{Recipe, SpawnStep, Spawner, Strings};
 use muster_message::{Proc, Refusal, Window};
 use muster_model::{EnvChange, EnvOverlay, Identity, Input, Stream, printable, status};
 use muster_wireup::PmiChannel;
@@ -26,13 +26,14 @@ const SHELL: &str = "/bin/sh";
 /// The shepherd's ends of a new rank's descriptors.
 #[derive(Debug, Default)]
 pub struct Ends {
-    pub sources: Vec<Source>,
+    pub sources: Vec<RankStream>,
     /// With whether it is a terminal.
     pub input: Option<(OwnedFd, bool)>,
     pub pmi: Option<OwnedFd>,
 }
 
-pub struct Started {
+/// A rank's process, and the shepherd's ends of its streams.
+pub struct StartedRank {
     pub pid: Pid,
     pub pidfd: OwnedFd,
     pub ends: Ends,
@@ -42,25 +43,26 @@ pub struct Started {
 
 /// `callers_input` is taken by the rank that reads it.
 pub fn start(
-    part: Part,
+    part: WorldPart,
     mut prepared_rank: PreparedRank,
     additions: &Additions,
     spawner: &mut Spawner,
     callers_input: &mut Option<OwnedFd>,
-) -> Result<Started, Refusal> {
+) -> Result<StartedRank, Refusal> {
     let who = part.identity(prepared_rank.rank, prepared_rank.local_rank);
-    let (program, rank_binding) =
-        (&part.world.programs[who.app.index()], &part.share.rank_bindings[who.local_rank.index()]);
+    let program = &part.world.programs[who.app.index()];
+    let rank_binding = &part.share.rank_bindings[who.local_rank.index()];
     let mut words = program.argv_for(&who);
     let name = words[0].clone();
     let explain = |(step, error)| explain(step, &error, Proc { world: part.world.id, rank: who.rank }, &name);
 
     let mut ends = Ends::default();
     let stdio = connect_stdio(part, &who, &mut prepared_rank, callers_input, &mut ends)
-        .map_err(|error| explain((Step::Create, error)))?;
+        .map_err(|error| explain((SpawnStep::Create, error)))?;
     let added = additions.of(part, &prepared_rank);
     let uses_descriptor = matches!(added.channel, PmiChannel::Descriptor(_));
-    let pmi = uses_descriptor.then(UnixStream::pair).transpose().map_err(|error| explain((Step::Create, error)))?;
+    let pmi =
+        uses_descriptor.then(UnixStream::pair).transpose().map_err(|error| explain((SpawnStep::Create, error)))?;
 
     let base = environment::inherited(&part.setup.environment, &program.inherit);
     let mut overlay = part.overlay(&base, &who);
@@ -82,9 +84,14 @@ pub fn start(
         words.splice(..1, [SHELL.into(), path.into()]);
         path = SHELL.as_ref();
     }
-    let (mut argv, mut env) = (Strings::default(), Strings::default());
-    words.iter().for_each(|word| argv.push(&[word]));
-    overlay.iter().for_each(|(name, value)| env.push(&[name, "=".as_ref(), value]));
+    let mut argv = Strings::default();
+    let mut env = Strings::default();
+    for word in words.iter() {
+        argv.push(&[word]);
+    }
+    for (name, value) in overlay.iter() {
+        env.push(&[name, "=".as_ref(), value]);
+    }
     let c_path = |path: &Path| CString::new(path.as_os_str().as_bytes()).expect("a path that exists has no zero byte");
     let null = spawner.null.clone();
     let recipe = Recipe {
@@ -101,24 +108,27 @@ pub fn start(
     let (pid, pidfd) = spawner.spawn(&recipe).map_err(explain)?;
     ends.pmi = pmi.map(|(ours, _)| ours.into());
     let trace = part.setup.trace.then(|| trace(&who, pid, rank_binding.cpus.as_ref(), &overlay));
-    Ok(Started { pid, pidfd, ends, trace })
+    Ok(StartedRank { pid, pidfd, ends, trace })
 }
 
 /// The rank's stdin, stdout and stderr; `None` stands for /dev/null.
 fn connect_stdio(
-    part: Part,
+    part: WorldPart,
     who: &Identity,
     prepared_rank: &mut PreparedRank,
     callers_input: &mut Option<OwnedFd>,
     ends: &mut Ends,
 ) -> io::Result<[Option<OwnedFd>; 3]> {
-    let (stdio, is_first_world) = (&part.setup.stdio, part.world.parent.is_none());
+    let stdio = &part.setup.stdio;
+    let is_first_world = part.world.parent.is_none();
     let is_alone = is_first_world && who.size == 1;
     let source = |fd, stream, pace| {
-        let (output, sink) = (stdio.output(stream), prepared_rank.sinks[stream as usize].clone());
+        let output = stdio.output(stream);
+        let sink = prepared_rank.sinks[stream as usize].clone();
         let label = output.label.as_ref().map(|label| label.render(who).into_encoded_bytes()).unwrap_or_default();
-        let (proc, lines) = (Proc { world: part.world.id, rank: who.rank }, Lines::new(label, stdio.timestamps));
-        Source { fd, proc, stream, lines, to_front: sink.is_none() || output.echo, sink, pace }
+        let proc = Proc { world: part.world.id, rank: who.rank };
+        let lines = Lines::new(label, stdio.timestamps);
+        RankStream { fd, proc, stream, lines, to_front: sink.is_none() || output.echo, sink, pace }
     };
     let reads = is_first_world && (stdio.input == Input::All || stdio.input == Input::Rank(who.rank));
     if reads && stdio.terminal {
@@ -152,14 +162,14 @@ fn connect_stdio(
     };
     let stdout = connect(Stream::Stdout)?;
     let stderr = if stdio.merge { stdout.try_clone()? } else { connect(Stream::Stderr)? };
-    let stdin = match reads {
-        false => prepared_rank.input.take().map(OwnedFd::from),
-        true if part.setup.hands_over_input => callers_input.take(),
-        true => {
-            let (theirs, ours) = pipe_with(PipeFlags::CLOEXEC)?;
-            ends.input = Some((ours, false));
-            Some(theirs)
-        }
+    let stdin = if !reads {
+        prepared_rank.input.take().map(OwnedFd::from)
+    } else if part.setup.hands_over_input {
+        callers_input.take()
+    } else {
+        let (theirs, ours) = pipe_with(PipeFlags::CLOEXEC)?;
+        ends.input = Some((ours, false));
+        Some(theirs)
     };
     Ok([stdin, Some(stdout), Some(stderr)])
 }
@@ -169,7 +179,9 @@ fn open_terminal(size: Option<Window>) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let ours = rustix::pty::openpt(flags)?;
     rustix::pty::unlockpt(&ours)?;
-    size.into_iter().for_each(|size| super::input::resize(&ours, size));
+    if let Some(size) = size {
+        super::input::resize(&ours, size);
+    }
     let theirs = rustix::pty::ioctl_tiocgptpeer(&ours, flags)?;
     Ok((ours, theirs))
 }
@@ -183,23 +195,25 @@ fn open_plain_terminal(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((ours, theirs))
 }
 
-fn explain(step: Step, error: &io::Error, proc: Proc, name: &OsString) -> Refusal {
+fn explain(step: SpawnStep, error: &io::Error, proc: Proc, name: &OsString) -> Refusal {
     let cannot_run = |problem: &dyn std::fmt::Display| format!("cannot run '{}': {problem}", printable(name));
     let (status, message) = match (step, error.raw_os_error().unwrap_or_default()) {
-        (Step::Exec, libc::ENOENT) => {
+        (SpawnStep::Exec, libc::ENOENT) => {
             (status::NOT_FOUND, cannot_run(&"the interpreter or the dynamic loader that it names is missing"))
         }
-        (Step::Exec, libc::ENOEXEC) => {
+        (SpawnStep::Exec, libc::ENOEXEC) => {
             (status::CANNOT_RUN, cannot_run(&"it is not a program for this kind of machine"))
         }
-        (Step::Exec, _) => (status::CANNOT_RUN, cannot_run(error)),
-        (Step::Create, libc::EAGAIN) => {
+        (SpawnStep::Exec, _) => (status::CANNOT_RUN, cannot_run(error)),
+        (SpawnStep::Create, libc::EAGAIN) => {
             (status::INTERNAL, format!("cannot start {proc}: too many processes; raise 'ulimit -u'"))
         }
-        (Step::Create, _) => (status::INTERNAL, format!("cannot start {proc}: {error}")),
-        (Step::Bind, _) => (status::INTERNAL, format!("cannot bind {proc} to its CPUs: {error}; try --bind-to none")),
-        (Step::BindMemory, _) => (status::INTERNAL, format!("cannot bind the memory of {proc}: {error}")),
-        (Step::EnterFolder, _) => (status::INTERNAL, format!("{proc} cannot enter its working folder: {error}")),
+        (SpawnStep::Create, _) => (status::INTERNAL, format!("cannot start {proc}: {error}")),
+        (SpawnStep::Bind, _) => {
+            (status::INTERNAL, format!("cannot bind {proc} to its CPUs: {error}; try --bind-to none"))
+        }
+        (SpawnStep::BindMemory, _) => (status::INTERNAL, format!("cannot bind the memory of {proc}: {error}")),
+        (SpawnStep::EnterFolder, _) => (status::INTERNAL, format!("{proc} cannot enter its working folder: {error}")),
     };
     Refusal { status, message }
 }
@@ -209,8 +223,8 @@ fn trace(who: &Identity, pid: Pid, cpus: Option<&muster_model::CpuSet>, env: &En
         Some(value) => format!(" {}={}", printable(name), printable(value)),
         None => format!(" -{}", printable(name)),
     };
-    let (changes, cpus) =
-        (env.changed().iter().map(change).collect::<String>(), cpus.map(|cpus| format!("CPUs {cpus}")));
+    let changes = env.changed().iter().map(change).collect::<String>();
+    let cpus = cpus.map(|cpus| format!("CPUs {cpus}"));
     format!(
         "wireup: rank {} is pid {} on {}, local rank {} of {}, program {}, {}; its environment changes:{changes}",
         who.rank,

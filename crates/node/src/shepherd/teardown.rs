@@ -3,7 +3,7 @@
 //! It begins when the job is stopped, or when its ranks have ended and left something running. Either way it ends in
 //! SIGKILL for all that remains, unless a batch system has taken that on.
 
-use super::filters::{self, Filters, Progress};
+use super::filters::{self, FilterProgress, Filters};
 use super::ranks::Ranks;
 use crate::descendants::{self, Census, Disposition, Process};
 use muster_model::{Grace, counted, printable};
@@ -22,7 +22,7 @@ const MOST_NAMED: usize = 4;
 
 /// What the job must be told.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum TeardownEvent {
     Notice(String),
     Filtering,
     Failed(String),
@@ -30,7 +30,7 @@ pub enum Event {
 
 /// A process as it was when the job was stopped.
 #[derive(Debug)]
-struct Member {
+struct StoppedProcess {
     process: Process,
     /// The process group of the rank, or of the orphan, that it descends from.
     family: i32,
@@ -43,7 +43,7 @@ struct Stopping {
     short_ends: Option<Instant>,
     long_ends: Instant,
     /// They decide which families get the long grace.
-    members: Vec<Member>,
+    members: Vec<StoppedProcess>,
 }
 
 #[derive(Debug)]
@@ -57,7 +57,7 @@ struct Leftovers {
 }
 
 #[derive(Debug, Default)]
-enum Phase {
+enum TeardownPhase {
     #[default]
     NotBegun,
     Leftovers(Leftovers),
@@ -71,9 +71,10 @@ enum Phase {
     GivenUp,
 }
 
+/// How far the ending of a job's processes has come.
 #[derive(Debug, Default)]
 pub struct Teardown {
-    phase: Phase,
+    phase: TeardownPhase,
     pub filters: Filters,
     /// They do not get the signal that stops the job, since their input ends soon.
     spared: Vec<Process>,
@@ -88,11 +89,11 @@ fn list(processes: &[Process]) -> String {
     names.join(", ")
 }
 
-fn members(census: &Census, signal: Signal) -> Vec<Member> {
+fn members(census: &Census, signal: Signal) -> Vec<StoppedProcess> {
     let mut members = Vec::new();
     for head in census.children() {
         for process in census.families(vec![head]).into_iter().filter(|process| process.state != 'Z') {
-            members.push(Member { process, family: head.group, disposition: process.disposition(signal) });
+            members.push(StoppedProcess { process, family: head.group, disposition: process.disposition(signal) });
         }
     }
     members
@@ -102,7 +103,7 @@ impl Stopping {
     /// Those that get the long grace. One that has survived the default action was waiting for the signal, which the
     /// kernel does not show.
     fn patient(&self, census: &Census, alive: &[Process]) -> Vec<Process> {
-        let has_claim = |member: &&Member| match member.disposition {
+        let has_claim = |member: &&StoppedProcess| match member.disposition {
             Disposition::Handled => true,
             Disposition::Default => member.process.is_among(alive),
             Disposition::Ignored => false,
@@ -118,15 +119,15 @@ impl Stopping {
 impl Teardown {
     /// The job has been told to stop.
     pub fn is_stopping(&self) -> bool {
-        !matches!(self.phase, Phase::NotBegun | Phase::Leftovers(_))
+        !matches!(self.phase, TeardownPhase::NotBegun | TeardownPhase::Leftovers(_))
     }
 
     pub fn is_left_to_batch(&self) -> bool {
-        matches!(self.phase, Phase::LeftToBatch)
+        matches!(self.phase, TeardownPhase::LeftToBatch)
     }
 
     pub fn has_given_up(&self) -> bool {
-        matches!(self.phase, Phase::GivenUp)
+        matches!(self.phase, TeardownPhase::GivenUp)
     }
 
     pub fn spared(&self) -> &[Process] {
@@ -142,13 +143,13 @@ impl Teardown {
         };
         self.spared = filters::downstream(&with(Disposition::Handled), &with(Disposition::Default));
         let short_ends = (grace.short < grace.long).then_some(sent + grace.short);
-        self.phase = Phase::Stopping(Stopping { short_ends, long_ends: sent + grace.long, members });
+        self.phase = TeardownPhase::Stopping(Stopping { short_ends, long_ends: sent + grace.long, members });
     }
 
     /// After [`Self::stop`], lets the filters of ranks that have ended run until `limit`. They may hold the message
     /// that explains a failure.
     pub fn spare_filters(&mut self, ranks: &Ranks, limit: Instant) {
-        let Phase::Stopping(stopping) = &mut self.phase else { return };
+        let TeardownPhase::Stopping(stopping) = &mut self.phase else { return };
         let leftovers = stopping.members.iter().filter(|member| !ranks.leads(member.family));
         let leftovers: Vec<_> = leftovers.map(|member| member.process).collect();
         if leftovers.is_empty() {
@@ -158,52 +159,56 @@ impl Teardown {
         if !found.is_empty() && limit > stopping.long_ends {
             stopping.members.retain(|member| member.process.is_among(&found));
             // Each counts alone, and not for the rest of its family.
-            stopping.members.iter_mut().for_each(|member| member.disposition = Disposition::Handled);
-            stopping.members.iter_mut().for_each(|member| member.family = member.process.pid);
+            for member in &mut stopping.members {
+                member.disposition = Disposition::Handled;
+            }
+            for member in &mut stopping.members {
+                member.family = member.process.pid;
+            }
             stopping.short_ends = Some(std::mem::replace(&mut stopping.long_ends, limit));
         }
         self.spared.extend(found);
     }
 
     pub fn leave_to_batch(&mut self) {
-        if !matches!(self.phase, Phase::Killing { .. } | Phase::GivenUp) {
-            self.phase = Phase::LeftToBatch;
+        if !matches!(self.phase, TeardownPhase::Killing { .. } | TeardownPhase::GivenUp) {
+            self.phase = TeardownPhase::LeftToBatch;
         }
     }
 
     pub fn kill(&mut self, now: Instant) {
-        if !matches!(self.phase, Phase::Killing { .. } | Phase::GivenUp) {
-            self.phase = Phase::Killing { next: now, until: now + KILL_TIMEOUT };
+        if !matches!(self.phase, TeardownPhase::Killing { .. } | TeardownPhase::GivenUp) {
+            self.phase = TeardownPhase::Killing { next: now, until: now + KILL_TIMEOUT };
         }
     }
 
     /// The ranks have ended, and have left something running.
     pub fn clear_leftovers(&mut self, grace: Duration, now: Instant) {
-        if matches!(self.phase, Phase::NotBegun) {
+        if matches!(self.phase, TeardownPhase::NotBegun) {
             let census = Census::take_quickly();
             self.filters.find(&census, &census.families(census.children()));
             let next_look = now + LINGER;
             let leftovers = Leftovers { since: now, next_look, grace, grace_ends: None, has_mentioned_filters: false };
-            self.phase = Phase::Leftovers(leftovers);
+            self.phase = TeardownPhase::Leftovers(leftovers);
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         match &self.phase {
-            Phase::Leftovers(leftovers) => Some(leftovers.next_look),
-            Phase::Stopping(stopping) => Some(stopping.short_ends.unwrap_or(stopping.long_ends)),
-            Phase::Killing { next, .. } => Some(*next),
-            Phase::NotBegun | Phase::LeftToBatch | Phase::GivenUp => None,
+            TeardownPhase::Leftovers(leftovers) => Some(leftovers.next_look),
+            TeardownPhase::Stopping(stopping) => Some(stopping.short_ends.unwrap_or(stopping.long_ends)),
+            TeardownPhase::Killing { next, .. } => Some(*next),
+            TeardownPhase::NotBegun | TeardownPhase::LeftToBatch | TeardownPhase::GivenUp => None,
         }
     }
 
-    pub fn tick(&mut self, ranks: &mut Ranks, now: Instant) -> Vec<Event> {
+    pub fn tick(&mut self, ranks: &mut Ranks, now: Instant) -> Vec<TeardownEvent> {
         if self.deadline().is_none_or(|deadline| now < deadline) {
             return Vec::new();
         }
         match &mut self.phase {
-            Phase::Leftovers(_) => return self.look_at_leftovers(now),
-            Phase::Stopping(stopping) if stopping.short_ends.is_some() => {
+            TeardownPhase::Leftovers(_) => return self.look_at_leftovers(now),
+            TeardownPhase::Stopping(stopping) if stopping.short_ends.is_some() => {
                 stopping.short_ends = None;
                 let census = Census::take();
                 let alive = census.living_descendants();
@@ -214,16 +219,16 @@ impl Teardown {
                     ranks.signal_all(&[Signal::KILL], &patient);
                 }
             }
-            Phase::Killing { next, until } if now < *until => {
+            TeardownPhase::Killing { next, until } if now < *until => {
                 ranks.signal_all(&[Signal::KILL], &[]);
                 *next = now + KILL_INTERVAL;
             }
-            Phase::Killing { .. } => {
-                self.phase = Phase::GivenUp;
+            TeardownPhase::Killing { .. } => {
+                self.phase = TeardownPhase::GivenUp;
                 ranks.forget();
                 let left = descendants::all();
                 if !left.is_empty() {
-                    return vec![Event::Failed(format!("SIGKILL does not end {}", list(&left)))];
+                    return vec![TeardownEvent::Failed(format!("SIGKILL does not end {}", list(&left)))];
                 }
             }
             _ => self.kill(now),
@@ -232,8 +237,8 @@ impl Teardown {
     }
 
     /// Filters are waited for. All else gets SIGTERM, and SIGKILL after the grace.
-    fn look_at_leftovers(&mut self, now: Instant) -> Vec<Event> {
-        let Phase::Leftovers(leftovers) = &mut self.phase else { return Vec::new() };
+    fn look_at_leftovers(&mut self, now: Instant) -> Vec<TeardownEvent> {
+        let TeardownPhase::Leftovers(leftovers) = &mut self.phase else { return Vec::new() };
         leftovers.next_look = now + LINGER;
         let census = Census::take();
         let mut others = census.living_descendants();
@@ -245,9 +250,11 @@ impl Teardown {
         if leftovers.grace_ends.is_none() {
             leftovers.grace_ends = Some(now + leftovers.grace);
             events.extend(end_by_name(&others));
-            events.extend((!filters.is_empty()).then_some(Event::Filtering));
+            events.extend((!filters.is_empty()).then_some(TeardownEvent::Filtering));
         } else if grace_is_over {
-            others.iter().for_each(|process| process.signal(Signal::KILL));
+            for process in others.iter() {
+                process.signal(Signal::KILL);
+            }
         }
         if filters.is_empty() {
             if grace_is_over {
@@ -256,26 +263,32 @@ impl Teardown {
             return events;
         }
         match self.filters.progress(&filters, now) {
-            Progress::Working => {
+            FilterProgress::Working => {
                 if now > leftovers.since + FILTER_NOTICE && !leftovers.has_mentioned_filters {
                     leftovers.has_mentioned_filters = true;
-                    events.push(Event::Notice(format!("waiting for the filters of the output: {}", list(&filters))));
+                    events.push(TeardownEvent::Notice(format!(
+                        "waiting for the filters of the output: {}",
+                        list(&filters)
+                    )));
                 }
             }
             progress => {
-                if progress == Progress::Stalled {
-                    events.push(Event::Failed(format!("output is lost, since it is not read by {}", list(&filters))));
+                if progress == FilterProgress::Stalled {
+                    events.push(TeardownEvent::Failed(format!(
+                        "output is lost, since it is not read by {}",
+                        list(&filters)
+                    )));
                 }
                 events.extend(end_by_name(&filters));
                 let long_ends = now + leftovers.grace;
-                self.phase = Phase::Stopping(Stopping { short_ends: None, long_ends, members: Vec::new() });
+                self.phase = TeardownPhase::Stopping(Stopping { short_ends: None, long_ends, members: Vec::new() });
             }
         }
         events
     }
 }
 
-fn end_by_name(processes: &[Process]) -> Option<Event> {
+fn end_by_name(processes: &[Process]) -> Option<TeardownEvent> {
     let notice = format!("ending what the ranks have left running: {}", list(processes));
     let nested = descendants::of_nested_launches();
     for process in processes {
@@ -284,5 +297,5 @@ fn end_by_name(processes: &[Process]) -> Option<Event> {
         }
         process.signal(Signal::CONT);
     }
-    (!processes.is_empty()).then_some(Event::Notice(notice))
+    (!processes.is_empty()).then_some(TeardownEvent::Notice(notice))
 }

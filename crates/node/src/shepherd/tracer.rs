@@ -31,6 +31,7 @@ struct Tracer {
     deadline: Instant,
 }
 
+/// An inspection that waits for its stacks.
 #[derive(Debug, Default)]
 pub struct Tracing {
     view: Option<NodeView>,
@@ -40,7 +41,8 @@ pub struct Tracing {
 
 impl Tracing {
     pub fn begin(&mut self, view: NodeView) {
-        (self.view, self.begun) = (Some(view), 0);
+        self.view = Some(view);
+        self.begun = 0;
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -82,26 +84,31 @@ fn start(pid: u32, env: &Environment, spawner: &mut Spawner, poller: &Poller) ->
     let search = Search { first: &[], path, folders: [Path::new("/usr/bin"); 2] };
     let tool = TOOLS.iter().find_map(|(name, words)| Some((Executable::find(name.as_ref(), search).ok()?.path, words)));
     let (tool, words) = tool.ok_or("neither eu-stack (from elfutils) nor gdb is installed there")?;
-    let (mut argv, mut variables) = (Strings::default(), Strings::default());
+    let mut argv = Strings::default();
+    let mut variables = Strings::default();
     argv.push(&[tool.as_os_str()]);
-    words.iter().copied().chain([pid.to_string().as_str()]).for_each(|word| argv.push(&[word.as_ref()]));
+    for word in words.iter().copied().chain([pid.to_string().as_str()]) {
+        argv.push(&[word.as_ref()]);
+    }
     // With DEBUGINFOD_URLS both tools would download symbols, and with a locale they would answer in its language.
     let kept = env.iter().filter(|(name, _)| ["PATH", "LD_LIBRARY_PATH", "HOME"].iter().any(|kept| name == kept));
-    kept.for_each(|(name, value)| variables.push(&[name, "=".as_ref(), value]));
+    for (name, value) in kept {
+        variables.push(&[name, "=".as_ref(), value]);
+    }
     let mut spawn = || -> std::io::Result<_> {
         let output = File::from(rustix::fs::memfd_create("stack", rustix::fs::MemfdFlags::CLOEXEC)?);
-        let (path, null) = (CString::new(tool.as_os_str().as_encoded_bytes())?, spawner.null.clone());
+        let path = CString::new(tool.as_os_str().as_encoded_bytes())?;
+        let null = spawner.null.clone();
         let stdio = [null.as_fd(), output.as_fd(), output.as_fd()];
-        let (folder, cpus, memory, pmi) = Default::default();
         let spawned = spawner.spawn(&Recipe {
             path: &path,
             argv: &argv,
             env: &variables,
-            folder,
-            cpus,
-            memory,
+            folder: None,
+            cpus: None,
+            memory: None,
             stdio,
-            pmi,
+            pmi: None,
             owns_terminal: false,
         });
         spawner.release()?;

@@ -50,7 +50,8 @@ pub fn keep_freed_memory() {
 }
 
 fn close_all_but(keep: &[RawFd]) {
-    let (mut keep, mut first) = (keep.to_vec(), 3);
+    let mut keep = keep.to_vec();
+    let mut first = 3;
     keep.sort_unstable();
     for kept in keep.into_iter().chain([RawFd::MAX]) {
         // SAFETY: the owners of these descriptors lie in frames that the forked copy never returns to.
@@ -58,8 +59,10 @@ fn close_all_but(keep: &[RawFd]) {
             // Kernels before 5.9 lack the call.
             let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
             let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-            // SAFETY: as above.
-            open.into_iter().filter(|fd| (first..kept).contains(fd)).for_each(|fd| _ = unsafe { libc::close(fd) });
+            for fd in open.into_iter().filter(|fd| (first..kept).contains(fd)) {
+                // SAFETY: as above.
+                let _ = unsafe { libc::close(fd) };
+            }
         }
         first = first.max(kept.saturating_add(1));
     }
@@ -67,19 +70,23 @@ fn close_all_but(keep: &[RawFd]) {
 
 /// Collects the child if it has ended. The usage lacks the wall time.
 pub(crate) fn reap(pid: Pid) -> Option<(Exit, Usage)> {
-    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    let mut status = 0;
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: both pointers are to live values of the right type, and zeros are a valid `rusage`.
     let (reaped, usage) =
         unsafe { (libc::wait4(pid.as_raw_pid(), &mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init()) };
-    let exit = match libc::WIFSIGNALED(status) {
-        true => Exit::Signal(libc::WTERMSIG(status)),
-        false => Exit::Code(libc::WEXITSTATUS(status) as u8),
+    let exit = if libc::WIFSIGNALED(status) {
+        Exit::Signal(libc::WTERMSIG(status))
+    } else {
+        Exit::Code(libc::WEXITSTATUS(status) as u8)
     };
     let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    let (cpu, peak_bytes) = (span(usage.ru_utime) + span(usage.ru_stime), usage.ru_maxrss as u64 * 1024);
+    let cpu = span(usage.ru_utime) + span(usage.ru_stime);
+    let peak_bytes = usage.ru_maxrss as u64 * 1024;
     (reaped > 0).then_some((exit, Usage { wall: Duration::ZERO, cpu, peak_bytes }))
 }
 
+/// What a look at this process's children has found, without collecting any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Children {
     None,
@@ -102,7 +109,8 @@ pub(crate) fn children() -> Children {
 /// The process id and the user at the other end. The id is 0 for a process in another PID namespace, which the safe
 /// wrapper cannot hold.
 pub fn peer(socket: &std::os::unix::net::UnixStream) -> io::Result<(u32, u32)> {
-    let (mut peer, mut length) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
     let fd = std::os::fd::AsRawFd::as_raw_fd(socket);
     // SAFETY: the pointers are to a live `ucred` and to its length.
     match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length) } {

@@ -18,6 +18,7 @@ pub const OF_BATCH_SYSTEMS: [i32; 14] = {
     ]
 };
 
+/// A signal that has arrived, and who has sent it.
 #[derive(Clone, Copy, Debug)]
 pub struct Caught {
     pub signal: i32,
@@ -27,6 +28,7 @@ pub struct Caught {
     pub from_batch_system: bool,
 }
 
+/// A descriptor that is readable while one of the caught signals is pending.
 #[derive(Debug)]
 pub struct Signals(OwnedFd);
 
@@ -35,7 +37,9 @@ pub(super) fn set_of(signals: &[i32]) -> libc::sigset_t {
     // SAFETY: sigemptyset initialises the set, and sigaddset refuses numbers that are not signals.
     unsafe {
         libc::sigemptyset(set.as_mut_ptr());
-        signals.iter().for_each(|&signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
+        for &signal in signals.iter() {
+            let _ = libc::sigaddset(set.as_mut_ptr(), signal);
+        }
         set.assume_init()
     }
 }
@@ -71,7 +75,8 @@ impl Signals {
         rustix::io::read(&self.0, &mut info).ok()?;
         let field = |at: usize| i32::from_ne_bytes([info[at], info[at + 1], info[at + 2], info[at + 3]]);
         let code = field(offset_of!(signalfd_siginfo, ssi_code));
-        let (pid, uid) = (field(offset_of!(signalfd_siginfo, ssi_pid)), field(offset_of!(signalfd_siginfo, ssi_uid)));
+        let pid = field(offset_of!(signalfd_siginfo, ssi_pid));
+        let uid = field(offset_of!(signalfd_siginfo, ssi_uid));
         Some(Caught {
             signal: field(0),
             from_terminal: code == libc::SI_KERNEL,

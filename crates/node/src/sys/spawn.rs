@@ -22,7 +22,9 @@ impl Strings {
     /// Adds the string that the parts make up. A zero byte ends it early, as it would for any C program.
     pub fn push(&mut self, parts: &[&std::ffi::OsStr]) {
         let start = self.0.len();
-        parts.iter().for_each(|part| self.0.extend_from_slice(part.as_bytes()));
+        for part in parts.iter() {
+            self.0.extend_from_slice(part.as_bytes());
+        }
         self.0.truncate(start + memchr::memchr(0, &self.0[start..]).unwrap_or(self.0.len() - start));
         self.0.push(0);
     }
@@ -33,6 +35,7 @@ impl Strings {
     }
 }
 
+/// All that is needed to start one process, made beforehand since the child may not allocate.
 pub struct Recipe<'a> {
     pub path: &'a CStr,
     pub argv: &'a Strings,
@@ -46,8 +49,9 @@ pub struct Recipe<'a> {
     pub owns_terminal: bool,
 }
 
+/// The step of starting a process that has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum SpawnStep {
     Create,
     Bind,
     BindMemory,
@@ -55,16 +59,17 @@ pub enum Step {
     Exec,
 }
 
-struct Child<'a> {
+struct ChildSetup<'a> {
     recipe: &'a Recipe<'a>,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     parent: libc::pid_t,
     limits: &'a [(Resource, Rlimit)],
     no_signals: libc::sigset_t,
-    failure: Option<(Step, io::Error)>,
+    failure: Option<(SpawnStep, io::Error)>,
 }
 
+/// Starts processes. It owns the low descriptors through which they get their streams.
 pub struct Spawner {
     pub null: Rc<OwnedFd>,
     pmi_slot: OwnedFd,
@@ -106,9 +111,9 @@ impl Spawner {
     }
 
     /// Gives the rank's id, which is also its process group's, and a pidfd.
-    pub fn spawn(&mut self, recipe: &Recipe) -> Result<(Pid, OwnedFd), (Step, io::Error)> {
-        self.lay_out(recipe).map_err(|error| (Step::Create, error.into()))?;
-        let mut child = Child {
+    pub fn spawn(&mut self, recipe: &Recipe) -> Result<(Pid, OwnedFd), (SpawnStep, io::Error)> {
+        self.lay_out(recipe).map_err(|error| (SpawnStep::Create, error.into()))?;
+        let mut child = ChildSetup {
             recipe,
             argv: recipe.argv.pointers(),
             env: recipe.env.pointers(),
@@ -118,14 +123,15 @@ impl Spawner {
             failure: None,
         };
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES | libc::CLONE_PIDFD | libc::SIGCHLD;
-        let (stack_top, mut pidfd) = (self.stack.spare_capacity_mut().as_mut_ptr_range().end, -1);
+        let stack_top = self.stack.spare_capacity_mut().as_mut_ptr_range().end;
+        let mut pidfd = -1;
         // SAFETY: this thread, the only one, sleeps until the child has called exec or ended, so the child has the
         // stack and `child` to itself. No signal handler can run on that stack, since none is installed.
         let pid = unsafe { libc::clone(enter, stack_top.cast(), flags, (&raw mut child).cast(), &raw mut pidfd) };
         if pid < 0 {
-            return Err((Step::Create, io::Error::last_os_error()));
+            return Err((SpawnStep::Create, io::Error::last_os_error()));
         } else if pidfd < 0 {
-            return Err((Step::Create, io::Error::other("muster needs Linux 5.3 or newer")));
+            return Err((SpawnStep::Create, io::Error::other("muster needs Linux 5.3 or newer")));
         }
         // SAFETY: the kernel has just made this descriptor for us.
         let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd) };
@@ -134,14 +140,14 @@ impl Spawner {
 }
 
 extern "C" fn enter(child: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passes its `Child`, and does not touch it while this runs.
-    let child = unsafe { &mut *child.cast::<Child>() };
+    // SAFETY: `spawn` passes its `ChildSetup`, and does not touch it while this runs.
+    let child = unsafe { &mut *child.cast::<ChildSetup>() };
     child.failure = Some((become_rank(child), io::Error::last_os_error()));
     127
 }
 
 /// Returns only on failure, with the step that failed and its cause in `errno`. It neither allocates nor locks.
-fn become_rank(child: &Child) -> Step {
+fn become_rank(child: &ChildSetup) -> SpawnStep {
     let recipe = child.recipe;
     // SAFETY: these are plain system calls, and every pointer is to data that outlives them, with its true length.
     unsafe {
@@ -149,20 +155,21 @@ fn become_rank(child: &Child) -> Step {
             // Kernels before 5.9 copy the whole table, and exec then closes it.
             libc::unshare(libc::CLONE_FILES);
         }
-        let leads = match recipe.owns_terminal {
-            true => libc::setsid() > 0 && libc::ioctl(0, libc::TIOCSCTTY, 0) == 0,
-            false => libc::setpgid(0, 0) == 0,
+        let leads = if recipe.owns_terminal {
+            libc::setsid() > 0 && libc::ioctl(0, libc::TIOCSCTTY, 0) == 0
+        } else {
+            libc::setpgid(0, 0) == 0
         };
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
         // Under Yama, this lets the debugger that the shepherd starts look at the rank. Without Yama it fails.
         libc::prctl(libc::PR_SET_PTRACER, child.parent as libc::c_ulong);
         if !leads || libc::getppid() != child.parent {
-            return Step::Create;
+            return SpawnStep::Create;
         }
         if let Some(words) = recipe.cpus.map(CpuSet::words)
             && libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(words), words.as_ptr()) != 0
         {
-            return Step::Bind;
+            return SpawnStep::Bind;
         }
         if let Some(policy) = recipe.memory {
             let (mode, nodes) = match policy {
@@ -172,11 +179,11 @@ fn become_rank(child: &Child) -> Step {
             };
             // The kernel reads one bit fewer than it is told.
             if libc::syscall(libc::SYS_set_mempolicy, mode, nodes.as_ptr(), nodes.len() * 64 + 1) != 0 {
-                return Step::BindMemory;
+                return SpawnStep::BindMemory;
             }
         }
         if recipe.folder.as_ref().is_some_and(|folder| libc::chdir(folder.as_ptr()) != 0) {
-            return Step::EnterFolder;
+            return SpawnStep::EnterFolder;
         }
         for &(resource, limit) in child.limits {
             // It is within the hard limit, so this cannot fail.
@@ -185,5 +192,5 @@ fn become_rank(child: &Child) -> Step {
         libc::sigprocmask(libc::SIG_SETMASK, &child.no_signals, std::ptr::null_mut());
         libc::execve(recipe.path.as_ptr(), child.argv.as_ptr(), child.env.as_ptr());
     }
-    Step::Exec
+    SpawnStep::Exec
 }

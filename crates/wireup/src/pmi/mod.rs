@@ -105,8 +105,8 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
         None => exchange.world(world),
     };
     match key {
-        MAPPING => world.process_mapping(LONGEST_MAPPING, !exchange.site.has_intel_mpi),
-        "universeSize" => Some(exchange.site.universe.to_string()),
+        MAPPING => world.process_mapping(LONGEST_MAPPING, !exchange.config.has_intel_mpi),
+        "universeSize" => Some(exchange.config.universe.to_string()),
         _ => world.store.get(key).cloned(),
     }
 }

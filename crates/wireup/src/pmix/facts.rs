@@ -41,7 +41,7 @@ fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
     let mut ranks_by_node = BTreeMap::<NodeId, Vec<Rank>>::new();
     for (node, rank) in world.map.nodes().zip((0..).map(Rank)) {
         ranks_by_node.entry(node).or_default().push(rank);
-        if node != exchange.site.node {
+        if node != exchange.config.node {
             write_blob(to, rank, location(exchange, node));
         }
     }
@@ -49,11 +49,11 @@ fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
         let facts = location(exchange, node).into_iter().chain([("pmix.lpeers", listed(ranks))]);
         write_pair(to, "pmix.node.arr", &PmixValue::infos(facts.map(|(key, value)| Info::new(key, value))));
     }
-    write_pair(to, "pmix.nlist", &listed(ranks_by_node.keys().map(|&node| exchange.site.host(node))));
+    write_pair(to, "pmix.nlist", &listed(ranks_by_node.keys().map(|&node| exchange.config.host(node))));
 }
 
 fn location(exchange: &Exchange, node: NodeId) -> Facts {
-    vec![("pmix.hname", PmixValue::text(exchange.site.host(node))), ("pmix.nodeid", count(node.0))]
+    vec![("pmix.hname", PmixValue::text(exchange.config.host(node))), ("pmix.nodeid", count(node.0))]
 }
 
 fn write_blob(to: &mut Packer, rank: Rank, facts: Facts) {
@@ -64,27 +64,27 @@ fn write_blob(to: &mut Packer, rank: Rank, facts: Facts) {
 }
 
 pub fn write_world(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
-    let site = &exchange.site;
+    let config = &exchange.config;
     let map = &world.map;
     let runs: Vec<_> = map.app_runs().map(|(_, ranks)| ranks).collect();
     let spaced = |numbers: Vec<u32>| PmixValue::text(numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(" "));
     let mut facts = vec![
         ("pmix.jobid", PmixValue::text(&world.name)),
         ("pmix.job.size", count(map.size())),
-        ("pmix.univ.size", count(site.universe)),
-        ("pmix.max.size", count(site.universe)),
+        ("pmix.univ.size", count(config.universe)),
+        ("pmix.max.size", count(config.universe)),
         ("pmix.job.napps", count(runs.len() as u32)),
         ("pmix.num.nodes", count(world.nodes().len())),
         ("pmix.app.argv", PmixValue::text(&world.command)),
         ("OMPI_APP_SIZES", spaced(runs.iter().map(|ranks| ranks.len() as u32).collect())),
         ("OMPI_FIRST_RANKS", spaced(runs.iter().map(|ranks| ranks.start).collect())),
-        ("pmix.tmpdir", PmixValue::text(&site.folder)),
-        ("pmix.nsdir", PmixValue::text(format!("{}/{}", site.folder, world.id))),
+        ("pmix.tmpdir", PmixValue::text(&config.folder)),
+        ("pmix.nsdir", PmixValue::text(format!("{}/{}", config.folder, world.id))),
         ("pmix.tdir.rmclean", flag(true)),
     ];
     // Open MPI takes the mere presence of this key for a yes.
-    facts.extend(site.crowded.then(|| ("pmix.ndosub", flag(true))));
-    let local: Vec<_> = map.ranks_on(site.node).collect();
+    facts.extend(config.crowded.then(|| ("pmix.ndosub", flag(true))));
+    let local: Vec<_> = map.ranks_on(config.node).collect();
     if let Some(leader) = local.first() {
         facts.extend([
             ("pmix.local.size", count(local.len() as u32)),

@@ -5,13 +5,18 @@ use proptest::{collection::vec, prelude::*};
 
 /// The server of one node in a job whose ranks lie on `nodes`, with a PMI descriptor for each of its ranks.
 fn server(node: u32, nodes: &[u32], offer: Offer) -> Server {
-    let site =
-        Site { job: "job".into(), node: NodeId(node), hosts: vec!["a".into(), "b".into()], offer, ..Site::default() };
-    let mut server = Server::new(site);
+    let config = ServerConfig {
+        job: "job".into(),
+        node: NodeId(node),
+        hosts: vec!["a".into(), "b".into()],
+        offer,
+        ..ServerConfig::default()
+    };
+    let mut server = Server::new(config);
     let world = World { map: nodes.iter().map(|&node| (NodeId(node), AppId(0))).collect(), ..World::default() };
     let ranks: Vec<_> = world.map.ranks_on(NodeId(node)).collect();
     server.add_world(&world);
-    server.rank_binding(&Share { rank_bindings: vec![RankBinding::default(); ranks.len()], ..Share::default() }, false);
+    server.add_ranks(&Share { rank_bindings: vec![RankBinding::default(); ranks.len()], ..Share::default() }, false);
     for rank in ranks.iter() {
         server.open(ConnectionId(rank.index()), WorldId(0), Some(Proc::new(0, rank.0)));
     }

@@ -47,7 +47,7 @@ impl Service<'_> {
     }
 
     pub(super) fn make_folder(&mut self) {
-        let folder = PathBuf::from(&self.server.site().folder);
+        let folder = PathBuf::from(&self.server.config().folder);
         if !self.cleanup.contains(&folder) {
             let parent = folder.parent().unwrap_or(Path::new("/"));
             // The setting 'tmpdir' may name a missing folder, and a rank may have removed that of TMPDIR.
@@ -72,9 +72,9 @@ impl Service<'_> {
     pub(super) fn expect_mpich_files(&mut self, id: WorldId) {
         let blocks = self.worlds[&id].map.blocks().iter();
         let mut earlier = RangeSet::default();
-        blocks.for_each(|block| {
+        for block in blocks {
             earlier.insert_range(block.first_node..(block.first_node + block.nodes).min(self.setup.node.0))
-        });
+        }
         let name = muster_wireup::world_name(&self.setup.name, id);
         self.cleanup.extend(cleanup::mpich_segments(&name, earlier.len()));
     }

@@ -3,7 +3,7 @@
 use super::Service;
 use crate::descendants;
 use crate::shepherd::delivery;
-use crate::shepherd::teardown::Event;
+use crate::shepherd::teardown::TeardownEvent;
 use muster_message::{Origin, Report};
 use muster_model::{Grace, printable, signal};
 use rustix::process::Signal;
@@ -100,9 +100,9 @@ impl Service<'_> {
         }
         for event in self.teardown.tick(&mut self.ranks, now) {
             self.report(match event {
-                Event::Notice(line) => Report::Notice(format!("on {}: {line}", printable(&self.host))),
-                Event::Filtering => Report::Filtering,
-                Event::Failed(problem) => Report::Failed(problem),
+                TeardownEvent::Notice(line) => Report::Notice(format!("on {}: {line}", printable(&self.host))),
+                TeardownEvent::Filtering => Report::Filtering,
+                TeardownEvent::Failed(problem) => Report::Failed(problem),
             });
         }
     }

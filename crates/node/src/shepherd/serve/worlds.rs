@@ -1,9 +1,9 @@
 //! Brings a world's ranks on this node from their share of the plan to running.
 
 use super::Service;
-use crate::shepherd::prepare::{Part, PreparedRank};
+use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::shepherd::ranks::Running;
-use crate::shepherd::start::{self, Additions, Started};
+use crate::shepherd::start::{self, Additions, StartedRank};
 use crate::shepherd::{clients, environment};
 use muster_message::{Proc, Refusal, Report, Share, WorldId};
 use muster_model::{EnvChange, Offer, Rank, printable, status};
@@ -15,7 +15,7 @@ use std::time::Instant;
 const START_BATCH: usize = 16;
 
 /// A world whose ranks have not all started.
-pub(super) struct Prepared {
+pub(super) struct PreparedWorld {
     share: Share,
     prepared_ranks: VecDeque<PreparedRank>,
     port: u16,
@@ -39,7 +39,7 @@ impl Service<'_> {
         if share.world == WorldId(0) {
             self.base.keep_to(&share.rank_bindings);
         }
-        let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
+        let part = WorldPart { setup: &self.setup, host: &self.host, world: &self.worlds[&share.world], share: &share };
         let mut prepared_ranks = part.check()?;
         start::check_protocol(part, &prepared_ranks)?;
         part.check_open_files(self.ranks.running().len())?;
@@ -58,34 +58,37 @@ impl Service<'_> {
         let rendezvous =
             chooses.then(|| clients::bind_free_port(Ipv4Addr::UNSPECIFIED)).transpose().map_err(no_port)?;
         // With this, a program may bind the port, as PyTorch does, while the kernel still gives it to no other.
-        rendezvous.iter().for_each(|(socket, _)| _ = rustix::net::sockopt::set_socket_reuseaddr(socket, true));
+        for (socket, _) in rendezvous.iter() {
+            let _ = rustix::net::sockopt::set_socket_reuseaddr(socket, true);
+        }
         part.deliver_files(&prepared_ranks)?;
         part.open_files(&mut prepared_ranks)?;
         let crowded = self.ranks.running().len() + prepared_ranks.len() > share.topology.cpus().len() as usize;
-        self.server.rank_binding(&share, crowded);
+        self.server.add_ranks(&share, crowded);
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);
         self.prepared.insert(
             share.world,
-            Prepared { share, prepared_ranks: prepared_ranks.into(), port, rendezvous, additions: None },
+            PreparedWorld { share, prepared_ranks: prepared_ranks.into(), port, rendezvous, additions: None },
         );
         Ok(chosen)
     }
 
     pub(super) fn allow_start(&mut self, id: WorldId, rendezvous_port: Option<u16>) {
         let Some(prepared) = self.prepared.get_mut(&id) else { return };
-        let (site, world) = (self.server.site(), &self.worlds[&id]);
-        let part = Part { setup: &self.setup, host: &self.host, world, share: &prepared.share };
+        let config = self.server.config();
+        let world = &self.worlds[&id];
+        let part = WorldPart { setup: &self.setup, host: &self.host, world, share: &prepared.share };
         let (socket, own_port) = prepared.rendezvous.take().unzip();
         self.held_ports.extend(socket);
         let mut further =
-            rendezvous_port.or(own_port).map(|port| environment::torch(site, world, port)).unwrap_or_default();
+            rendezvous_port.or(own_port).map(|port| environment::torch(config, world, port)).unwrap_or_default();
         let mut programs: Vec<_> =
             prepared.prepared_ranks.iter().map(|prepared_rank| &*prepared_rank.executable).collect();
         programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
         let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
         further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
         let additions =
-            Additions::new(site, part, prepared.prepared_ranks.iter(), prepared.port, &further, &mut self.base.tuner);
+            Additions::new(config, part, prepared.prepared_ranks.iter(), prepared.port, &further, &mut self.base.tuner);
         for prepared_rank in &prepared.prepared_ranks {
             if let Some(family) = additions.of(part, prepared_rank).family {
                 self.server.set_family(Proc { world: id, rank: prepared_rank.rank }, family);
@@ -104,9 +107,10 @@ impl Service<'_> {
             let Some(id) = self.next_to_start() else { break };
             let prepared = self.prepared.get_mut(&id).expect("it was just found");
             let prepared_rank = prepared.prepared_ranks.pop_front().expect("a world goes with its last entrant");
-            let (proc, links_mpi) =
-                (Proc { world: id, rank: prepared_rank.rank }, prepared_rank.executable.links_mpi());
-            let part = Part { setup: &self.setup, host: &self.host, world: &self.worlds[&id], share: &prepared.share };
+            let proc = Proc { world: id, rank: prepared_rank.rank };
+            let links_mpi = prepared_rank.executable.links_mpi();
+            let part =
+                WorldPart { setup: &self.setup, host: &self.host, world: &self.worlds[&id], share: &prepared.share };
             let additions = prepared.additions.as_ref().expect("the world may start");
             let started = start::start(part, prepared_rank, additions, &mut self.base.spawner, &mut self.base.input);
             if prepared.prepared_ranks.is_empty() {
@@ -128,9 +132,10 @@ impl Service<'_> {
         &mut self,
         proc: Proc,
         links_mpi: bool,
-        Started { pid, pidfd, ends, trace }: Started,
+        StartedRank { pid, pidfd, ends, trace }: StartedRank,
     ) -> std::io::Result<()> {
-        let (index, poller) = (self.started, &self.base.poller);
+        let index = self.started;
+        let poller = &self.base.poller;
         self.started += 1;
         self.outputs.reports.extend(trace.map(Report::Notice));
         self.ranks.add(index, Running { proc, pid, pidfd, started: Instant::now(), links_mpi }, poller)?;

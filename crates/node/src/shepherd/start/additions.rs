@@ -3,21 +3,21 @@
 use crate::container;
 use crate::program::{Executable, Library, Search};
 use crate::shepherd::environment;
-use crate::shepherd::prepare::{Part, PreparedRank};
+use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::PMI_FD;
-use crate::tuning::{Tuner, Variables};
+use crate::tuning::{Assignments, Tuner};
 use muster_message::Refusal;
 use muster_model::{AppId, EnvChange, EnvOverlay, Environment, Offer, Protocol, printable, status};
-use muster_wireup::{Family, PmiChannel, Site};
+use muster_wireup::{Family, PmiChannel, ServerConfig};
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 /// Tells a world's programs apart. One that is written with a rank's number is several files.
-type Key = (AppId, PathBuf);
+type ProgramKey = (AppId, PathBuf);
 
-fn key_of(part: Part, prepared_rank: &PreparedRank) -> Key {
+fn key_of(part: WorldPart, prepared_rank: &PreparedRank) -> ProgramKey {
     (part.world.map.app_of(prepared_rank.rank), prepared_rank.executable.path.clone())
 }
 
@@ -29,19 +29,20 @@ pub struct ForProgram {
     pub changes: Vec<EnvChange>,
 }
 
+/// The variables and the wire-up channel of each of a world's programs.
 #[derive(Debug)]
-pub struct Additions(HashMap<Key, ForProgram>);
+pub struct Additions(HashMap<ProgramKey, ForProgram>);
 
 /// One program, as the first of its ranks on this node will run it.
-struct Command<'a> {
+struct RankCommand<'a> {
     program: &'a Executable,
     arguments: Vec<OsString>,
     folder: &'a Path,
     env: EnvOverlay<'a>,
 }
 
-impl<'a> Command<'a> {
-    fn new(part: Part<'a>, prepared_rank: &'a PreparedRank, base: &'a Environment) -> Self {
+impl<'a> RankCommand<'a> {
+    fn new(part: WorldPart<'a>, prepared_rank: &'a PreparedRank, base: &'a Environment) -> Self {
         let who = part.identity(prepared_rank.rank, prepared_rank.local_rank);
         let folder = prepared_rank.folder.as_deref().unwrap_or(".".as_ref());
         let mut env = part.overlay(base, &who);
@@ -63,8 +64,8 @@ impl<'a> Command<'a> {
 impl Additions {
     /// `further` holds changes for all the ranks.
     pub fn new<'a>(
-        site: &Site,
-        part: Part,
+        config: &ServerConfig,
+        part: WorldPart,
         prepared_ranks: impl Iterator<Item = &'a PreparedRank>,
         port: u16,
         further: &[EnvChange],
@@ -73,22 +74,22 @@ impl Additions {
         // Intel MPI cannot resolve even the loopback address on a machine that has no other.
         let is_outward = |found: &if_addrs::Interface| found.ip().is_ipv4() && found.ip() != Ipv4Addr::LOCALHOST;
         let port_is_useless =
-            site.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
+            config.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
         let is_first_world = part.world.parent.is_none();
-        let tunes = is_first_world && part.setup.settings.tune && site.hosts.len() == 1;
+        let tunes = is_first_world && part.setup.settings.tune && config.hosts.len() == 1;
 
         let mut programs = HashMap::new();
-        let mut tuning: Option<Variables> = None;
+        let mut tuning: Option<Assignments> = None;
         for prepared_rank in prepared_ranks {
             let key = key_of(part, prepared_rank);
             if programs.contains_key(&key) {
                 continue;
             }
             let base = environment::inherited(&part.setup.environment, &part.world.programs[key.0.index()].inherit);
-            let command = Command::new(part, prepared_rank, &base);
-            let family = if site.offer == Offer::Auto { command.family() } else { None };
-            let channel = channel(site.offer, command.program, family, port_is_useless);
-            let mut changes = muster_wireup::rank_variables(site, part.world, port, channel, family);
+            let command = RankCommand::new(part, prepared_rank, &base);
+            let family = if config.offer == Offer::Auto { command.family() } else { None };
+            let channel = channel(config.offer, command.program, family, port_is_useless);
+            let mut changes = muster_wireup::rank_variables(config, part.world, port, channel, family);
             if family == Some(Family::Mpich) && command.program.links_mpi() {
                 // A subprocess on Open MPI 4 would take itself for a task of srun, and insist on a PMIx server.
                 changes.push(EnvChange::Unset("SLURM_STEP_ID".into()));
@@ -97,7 +98,7 @@ impl Additions {
             changes.extend(container::past_cleaning(command.program, &command.arguments, &changes));
             programs.insert(key, ForProgram { family, channel, changes });
             if tunes {
-                let Command { program, arguments, env, .. } = &command;
+                let RankCommand { program, arguments, env, .. } = &command;
                 let own = tuner.choose_for_command(&part.share.topology, env, program, arguments, command.search());
                 // The ranks of one world must agree on their transports.
                 tuning.get_or_insert_with(|| own.clone()).retain(|variable| own.contains(variable));
@@ -112,13 +113,13 @@ impl Additions {
         Self(programs)
     }
 
-    pub fn of(&self, part: Part, prepared_rank: &PreparedRank) -> &ForProgram {
+    pub fn of(&self, part: WorldPart, prepared_rank: &PreparedRank) -> &ForProgram {
         &self.0[&key_of(part, prepared_rank)]
     }
 }
 
 /// Refuses a program whose library speaks another protocol than the chosen one, since each rank would run alone.
-pub fn check_protocol(part: Part, prepared_ranks: &[PreparedRank]) -> Result<(), Refusal> {
+pub fn check_protocol(part: WorldPart, prepared_ranks: &[PreparedRank]) -> Result<(), Refusal> {
     let Offer::Only(protocol) = part.setup.settings.mpi else { return Ok(()) };
     let mut checked = HashSet::new();
     for prepared_rank in prepared_ranks
@@ -127,7 +128,9 @@ pub fn check_protocol(part: Part, prepared_ranks: &[PreparedRank]) -> Result<(),
     {
         let inherit = &part.world.programs[part.world.map.app_of(prepared_rank.rank).index()].inherit;
         let base = environment::inherited(&part.setup.environment, inherit);
-        if let Some(family) = Command::new(part, prepared_rank, &base).family().filter(|&own| own != protocol.into()) {
+        if let Some(family) =
+            RankCommand::new(part, prepared_rank, &base).family().filter(|&own| own != protocol.into())
+        {
             let message = format!(
                 "'{}' uses {family}, but only {protocol} is offered, so each rank would run alone; use --mpi=auto \
                  for one world, or --mpi=none for lone ranks",
