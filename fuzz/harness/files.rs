@@ -3,7 +3,7 @@
 use super::{Bundle, accepted};
 use muster_model::{CpuSet, hostlist};
 use muster_node::machine::hwloc;
-use muster_syntax::slurm::{read_cluster, workload::Workload};
+use muster_syntax::slurm::{read_cluster, workload};
 use muster_syntax::{Source, config};
 
 pub fn feed(input: &[u8]) -> bool {
@@ -16,7 +16,7 @@ pub fn feed(input: &[u8]) -> bool {
         b"hosts" => accepted(hostlist::expand(&text)).inspect(|names| survives_folding(names)).is_some(),
         b"topology" => accepted(hwloc::parse(&text)).map(|topology| survives_printing(&topology.cpus())).is_some(),
         b"workload" => {
-            accepted(Source::read("text".as_ref(), &bundle).and_then(|it| Workload::read(&it, &bundle))).is_some()
+            accepted(Source::read("text".as_ref(), &bundle).and_then(|it| workload::read(&it, &bundle))).is_some()
         }
         _ => false,
     }

@@ -100,7 +100,7 @@ impl Launch {
             environment: caller.environment,
             folder: caller.folder,
             limits: caller.limits,
-            stdio: request.stdio.clone(),
+            stdio: request.streams(),
             hands_over_input: caller.offers_input && reader_is_home && !request.stdio.terminal,
             screen: caller.screen,
             credit: (OUTPUT_IN_FLIGHT / plan.nodes.len().max(1) as u32).clamp(16 << 10, 1 << 20),

@@ -10,11 +10,15 @@ pub const JOB_HOSTS: &str = "MUSTER_JOB_HOSTS";
 pub const JOB_TASKS: &str = "MUSTER_JOB_TASKS";
 pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
 pub const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
+/// The number of the step that a rank belongs to, in a pool's job or a batch job. A script has none.
+pub const STEP_ID: &str = "MUSTER_STEP_ID";
+/// Under a batch system, the hosts of a step that has resources of its own.
+pub const STEP_HOSTS: &str = "MUSTER_STEP_HOSTS";
 
 /// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
 /// own, so it must not see these.
 pub fn describes_allocation(name: &OsStr) -> bool {
-    const NAMES: [&str; 15] = [
+    const NAMES: [&str; 17] = [
         "PBS_NODEFILE",
         "PBS_JOBID",
         "PBS_ENVIRONMENT",
@@ -30,6 +34,8 @@ pub fn describes_allocation(name: &OsStr) -> bool {
         JOB_TASKS,
         ARRAY_INDEX,
         ATTEMPT,
+        STEP_ID,
+        STEP_HOSTS,
     ];
     const OF_SLURM: [&str; 15] = [
         "NODE",

@@ -10,6 +10,8 @@ use std::{fmt, ops::Range};
 pub struct Placement {
     /// In the order written, repeats kept. With no hosts here or in any program, the job has the whole inventory.
     pub hosts: Vec<HostSlots>,
+    /// A list gave its hosts without slots. Where nodes are selected, it may then just say which to use.
+    pub has_bare_names: bool,
     /// The batch system in whose allocation the command runs.
     pub scheduler: Option<Scheduler>,
     /// The objects that give a host its slots when none are stated, if not its cores.

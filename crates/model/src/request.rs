@@ -1,8 +1,8 @@
 //! What the user asked for, whichever dialect it was typed in.
 
-use crate::placement::{AppPlacement, Placement};
+use crate::placement::{AppPlacement, DefaultCount, HostSlots, Placement};
 use crate::resources::{AppResources, Resources};
-use crate::{EnvChange, Identity, Inherit, Overrides, Rank, Stdio, Template};
+use crate::{EnvChange, Field, Identity, Inherit, Input, Overrides, Rank, Stdio, Template};
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
@@ -122,4 +122,45 @@ pub struct Request {
     /// What the user should hear about the way that the request was read.
     #[serde(skip)]
     pub warnings: Vec<String>,
+}
+
+impl Request {
+    /// Whether it is srun's, or has resource flags. Any other needs no selector on hosts that it has to itself.
+    pub fn asks_for_resources(&self) -> bool {
+        self.resources.step.is_some() || self.apps.iter().any(|app| app.resources != AppResources::default())
+    }
+
+    /// Whether the mapper's flags bear on which nodes are selected.
+    pub fn constrains_selection(&self) -> bool {
+        let placement = &self.placement;
+        self.apps.iter().any(|app| !self.hosts_of(app).is_empty() || self.has_open_count(app))
+            || placement.mapping.is_some()
+            || placement.oversubscribe == Some(true)
+            || placement.gpus.per_rank.is_some()
+    }
+
+    /// The hosts that were named for the program, or else for the whole job.
+    pub fn hosts_of<'a>(&'a self, app: &'a App) -> &'a [HostSlots] {
+        if app.placement.hosts.is_empty() { &self.placement.hosts } else { &app.placement.hosts }
+    }
+
+    /// Whether the number of ranks follows from the mapping, and so from what the nodes hold.
+    pub fn has_open_count(&self, app: &App) -> bool {
+        let is_counted =
+            app.count.is_some() || app.resources.demand.tasks_per_node.is_some() || self.resources.step.is_some();
+        !is_counted && (self.placement.default_count == DefaultCount::AllSlots || self.placement.mapping.is_some())
+    }
+
+    /// The streams, with the step's ids in their files' names. An array's elements differ in their job's id.
+    pub fn streams(&self) -> Stdio {
+        let mut stdio = self.stdio.clone();
+        let Some(step) = &self.resources.step else { return stdio };
+        let job = step.element.map_or(step.job.to_string(), |element| format!("{}_{element}", step.job));
+        let input = if let Input::File(file) = &mut stdio.input { Some(file) } else { None };
+        for file in [input, stdio.stdout.file.as_mut(), stdio.stderr.file.as_mut()].into_iter().flatten() {
+            file.fill(Field::Job, &job);
+            file.fill(Field::Step, &step.number.to_string());
+        }
+        stdio
+    }
 }

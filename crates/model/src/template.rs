@@ -20,6 +20,9 @@ pub enum Field {
     Offset,
     /// The rank, filled up with spaces to the width of the highest.
     AlignedRank,
+    /// The ids of the job and of the step, which [`Template::fill`] puts in once they are known.
+    Job,
+    Step,
 }
 
 /// The values of the fields for one rank.
@@ -63,6 +66,19 @@ impl Template {
     pub fn padded(mut self, field: Field, digits: u8) -> Self {
         self.0.push(Piece::Field { field, digits });
         self
+    }
+
+    /// Puts the text in the place of the field.
+    pub fn fill(&mut self, wanted: Field, text: &str) {
+        let mut filled = Self::default();
+        for piece in std::mem::take(&mut self.0) {
+            filled = match piece {
+                Piece::Text(fixed) => filled.text(fixed),
+                Piece::Field { field, digits } if field == wanted => filled.text(format!("{text:0>0$}", digits.into())),
+                Piece::Field { field, digits } => filled.padded(field, digits),
+            };
+        }
+        *self = filled;
     }
 
     /// Whether every rank gets the same text.
@@ -131,6 +147,7 @@ impl Identity<'_> {
             Field::Node => self.node.0,
             Field::App => self.app.0,
             Field::Offset => self.offset,
+            Field::Job | Field::Step => 0,
         };
         format!("{number:0digits$}")
     }

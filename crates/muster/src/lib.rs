@@ -20,11 +20,12 @@ use error::Error;
 use muster_syntax::flags::Dialect;
 use muster_syntax::mpi::{MPIEXEC, MPIRUN};
 use muster_syntax::run::RUN;
+use muster_syntax::slurm::SRUN;
 use std::process::ExitCode;
 
 /// The dialects of the commands that launch a job.
 pub fn dialects() -> impl Iterator<Item = &'static Dialect> {
-    [&RUN, &MPIRUN, &MPIEXEC].into_iter().chain(slurm::DIALECTS.iter().copied())
+    [&RUN, &MPIRUN, &MPIEXEC, &SRUN].into_iter()
 }
 
 pub fn main() -> ExitCode {

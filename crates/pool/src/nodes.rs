@@ -4,6 +4,7 @@ use muster_model::placement::GpuRequest;
 use muster_model::resources::{Cluster, ClusterNode, Megabytes, Memory, NodeKind, Policy, Switch, Time, Tweak};
 use muster_model::{MAX_CPUS, NodeId, Topology};
 use muster_place::slurm;
+use muster_plan::GrantedNode;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -65,6 +66,10 @@ impl PoolHosts {
 }
 
 impl Node {
+    pub fn granted(&self) -> GrantedNode {
+        GrantedNode { name: self.name.clone(), topology: self.topology.clone(), is_lent: self.is_lent }
+    }
+
     /// The machine as the selector counts it, with a CPU for each core.
     fn kind(&self) -> NodeKind {
         let mut kind = slurm::kind_of(&self.topology, self.memory, &GpuRequest::default());

@@ -30,8 +30,16 @@ pub(crate) struct Need {
     /// With the number of tasks that each must hold.
     pub required: BTreeMap<NodeId, u32>,
     pub excluded: BTreeSet<NodeId>,
+    /// The nodes of the demand's host list, if it has one.
+    pub listed: BTreeMap<NodeId, ListedNode>,
     pub enforce_binding: bool,
     pub one_task_per_device: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ListedNode {
+    pub position: usize,
+    pub most_tasks: u32,
 }
 
 impl Need {
@@ -47,6 +55,10 @@ impl Need {
         let excluded: BTreeSet<_> = demand.excluded.iter().map(|name| site.id_of(name)).collect::<Result<_, _>>()?;
         if let Some(node) = required.keys().find(|node| excluded.contains(node)) {
             return Err(Refusal::invalid(format!("{} is both required and excluded", site.cluster.node(*node).name)));
+        }
+        let mut listed = BTreeMap::new();
+        for (position, slots) in demand.slots.iter().enumerate() {
+            listed.insert(site.id_of(&slots.node)?, ListedNode { position, most_tasks: slots.most });
         }
         let nodes = partition::limit_nodes(node_count(&demand, required.len() as u32)?, rules)?;
 
@@ -91,6 +103,7 @@ impl Need {
             core_order: demand.core_order_under(policy),
             required,
             excluded,
+            listed,
             enforce_binding: demand.enforce_binding.unwrap_or(parameters.has(Tweak::EnforceBinding))
                 && !demand.devices.is_empty(),
             one_task_per_device: demand.one_task_per_device.unwrap_or(parameters.has(Tweak::OneTaskPerDevice)),
@@ -117,6 +130,11 @@ impl Need {
     /// The devices that are counted over the whole job.
     pub fn job_devices(&self) -> Option<&DeviceDemand> {
         self.demand.devices.iter().find(|device| device.per == Per::Job)
+    }
+
+    /// The most tasks that the host list allows on the node.
+    pub fn slots_on(&self, node: NodeId) -> u32 {
+        if self.listed.is_empty() { u32::MAX } else { self.listed.get(&node).map_or(0, |listed| listed.most_tasks) }
     }
 
     pub fn cpus_on(&self, node: NodeId) -> u32 {

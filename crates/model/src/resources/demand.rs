@@ -30,6 +30,8 @@ pub struct Demand {
     /// The required nodes name one task each, in rank order, and no other node may join them.
     pub arbitrary: bool,
     pub excluded: Vec<String>,
+    /// If not empty, the only nodes that the job may have. They are filled in this order.
+    pub slots: Vec<NodeSlots>,
     /// `None` stands for the default one.
     pub partition: Option<String>,
     pub features: Option<Features>,
@@ -95,6 +97,19 @@ impl NodeCount {
     pub fn exactly(count: u32) -> Self {
         Self { min: count, max: count, preferred: count }
     }
+
+    /// As many as can be had, and at least one.
+    pub fn up_to(count: u32) -> Self {
+        Self { min: 1, ..Self::exactly(count) }
+    }
+}
+
+/// A node of a host list, and the most tasks that it may have.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSlots {
+    pub node: String,
+    pub most: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod job;
 mod layout;
 mod partition;
 mod policy;
+pub mod workload;
 
 pub use allocation::*;
 pub use cluster::*;
@@ -56,7 +57,11 @@ pub const IMITATED_JOB: &str = "MUSTER_SRUN_JOB";
 pub struct Step {
     pub name: String,
     pub job: u32,
+    /// The job is this element of an array.
+    pub element: Option<u32>,
     pub number: u32,
+    /// Never wait for other steps, and let none wait for this one.
+    pub overlaps: bool,
     /// The job is a real Slurm allocation, whose own variables stay as they are.
     pub is_in_slurm: bool,
     /// Leave the counts of nodes and tasks as the caller's environment has them.

@@ -37,6 +37,13 @@ pub struct Partition {
     pub refusal: Option<String>,
 }
 
+impl Partition {
+    /// Only what a job that runs in it is told.
+    pub fn without_nodes(&self) -> Self {
+        Self { name: self.name.clone(), is_default: self.is_default, ..Self::default() }
+    }
+}
+
 impl Cluster {
     /// The partition of this name, or else the default one. A cluster without partitions takes any name.
     pub fn partition(&self, name: Option<&str>) -> Result<Option<&Partition>, String> {

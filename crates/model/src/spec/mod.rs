@@ -62,6 +62,9 @@ impl JobSpec {
         }
         request.env.push(EnvChange::set(job_env::ATTEMPT, attempt.to_string()));
         request.env.push(EnvChange::set(job_env::FOLDER, pool));
+        if let Some(step) = &mut request.resources.step {
+            step.job = run.job.0;
+        }
         request.stdio = self.streams_of(run);
         if !self.is_attached {
             request.stdio.append |= attempt > 1;

@@ -7,10 +7,12 @@ mod link;
 mod manuals;
 mod mpi;
 mod pool;
+mod simulate;
+mod srun_link;
 mod watch;
 
 use crate::error::Error;
-use crate::{dialects, launch, slurm};
+use crate::{dialects, launch};
 use clap::{Parser, Subcommand};
 use muster_model::{printable, printable_lines};
 use muster_syntax::values::shell_line;
@@ -31,8 +33,11 @@ enum Command {
     Run(launch::Words),
     #[command(flatten)]
     Mpi(mpi::Command),
-    #[command(flatten)]
-    Slurm(slurm::Command),
+    /// Start a parallel job in the words of Slurm's srun
+    #[command(disable_help_flag = true)]
+    Srun(launch::Words),
+    /// Run the scheduler on a workload under simulated time
+    Simulate(simulate::Options),
     #[command(flatten)]
     Watch(watch::Command),
     /// Check a program's MPI library, the hosts and their limits, and say what to fix
@@ -66,7 +71,7 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     // A link's name, or else the first word, may name a launch command, whose words are not for clap.
     let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
     if link.is_some_and(|name| name == muster_syntax::slurm::SRUN.command) {
-        slurm::hand_over(&words[1..])?;
+        srun_link::hand_over(&words[1..])?;
     }
     for (name, taken) in [(link, 1), (words.get(1).map(OsString::as_os_str), 2)] {
         if let Some(dialect) = dialects().find(|dialect| name.is_some_and(|name| name == dialect.command)) {
@@ -93,7 +98,8 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     match Cli::try_parse_from(words).unwrap_or_else(|error| escaped(error, words).exit()).command {
         Command::Run(words) => launch::launch(&muster_syntax::run::RUN, &words.words),
         Command::Mpi(command) => command.run(),
-        Command::Slurm(command) => command.run(),
+        Command::Srun(words) => launch::launch(&muster_syntax::slurm::SRUN, &words.words),
+        Command::Simulate(options) => options.run(),
         Command::Watch(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Pool(command) => command.run(),

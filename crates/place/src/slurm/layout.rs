@@ -1,6 +1,8 @@
 //! How many tasks each node gets, and how they are numbered.
 
 use super::{Given, Part, Refusal, parts_of};
+use muster_model::hostlist::HostIndex;
+use muster_model::placement::HostSlots;
 use muster_model::resources::{Cluster, Demand, Hand, Layout, Tweak, deal};
 use muster_model::{AppId, MAX_RANKS, NodeId, Request};
 use std::collections::HashMap;
@@ -11,7 +13,10 @@ pub(super) fn lay_out<'a>(request: &Request, given: &Given<'a>) -> Result<(Vec<P
     let (mut all, mut order) = (Vec::new(), Vec::new());
     for (id, app) in (0..).map(AppId).zip(&request.apps) {
         let (mut parts, demand, layout) = (parts_of(given, id, &hosts)?, Demand::of(app), &app.resources.layout);
-        follow_switches(&mut parts, given.cluster);
+        match request.hosts_of(app) {
+            mentions @ [_, ..] if request.resources.step.is_none() => follow_list(&mut parts, mentions),
+            _ => follow_switches(&mut parts, given.cluster),
+        }
         let tasks = demand.tasks_on(parts.len() as u32);
         if order.len() as u64 + tasks > MAX_RANKS.into() {
             return Err(Refusal::TooManyRanks(order.len() as u64 + tasks));
@@ -31,6 +36,11 @@ pub(super) fn lay_out<'a>(request: &Request, given: &Given<'a>) -> Result<(Vec<P
         all.extend(parts);
     }
     Ok((all, order))
+}
+
+fn follow_list(parts: &mut [Part], mentions: &[HostSlots]) {
+    let written: HostIndex = mentions.iter().map(|mention| &*mention.name).collect();
+    parts.sort_by_cached_key(|part| written.find(part.host).unwrap_or(usize::MAX));
 }
 
 /// Neighbouring ranks talk most, so they stay below one switch.

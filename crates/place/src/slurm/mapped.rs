@@ -3,42 +3,13 @@
 use super::{Given, Part, Refusal, gpus};
 use crate::bind::Devices;
 use crate::{Claimed, Placed};
-use muster_model::placement::{Binding, DefaultCount, HostSlots, Mapping};
-use muster_model::resources::{Demand, DeviceDemand, GPU, NodeCount, Per, SharingMode};
+use muster_model::hostlist::HostIndex;
+use muster_model::placement::{Binding, HostSlots, Mapping};
+use muster_model::resources::SharingMode;
 use muster_model::{
-    App, CpuSet, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, RankBinding, Request,
+    CpuSet, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, RankBinding, Request,
 };
 use std::collections::{BTreeMap, HashMap};
-
-/// Whether the number of ranks follows from the mapping, and so from what the nodes hold.
-fn has_open_count(request: &Request, app: &App) -> bool {
-    let is_counted =
-        app.count.is_some() || app.resources.demand.tasks_per_node.is_some() || request.resources.step.is_some();
-    !is_counted && (request.placement.default_count == DefaultCount::AllSlots || request.placement.mapping.is_some())
-}
-
-/// What to ask the selector for, with what the mapper's flags imply. `nodes` is how many the cluster has.
-pub fn components(request: &Request, nodes: u32) -> Vec<Demand> {
-    let component = |app: &App| {
-        let mut demand = Demand::of(app);
-        if has_open_count(request, app) {
-            demand.exclusive = true;
-            demand.nodes = demand.nodes.or(demand.required.is_empty().then_some(NodeCount {
-                min: 1,
-                max: nodes,
-                preferred: nodes,
-            }));
-        }
-        if let Some(Mapping::Pattern { ranks, unit: muster_model::placement::Unit::Host }) = request.placement.mapping {
-            demand.tasks_per_node.get_or_insert(ranks);
-        }
-        if let Some(each) = request.placement.gpus.per_rank.filter(|_| demand.devices.is_empty() && !demand.exclusive) {
-            demand.devices.push(DeviceDemand { name: GPU.into(), model: None, count: each.into(), per: Per::Task });
-        }
-        demand
-    };
-    request.apps.iter().map(component).collect()
-}
 
 pub(super) fn place(
     request: &Request,
@@ -87,8 +58,15 @@ fn inside(request: &Request, parts: &[Part], order: &[u32]) -> Request {
             inner.apps[part.app.index()].placement.hosts.push(HostSlots::new(part.host, Some(ranks.len() as u32)));
         }
     }
+    if let [app] = &request.apps[..]
+        && request.placement.mapping == Some(Mapping::Laps)
+        && app.count.is_some()
+    {
+        inner.apps[0].placement.hosts = held_mentions(request.hosts_of(app), parts);
+        inner.placement.wraps = true;
+    }
     for (app, own) in inner.apps.iter_mut().zip(parts.chunk_by(|a, b| a.app == b.app)) {
-        let is_open = has_open_count(request, app);
+        let is_open = request.has_open_count(app);
         let slots = |part: &Part| if is_open { part.share.slots.min(part.kind.cores()) } else { part.tasks };
         if app.placement.hosts.is_empty() {
             app.placement.hosts = own.iter().map(|part| HostSlots::new(part.host, Some(slots(part)))).collect();
@@ -96,6 +74,16 @@ fn inside(request: &Request, parts: &[Part], order: &[u32]) -> Request {
         app.count = (!is_open).then(|| own.iter().map(|part| part.tasks).sum());
     }
     inner
+}
+
+/// The list's mentions of the job's nodes, so that the laps over it keep their order.
+fn held_mentions(mentions: &[HostSlots], parts: &[Part]) -> Vec<HostSlots> {
+    let held: HostIndex = parts.iter().map(|part| part.host).collect();
+    let within = |mention: &HostSlots| {
+        let part = &parts[held.find(&mention.name)?];
+        Some(HostSlots { name: part.host.into(), slots: mention.slots, max_slots: Some(part.tasks) })
+    };
+    mentions.iter().filter_map(within).collect()
 }
 
 /// Each node with only the CPUs and GPUs that the job holds.

@@ -11,7 +11,6 @@ mod tests;
 mod variables;
 
 pub use hardware::{kind_of, topology_of};
-pub use mapped::components;
 pub use programs::assign_programs;
 
 use crate::{Claimed, Placed};

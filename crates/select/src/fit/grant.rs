@@ -13,16 +13,19 @@ pub(super) fn grant(view: &View, need: &Need, picks: &[Pick], component: u32) ->
     let (cluster, mut allocation) = (&view.site.cluster, Allocation::default());
     // Untouched nodes of one kind give the same share for the same amounts.
     let mut untouched: Option<(_, Share)> = None;
-    for ((pick, hand), job_devices) in picks.iter().zip(hands).zip(job_devices) {
+    let mut dealt: Vec<_> = picks.iter().zip(hands).zip(job_devices).collect();
+    dealt.sort_by_key(|((pick, _), _)| pick.offer.node);
+    for ((pick, hand), job_devices) in dealt {
         let (node, used) = (pick.offer.node, view.used(pick.offer.node));
         let cpus = (hand.held * need.cpus_per_task).max(need.cpus_on(node)).min(pick.offer.cpus);
-        let amounts = (cluster.node(node).kind, cpus, job_devices);
+        let amounts = (cluster.node(node).kind, cpus, job_devices, need.slots_on(node));
         match &untouched {
             Some((known, share)) if used.is_untouched() && *known == amounts => allocation.push(component, node, share),
             _ => {
                 let candidate =
                     Candidate { need, kind: cluster.kind_of(node), used, parameters: cluster.policy.parameters };
-                let share = share(&candidate, cpus, pick.offer.cpus, job_devices)?;
+                let mut share = share(&candidate, cpus, pick.offer.cpus, job_devices)?;
+                share.slots = share.slots.min(need.slots_on(node));
                 allocation.push(component, node, &share);
                 untouched = used.is_untouched().then_some((amounts, share)).or(untouched);
             }

@@ -48,7 +48,7 @@ pub(super) enum Lack {
 /// The offers in configuration order, when the job has settled on one of its alternatives of features.
 pub(super) fn offers(view: &View, need: &Need, choice: usize, until: Time) -> Vec<Offer> {
     let mut offers = Vec::with_capacity(view.spare().nodes as usize);
-    let names_nodes = !need.required.is_empty() || !need.excluded.is_empty();
+    let names_nodes = !need.required.is_empty() || !need.excluded.is_empty() || !need.listed.is_empty();
     let counts_only = need.demand.devices.is_empty() && !need.whole_sockets && need.demand.tasks_per_socket.is_none();
     // Nodes of one kind that are equally full make the same offer, unless it matters which cores and devices are free.
     let mut known = [None; REMEMBERED_OFFERS];
@@ -84,7 +84,7 @@ pub(super) fn suits_need(view: &View, need: &Need, node: NodeId) -> bool {
 pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until: Time) -> Result<Offer, Lack> {
     let (cluster, used) = (&view.site.cluster, view.used(node));
     let (kind, is_required) = (cluster.kind_of(node), need.required.contains_key(&node));
-    if need.excluded.contains(&node) || (need.demand.arbitrary && !is_required) {
+    if need.excluded.contains(&node) || need.slots_on(node) == 0 || (need.demand.arbitrary && !is_required) {
         return Err(Lack::Excluded);
     }
     if need.demand.features.as_ref().is_some_and(|condition| !condition.allow(&kind.features, choice)) {
@@ -104,8 +104,11 @@ pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until
     }
     let node_state = Candidate { need, kind, used, parameters: cluster.policy.parameters };
     let (cpus, room, gpus, job_devices) = node_state.capacity(need.cpus_on(node))?;
+    let cpus = cpus.min(need.slots_on(node).saturating_mul(need.cpus_per_task).max(need.cpus_on(node)));
     let (threads, free_cpus) = (need.threads(kind), kind.cpus() - used.busy);
     let granule = threads * if need.whole_sockets { kind.cores_per_socket } else { 1 };
+    // A list may have a single task for a node.
+    let granule = if need.listed.is_empty() { granule } else { need.cpus_per_task };
     Ok(Offer {
         node,
         position: node.0,

@@ -51,6 +51,9 @@ pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> 
     let (program, mentions) =
         (Some(draft.request.apps.len()), draft.mention(hostfile::list(values.text()?, Some(1))?)?);
     draft.mpi.hosts.given.push(Given { program, file: None, mentions });
+    // No count that is written can be zero.
+    draft.request.placement.has_bare_names |=
+        hostfile::list(values.text()?, Some(0))?.iter().all(|mention| mention.host.slots == Some(0));
     Ok(())
 }
 

@@ -2,10 +2,7 @@
 
 use crate::SyntaxError;
 use crate::flags::Dialect;
-use muster_model::placement::{DefaultCount, HostSlots};
-use muster_model::resources::NodeCount;
-use muster_model::{App, JobSpec, Request};
-use std::collections::BTreeMap;
+use muster_model::JobSpec;
 use std::ffi::OsString;
 
 const ABOUT_REACHING_HOSTS: [&str; 7] =
@@ -51,49 +48,4 @@ pub(super) fn check(spec: &JobSpec, dialect: &Dialect, words: &[OsString]) -> Re
         return Err(error.help("put %a into its name, as in report.%a.json"));
     }
     Ok(())
-}
-
-/// Turns the slots of the hosts that a job names into what the pool selects by.
-pub(super) fn obey_slots(request: &mut Request) -> Result<(), SyntaxError> {
-    let (placement, is_alone) = (&request.placement, request.apps.len() == 1);
-    if placement.mapping.is_some() && placement.default_count != DefaultCount::AllSlots {
-        return Ok(());
-    }
-    for app in &mut request.apps {
-        let hosts = if app.placement.hosts.is_empty() && is_alone { &placement.hosts } else { &app.placement.hosts };
-        let Some(slots) = slots_by_host(hosts) else { continue };
-        let is_open = app.count.is_none() && placement.mapping.is_none();
-        if is_open && placement.default_count == DefaultCount::AllSlots && !names_layout(app) {
-            app.count = Some(slots.iter().sum());
-        }
-        let (Some(ranks), Some(&fewest)) = (app.count, slots.iter().min()) else { continue };
-        let (all, is_even) = (slots.iter().sum::<u32>(), slots.iter().all(|&each| each == fewest));
-        // With more ranks than slots, the names only say which nodes may be used.
-        if ranks <= fewest || ranks > all || names_layout(app) {
-            continue;
-        } else if !is_even {
-            let error = SyntaxError::new("a queued job cannot have a different number of slots on each host");
-            return Err(error.help("give all the same number, or give each host a program of its own, joined by ':'"));
-        }
-        app.resources.demand.tasks_per_node = Some(fewest);
-        if ranks == all {
-            app.resources.demand.nodes = Some(NodeCount::exactly(slots.len() as u32));
-        }
-    }
-    Ok(())
-}
-
-fn names_layout(app: &App) -> bool {
-    app.resources.demand.tasks_per_node.is_some() || app.resources.demand.nodes.is_some()
-}
-
-/// `None` if a host has as many as it has cores. A host may be named several times.
-fn slots_by_host(hosts: &[HostSlots]) -> Option<Vec<u32>> {
-    let mut sums = BTreeMap::<&str, u32>::new();
-    for host in hosts {
-        let sum = sums.entry(&host.name).or_default();
-        *sum = sum.checked_add(host.slots?)?;
-    }
-    sums.values().try_fold(0, |all: u32, &each| all.checked_add(each))?;
-    (!sums.is_empty()).then(|| sums.into_values().collect())
 }

@@ -65,10 +65,11 @@ pub fn read(
         (Parsed::Answer(text), _) => return Ok(Reading::Answer(text)),
         (Parsed::Launch(request), notes) => (*request, notes),
     };
+    let name = notes.name.or_else(|| request.resources.step.as_ref().map(|step| step.name.clone()));
     let mut spec = JobSpec {
         settings: config::resolve(&request.overrides, process_env)?.settings,
         request,
-        name: notes.name,
+        name,
         retries: notes.retries,
         is_attached: dialect.command != SUBMIT.command,
         is_script: notes.is_script,
@@ -80,7 +81,6 @@ pub fn read(
     // A dry run on imagined hosts does not go to the pool.
     if spec.request.resources.cluster.is_none() && spec.request.preview.topology.is_none() {
         meaning::check(&spec, dialect, words)?;
-        meaning::obey_slots(&mut spec.request)?;
     }
     // The patterns name these files, anew for each run.
     let stdio = &mut spec.request.stdio;

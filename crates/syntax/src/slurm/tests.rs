@@ -1,6 +1,6 @@
 //! Laws of the readers.
 
-use super::{SRUN, read_cluster, workload::Workload};
+use super::{SRUN, read_cluster, workload};
 use crate::Source;
 use crate::flags::Parsed;
 use muster_model::Identity;
@@ -69,7 +69,7 @@ proptest! {
     fn a_damaged_workload_is_refused_with_its_place(cut in 1..40usize, junk in "[é\"{}:,]") {
         let line = "{\"at\":0,\"runtime\":60,\"args\":[\"-n4\",\"-t1\"]}";
         let source = Source::new("jobs", format!("{line}\n{}{junk}\n", &line[..cut]).as_bytes()).unwrap();
-        match Workload::read(&source, &BTreeMap::new()) {
+        match workload::read(&source, &BTreeMap::new()) {
             Ok(workload) => prop_assert_eq!(workload.jobs.len(), 2),
             Err(error) => prop_assert!(error.to_string().contains("jobs:2:")),
         }

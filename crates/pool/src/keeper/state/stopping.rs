@@ -4,7 +4,6 @@ use super::{Action, State};
 use crate::journal::format::Cause;
 use crate::keeper::hosts::{LEAVING, Via};
 use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker};
-use crate::nodes::Node;
 use muster_io::ClientId;
 use muster_model::printable;
 use muster_model::resources::RunId;
@@ -43,7 +42,7 @@ impl State {
     pub(super) fn release_workers(&mut self) {
         let leaving: Vec<_> = self.hosts.leaving.iter().flatten().copied().collect();
         for worker in leaving {
-            let is_its_node = |node: &Node| self.hosts.find(&node.name).route.via == Some(worker);
+            let is_its_node = |node: &muster_plan::GrantedNode| self.hosts.find(&node.name).route.via == Some(worker);
             if !self.runs.values().any(|run| run.grant.nodes().iter().any(is_its_node)) {
                 self.actions.push(Action::TellHosts(Some(worker), ToWorker::Close));
                 self.lose_worker(worker, LEAVING);

@@ -22,16 +22,35 @@ trait NodeSelector {
     fn choose(&self, site: &Site, need: &Need, offers: &[Offer]) -> Option<Vec<Pick>>;
 }
 
-/// The picks are in configuration order.
+/// The picks are in the order of the demand's host list, or else in configuration order.
 pub(super) fn choose(site: &Site, need: &Need, offers: Vec<Offer>) -> Option<Vec<Pick>> {
+    if let Some(picks) = as_listed(need, &offers) {
+        return Some(picks);
+    }
     match site.cluster.policy.selector {
         SelectorKind::Linear => by_tiers(&linear::Linear, site, need, &offers),
         SelectorKind::ConsTres => by_tiers(&cons_tres::ConsTres, site, need, &offers),
     }
 }
 
+/// A host list is filled in its own order, as the mapper fills it.
+fn as_listed(need: &Need, offers: &[Offer]) -> Option<Vec<Pick>> {
+    if need.listed.is_empty() || need.demand.max_switches.is_some() || lacks_required(need, offers) {
+        return None;
+    }
+    let mut in_turn: Vec<&Offer> = offers.iter().collect();
+    in_turn.sort_by_key(|offer| need.listed[&offer.node].position);
+    let mut picking = picking::Picking::new(need, offers);
+    picking.take_in_turn(in_turn.into_iter());
+    picking.finish()
+}
+
+fn lacks_required(need: &Need, offers: &[Offer]) -> bool {
+    offers.iter().filter(|offer| offer.is_required).count() < need.required.len()
+}
+
 fn by_tiers(selector: &impl NodeSelector, site: &Site, need: &Need, offers: &[Offer]) -> Option<Vec<Pick>> {
-    if offers.iter().filter(|offer| offer.is_required).count() < need.required.len() {
+    if lacks_required(need, offers) {
         return None;
     }
     if need.demand.contiguous && site.cluster.policy.selector == SelectorKind::ConsTres {

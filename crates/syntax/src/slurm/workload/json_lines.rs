@@ -1,12 +1,15 @@
 //! One JSON object on each line: a job, or with `event` something that happens.
 
-use super::{Happening, Job, SharedDemands, Workload, seconds};
+use super::{Happening, SharedDemands, Workload, WorkloadJob, seconds};
 use crate::pool::SUBMIT;
 use crate::slurm::{read_cluster, values};
 use crate::{Line, ProcessEnv, Source, SyntaxError};
+use muster_model::Request;
 use muster_model::resources::{Event, JobDemand, JobId, NEVER, Outcome, ReservationSpec, RunId};
 use serde::Deserialize;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
 use std::{io, path::Path};
 
 #[derive(Deserialize)]
@@ -73,8 +76,11 @@ impl ProcessEnv for Beside<'_> {
 }
 
 pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Workload, SyntaxError> {
-    let (mut workload, mut shared, process_env) =
-        (Workload::default(), SharedDemands::default(), &Beside(source, process_env));
+    let mut workload = Workload::default();
+    let mut shared = SharedDemands::default();
+    // Such jobs keep their whole requests, so equal ones share them.
+    let mut with_mapper_flags = HashMap::new();
+    let process_env = &Beside(source, process_env);
     for line in source.lines().filter(|line| !line.text.trim().is_empty() && !line.text.trim_start().starts_with('#')) {
         let entry: Entry = serde_json::from_str(line.text).map_err(|error| malformed(&line, &error))?;
         let (number, blame) = (line.number as u32, |error| line.blame(line.text, error));
@@ -90,10 +96,21 @@ pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Work
         let runtime =
             entry.runtime.ok_or_else(|| "a job needs a \"runtime\" in seconds, and anything else an \"event\"".into());
         let (startup, runtime) = (seconds(entry.startup).map_err(blame)?, runtime.and_then(seconds).map_err(blame)?);
-        let spec = job_spec(entry.args, process_env);
-        spec.iter().try_for_each(|spec| shared.admit(spec)).map_err(blame)?;
-        let spec = spec.map(|spec| shared.share(spec)).map_err(|error| error.to_string().into());
-        workload.jobs.push(Job { line: number, at, startup, runtime, fails: entry.fails, spec });
+        let (spec, request) = if let Some(known) = with_mapper_flags.get(&entry.args) {
+            Clone::clone(known)
+        } else {
+            let request = request_of(&entry.args, process_env);
+            let spec = request.as_ref().map(JobDemand::of).map_err(|error| error.to_string().into());
+            spec.iter().try_for_each(|spec| shared.admit(spec)).map_err(blame)?;
+            let spec = spec.map(|spec| shared.share(spec));
+            let request = request.ok().filter(Request::constrains_selection).map(Arc::new);
+            if let Some(request) = &request {
+                shared.count_hosts(request).map_err(blame)?;
+                with_mapper_flags.insert(entry.args, (spec.clone(), Some(request.clone())));
+            }
+            (spec, request)
+        };
+        workload.jobs.push(WorkloadJob { line: number, at, startup, runtime, fails: entry.fails, spec, request });
     }
     Ok(workload)
 }
@@ -115,8 +132,9 @@ fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
 }
 
 /// A workload may leave out the programs, which nothing runs.
-fn job_spec(args: Vec<String>, process_env: &dyn ProcessEnv) -> Result<JobDemand, SyntaxError> {
-    let (mut draft, words) = (SUBMIT.draft(process_env)?, Vec::from_iter(args.into_iter().map(OsString::from)));
+fn request_of(args: &[String], process_env: &dyn ProcessEnv) -> Result<Request, SyntaxError> {
+    let mut draft = SUBMIT.draft(process_env)?;
+    let words = Vec::from_iter(args.iter().map(OsString::from));
     for segment in words.split(|word| word == ":") {
         let command = draft.read_flags(segment)?;
         draft.app.program.argv =
@@ -127,7 +145,7 @@ fn job_spec(args: Vec<String>, process_env: &dyn ProcessEnv) -> Result<JobDemand
         return Err("it asks for a text, and not for a job".into());
     }
     (SUBMIT.finish)(&mut draft)?;
-    Ok(JobDemand::of(&draft.request))
+    Ok(draft.request)
 }
 
 fn event(kind: Kind, entry: Entry, process_env: &dyn ProcessEnv) -> Result<Option<Event>, SyntaxError> {
@@ -158,7 +176,7 @@ fn event(kind: Kind, entry: Entry, process_env: &dyn ProcessEnv) -> Result<Optio
             name: need(&entry.name, "name")?,
             start: seconds(entry.start.unwrap_or(entry.at))?,
             end: entry.end.map_or(Ok(NEVER), seconds)?,
-            components: job_spec(entry.args.clone(), process_env)?.components,
+            components: JobDemand::of(&request_of(&entry.args, process_env)?).components,
         })),
         Kind::Unreserve => Event::Unreserve(need(&entry.name, "name")?),
         Kind::Reconfigure => Event::Reconfigure(cluster()?),

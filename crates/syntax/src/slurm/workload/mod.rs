@@ -5,47 +5,16 @@ mod swf;
 
 use crate::{ProcessEnv, Source, SyntaxError};
 use muster_model::hostlist::Mentions;
-use muster_model::resources::{Demand, Event, JobDemand, JobId, Time};
+use muster_model::resources::workload::{Happening, Workload, WorkloadJob};
+use muster_model::resources::{Demand, JobDemand};
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-/// In the order written. The first job has the id 1.
-#[derive(Debug, Default)]
-pub struct Workload {
-    pub jobs: Vec<Job>,
-    pub happenings: Vec<Happening>,
-}
-
-#[derive(Debug)]
-pub struct Job {
-    pub line: u32,
-    pub at: Time,
-    /// From its start until it is ready; its run time counts from there.
-    pub startup: Duration,
-    pub runtime: Duration,
-    pub fails: bool,
-    /// Or why `submit` would refuse its options.
-    pub spec: Result<Arc<JobDemand>, Box<str>>,
-}
-
-#[derive(Debug)]
-pub struct Happening {
-    pub line: u32,
-    pub at: Time,
-    /// `None` asks for each node's totals.
-    pub event: Option<Event>,
-}
-
-impl Workload {
-    /// A trace starts with a `;` comment or a number, and JSON with neither.
-    pub fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Self, SyntaxError> {
-        match source.text().trim_start().starts_with(|first: char| first == ';' || first.is_ascii_digit()) {
-            true => swf::read(source),
-            false => json_lines::read(source, process_env),
-        }
-    }
-
-    pub fn job(&self, id: JobId) -> &Job {
-        &self.jobs[id.index() - 1]
+/// A trace starts with a `;` comment or a number, and JSON with neither.
+pub fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Workload, SyntaxError> {
+    if source.text().trim_start().starts_with(|first: char| first == ';' || first.is_ascii_digit()) {
+        swf::read(source)
+    } else {
+        json_lines::read(source, process_env)
     }
 }
 
@@ -62,6 +31,10 @@ impl SharedDemands {
         } else {
             self.1.add(hosts).map_err(SyntaxError::new)
         }
+    }
+
+    fn count_hosts(&mut self, request: &muster_model::Request) -> Result<(), SyntaxError> {
+        self.1.add(request.apps.iter().map(|app| request.hosts_of(app).len()).sum()).map_err(SyntaxError::new)
     }
 
     fn share(&mut self, mut spec: JobDemand) -> Arc<JobDemand> {

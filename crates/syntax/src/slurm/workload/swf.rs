@@ -1,6 +1,6 @@
 //! The Standard Workload Format: 18 numbers for each job, of which -1 means unknown.
 
-use super::{Job, SharedDemands, Workload, seconds};
+use super::{SharedDemands, Workload, WorkloadJob, seconds};
 use crate::{Line, Source, SyntaxError};
 use muster_model::resources::{After, Demand, JobDemand, JobId, Memory};
 use std::collections::HashMap;
@@ -44,7 +44,15 @@ pub(super) fn read(source: &Source) -> Result<Workload, SyntaxError> {
             _ => Err("the trace lacks its processors or its run time".into()),
         };
         let (at, fails) = (time(fields[SUBMITTED].max(0.0))?, fields[STATUS] == 0.0);
-        jobs.push(Job { line: line.number as u32, at, startup: Default::default(), runtime, fails, spec });
+        jobs.push(WorkloadJob {
+            line: line.number as u32,
+            at,
+            startup: Default::default(),
+            runtime,
+            fails,
+            spec,
+            request: None,
+        });
     }
     Ok(Workload { jobs, happenings: Vec::new() })
 }

@@ -1,9 +1,9 @@
 //! The result of a simulation, for programs.
 
-use super::outcome::{Change, Fate, Simulated, Statistics, What};
+use muster_model::resources::workload::Workload;
 use muster_model::resources::{Allocation, Cluster, Time};
+use muster_plan::simulate::{Change, Fate, Simulated, Statistics, What};
 use muster_select::NodeTotals;
-use muster_syntax::slurm::workload::Workload;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::io::{self, Write};

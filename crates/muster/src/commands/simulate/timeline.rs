@@ -1,9 +1,9 @@
 //! A simulation as a picture: time runs to the right, and the nodes' CPUs downwards.
 
-use super::outcome::{Simulated, What};
 use super::summary::clock;
 use muster_model::ranges;
 use muster_model::resources::{Allocation, Cluster, RunId};
+use muster_plan::simulate::{Simulated, What};
 use std::{collections::BTreeMap, fmt::Write};
 
 const LEFT: f64 = 110.0;

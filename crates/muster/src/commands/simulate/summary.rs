@@ -1,34 +1,11 @@
 //! The figures of a simulation, for people.
 
-use super::outcome::{Simulated, Statistics};
 use muster_model::counted;
+use muster_plan::simulate::Simulated;
 use std::io::{self, Write};
 
 /// How many jobs that never end are named, with their reasons.
 const SHOWN_STRANDED: usize = 5;
-
-impl Statistics {
-    pub fn jobs(&self) -> u64 {
-        self.ended.values().sum::<u64>() + self.rejected + self.unfinished
-    }
-
-    pub fn utilisation(&self) -> f64 {
-        if self.all_cpus > 0.0 { self.busy_cpus / self.all_cpus } else { 0.0 }
-    }
-
-    pub fn mean_waiting(&self) -> f64 {
-        if self.makespan.is_zero() { 0.0 } else { self.waiting_jobs / self.makespan.as_secs_f64() }
-    }
-
-    pub fn mean_wait(&self) -> f64 {
-        self.waits.iter().fold(0.0, |sum, wait| sum + wait) / self.waits.len().max(1) as f64
-    }
-
-    /// The wait that this percentage of jobs stayed within.
-    pub fn wait_of(&self, percent: usize) -> f64 {
-        self.waits.get((self.waits.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0.0)
-    }
-}
 
 /// As in `45 s`, `12:05` or `2-03:00:00`.
 pub fn clock(seconds: f64) -> String {

@@ -1,8 +1,6 @@
 //! `muster simulate`: the pool's scheduler under simulated time.
 
-mod engine;
 mod json;
-mod outcome;
 mod sizing;
 mod summary;
 mod timeline;
@@ -10,10 +8,11 @@ mod timeline;
 use crate::error::{Error, answer, say};
 use crate::this_process::ThisProcess;
 use muster_model::hostlist::MAX_HOSTS;
+use muster_model::resources::workload::Workload;
 use muster_model::{printable, resources::Event};
-use muster_syntax::slurm::{read_cluster, workload::Workload};
+use muster_plan::simulate::{Simulated, simulate};
+use muster_syntax::slurm::{read_cluster, workload};
 use muster_syntax::{Source, values};
-use outcome::Simulated;
 use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
 /// How many refused lines are named on stderr. The JSON has all of them.
@@ -52,7 +51,7 @@ fn deadline(text: &str) -> Result<Duration, String> {
 impl Options {
     pub fn run(self) -> Result<u8, Error> {
         let cluster = read_cluster(&self.cluster, &ThisProcess)?;
-        let mut workload = Workload::read(&Source::read(&self.workload, &ThisProcess)?, &ThisProcess)?;
+        let mut workload = workload::read(&Source::read(&self.workload, &ThisProcess)?, &ThisProcess)?;
         self.check_size(&workload)?;
         for job in &mut workload.jobs {
             let Ok(spec) = &mut job.spec else { continue };
@@ -74,7 +73,7 @@ impl Options {
             return answer(|out| if self.json { trials.json(out) } else { trials.table(out) });
         }
 
-        let simulated = engine::simulate(cluster, &workload, self.json || self.svg.is_some())?;
+        let simulated = simulate(cluster, &workload, self.json || self.svg.is_some()).map_err(Error::refused)?;
         self.name_refusals(refusals(&workload, &simulated));
         if let Some(path) = &self.svg {
             if values::is_terminal(path.as_os_str()) {

@@ -1,12 +1,13 @@
 //! How many nodes a workload needs.
 
-use super::outcome::Statistics;
-use super::{engine, json, summary::clock};
+use super::{json, summary::clock};
 use crate::error::Error;
 use muster_model::counted;
 use muster_model::hostlist::MAX_HOSTS;
+use muster_model::resources::workload::Workload;
 use muster_model::resources::{Cluster, ClusterNode};
-use muster_syntax::slurm::workload::Workload;
+use muster_plan::simulate::Statistics;
+use muster_plan::simulate::simulate;
 use std::io::{self, Write};
 use std::{collections::BTreeMap, time::Duration};
 
@@ -66,7 +67,7 @@ fn resized(cluster: &Cluster, size: u32) -> Cluster {
 
 impl Trials {
     fn run(&mut self, cluster: &Cluster, workload: &Workload, size: u32) -> Result<&Statistics, Error> {
-        let simulated = engine::simulate(resized(cluster, size), workload, false)?;
+        let simulated = simulate(resized(cluster, size), workload, false).map_err(Error::refused)?;
         if self.by_size.last_key_value().is_none_or(|(&largest, _)| size > largest) {
             let rejects = simulated.statistics.rejected > 0;
             self.refusals = if rejects { super::refusals(workload, &simulated).collect() } else { Vec::new() };

@@ -1,11 +1,13 @@
 //! Stands in for the agents: carries out the scheduler's decisions, and jumps from one moment to the next.
 
 use super::outcome::{Change, Fate, Simulated, What};
-use crate::error::Error;
+use crate::Grant;
+use muster_model::resources::JobDemand;
+use muster_model::resources::workload::{Happening, Workload};
 use muster_model::resources::{Allocation, Cluster, Decision, Event, JobId, Outcome, RunId, SharingMode, Time};
-use muster_select::{Refusal, Scheduler};
-use muster_syntax::slurm::workload::{Happening, Workload};
+use muster_select::{Ask, Question, Refusal, Scheduler};
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A run that holds resources.
@@ -49,24 +51,21 @@ struct Engine<'a> {
     found: Simulated,
 }
 
-pub fn simulate(cluster: Cluster, workload: &Workload, keeps_history: bool) -> Result<Simulated, Error> {
-    let (now, live, timers, requeued, busy, first_submission, sums) = Default::default();
-    let scheduler = Scheduler::new(cluster).map_err(Error::refused)?;
-    let found = Simulated { jobs: vec![Fate::default(); workload.jobs.len()], ..Simulated::default() };
-    let open = vec![0; workload.jobs.len()];
+/// Runs the workload until nothing more happens. It fails only if the cluster's policy is not sound.
+pub fn simulate(cluster: Cluster, workload: &Workload, keeps_history: bool) -> Result<Simulated, Refusal> {
     let mut engine = Engine {
-        scheduler,
+        scheduler: Scheduler::new(cluster)?,
         workload,
-        now,
-        live,
-        timers,
-        requeued,
-        open,
-        busy,
-        first_submission,
-        sums,
+        now: Time::ZERO,
+        live: HashMap::new(),
+        timers: BTreeSet::new(),
+        requeued: HashSet::new(),
+        open: vec![0; workload.jobs.len()],
+        busy: Cpus::default(),
+        first_submission: None,
+        sums: [0.0; 3],
         keeps_history,
-        found,
+        found: Simulated { jobs: vec![Fate::default(); workload.jobs.len()], ..Simulated::default() },
     };
 
     let jobs = workload.jobs.iter().zip(1..).map(|(job, id)| (job.at, job.line, Arrival::Job(JobId(id))));
@@ -129,9 +128,26 @@ impl Engine<'_> {
         }
     }
 
+    /// What a pool with the cluster's present nodes would queue, or why it would refuse.
+    fn demand_of(&self, id: JobId) -> Result<Arc<JobDemand>, Box<str>> {
+        fn text(problem: impl ToString) -> Box<str> {
+            problem.to_string().into()
+        }
+        let job = self.workload.job(id);
+        let spec = job.spec.clone()?;
+        let Some(request) = &job.request else { return Ok(spec) };
+        let selector = self.scheduler.selector();
+        let components = crate::queued_demands(request, selector.cluster()).map_err(text)?.into();
+        let spec = JobDemand { components, ..JobDemand::clone(&spec) };
+        let answer = selector.select(&Ask::from(&spec), Question::Ever, self.now).map_err(text)?;
+        Grant::as_described(selector.cluster(), &answer.allocation).place(request).map_err(text)?;
+        Ok(Arc::new(spec))
+    }
+
     fn submit(&mut self, id: JobId) {
-        let (waiting, index) = (self.scheduler.waiting(), id.index() - 1);
-        let spec = self.workload.job(id).spec.clone();
+        let waiting = self.scheduler.waiting();
+        let index = id.index() - 1;
+        let spec = self.demand_of(id);
         match spec.and_then(|spec| self.tell(&Event::Submit(id, spec)).map_err(|refusal| refusal.to_string().into())) {
             Ok(()) => {
                 self.open[index] = self.scheduler.waiting() - waiting;

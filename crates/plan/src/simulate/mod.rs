@@ -1,0 +1,7 @@
+//! The pool's scheduler under simulated time.
+
+mod engine;
+mod outcome;
+
+pub use engine::simulate;
+pub use outcome::{Change, Fate, Simulated, Statistics, What};
