@@ -62,7 +62,8 @@ pub fn run(dial: Option<Dial>) -> io::Result<()> {
 }
 
 fn take_stdio(poller: &Poller) -> io::Result<Link> {
-    let (input, mut output) = (io::stdin(), io::stdout());
+    let input = io::stdin();
+    let mut output = io::stdout();
     output.write_all(READY.as_bytes()).and_then(|()| output.flush())?;
     Link::new(input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?, poller, PARENT)
 }
@@ -104,7 +105,8 @@ fn serve(mut parent: Link, key: Option<Key>, signals: &Signals, poller: &Poller)
         };
         parent.fill()?;
     };
-    let (now, settings) = (Instant::now(), agent_config.settings.clone());
+    let now = Instant::now();
+    let settings = agent_config.settings.clone();
     let mut hub = Hub::new(agent_config, false, now)?;
     poller.add(&hub, HUB, Interest::IN)?;
     poller.add(signals, SIGNALS, Interest::IN)?;
@@ -170,7 +172,9 @@ fn forward(
             hub.send(message);
         }
         let now = Instant::now();
-        hub.poll(now).iter().for_each(|message| parent.send(message));
+        for message in hub.poll(now).iter() {
+            parent.send(message);
+        }
         if let Some(silent) = heartbeat.beat(now) {
             if !silent.is_empty() {
                 return Err(io::ErrorKind::TimedOut.into());

@@ -6,6 +6,7 @@ use std::{fs::File, io, path::PathBuf};
 /// Still the running binary after its file has been replaced.
 const SELF: &str = "/proc/self/exe";
 
+/// muster's own file, as a host that lacks it is sent it.
 #[derive(Debug)]
 pub struct Binary {
     pub path: PathBuf,

@@ -2,7 +2,7 @@
 
 use crate::binary::Binary;
 use crate::launcher::Launcher;
-use crate::login::{Login, Step};
+use crate::login::{LoginStage, ShellLogin};
 use crate::protocol::{AgentConfig, Down, Greeting, HostId, Target, Up, Way};
 use crate::router::{Hop, Router};
 use muster_io::{Channel, HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller};
@@ -24,19 +24,19 @@ const MOST_LOGINS: usize = 64;
 pub const FAREWELL: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
-enum State {
+enum LinkState {
     Dialling,
     /// With the time by which the shell must have spoken.
-    LoggingIn(Login, Option<Instant>),
+    LoggingIn(ShellLogin, Option<Instant>),
     Linked(Link),
 }
 
 #[derive(Debug)]
-struct Child {
+struct ChildAgent {
     name: String,
     below: Vec<Target>,
     launcher: Option<Launcher>,
-    state: State,
+    state: LinkState,
 }
 
 /// Readable when [`Hub::poll`] has work.
@@ -48,7 +48,7 @@ pub struct Hub {
     /// An agent gives up on a login sooner than the root, which then tries it itself.
     is_root: bool,
     router: Router,
-    children: BTreeMap<HostId, Child>,
+    children: BTreeMap<HostId, ChildAgent>,
     /// Branches whose login has not begun.
     waiting: VecDeque<Vec<Target>>,
     unflushed: BTreeSet<HostId>,
@@ -60,7 +60,8 @@ pub struct Hub {
 impl Hub {
     pub fn new(agent_config: AgentConfig, is_root: bool, now: Instant) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
-        let (poller, shepherds) = (Poller::new()?, ShepherdSet::new(is_root && !agent_config.reuses_shepherds)?);
+        let poller = Poller::new()?;
+        let shepherds = ShepherdSet::new(is_root && !agent_config.reuses_shepherds)?;
         poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
         Ok(Self {
             heartbeat: Heartbeat::new(agent_config.settings.host_timeout, now),
@@ -112,24 +113,24 @@ impl Hub {
     /// Links the first host of each branch, which then reaches the rest.
     pub fn reach(&mut self, branches: Vec<Vec<Target>>, now: Instant) {
         self.waiting.extend(branches);
-        let under_way = self.children.values().filter(|child| !matches!(child.state, State::Linked(..))).count();
+        let under_way = self.children.values().filter(|child| !matches!(child.state, LinkState::Linked(..))).count();
         for _ in under_way..MOST_LOGINS {
             let Some(mut below) = self.waiting.pop_front() else { break };
             let Target { host, name, way } = below.remove(0);
             match self.approach(host, way, now) {
-                Ok((state, launcher)) => _ = self.children.insert(host, Child { name, below, launcher, state }),
+                Ok((state, launcher)) => _ = self.children.insert(host, ChildAgent { name, below, launcher, state }),
                 Err(reason) => self.router.up(Hop::Here, Up::Unreachable { host, below: hosts_of(&below), reason }),
             }
         }
     }
 
-    fn approach(&mut self, host: HostId, way: Way, now: Instant) -> Result<(State, Option<Launcher>), String> {
+    fn approach(&mut self, host: HostId, way: Way, now: Instant) -> Result<(LinkState, Option<Launcher>), String> {
         match way {
             Way::Dial(address) => {
                 let noise_listener = self.noise_listener.as_mut().ok_or("there is no key to dial it with")?;
                 noise_listener
                     .dial(address, host.0.into(), now)
-                    .map(|()| (State::Dialling, None))
+                    .map(|()| (LinkState::Dialling, None))
                     .map_err(|error| error.to_string())
             }
             Way::Login(mut words) => {
@@ -138,7 +139,7 @@ impl Hub {
                 let mut launcher =
                     Launcher::start(Launcher::command(&words), true, &self.poller, LAUNCHER + u64::from(host.0))?;
                 self.shepherds.spare(launcher.child.id());
-                let login = Login::begin(
+                let login = ShellLogin::begin(
                     &mut launcher.child,
                     binary,
                     &self.agent_config.settings.cache,
@@ -146,7 +147,7 @@ impl Hub {
                     host.0.into(),
                 );
                 let deadline = (!self.is_root).then(|| now + self.agent_config.settings.start_timeout / 6);
-                Ok((State::LoggingIn(login.map_err(|error| error.to_string())?, deadline), Some(launcher)))
+                Ok((LinkState::LoggingIn(login.map_err(|error| error.to_string())?, deadline), Some(launcher)))
             }
         }
     }
@@ -154,18 +155,21 @@ impl Hub {
     /// Takes an agent that has dialled in as the first host of a branch.
     pub fn adopt(&mut self, mut below: Vec<Target>, channel: Channel) {
         let Target { host, name, .. } = below.remove(0);
-        self.children.insert(host, Child { name, below, launcher: None, state: State::Dialling });
+        self.children.insert(host, ChildAgent { name, below, launcher: None, state: LinkState::Dialling });
         self.link(host, channel.into_link(&self.poller, host.0.into()));
     }
 
     fn link(&mut self, host: HostId, link: io::Result<Link>) {
         let (mut link, child) = match (link, self.children.get_mut(&host)) {
             (Ok(link), Some(child)) => (link, child),
-            (link, _) => return link.err().into_iter().for_each(|error| self.fail(host, &error.to_string())),
+            (Err(error), _) => return self.fail(host, &error.to_string()),
+            (Ok(_), None) => return,
         };
-        child.launcher.iter_mut().for_each(|launcher| launcher.forget_words(&self.poller));
+        if let Some(launcher) = &mut child.launcher {
+            launcher.forget_words(&self.poller);
+        }
         link.send(&Down::Assign { host, below: child.below.clone(), agent_config: self.agent_config.clone() });
-        child.state = State::Linked(link);
+        child.state = LinkState::Linked(link);
         self.heartbeat.heard(host);
         self.unflushed.insert(host);
     }
@@ -181,7 +185,7 @@ impl Hub {
     }
 
     fn tell(&mut self, host: HostId, message: &Down) {
-        if let Some(Child { state: State::Linked(link), .. }) = self.children.get_mut(&host) {
+        if let Some(ChildAgent { state: LinkState::Linked(link), .. }) = self.children.get_mut(&host) {
             link.send(message);
             self.unflushed.insert(host);
         }
@@ -189,7 +193,10 @@ impl Hub {
 
     /// For a message that concerns each link by itself.
     pub fn tell_children(&mut self, message: &Down) {
-        self.children.keys().copied().collect::<Vec<_>>().into_iter().for_each(|host| self.tell(host, message));
+        let children: Vec<_> = self.children.keys().copied().collect();
+        for host in children {
+            self.tell(host, message);
+        }
     }
 
     fn obey(&mut self, message: Down) {
@@ -208,7 +215,7 @@ impl Hub {
     pub fn flush(&mut self) -> bool {
         self.shepherds.flush();
         self.unflushed.retain(|host| match self.children.get_mut(host) {
-            Some(Child { state: State::Linked(link), .. }) => {
+            Some(ChildAgent { state: LinkState::Linked(link), .. }) => {
                 link.flush(&self.poller);
                 link.backlog() > 0
             }
@@ -269,20 +276,22 @@ impl Hub {
             _ => format!("the link has failed: {error}"),
         };
         match &mut child.state {
-            State::Dialling => {}
-            State::LoggingIn(login, deadline) => match login.advance(&self.poller).map_err(describe)? {
-                Step::Waiting => {}
-                Step::Sending => {
+            LinkState::Dialling => {}
+            LinkState::LoggingIn(login, deadline) => match login.advance(&self.poller).map_err(describe)? {
+                LoginStage::Waiting => {}
+                LoginStage::Sending => {
                     *deadline = None;
-                    child.launcher.iter_mut().for_each(|launcher| launcher.forget_words(&self.poller));
+                    if let Some(launcher) = &mut child.launcher {
+                        launcher.forget_words(&self.poller);
+                    }
                 }
-                Step::Ready => {
-                    if let State::LoggingIn(login, _) = std::mem::replace(&mut child.state, State::Dialling) {
+                LoginStage::Ready => {
+                    if let LinkState::LoggingIn(login, _) = std::mem::replace(&mut child.state, LinkState::Dialling) {
                         self.link(host, login.into_link(&self.poller));
                     }
                 }
             },
-            State::Linked(link) => {
+            LinkState::Linked(link) => {
                 if link.fill().map_err(describe)? > 0 {
                     self.heartbeat.heard(host);
                 }
@@ -295,13 +304,15 @@ impl Hub {
     }
 
     fn watch_launcher(&mut self, host: HostId) -> Result<(), String> {
-        let Some(Child { launcher: Some(launcher), state, .. }) = self.children.get_mut(&host) else { return Ok(()) };
+        let Some(ChildAgent { launcher: Some(launcher), state, .. }) = self.children.get_mut(&host) else {
+            return Ok(());
+        };
         launcher.listen(&self.poller);
         match state {
             _ if !launcher.has_ended() => Ok(()),
             // The link may still hold the agent's last words, and its end follows them.
-            State::Linked(link) if muster_io::wait_for([link.as_fd()], Some(Instant::now())) == [true] => Ok(()),
-            State::Linked(..) => Err("its launcher has ended".into()),
+            LinkState::Linked(link) if muster_io::wait_for([link.as_fd()], Some(Instant::now())) == [true] => Ok(()),
+            LinkState::Linked(..) => Err("its launcher has ended".into()),
             _ => Err("the login has failed".into()),
         }
     }
@@ -310,7 +321,8 @@ impl Hub {
         for host in silent {
             self.fail(host, &self.heartbeat.complaint());
         }
-        let is_late = |child: &Child| matches!(child.state, State::LoggingIn(_, Some(deadline)) if deadline <= now);
+        let is_late =
+            |child: &ChildAgent| matches!(child.state, LinkState::LoggingIn(_, Some(deadline)) if deadline <= now);
         let late: Vec<_> = self.children.iter().filter(|(_, child)| is_late(child)).map(|(&host, _)| host).collect();
         for host in late {
             self.fail(host, "the login takes too long");
@@ -320,16 +332,18 @@ impl Hub {
 
     /// Gives up on a child, and on all below it.
     pub fn fail(&mut self, host: HostId, problem: &str) {
-        let Some(Child { name, below, mut launcher, state }) = self.children.remove(&host) else { return };
+        let Some(ChildAgent { name, below, mut launcher, state }) = self.children.remove(&host) else { return };
         let reason = launcher.as_mut().map_or(problem.into(), |launcher| launcher.explain(problem, &self.poller));
-        if let State::Linked(link) = state {
+        if let LinkState::Linked(link) = state {
             self.heartbeat.forget(host);
             link.close(&self.poller);
             self.router.lose(host, &printable(name), &hosts_of(&below), &reason);
         } else {
             self.router.up(Hop::Here, Up::Unreachable { host, below: hosts_of(&below), reason });
         }
-        launcher.into_iter().for_each(|launcher| launcher.end(Instant::now(), &self.poller));
+        if let Some(launcher) = launcher {
+            launcher.end(Instant::now(), &self.poller);
+        }
     }
 
     /// `problem`, with what the launcher of a host that is slow to come has said so far.
@@ -342,14 +356,16 @@ impl Hub {
     pub fn close(self) {
         let mut launchers = Vec::new();
         for child in self.children.into_values() {
-            let timeout = if matches!(child.state, State::Linked(..)) { FAREWELL } else { Duration::ZERO };
+            let timeout = if matches!(child.state, LinkState::Linked(..)) { FAREWELL } else { Duration::ZERO };
             launchers.extend(child.launcher.map(|launcher| (launcher, Instant::now() + timeout)));
-            if let State::Linked(link) = child.state {
+            if let LinkState::Linked(link) = child.state {
                 link.close(&self.poller);
             }
         }
         self.shepherds.close();
-        launchers.into_iter().for_each(|(launcher, deadline)| launcher.end(deadline, &self.poller));
+        for (launcher, deadline) in launchers {
+            launcher.end(deadline, &self.poller);
+        }
     }
 }
 

@@ -29,16 +29,18 @@ fn script(binary: &Binary, cache: &str) -> String {
     format!("{{\nset -- {path} {owner} {cache} {build} {arch} {size} {request}\n{}}}\n", include_str!("login.sh"))
 }
 
+/// How far a login has come.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum LoginStage {
     Waiting,
     /// The shell has spoken, so the login itself has worked.
     Sending,
     Ready,
 }
 
+/// The talk with a host's shell, until its agent runs.
 #[derive(Debug)]
-pub struct Login {
+pub struct ShellLogin {
     to: ChildStdin,
     from: ChildStdout,
     token: u64,
@@ -49,7 +51,7 @@ pub struct Login {
     sent: Option<u64>,
 }
 
-impl Login {
+impl ShellLogin {
     pub fn begin(shell: &mut Child, binary: Rc<Binary>, cache: &str, poller: &Poller, token: u64) -> io::Result<Self> {
         let (mut to, from) = shell.stdin.take().zip(shell.stdout.take()).expect("a launcher has pipes");
         // The script fits into the empty pipe. If the launcher has gone, its end tells more than this write.
@@ -60,7 +62,7 @@ impl Login {
         Ok(Self { to, from, token, binary, heard: Vec::new(), sent: None })
     }
 
-    pub fn advance(&mut self, poller: &Poller) -> io::Result<Step> {
+    pub fn advance(&mut self, poller: &Poller) -> io::Result<LoginStage> {
         let mut piece = [0; 1 << 16];
         while let Some(sent) = self.sent {
             let length = self.binary.file.read_at(&mut piece, sent)?;
@@ -81,14 +83,15 @@ impl Login {
         }
         let has_said = |words: &str| memchr::memmem::find(&self.heard, words.as_bytes()).is_some();
         if has_said(READY) {
-            return Ok(Step::Ready);
+            return Ok(LoginStage::Ready);
         } else if has_said(WANTS_BINARY) {
-            (self.sent, self.heard) = (Some(0), Vec::new());
+            self.sent = Some(0);
+            self.heard = Vec::new();
             poller.add(&self.to, self.token, Interest::OUT)?;
-            return Ok(Step::Sending);
+            return Ok(LoginStage::Sending);
         }
         self.heard.drain(..self.heard.len().saturating_sub(WANTS_BINARY.len()));
-        Ok(Step::Waiting)
+        Ok(LoginStage::Waiting)
     }
 
     /// The agent says nothing more until it is spoken to, so no byte of the link has been read.

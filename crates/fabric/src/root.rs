@@ -19,6 +19,7 @@ use std::{io, rc::Rc};
 /// Only wakes the hub's poller; the hub passes over it.
 const DIAL_IN: u64 = u64::MAX - 2;
 
+/// What has happened on the hosts.
 #[derive(Debug)]
 pub enum Event {
     Ready(HostId, Topology),
@@ -30,7 +31,7 @@ pub enum Event {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum Reachability {
     /// Left to another agent to reach.
     Delegated,
     /// The root is trying it itself, so there is no other way left.
@@ -40,14 +41,14 @@ enum Standing {
 }
 
 #[derive(Debug)]
-struct Host {
+struct FabricHost {
     name: String,
     /// Its shepherds are this process's own children.
     is_here: bool,
     /// It is this machine, though its agent runs in a Slurm step.
     is_own_step: bool,
     way: Option<Way>,
-    standing: Standing,
+    reachability: Reachability,
     limits: Limits,
 }
 
@@ -56,7 +57,7 @@ struct Host {
 #[derive(Debug)]
 pub struct Fabric {
     hub: Hub,
-    hosts: Vec<Host>,
+    hosts: Vec<FabricHost>,
     dial_ins: Vec<DialInLauncher>,
     /// By `NodeId`, each job's hosts.
     jobs: HashMap<JobKey, Vec<HostId>>,
@@ -109,7 +110,8 @@ impl Fabric {
 
     /// Begins to reach the hosts, which get the next ids. Each ends in `Event::Ready` or `Event::Lost`.
     pub fn reach(&mut self, names: &[String], mut engine: Engine) -> Result<Vec<HostId>, String> {
-        let (own_name, now) = (machine::host_name(), Instant::now());
+        let own_name = machine::host_name();
+        let now = Instant::now();
         let ids: Vec<_> = (self.hosts.len() as u32..).take(names.len()).map(HostId).collect();
         if let ([name], Some(node)) = (names, engine.own_node.clone()) {
             self.reach_own_node(name, node, engine);
@@ -132,12 +134,12 @@ impl Fabric {
         } else if !away.is_empty() {
             self.invite(&engine, away.clone(), None)?;
         }
-        let host = |(id, name): (&HostId, &String)| Host {
+        let host = |(id, name): (&HostId, &String)| FabricHost {
             name: name.clone(),
             is_here: !away.contains_key(id),
             is_own_step: false,
             way: None,
-            standing: Standing::Delegated,
+            reachability: Reachability::Delegated,
             limits: Limits::default(),
         };
         self.hosts.extend(ids.iter().zip(names).map(host));
@@ -156,8 +158,16 @@ impl Fabric {
     /// `node` is Slurm's name for this machine.
     fn reach_own_node(&mut self, name: &str, node: String, mut engine: Engine) {
         let host = HostId(self.hosts.len() as u32);
-        let (standing, limits) = (Standing::Delegated, Limits::default());
-        self.hosts.push(Host { name: name.into(), is_here: false, is_own_step: true, way: None, standing, limits });
+        let reachability = Reachability::Delegated;
+        let limits = Limits::default();
+        self.hosts.push(FabricHost {
+            name: name.into(),
+            is_here: false,
+            is_own_step: true,
+            way: None,
+            reachability,
+            limits,
+        });
         // Its agent needs no other network, and so no port is open to one.
         engine.remote.interface = Some("127.0.0.1".into());
         let cpus = machine::topology().ok().map(|topology| topology.cpus());
@@ -180,22 +190,27 @@ impl Fabric {
         let addresses = addresses::own(engine.remote.interface.as_deref().or(settings.iface.as_deref()))?;
         let forms_tree = hosts.len() > settings.fanout as usize;
         let cannot = |error| format!("cannot prepare for the agents: {error}");
-        let (binary, key) = (self.hub.binary().map_err(cannot)?, Key::fresh().map_err(cannot)?);
+        let binary = self.hub.binary().map_err(cannot)?;
+        let key = Key::fresh().map_err(cannot)?;
         let dial_in = DialInLauncher::open(
             DialInConfig { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus },
             hosts,
         )?;
-        dial_in.launcher_ids().for_each(|pid| self.hub.shepherds.spare(pid));
+        for pid in dial_in.launcher_ids() {
+            self.hub.shepherds.spare(pid);
+        }
         self.hub.poller.add(&dial_in, DIAL_IN, Interest::IN).map_err(cannot)?;
         self.dial_ins.push(dial_in);
         Ok(())
     }
 
     fn branch_out(&mut self, targets: Vec<Target>, fanout: u32, now: Instant) {
-        targets.iter().for_each(|target| self.hosts[target.host.index()].way = Some(target.way.clone()));
+        for target in targets.iter() {
+            self.hosts[target.host.index()].way = Some(target.way.clone());
+        }
         for branch in tree::branches(targets, fanout) {
             let first = branch[0].host;
-            self.hosts[first.index()].standing = Standing::Approached;
+            self.hosts[first.index()].reachability = Reachability::Approached;
             match self.take_channel(first) {
                 Some(channel) => self.hub.adopt(branch, channel),
                 None => self.hub.reach(vec![branch], now),
@@ -265,12 +280,12 @@ impl Fabric {
                         topology.set_gpu_variables(machine::gpu_variables());
                     }
                     self.hosts[host.index()].limits = limits;
-                    self.hosts[host.index()].standing = Standing::Ready;
+                    self.hosts[host.index()].reachability = Reachability::Ready;
                     self.take_channel(host);
                     events.push(Event::Ready(host, *topology));
                 }
                 Up::Unreachable { host, below, reason } => {
-                    if self.hosts[host.index()].standing == Standing::Approached {
+                    if self.hosts[host.index()].reachability == Reachability::Approached {
                         events.extend(self.lose(host, reason));
                     }
                     self.go_direct([host].into_iter().chain(below), now);
@@ -279,7 +294,7 @@ impl Fabric {
                     let through = format!("it was reached through {}, and {reason}", printable(self.name(host)));
                     events.extend(self.lose(host, reason));
                     for &host in &below {
-                        if self.hosts[host.index()].standing == Standing::Ready {
+                        if self.hosts[host.index()].reachability == Reachability::Ready {
                             events.extend(self.lose(host, through.clone()));
                         }
                     }
@@ -293,14 +308,15 @@ impl Fabric {
     }
 
     fn lose(&mut self, host: HostId, reason: String) -> Option<Event> {
-        let was = std::mem::replace(&mut self.hosts[host.index()].standing, Standing::Lost);
-        (was != Standing::Lost).then_some(Event::Lost(host, reason))
+        let was = std::mem::replace(&mut self.hosts[host.index()].reachability, Reachability::Lost);
+        (was != Reachability::Lost).then_some(Event::Lost(host, reason))
     }
 
     /// Where one host cannot log in to another, the rest are unlikely to, so each becomes a child of the root.
     fn go_direct(&mut self, hosts: impl Iterator<Item = HostId>, now: Instant) {
         let target = |host: HostId| {
-            let known = Some(&self.hosts[host.index()]).filter(|known| known.standing == Standing::Delegated)?;
+            let known =
+                Some(&self.hosts[host.index()]).filter(|known| known.reachability == Reachability::Delegated)?;
             Some(Target { host, name: known.name.clone(), way: known.way.clone()? })
         };
         self.branch_out(hosts.filter_map(target).collect(), u32::MAX, now);
@@ -308,9 +324,11 @@ impl Fabric {
 
     /// Ends every job and agent, and waits until they have gone.
     pub fn close(self) {
-        let all_is_well = self.hosts.iter().all(|host| host.standing == Standing::Ready);
+        let all_is_well = self.hosts.iter().all(|host| host.reachability == Reachability::Ready);
         self.hub.close();
-        self.dial_ins.into_iter().for_each(|dial_in| dial_in.close(all_is_well));
+        for dial_in in self.dial_ins {
+            dial_in.close(all_is_well);
+        }
     }
 }
 

@@ -14,7 +14,7 @@ pub enum Hop {
 }
 
 #[derive(Debug, Default)]
-struct Route {
+struct JobRoute {
     /// The job's nodes at and below this branch that are not done.
     live: BTreeMap<NodeId, (Hop, HostId)>,
     /// With those that are done.
@@ -22,17 +22,20 @@ struct Route {
     gather: Gather,
 }
 
+/// Knows the hop towards each host, and towards each job's nodes. It does no I/O.
 #[derive(Debug, Default)]
 pub struct Router {
     hops: HashMap<HostId, Hop>,
-    routes: HashMap<JobKey, Route>,
+    routes: HashMap<JobKey, JobRoute>,
     /// What must go up.
     pub ups: Vec<Up>,
 }
 
 fn grouped<T, Group: Default + Extend<T>>(items: impl Iterator<Item = (Hop, T)>) -> BTreeMap<Hop, Group> {
     let mut groups = BTreeMap::<Hop, Group>::new();
-    items.for_each(|(hop, item)| groups.entry(hop).or_default().extend([item]));
+    for (hop, item) in items {
+        groups.entry(hop).or_default().extend([item]);
+    }
     groups
 }
 
@@ -71,7 +74,11 @@ impl Router {
             Up::Beat => return,
             Up::Report { job, node, report } => return self.report(job, node, report),
             Up::Ready { host, .. } => _ = self.hops.insert(host, from),
-            Up::Lost { host, ref below, .. } => below.iter().chain([&host]).for_each(|host| _ = self.hops.remove(host)),
+            Up::Lost { host, ref below, .. } => {
+                for host in below.iter().chain([&host]) {
+                    let _ = self.hops.remove(host);
+                }
+            }
             Up::Unreachable { .. } | Up::Terminated(_) => {}
         }
         self.ups.push(message);
@@ -94,7 +101,7 @@ impl Router {
     /// The link to `child` has failed. `assigned` are the hosts that it was told to reach.
     pub fn lose(&mut self, child: HostId, name: &str, assigned: &[HostId], reason: &str) {
         let hop = Hop::Child(child);
-        let on_route = |(&job, route): (&JobKey, &Route)| {
+        let on_route = |(&job, route): (&JobKey, &JobRoute)| {
             let cut_off = route.live.iter().filter(|(_, (via, _))| *via == hop);
             cut_off.map(|(&node, &(_, host))| (host != child, job, node)).collect::<Vec<_>>()
         };

@@ -3,7 +3,8 @@
 /// Cuts the hosts into at most `fanout` runs whose lengths differ by one at most. The first of each run becomes a
 /// child, and does the same with the rest. Neighbours stay together, since they tend to share a switch.
 pub fn branches<T>(hosts: Vec<T>, fanout: u32) -> Vec<Vec<T>> {
-    let (total, count) = (hosts.len(), hosts.len().min(fanout as usize));
+    let total = hosts.len();
+    let count = hosts.len().min(fanout as usize);
     let mut hosts = hosts.into_iter();
     (0..count).map(|index| hosts.by_ref().take(total / count + usize::from(index < total % count)).collect()).collect()
 }

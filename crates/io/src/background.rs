@@ -16,7 +16,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Task<T> = Box<dyn FnOnce() -> T + Send>;
 
-struct Queue<Lane, T> {
+struct TaskQueue<Lane, T> {
     /// The tasks that have not begun, of each lane that is ready or has a task running.
     lanes: BTreeMap<Lane, VecDeque<Task<T>>>,
     /// The lanes whose next task may begin.
@@ -27,19 +27,20 @@ struct Queue<Lane, T> {
     results: Vec<T>,
 }
 
-struct Shared<Lane, T> {
-    queue: Mutex<Queue<Lane, T>>,
+struct SharedQueue<Lane, T> {
+    queue: Mutex<TaskQueue<Lane, T>>,
     has_work: Condvar,
     waker: Waker,
 }
 
 /// Runs tasks in other threads, and rings a waker when there are results. It has no thread until it has a task.
-pub struct Background<Lane, T>(Arc<Shared<Lane, T>>);
+pub struct Background<Lane, T>(Arc<SharedQueue<Lane, T>>);
 
 impl<Lane: Copy + Ord + Send + 'static, T: Send + 'static> Background<Lane, T> {
     pub fn new(waker: Waker) -> Self {
-        let queue = Queue { lanes: BTreeMap::new(), ready: VecDeque::new(), threads: 0, idle: 0, results: Vec::new() };
-        Self(Arc::new(Shared { queue: Mutex::new(queue), has_work: Condvar::new(), waker }))
+        let queue =
+            TaskQueue { lanes: BTreeMap::new(), ready: VecDeque::new(), threads: 0, idle: 0, results: Vec::new() };
+        Self(Arc::new(SharedQueue { queue: Mutex::new(queue), has_work: Condvar::new(), waker }))
     }
 
     pub fn run(&self, lane: Lane, task: impl FnOnce() -> T + Send + 'static) {
@@ -67,12 +68,12 @@ impl<Lane: Copy + Ord + Send + 'static, T: Send + 'static> Background<Lane, T> {
         self.lock().lanes.is_empty()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Queue<Lane, T>> {
+    fn lock(&self) -> MutexGuard<'_, TaskQueue<Lane, T>> {
         self.0.queue.lock().expect("no holder panics")
     }
 
     /// Sees to it that some thread comes for a ready lane. That one calls the next, so a burst starts few.
-    fn call_thread(&self, queue: &mut Queue<Lane, T>) {
+    fn call_thread(&self, queue: &mut TaskQueue<Lane, T>) {
         if queue.ready.is_empty() {
             return;
         } else if queue.idle > 0 {
@@ -100,7 +101,11 @@ impl<Lane: Copy + Ord + Send + 'static, T: Send + 'static> Background<Lane, T> {
         queue.threads -= 1;
     }
 
-    fn run_next(&self, lane: Lane, mut queue: MutexGuard<'_, Queue<Lane, T>>) -> MutexGuard<'_, Queue<Lane, T>> {
+    fn run_next(
+        &self,
+        lane: Lane,
+        mut queue: MutexGuard<'_, TaskQueue<Lane, T>>,
+    ) -> MutexGuard<'_, TaskQueue<Lane, T>> {
         let task = queue.lanes.get_mut(&lane).and_then(VecDeque::pop_front).expect("a ready lane has a task");
         drop(queue);
         let result = task();

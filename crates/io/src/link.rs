@@ -11,12 +11,12 @@ const READ_SIZE: usize = 256 << 10;
 
 /// Bytes that are added at one end and taken from the other.
 #[derive(Debug, Default)]
-struct Queue {
+struct ByteQueue {
     bytes: Vec<u8>,
     taken: usize,
 }
 
-impl Queue {
+impl ByteQueue {
     fn rest(&self) -> &[u8] {
         &self.bytes[self.taken..]
     }
@@ -36,8 +36,8 @@ pub struct Link {
     reader: OwnedFd,
     writer: OwnedFd,
     token: u64,
-    incoming: Queue,
-    outgoing: Queue,
+    incoming: ByteQueue,
+    outgoing: ByteQueue,
     /// With the bytes that have come but are not yet a whole record.
     cipher: Option<Box<(Noise, Vec<u8>)>>,
     /// So many of the incoming bytes hold no whole message.
@@ -55,8 +55,8 @@ impl Link {
             reader,
             writer,
             token,
-            incoming: Queue::default(),
-            outgoing: Queue::default(),
+            incoming: ByteQueue::default(),
+            outgoing: ByteQueue::default(),
             cipher: None,
             searched: 0,
             is_blocked: false,
@@ -165,10 +165,14 @@ mod tests {
 
     #[test]
     fn messages_larger_than_the_socket_arrive_whole_and_in_order() {
-        let (poller, (near, far)) = (Poller::new().unwrap(), UnixStream::pair().unwrap());
-        let (mut near, mut far) = (Link::over(near, &poller, 0).unwrap(), Link::over(far, &poller, 1).unwrap());
+        let poller = Poller::new().unwrap();
+        let (near, far) = UnixStream::pair().unwrap();
+        let mut near = Link::over(near, &poller, 0).unwrap();
+        let mut far = Link::over(far, &poller, 1).unwrap();
         let sent = ["a".repeat(3 << 20), String::new(), "b".repeat(70_000)];
-        sent.iter().for_each(|message| near.send(message));
+        for message in sent.iter() {
+            near.send(message);
+        }
         let mut received: Vec<String> = Vec::new();
         while received.len() < sent.len() {
             near.flush(&poller);

@@ -29,7 +29,8 @@ impl Channel {
     /// The dialling end's first words, without which the other end does not admit it. They prove that its handshake
     /// was no replay.
     pub fn greet(&mut self, greeting: &impl Serialize) -> io::Result<()> {
-        let (mut plain, mut sealed) = ([0; GREETING], Vec::new());
+        let mut plain = [0; GREETING];
+        let mut sealed = Vec::new();
         postcard::to_slice(greeting, &mut plain).map_err(io::Error::other)?;
         self.noise.seal(&plain, &mut sealed);
         self.socket.write_all(&sealed)
@@ -51,7 +52,7 @@ pub enum HandshakeResult<G> {
 }
 
 #[derive(Debug)]
-enum Stage {
+enum HandshakeStage {
     Connecting,
     AwaitsAnswer(Box<HandshakeState>),
     AwaitsOpening,
@@ -63,7 +64,7 @@ struct Pending {
     socket: TcpStream,
     /// `None` for a caller.
     tag: Option<u64>,
-    stage: Stage,
+    stage: HandshakeStage,
     received: Vec<u8>,
     deadline: Instant,
 }
@@ -118,8 +119,11 @@ impl NoiseListener {
     }
 
     fn add(&mut self, socket: TcpStream, tag: Option<u64>, now: Instant) -> io::Result<()> {
-        let (stage, interest) =
-            if tag.is_some() { (Stage::Connecting, Interest::OUT) } else { (Stage::AwaitsOpening, Interest::IN) };
+        let (stage, interest) = if tag.is_some() {
+            (HandshakeStage::Connecting, Interest::OUT)
+        } else {
+            (HandshakeStage::AwaitsOpening, Interest::IN)
+        };
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
         self.next_token += 1;
@@ -165,9 +169,9 @@ impl NoiseListener {
         mut pending: Pending,
     ) -> io::Result<Option<HandshakeResult<G>>> {
         let wanted = match pending.stage {
-            Stage::Connecting => 0,
-            Stage::AwaitsAnswer(_) | Stage::AwaitsOpening => HANDSHAKE,
-            Stage::AwaitsGreeting(_) => 2 + GREETING + TAG,
+            HandshakeStage::Connecting => 0,
+            HandshakeStage::AwaitsAnswer(_) | HandshakeStage::AwaitsOpening => HANDSHAKE,
+            HandshakeStage::AwaitsGreeting(_) => 2 + GREETING + TAG,
         };
         match (&pending.socket).take((wanted - pending.received.len()) as u64).read_to_end(&mut pending.received) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -176,25 +180,26 @@ impl NoiseListener {
             }
             result => result?,
         };
-        let (received, mut socket, mut reply) =
-            (std::mem::take(&mut pending.received), &pending.socket, [0; HANDSHAKE + TAG]);
+        let received = std::mem::take(&mut pending.received);
+        let mut socket = &pending.socket;
+        let mut reply = [0; HANDSHAKE + TAG];
         pending.stage = match pending.stage {
-            Stage::Connecting => {
+            HandshakeStage::Connecting => {
                 socket.take_error()?.map_or(Ok(()), Err)?;
                 let mut handshake = self.key.handshake(true);
                 handshake.write_message(&[], &mut reply).map_err(io::Error::other)?;
                 socket.write_all(&reply[..HANDSHAKE])?;
                 self.poller.change(socket, token, Interest::IN)?;
-                Stage::AwaitsAnswer(Box::new(handshake))
+                HandshakeStage::AwaitsAnswer(Box::new(handshake))
             }
-            Stage::AwaitsOpening => {
+            HandshakeStage::AwaitsOpening => {
                 let mut handshake = self.key.handshake(false);
                 handshake.read_message(&received, &mut []).map_err(wrong_key)?;
                 handshake.write_message(&[], &mut reply).map_err(io::Error::other)?;
                 socket.write_all(&reply[..HANDSHAKE])?;
-                Stage::AwaitsGreeting(Noise(handshake.into_transport_mode().map_err(wrong_key)?))
+                HandshakeStage::AwaitsGreeting(Noise(handshake.into_transport_mode().map_err(wrong_key)?))
             }
-            Stage::AwaitsAnswer(mut handshake) => {
+            HandshakeStage::AwaitsAnswer(mut handshake) => {
                 handshake.read_message(&received, &mut []).map_err(wrong_key)?;
                 let noise = Noise(handshake.into_transport_mode().map_err(wrong_key)?);
                 self.poller.remove(socket);
@@ -202,7 +207,7 @@ impl NoiseListener {
                     .tag
                     .map(|tag| HandshakeResult::Dialled(tag, Ok(Channel { socket: pending.socket, noise }))));
             }
-            Stage::AwaitsGreeting(mut noise) => {
+            HandshakeStage::AwaitsGreeting(mut noise) => {
                 let mut greeting = Vec::new();
                 noise.open(&received, &mut greeting)?;
                 self.poller.remove(socket);
@@ -286,7 +291,8 @@ mod tests {
     #[test]
     fn garbage_a_wrong_key_and_silent_callers_neither_join_nor_hold_up_an_agent() {
         let key = Key::fresh().unwrap();
-        let ((mut noise_listener, address), mut silent) = (listening(key), Vec::new());
+        let (mut noise_listener, address) = listening(key);
+        let mut silent = Vec::new();
         let admitted = admitted(&mut noise_listener, || {
             silent.extend((0..MOST_CALLERS + 20).map(|_| TcpStream::connect(address).unwrap()));
             TcpStream::connect(address).unwrap().write_all(&[7; 2000]).unwrap();
@@ -303,8 +309,11 @@ mod tests {
         let key = Key::fresh().unwrap();
         let (mut noise_listener, address) = listening(key);
         let admitted = admitted(&mut noise_listener, || {
-            let (mut socket, mut handshake) = (TcpStream::connect(address).unwrap(), key.handshake(true));
-            let (mut opening, mut answer, mut greeting) = ([0; HANDSHAKE + TAG], [0; HANDSHAKE], Vec::new());
+            let mut socket = TcpStream::connect(address).unwrap();
+            let mut handshake = key.handshake(true);
+            let mut opening = [0; HANDSHAKE + TAG];
+            let mut answer = [0; HANDSHAKE];
+            let mut greeting = Vec::new();
             handshake.write_message(&[], &mut opening).unwrap();
             socket.write_all(&opening[..HANDSHAKE]).and_then(|()| socket.read_exact(&mut answer)).unwrap();
             handshake.read_message(&answer, &mut []).unwrap();
@@ -320,12 +329,14 @@ mod tests {
 
     #[test]
     fn a_link_carries_messages_and_ends_at_a_forged_byte() {
-        let (key, poller, mut dialled) = (Key::fresh().unwrap(), Poller::new().unwrap(), None);
+        let key = Key::fresh().unwrap();
+        let poller = Poller::new().unwrap();
+        let mut dialled = None;
         let (mut noise_listener, address) = listening(key);
         let (served, _) = admitted(&mut noise_listener, || dialled = call(key, address, "").ok()).remove(0);
         let mut wire = dialled.as_ref().unwrap().socket.try_clone().unwrap();
-        let (mut near, mut far) =
-            (dialled.unwrap().into_link(&poller, 0).unwrap(), served.into_link(&poller, 1).unwrap());
+        let mut near = dialled.unwrap().into_link(&poller, 0).unwrap();
+        let mut far = served.into_link(&poller, 1).unwrap();
         let sent = "long ".repeat(50_000);
         near.send(&sent);
         let mut next = || {

@@ -12,18 +12,19 @@ const WINDOW: u32 = 8;
 
 /// A piece of a file that must be read.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Piece {
+pub struct FileRange {
     pub source: PathBuf,
     pub range: Range<u64>,
 }
 
 /// In bytes, each counted once however many nodes get it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Progress {
+pub struct SendProgress {
     pub sent: u64,
     pub total: u64,
 }
 
+/// Sends one file after another, each to the nodes that lack it, as fast as the slowest stores them.
 #[derive(Debug)]
 pub struct Broadcast {
     files: Vec<StagedFile>,
@@ -61,9 +62,9 @@ impl Broadcast {
         }
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> SendProgress {
         let unfinished: u64 = self.lacking.iter().map(|(file, _)| self.files[*file as usize].size).sum();
-        Progress { sent: self.sent, total: self.sent + unfinished - self.offset }
+        SendProgress { sent: self.sent, total: self.sent + unfinished - self.offset }
     }
 
     pub fn is_done(&self) -> bool {
@@ -71,13 +72,13 @@ impl Broadcast {
     }
 
     /// `None` while a piece is being read, or the slowest node has to catch up.
-    pub fn piece_to_read(&mut self) -> Option<Piece> {
+    pub fn piece_to_read(&mut self) -> Option<FileRange> {
         if self.is_reading || !self.unanswered.is_empty() || self.owed.values().any(|&owed| owed >= WINDOW) {
             return None;
         }
         let file = &self.files[self.lacking.front()?.0 as usize];
         self.is_reading = true;
-        Some(Piece { source: file.source.clone(), range: self.offset..file.size.min(self.offset + PIECE) })
+        Some(FileRange { source: file.source.clone(), range: self.offset..file.size.min(self.offset + PIECE) })
     }
 
     /// Makes an order of the piece that was last asked for.

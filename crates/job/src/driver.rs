@@ -7,7 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use crate::broadcast::{Broadcast, Piece, Progress};
+use crate::broadcast::{Broadcast, FileRange, SendProgress};
 use crate::{Action, Cause, Job, Launch, statistics};
 use muster_message::{Exit, Order, RangeSet, Report};
 use muster_model::{NodeId, Supervision, printable, signal};
@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 #[derive(Debug)]
-enum Stage {
+enum DriverStage {
     Sending(Broadcast),
     /// These nodes have no ranks, and were opened only to take the files for a later spawn.
     Releasing(RangeSet),
@@ -26,7 +26,7 @@ enum Stage {
 #[derive(Debug)]
 pub struct Driver {
     pub job: Job,
-    stage: Stage,
+    stage: DriverStage,
     /// The nodes that the job itself has opened.
     needed: RangeSet,
     supervision: Supervision,
@@ -46,12 +46,12 @@ impl Driver {
         let offered = &job.setup().staged.offered;
         let stage = if offered.is_empty() || job.setup().is_probe {
             job.begin(now);
-            Stage::Running
+            DriverStage::Running
         } else {
             let all: RangeSet = (0..job.places().len() as u32).into();
             let broadcast = Broadcast::new(offered.clone(), all.clone());
             job.open_nodes(&all);
-            Stage::Sending(broadcast)
+            DriverStage::Sending(broadcast)
         };
         Self { job, stage, needed, supervision, owed: BTreeMap::new(), actions: Vec::new(), started: now, ended: None }
     }
@@ -65,8 +65,8 @@ impl Driver {
                 return Some(Report::Output(chunk));
             }
             (report @ Report::InputTaken { .. }, _) => return Some(report),
-            (Report::Lacks(files), Stage::Sending(broadcast)) => broadcast.node_lacks(node, &files),
-            (Report::Stored, Stage::Sending(broadcast)) => broadcast.node_has_stored(node),
+            (Report::Lacks(files), DriverStage::Sending(broadcast)) => broadcast.node_lacks(node, &files),
+            (Report::Stored, DriverStage::Sending(broadcast)) => broadcast.node_has_stored(node),
             (report, _) => self.job.hear(node, report, now),
         }
         if self.job.is_over() {
@@ -78,7 +78,7 @@ impl Driver {
     }
 
     fn advance_stage(&mut self, now: Instant) {
-        if let Stage::Sending(broadcast) = &self.stage
+        if let DriverStage::Sending(broadcast) = &self.stage
             && broadcast.is_done()
         {
             if self.job.setup().trace {
@@ -87,21 +87,21 @@ impl Driver {
             }
             let spare = self.job.open().difference(&self.needed);
             self.job.send(&spare, Order::Finish);
-            self.stage = Stage::Releasing(spare);
+            self.stage = DriverStage::Releasing(spare);
         }
-        if let Stage::Releasing(spare) = &self.stage
+        if let DriverStage::Releasing(spare) = &self.stage
             && spare.intersection(self.job.open()).is_empty()
         {
-            self.stage = Stage::Running;
+            self.stage = DriverStage::Running;
             self.started = now;
             self.job.begin(now);
         }
     }
 
     /// The piece of a file that the owner must read now. It answers with [`Driver::take_piece`].
-    pub fn piece_to_read(&mut self) -> Option<Piece> {
+    pub fn piece_to_read(&mut self) -> Option<FileRange> {
         match &mut self.stage {
-            Stage::Sending(broadcast) if !self.job.is_stopping() => broadcast.piece_to_read(),
+            DriverStage::Sending(broadcast) if !self.job.is_stopping() => broadcast.piece_to_read(),
             _ => None,
         }
     }
@@ -109,7 +109,7 @@ impl Driver {
     pub fn take_piece(&mut self, read: Result<Vec<u8>, String>) {
         match (read, &mut self.stage) {
             _ if self.job.is_stopping() => {}
-            (Ok(bytes), Stage::Sending(broadcast)) => {
+            (Ok(bytes), DriverStage::Sending(broadcast)) => {
                 let (nodes, order) = broadcast.pass_on(bytes);
                 self.job.send(&nodes, order);
             }
@@ -119,9 +119,9 @@ impl Driver {
     }
 
     /// How far the files have come, while they are being sent.
-    pub fn progress(&self) -> Option<Progress> {
+    pub fn progress(&self) -> Option<SendProgress> {
         match &self.stage {
-            Stage::Sending(broadcast) if !self.job.is_stopping() => Some(broadcast.progress()),
+            DriverStage::Sending(broadcast) if !self.job.is_stopping() => Some(broadcast.progress()),
             _ => None,
         }
     }

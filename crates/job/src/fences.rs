@@ -24,8 +24,9 @@ pub struct Overdue {
     pub is_fatal: bool,
 }
 
+/// The fences that span nodes, and those in which ranks have been waiting.
 #[derive(Debug, Default)]
-pub struct Fences {
+pub struct JobFences {
     gather: Gather,
     /// For each series, the first round that the job has not released.
     next_round: HashMap<FenceKey, u64>,
@@ -33,7 +34,7 @@ pub struct Fences {
     stalls: BTreeMap<FenceId, Stall>,
 }
 
-impl Fences {
+impl JobFences {
     /// Gives the release, and the nodes that it is for, once the last node has arrived.
     pub fn arrive(&mut self, arrival: Arrival) -> Option<(RangeSet, WireOrder)> {
         let nodes = arrival.nodes.clone();
@@ -86,7 +87,9 @@ impl Fences {
 
     /// Time in which the job was suspended does not count.
     pub fn postpone(&mut self, pause: Duration) {
-        self.stalls.values_mut().for_each(|stall| stall.since += pause);
+        for stall in self.stalls.values_mut() {
+            stall.since += pause;
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -7,23 +7,25 @@ use std::collections::VecDeque;
 /// In the order of the nodes. Those that have ended meanwhile are missing.
 pub type Inspection = Vec<(NodeId, NodeView)>;
 
+/// Who gets an inspection's answers: the owner under this ticket, or the job itself.
 #[derive(Clone, Copy, Debug)]
-pub enum Purpose {
+pub enum InspectionPurpose {
     Asked(u64),
     TimeLimit,
 }
 
+/// Those that have been asked for, and the answers so far.
 #[derive(Debug, Default)]
 pub struct Inspections {
     /// Each with whether it wants stacks. The first is under way if `awaited` is set.
-    queue: VecDeque<(Purpose, bool)>,
+    queue: VecDeque<(InspectionPurpose, bool)>,
     awaited: Option<RangeSet>,
     views: Inspection,
     pub answered: Vec<(u64, Inspection)>,
 }
 
 impl Inspections {
-    pub fn ask(&mut self, purpose: Purpose, stacks: bool) {
+    pub fn ask(&mut self, purpose: InspectionPurpose, stacks: bool) {
         self.queue.push_back((purpose, stacks));
     }
 
@@ -45,8 +47,8 @@ impl Inspections {
         let mut views = std::mem::take(&mut self.views);
         views.sort_by_key(|&(node, _)| node);
         match self.queue.pop_front()?.0 {
-            Purpose::Asked(ticket) => self.answered.push((ticket, views)),
-            Purpose::TimeLimit => return Some(views),
+            InspectionPurpose::Asked(ticket) => self.answered.push((ticket, views)),
+            InspectionPurpose::TimeLimit => return Some(views),
         }
         None
     }

@@ -8,9 +8,9 @@ mod worlds;
 
 pub use clock::STACKS_TIMEOUT;
 
-use crate::fences::Fences;
-use crate::inspection::{Inspection, Inspections, Purpose};
-use crate::names::Names;
+use crate::fences::JobFences;
+use crate::inspection::{Inspection, InspectionPurpose, Inspections};
+use crate::names::NameTable;
 use crate::{Cause, Launch, Place, Verdict, stacks};
 use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
 use muster_message::{Setup, Share, WireOrder, WireReport, World, WorldId};
@@ -41,8 +41,8 @@ pub struct Job {
     running: Vec<u32>,
     running_in_all: u64,
     ended: Procs,
-    fences: Fences,
-    names: Names,
+    fences: JobFences,
+    names: NameTable,
     inspections: Inspections,
     /// The nodes' parts of the first world, until the job begins.
     first_shares: Vec<Share>,
@@ -92,8 +92,8 @@ impl Job {
             open: RangeSet::default(),
             running_in_all: 0,
             ended: Procs::default(),
-            fences: Fences::default(),
-            names: Names::default(),
+            fences: JobFences::default(),
+            names: NameTable::default(),
             inspections: Inspections::default(),
             suspended_since: None,
             is_stopping: false,
@@ -303,7 +303,7 @@ impl Job {
 
     /// Asks every node what its ranks are doing. The answer comes under `ticket` from [`Job::inspected`].
     pub fn inspect(&mut self, ticket: u64, stacks: bool) {
-        self.inspections.ask(Purpose::Asked(ticket), stacks);
+        self.inspections.ask(InspectionPurpose::Asked(ticket), stacks);
         self.advance_inspections();
     }
 

@@ -15,7 +15,7 @@ pub mod stacks;
 mod statistics;
 mod verdict;
 
-pub use broadcast::{Piece, Progress};
+pub use broadcast::{FileRange, SendProgress};
 pub use driver::Driver;
 pub use inspection::Inspection;
 pub use job::{Action, Job, STACKS_TIMEOUT};

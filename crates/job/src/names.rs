@@ -18,8 +18,9 @@ struct Lookup {
     deadline: Instant,
 }
 
+/// The names that a job's ranks have published, and the lookups that wait for one.
 #[derive(Debug, Default)]
-pub struct Names {
+pub struct NameTable {
     /// Each with whether its first reader removes it.
     published: HashMap<String, (Name, bool)>,
     bytes: usize,
@@ -31,7 +32,7 @@ fn weight(name: &Name) -> usize {
     2 * name.key.len() + name.value.len() + 100
 }
 
-impl Names {
+impl NameTable {
     pub fn publish(&mut self, asker: Asker, names: Vec<Name>, once: bool) {
         let added: usize = names.iter().map(weight).sum();
         if names.iter().any(|name| self.published.contains_key(&name.key)) {
@@ -55,7 +56,9 @@ impl Names {
             return self.waiting.push(Lookup { asker, keys, deadline });
         }
         let found: Vec<_> = keys.iter().filter_map(|key| self.published.get(key)).cloned().collect();
-        found.iter().filter(|(_, once)| *once).for_each(|(name, _)| self.remove(&name.key));
+        for (name, _) in found.iter().filter(|(_, once)| *once) {
+            self.remove(&name.key);
+        }
         let found: Vec<_> = found.into_iter().map(|(name, _)| name).collect();
         self.answers.push((asker, if found.is_empty() { Answer::NotFound } else { Answer::Found(found) }));
     }
@@ -66,7 +69,9 @@ impl Names {
             keys.extend(self.published.values().filter(|(name, _)| name.owner == owner).map(|own| own.0.key.clone()));
         }
         let all_known = keys.iter().all(|key| self.published.contains_key(key));
-        keys.iter().for_each(|key| self.remove(key));
+        for key in keys.iter() {
+            self.remove(key);
+        }
         self.answers.push((asker, if all_known { Answer::Done } else { Answer::NotFound }));
     }
 
@@ -99,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_name_for_one_reader_goes_to_the_first_who_waits_and_the_second_times_out() {
-        let (mut names, deadline) = (Names::default(), Instant::now() + Duration::from_secs(1));
+        let mut names = NameTable::default();
+        let deadline = Instant::now() + Duration::from_secs(1);
         names.look_up(asker(1), vec!["sea".into()], Some(deadline));
         names.look_up(asker(2), vec!["sea".into()], Some(deadline));
         names.publish(asker(3), vec![name("sea")], true);
@@ -112,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_name_is_taken_until_it_is_unpublished() {
-        let mut names = Names::default();
+        let mut names = NameTable::default();
         names.publish(asker(1), vec![name("sea")], false);
         names.publish(asker(2), vec![name("sea")], false);
         names.unpublish(asker(3), Proc::default(), Vec::new());

@@ -5,7 +5,7 @@ mod keys;
 pub mod rank_binding;
 
 use crate::Place;
-use keys::Options;
+use keys::SpawnOptions;
 use muster_message::{Proc, Spawn, SpawnApp, World, WorldId};
 use muster_model::{EnvChange, Program};
 
@@ -18,10 +18,10 @@ pub struct Parent<'a> {
 
 /// Spawned ranks get the job's variables and their parent program's, then those that the request names.
 pub fn world(id: WorldId, spawn: Spawn, parent: Parent, places: &[Place], running: &[u32]) -> Result<World, String> {
-    let options = spawn.apps.iter().map(Options::read).collect::<Result<Vec<_>, _>>()?;
+    let options = spawn.apps.iter().map(SpawnOptions::read).collect::<Result<Vec<_>, _>>()?;
     let map = hosts::place(&spawn.apps, &options, places, running, parent.world.map.node_of(parent.proc.rank))?;
     let model = &parent.world.programs[parent.world.map.app_of(parent.proc.rank).index()];
-    let program = |(app, options): (SpawnApp, Options)| {
+    let program = |(app, options): (SpawnApp, SpawnOptions)| {
         let named = app.env.into_iter().chain(options.env).map(|(name, value)| EnvChange::set(name, value));
         Program {
             argv: app.argv.into_iter().map(Into::into).collect(),

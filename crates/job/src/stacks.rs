@@ -21,7 +21,9 @@ fn essence(frames: &[Frame]) -> Vec<Frame> {
     frames.truncate(frames.iter().position(|frame| frame.function == "main").map_or(frames.len(), |main| main + 1));
     frames.drain(..frames.iter().rposition(|frame| frame.function.starts_with("MPI_")).unwrap_or(0));
     // A rank that computes is at another line at every look.
-    frames.iter_mut().take(1).for_each(|innermost| innermost.place = None);
+    if let Some(innermost) = frames.first_mut() {
+        innermost.place = None;
+    }
     frames
 }
 
@@ -38,7 +40,8 @@ pub fn describe<'a>(views: impl Iterator<Item = (&'a str, &'a NodeView)>) -> Vec
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, (procs, ..))| (std::cmp::Reverse(procs.len()), procs.iter().next()));
-    let (mut summary, mut lines) = (Vec::<(String, Procs)>::new(), Vec::new());
+    let mut summary = Vec::<(String, Procs)>::new();
+    let mut lines = Vec::new();
     for (stack, (procs, hosts, pid)) in groups {
         let innermost = stack.as_ref().ok().and_then(|frames| frames.first());
         let place = innermost.map_or("without a stack".into(), |frame| format!("in {}", printable(&frame.function)));

@@ -36,8 +36,8 @@ fn sums(endings: &[Ending]) -> Option<Sums<'_>> {
 pub fn lines(job: &Job, wall: Duration) -> Vec<String> {
     let endings = &job.verdict().endings;
     let Some(Sums { cpu, peak_bytes, busiest, idlest, largest, imbalance }) = sums(endings) else { return Vec::new() };
-    let (ranks, share) =
-        (counted(endings.len() as u64, "rank"), 100.0 * cpu.div_duration_f64(wall) / endings.len() as f64);
+    let ranks = counted(endings.len() as u64, "rank");
+    let share = 100.0 * cpu.div_duration_f64(wall) / endings.len() as f64;
     let cpu_of = |ending: &Ending| format!("{:.2} s in {}", ending.usage.cpu.as_secs_f64(), ending.proc);
     vec![
         format!("time       {:.2} s for {ranks}", wall.as_secs_f64()),
@@ -70,8 +70,10 @@ pub fn report(job: &Job, wall: Duration) -> serde_json::Value {
             "peak_bytes": ending.usage.peak_bytes,
         })
     };
-    let (cpu, peak_bytes, imbalance) =
-        sums(&endings).map(|sums| (sums.cpu, sums.peak_bytes, sums.imbalance)).unwrap_or_default();
+    let sums = sums(&endings);
+    let cpu = sums.as_ref().map_or(Duration::ZERO, |sums| sums.cpu);
+    let peak_bytes = sums.as_ref().map_or(0, |sums| sums.peak_bytes);
+    let imbalance = sums.as_ref().map_or(0.0, |sums| sums.imbalance);
     json!({
         "status": verdict.status(), "cause": verdict.causes.first().map(ToString::to_string),
         "seconds": wall.as_secs_f64(), "cpu_seconds": cpu.as_secs_f64(), "peak_bytes": peak_bytes,

@@ -7,6 +7,7 @@ use std::{fmt, time::Duration};
 /// The most failures that a report spells out.
 const MOST_NAMED: usize = 8;
 
+/// Something that has gone wrong in a job, or has ended it from outside.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     /// A rank ended with a code or a signal, or with 0 in the middle of MPI.
@@ -102,6 +103,7 @@ impl fmt::Display for Cause {
     }
 }
 
+/// How a job has gone, rank by rank.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     /// What went wrong, in the order in which the job heard of it. The first decides the status.
@@ -129,7 +131,9 @@ impl Verdict {
             return Vec::new();
         }
         lines.retain(|line| !line.is_empty());
-        lines.iter_mut().skip(1).for_each(|line| line.insert_str(0, "after that, "));
+        for line in lines.iter_mut().skip(1) {
+            line.insert_str(0, "after that, ");
+        }
         if self.causes.len() > MOST_NAMED {
             lines.push(format!("and {}", counted((self.causes.len() - MOST_NAMED) as u64, "more failure")));
         }

@@ -1,6 +1,6 @@
 //! Waiting for the hosts to arrive, before any job runs.
 
-use super::{Event, Fabric, Standing};
+use super::{Event, Fabric, Reachability};
 use crate::protocol::HostId;
 use muster_io::wait_for;
 use muster_model::{Topology, hostlist, printable};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Is told now and then how much of a total is done.
-type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+type OnProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
 impl Fabric {
     fn wait(&mut self, limit: Instant) -> Vec<Event> {
@@ -21,9 +21,10 @@ impl Fabric {
     }
 
     /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
-    pub fn await_hosts(&mut self, hosts: &[HostId], progress: Progress) -> Result<Vec<Topology>, String> {
+    pub fn await_hosts(&mut self, hosts: &[HostId], progress: OnProgress) -> Result<Vec<Topology>, String> {
         let limit = self.hub.agent_config().settings.start_timeout;
-        let (give_up, mut found) = (Instant::now() + limit, BTreeMap::new());
+        let give_up = Instant::now() + limit;
+        let mut found = BTreeMap::new();
         while found.len() < hosts.len() {
             for event in self.wait(give_up.min(Instant::now() + PROGRESS_INTERVAL)) {
                 match event {
@@ -50,7 +51,8 @@ impl Fabric {
     /// Waits until each of the hosts is there or is known not to come.
     pub fn await_each(&mut self, hosts: &[HostId]) -> Vec<Result<Topology, String>> {
         let limit = self.hub.agent_config().settings.start_timeout;
-        let (give_up, mut found) = (Instant::now() + limit, HashMap::new());
+        let give_up = Instant::now() + limit;
+        let mut found = HashMap::new();
         while found.len() < hosts.len() && Instant::now() < give_up {
             found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
                 Event::Ready(host, topology) => Some((host, Ok(topology))),
@@ -73,7 +75,7 @@ impl Fabric {
     fn explain_delay(&mut self, mut missing: Vec<HostId>, limit: Duration) -> String {
         // The others only wait for these.
         let is_to_blame = |host: &HostId| {
-            self.hosts[host.index()].standing == Standing::Approached
+            self.hosts[host.index()].reachability == Reachability::Approached
                 || self.dial_ins.iter().any(|dial_in| dial_in.expects(*host))
         };
         if missing.iter().any(is_to_blame) {

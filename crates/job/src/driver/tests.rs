@@ -55,7 +55,7 @@ fn the_slowest_node_bounds_what_is_under_way() {
     let now = Instant::now();
     let mut driver = sending(100 << 20, now);
     read_all(&mut driver);
-    assert_eq!(driver.progress(), Some(Progress { sent: 8 << 20, total: 100 << 20 }));
+    assert_eq!(driver.progress(), Some(SendProgress { sent: 8 << 20, total: 100 << 20 }));
     driver.hear(NodeId(1), Report::Stored, now);
     assert_eq!(driver.piece_to_read(), None);
     driver.hear(NodeId(2), Report::Stored, now);

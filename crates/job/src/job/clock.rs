@@ -2,7 +2,7 @@
 
 use super::Job;
 use crate::Cause;
-use crate::inspection::Purpose;
+use crate::inspection::InspectionPurpose;
 use muster_message::{Order, Origin};
 use muster_model::Supervision;
 use std::time::{Duration, Instant};
@@ -34,7 +34,7 @@ impl Job {
         }
         self.limit_cause = Some(cause);
         self.time_is_up = Some(now + STACKS_TIMEOUT);
-        self.inspections.ask(Purpose::TimeLimit, true);
+        self.inspections.ask(InspectionPurpose::TimeLimit, true);
         self.advance_inspections();
     }
 

@@ -22,7 +22,9 @@ pub fn launch(supervision: Supervision) -> Launch {
 
 fn running(supervision: Supervision, now: Instant) -> Job {
     let mut job = Job::start(launch(supervision), now);
-    (0..2).for_each(|node| job.hear(NodeId(node), Report::Prepared { world: WorldId(0), port: None }, now));
+    for node in 0..2 {
+        job.hear(NodeId(node), Report::Prepared { world: WorldId(0), port: None }, now);
+    }
     job.actions();
     job
 }
@@ -35,7 +37,8 @@ fn end(job: &mut Job, rank: u32, exit: Exit, phase: Phase, was_stopped: bool) {
 
 fn stall(job: &mut Job, rank: u32, now: Instant) {
     let key = FenceKey { members: Procs::of(WorldId(0), (0..4).into()), purpose: String::new() };
-    let (fence, waiting) = (FenceId { key, round: 0 }, Procs::from_iter([Proc::new(0, rank)]));
+    let fence = FenceId { key, round: 0 };
+    let waiting = Procs::from_iter([Proc::new(0, rank)]);
     job.hear(NodeId(rank / 2), Report::Wire(WireReport::Stalled { fence, protocol: Protocol::Pmix, waiting }), now);
 }
 
@@ -62,7 +65,9 @@ fn the_report_keeps_the_culprit_apart_from_those_that_were_stopped() {
     let mut job = running(Supervision::default(), Instant::now());
     end(&mut job, 2, Exit::Signal(11), Phase::Connected, false);
     end(&mut job, 3, Exit::Code(4), Phase::Connected, false);
-    (0..2).for_each(|rank| end(&mut job, rank, Exit::Signal(15), Phase::Connected, true));
+    for rank in 0..2 {
+        end(&mut job, rank, Exit::Signal(15), Phase::Connected, true);
+    }
     let lines = [
         "rank 2 (pid 7 on b) was killed by SIGSEGV",
         "after that, rank 3 (pid 7 on b) exited with status 4",
@@ -95,7 +100,9 @@ fn keep_going_holds_until_the_failed_rank_is_waited_for() {
 fn a_slow_start_up_names_the_missing_ranks_once() {
     let now = Instant::now();
     let mut job = running(Supervision::default(), now);
-    [0, 3].into_iter().for_each(|rank| stall(&mut job, rank, now));
+    for rank in [0, 3] {
+        stall(&mut job, rank, now);
+    }
     job.tick(job.deadline().unwrap());
     assert_eq!(job.actions(), [Action::Say("the start-up has been waiting 10s for ranks 1-2 to call MPI_Init".into())]);
     assert_eq!((job.deadline(), job.is_stopping()), (None, false));
@@ -125,7 +132,9 @@ fn a_spawn_opens_an_unused_host_and_a_refused_one_frees_it() {
     job.hear(NodeId(2), Report::Refused { world: WorldId(1), refusal }, now);
     let denial = Order::Wire(WireOrder::Answer { id: QuestionId(1), answer: Answer::Failed });
     assert_eq!(sends(&mut job, |order| *order == denial).as_deref(), Some("0"));
-    (0..4).for_each(|rank| end(&mut job, rank, Exit::Code(0), Phase::Finalized, false));
+    for rank in 0..4 {
+        end(&mut job, rank, Exit::Code(0), Phase::Finalized, false);
+    }
     assert_eq!(sends(&mut job, |order| *order == Order::Finish).as_deref(), Some("0-2"));
     assert_eq!(job.verdict().status(), 0);
 }

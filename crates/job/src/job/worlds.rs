@@ -6,6 +6,7 @@ use crate::{Cause, spawn};
 use muster_message::{Answer, Exit, Family, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
 use muster_model::{NodeId, signal, status};
 
+/// A world, and how far its preparation has come.
 #[derive(Debug)]
 pub(super) struct WorldState {
     pub world: World,
@@ -56,7 +57,8 @@ impl Job {
         if state.unprepared == 0 && self.setup.is_probe {
             self.end(signal::TERM);
         } else if state.unprepared == 0 && !self.is_stopping {
-            let (nodes, port) = (state.nodes.clone(), state.port);
+            let nodes = state.nodes.clone();
+            let port = state.port;
             self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
             if nodes.len() > 1 {
                 self.send(&nodes, Order::Start { world: id, port });
@@ -73,7 +75,9 @@ impl Job {
             return;
         };
         state.is_abandoned = true;
-        state.world.map.nodes().for_each(|node| self.running[node.index()] -= 1);
+        for node in state.world.map.nodes() {
+            self.running[node.index()] -= 1;
+        }
         self.running_in_all -= u64::from(state.world.map.size());
         self.broadcast(Order::Abandon(id));
         self.deny_spawn(asker, &refusal.message);

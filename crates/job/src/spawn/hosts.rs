@@ -1,6 +1,6 @@
 //! Chooses the hosts of spawned ranks.
 
-use super::keys::{NamedHosts, Options};
+use super::keys::{NamedHosts, SpawnOptions};
 use crate::Place;
 use muster_message::SpawnApp;
 use muster_model::hostlist::{self, HostIndex};
@@ -8,7 +8,7 @@ use muster_model::{AppId, MAX_RANKS, NodeId, RankMap, counted, printable};
 
 /// A host that a program may use, as one mention gives it.
 #[derive(Clone, Copy, Debug)]
-struct Candidate {
+struct SpawnHost {
     node: usize,
     /// The count that was written for it.
     count: Option<u32>,
@@ -18,7 +18,7 @@ struct Candidate {
 /// `running` holds the ranks on each of the `places`, and `options` those of each of the `apps`.
 pub fn place(
     apps: &[SpawnApp],
-    options: &[Options],
+    options: &[SpawnOptions],
     places: &[Place],
     running: &[u32],
     parent: NodeId,
@@ -27,10 +27,11 @@ pub fn place(
     if total == 0 || total > MAX_RANKS.into() {
         return Err(format!("it asks for {}, and a world has 1 to {MAX_RANKS}", counted(total, "rank")));
     }
-    let (mut running, mut map) = (running.to_vec(), RankMap::default());
+    let mut running = running.to_vec();
+    let mut map = RankMap::default();
     for ((app, options), id) in apps.iter().zip(options).zip(0..) {
         let candidates = candidates(options, places, parent)?;
-        let mut mapper = Mapper::new(options, &candidates, places, &mut running);
+        let mut mapper = SpawnMapper::new(options, &candidates, places, &mut running);
         let is_dealt = app.deals_hosts && !options.host_lists.is_empty();
         for _ in 0..app.count {
             let node = mapper.next_host(is_dealt).ok_or_else(|| mapper.no_room(app.count))?;
@@ -42,9 +43,9 @@ pub fn place(
     Ok(map)
 }
 
-fn candidates(options: &Options, places: &[Place], parent: NodeId) -> Result<Vec<Candidate>, String> {
+fn candidates(options: &SpawnOptions, places: &[Place], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
     let Some((first, filters)) = options.host_lists.split_first() else {
-        return Ok((0..places.len()).map(|node| Candidate { node, count: None, max_slots: None }).collect());
+        return Ok((0..places.len()).map(|node| SpawnHost { node, count: None, max_slots: None }).collect());
     };
     let mut candidates = find_hosts(first, places, parent)?;
     for filter in filters {
@@ -57,7 +58,7 @@ fn candidates(options: &Options, places: &[Place], parent: NodeId) -> Result<Vec
     Ok(candidates)
 }
 
-fn find_hosts(list: &NamedHosts, places: &[Place], parent: NodeId) -> Result<Vec<Candidate>, String> {
+fn find_hosts(list: &NamedHosts, places: &[Place], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
     let index: HostIndex = places.iter().map(|place| place.host.as_str()).collect();
     let mut found = Vec::new();
     for host in &list.hosts {
@@ -69,15 +70,15 @@ fn find_hosts(list: &NamedHosts, places: &[Place], parent: NodeId) -> Result<Vec
                 printable(&host.name)
             ));
         };
-        found.push(Candidate { node, count: host.slots, max_slots: host.max_slots });
+        found.push(SpawnHost { node, count: host.slots, max_slots: host.max_slots });
     }
     Ok(found)
 }
 
 /// Places the ranks of one program. The lists of numbers are by node.
-struct Mapper<'a> {
-    options: &'a Options,
-    candidates: &'a [Candidate],
+struct SpawnMapper<'a> {
+    options: &'a SpawnOptions,
+    candidates: &'a [SpawnHost],
     slots: Vec<u32>,
     max_slots: Vec<u32>,
     running: &'a mut [u32],
@@ -88,11 +89,11 @@ struct Mapper<'a> {
     taken: u32,
 }
 
-impl<'a> Mapper<'a> {
-    fn new(options: &'a Options, candidates: &'a [Candidate], places: &[Place], running: &'a mut [u32]) -> Self {
+impl<'a> SpawnMapper<'a> {
+    fn new(options: &'a SpawnOptions, candidates: &'a [SpawnHost], places: &[Place], running: &'a mut [u32]) -> Self {
         let mut max_slots: Vec<_> = places.iter().map(|place| place.max_slots.unwrap_or(u32::MAX)).collect();
         let mut written: Vec<Option<u32>> = vec![None; places.len()];
-        for &Candidate { node, count, max_slots: most } in candidates {
+        for &SpawnHost { node, count, max_slots: most } in candidates {
             max_slots[node] = max_slots[node].min(most.unwrap_or(u32::MAX));
             if let Some(count) = count {
                 written[node] = Some(written[node].unwrap_or(0).saturating_add(count));
@@ -116,10 +117,15 @@ impl<'a> Mapper<'a> {
     /// pass `--oversubscribe` and its parents often only wait.
     fn next_host(&mut self, is_dealt: bool) -> Option<usize> {
         let by_node = self.options.by_node;
-        let per_turn = |candidate: &Candidate| match is_dealt {
-            _ if by_node => 1,
-            true if self.options.per_host.is_none() => candidate.count.unwrap_or(1),
-            _ => u32::MAX,
+        let follows_counts = is_dealt && self.options.per_host.is_none();
+        let per_turn = |candidate: &SpawnHost| {
+            if by_node {
+                1
+            } else if follows_counts {
+                candidate.count.unwrap_or(1)
+            } else {
+                u32::MAX
+            }
         };
         let needs_free_slot = !is_dealt && self.options.per_host.is_none();
         for _ in 0..=self.candidates.len() {
@@ -171,7 +177,7 @@ mod tests {
             ..SpawnKey::new(name, value)
         };
         let app = SpawnApp { count, info: keys.iter().map(key).collect(), deals_hosts, ..SpawnApp::default() };
-        let options = Options::read(&app)?;
+        let options = SpawnOptions::read(&app)?;
         Ok(place(&[app], &[options], &places, &[1, 0], NodeId(0))?.nodes().map(|node| node.0).collect())
     }
 

@@ -54,7 +54,7 @@ pub struct PerHost {
 
 /// What the keys of one program ask for.
 #[derive(Debug, Default)]
-pub struct Options {
+pub struct SpawnOptions {
     /// A rank's host must be in each of these lists. The first gives the order and the counts.
     pub host_lists: Vec<NamedHosts>,
     pub per_host: Option<PerHost>,
@@ -66,7 +66,7 @@ pub struct Options {
     pub env: Vec<(OsString, OsString)>,
 }
 
-impl Options {
+impl SpawnOptions {
     pub fn read(app: &SpawnApp) -> Result<Self, String> {
         let mut options = Self::default();
         // The ranking is judged by the mapping.
@@ -177,7 +177,8 @@ fn read_hostfile(key: &SpawnKey) -> Result<Vec<mpi::Mention>, String> {
 
 /// Whether the count is in a `soft` set, which is a list of `A`, `A:B` and `A:B:STEP`.
 fn allows(set: &str, count: u32) -> Result<bool, String> {
-    let (count, mut is_in) = (i64::from(count), false);
+    let count = i64::from(count);
+    let mut is_in = false;
     for triplet in set.split(',') {
         let numbers: Result<Vec<i64>, _> =
             triplet.split(':').map(|it| it.trim().parse::<i32>().map(i64::from)).collect();
@@ -197,8 +198,8 @@ fn allows(set: &str, count: u32) -> Result<bool, String> {
 mod tests {
     use super::*;
 
-    fn read(name: &str, value: &str) -> Result<Options, String> {
-        Options::read(&SpawnApp { count: 4, info: vec![SpawnKey::new(name, value)], ..SpawnApp::default() })
+    fn read(name: &str, value: &str) -> Result<SpawnOptions, String> {
+        SpawnOptions::read(&SpawnApp { count: 4, info: vec![SpawnKey::new(name, value)], ..SpawnApp::default() })
     }
 
     #[test]

@@ -52,14 +52,16 @@ impl InputRelay {
             let _ = ask.send(());
         }
         let piece = pieces.try_recv().ok()?;
-        (self.is_reading, self.busy) = (false, self.readers.clone());
+        self.is_reading = false;
+        self.busy = self.readers.clone();
         Some((self.readers.clone(), piece))
     }
 }
 
 /// Reading may block, and the caller's descriptor must not be made non-blocking, so a thread does it.
 fn start(waker: Waker) -> (Sender<()>, Receiver<Vec<u8>>) {
-    let ((ask, asked), (bring, pieces)) = (mpsc::channel(), mpsc::channel());
+    let (ask, asked) = mpsc::channel();
+    let (bring, pieces) = mpsc::channel();
     thread::spawn(move || {
         while asked.recv().is_ok() && bring.send(read()).is_ok() {
             waker.ring();

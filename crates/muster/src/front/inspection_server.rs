@@ -21,7 +21,8 @@ pub struct InspectionServer {
 
 impl InspectionServer {
     pub fn open(job_name: &str) -> io::Result<Self> {
-        let (poller, listener) = (Poller::new()?, inspection::listen(job_name)?);
+        let poller = Poller::new()?;
+        let listener = inspection::listen(job_name)?;
         listener.set_nonblocking(true)?;
         poller.add(&listener, LISTENER, Interest::IN)?;
         Ok(Self { poller, listener, connections: HashMap::new(), next_token: LISTENER })
@@ -41,7 +42,11 @@ impl InspectionServer {
                     Ok(Some(Query::Summary)) => self.reply(token, job, elapsed, Vec::new()),
                     Ok(Some(query)) => job.inspect(token, query == Query::Stacks),
                     Ok(None) => {}
-                    Err(_) => self.connections.remove(&token).into_iter().for_each(|link| link.close(&self.poller)),
+                    Err(_) => {
+                        if let Some(link) = self.connections.remove(&token) {
+                            link.close(&self.poller);
+                        }
+                    }
                 }
             }
         }
@@ -49,7 +54,9 @@ impl InspectionServer {
 
     /// Passes on the inspections that the job has completed.
     pub fn answer(&mut self, job: &mut Job, elapsed: Duration) {
-        job.inspected().into_iter().for_each(|(token, views)| self.reply(token, job, elapsed, views));
+        for (token, views) in job.inspected() {
+            self.reply(token, job, elapsed, views);
+        }
     }
 
     fn reply(&mut self, token: u64, job: &Job, elapsed: Duration, views: Inspection) {

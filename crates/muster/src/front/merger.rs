@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const MOST_HELD: usize = 8 << 20;
 
+/// Orders the chunks that go to one file. It does no I/O.
 #[derive(Debug, Default)]
 pub struct Merger {
     /// Unlabelled output must arrive unchanged, so only a labelled line is ever broken with a newline.
@@ -99,7 +100,8 @@ mod tests {
     use super::*;
 
     fn push(merger: &mut Merger, rank: u32, text: &str, label: &str) {
-        let (proc, unfinished) = (Proc::new(0, rank), !text.ends_with('\n'));
+        let proc = Proc::new(0, rank);
+        let unfinished = !text.ends_with('\n');
         merger.push(
             Chunk { proc, stream: Stream::Stdout, bytes: text.into(), unfinished, label: label.into() },
             Instant::now(),

@@ -3,7 +3,7 @@
 mod input;
 mod inspection_server;
 mod merger;
-mod screen;
+mod output;
 pub mod terminal;
 
 use crate::error::Error;
@@ -11,12 +11,12 @@ use crate::render::progress::Bar;
 use input::InputRelay;
 use inspection_server::InspectionServer;
 use muster_io::{Background, Waker};
-use muster_job::{Action, Caller, Cause, Driver, Launch, Progress, Verdict};
+use muster_job::{Action, Caller, Cause, Driver, Launch, SendProgress, Verdict};
 use muster_message::{Exit, Order, Origin, RangeSet, Report};
 use muster_model::{NodeId, Settings, signal};
 use muster_node::sys::signals::{self, Caught, Signals};
 use muster_node::{ReportFile, staging};
-use screen::Screen;
+use output::OutputStreams;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -94,7 +94,7 @@ struct Front<'a> {
     carrier: &'a mut dyn Carrier,
     signals: Signals,
     waker: Waker,
-    screen: Screen,
+    output: OutputStreams,
     input: InputRelay,
     inspection_server: InspectionServer,
     /// Reads the pieces of the files that are sent.
@@ -122,7 +122,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     let signals = Signals::catch(&caught).map_err(Error::internal)?;
     let waker = Waker::new().map_err(Error::internal)?;
     let mut front = Front {
-        screen: Screen::new(&launch.setup.stdio, &waker),
+        output: OutputStreams::new(&launch.setup.stdio, &waker),
         inspection_server: InspectionServer::open(&launch.setup.name).map_err(Error::internal)?,
         reader: Background::new(waker.clone()),
         bar: None,
@@ -148,7 +148,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
         front.driver.job.fail(Cause::internal(problem));
     }
     for line in front.driver.last_words(Instant::now()) {
-        front.screen.say(&line);
+        front.output.say(&line);
     }
     front.drain();
     Ok(match front.ended_by {
@@ -169,7 +169,7 @@ impl Front<'_> {
         self.act();
         self.carrier.flush();
         let deadlines =
-            [self.driver.job.deadline(), self.carrier.deadline(), self.screen.deadline(), self.timeout_ends(), limit];
+            [self.driver.job.deadline(), self.carrier.deadline(), self.output.deadline(), self.timeout_ends(), limit];
         let fds = [self.signals.as_fd(), self.waker.as_fd(), self.inspection_server.as_fd(), self.carrier.as_fd()];
         let [signalled, rung, asked, _] = muster_io::wait_for(fds, deadlines.into_iter().flatten().min());
         let now = Instant::now();
@@ -191,7 +191,7 @@ impl Front<'_> {
         }
         for (node, report) in reports {
             match self.driver.hear(node, report, now) {
-                Some(Report::Output(chunk)) => self.screen.show(chunk, now),
+                Some(Report::Output(chunk)) => self.output.show(chunk, now),
                 Some(Report::InputTaken { more }) => self.input.taken(node, more),
                 _ => {}
             }
@@ -202,19 +202,19 @@ impl Front<'_> {
         }
         self.inspection_server.answer(&mut self.driver.job, elapsed);
         self.driver.job.tick(now);
-        self.screen.tick(now);
+        self.output.tick(now);
         if self.timeout_ends().is_some_and(|at| at <= now) {
-            self.screen.give_up_waiting();
+            self.output.give_up_waiting();
         }
     }
 
     fn act(&mut self) {
-        self.check_screen();
+        self.check_output();
         self.send_files();
-        for action in self.driver.actions(self.screen.has_room()) {
+        for action in self.driver.actions(self.output.has_room()) {
             match action {
                 Action::Send(to, order) => self.carrier.send(to, order),
-                Action::Say(line) => self.screen.say(&line),
+                Action::Say(line) => self.output.say(&line),
             }
         }
         if self.driver.job.has_started()
@@ -225,14 +225,14 @@ impl Front<'_> {
         }
     }
 
-    fn check_screen(&mut self) {
-        if let Some(cause) = self.screen.failure() {
+    fn check_output(&mut self) {
+        if let Some(cause) = self.output.failure() {
             self.driver.job.fail(cause);
         }
     }
 
     fn send_files(&mut self) {
-        let Some(Progress { sent, total }) = self.driver.progress() else {
+        let Some(SendProgress { sent, total }) = self.driver.progress() else {
             self.bar = None;
             return;
         };
@@ -245,11 +245,11 @@ impl Front<'_> {
 
     /// After a signal, a reader that has stalled holds up neither a checkpoint nor the end. One that keeps up loses nothing.
     fn timeout_ends(&self) -> Option<Instant> {
-        let (_, since) = self.ended_by.filter(|_| self.screen.is_patient())?;
+        let (_, since) = self.ended_by.filter(|_| self.output.is_patient())?;
         let earliest = since + self.driver.job.setup().settings.grace.short;
         match self.over_since {
             Some(over) => Some(over.max(earliest) + LAST_WORDS),
-            None => (!self.screen.has_room()).then_some(earliest + LAST_WORDS),
+            None => (!self.output.has_room()).then_some(earliest + LAST_WORDS),
         }
     }
 
@@ -288,7 +288,7 @@ impl Front<'_> {
             }
             (signals::SIGINT, Some((_, since))) if now > since + DOUBLE_DELIVERY => {
                 self.driver.job.kill();
-                self.screen.give_up_waiting();
+                self.output.give_up_waiting();
             }
             _ => {}
         }
@@ -296,11 +296,11 @@ impl Front<'_> {
 
     /// Waits until the output has been written, or has been given up.
     fn drain(&mut self) {
-        self.screen.release();
+        self.output.release();
         self.act();
-        while !self.screen.is_drained() {
-            self.turn(self.screen.last_chance);
+        while !self.output.is_drained() {
+            self.turn(self.output.last_chance);
         }
-        self.check_screen();
+        self.check_output();
     }
 }

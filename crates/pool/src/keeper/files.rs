@@ -11,7 +11,7 @@ pub use outputs::paths as output_paths;
 pub use prepare::{Draft, JobFiles};
 
 use super::loaded_job::{Prepared, StartFailure};
-use muster_job::Piece;
+use muster_job::FileRange;
 use muster_message::JobKey;
 use muster_model::resources::{JobId, RunId};
 use muster_node::{ReportFile, staging};
@@ -32,7 +32,7 @@ pub enum Lane {
 #[derive(Debug)]
 pub enum FileTask {
     Prepare(Box<Draft>),
-    Read(Piece),
+    Read(FileRange),
     Append(Append),
     CheckRoom(RoomQuestion),
     Report { path: PathBuf, text: String },

@@ -69,9 +69,11 @@ impl Outputs {
         plan: &Plan,
         of_another: impl FnOnce() -> Stdio,
     ) -> Vec<JobKey> {
-        let (stdio, folder) = (&mut launch.setup.stdio, Path::new(&launch.setup.folder));
+        let stdio = &mut launch.setup.stdio;
+        let folder = Path::new(&launch.setup.folder);
         let of_another = self.has_run_since.map(|_| of_another());
-        let (mut kept, mut earlier) = (Vec::new(), BTreeSet::new());
+        let mut kept = Vec::new();
+        let mut earlier = BTreeSet::new();
         for pattern in patterns(stdio) {
             let is_common = of_another.iter().flat_map(patterns).any(|other| other == pattern);
             for name in names(pattern, plan) {

@@ -21,7 +21,7 @@ const USUAL_PIPE: usize = 64 << 10;
 const LAST_CHANCE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-struct Shared {
+struct WriterState {
     backlog: AtomicUsize,
     failure: Mutex<Option<(Stream, Errno)>>,
     waker: Waker,
@@ -31,13 +31,14 @@ struct Shared {
 #[derive(Debug)]
 struct Outlet {
     merger: Merger,
-    shared: Arc<Shared>,
+    shared: Arc<WriterState>,
     /// Started at the first output, which comes after the shepherds have been forked.
     writer: Option<mpsc::Sender<(Stream, Vec<u8>)>>,
 }
 
+/// Takes output without blocking, and says when its readers are behind.
 #[derive(Debug)]
-pub struct Screen {
+pub struct OutputStreams {
     /// Stdout's, then stderr's if that is another file.
     outlets: Vec<Outlet>,
     /// Once a stalled reader has been given up: until when it may still take what has been queued.
@@ -66,10 +67,11 @@ fn widen(fd: BorrowedFd) {
     }
 }
 
-fn start_writer(shared: Arc<Shared>) -> mpsc::Sender<(Stream, Vec<u8>)> {
+fn start_writer(shared: Arc<WriterState>) -> mpsc::Sender<(Stream, Vec<u8>)> {
     let (sender, queue) = mpsc::channel::<(Stream, Vec<u8>)>();
-    let (mut has_failed, mut is_widened) = ([false; 2], false);
-    let write = move |(stream, bytes): (Stream, Vec<u8>)| {
+    let mut has_failed = [false; 2];
+    let mut is_widened = false;
+    let mut write = move |(stream, bytes): (Stream, Vec<u8>)| {
         if bytes.len() > USUAL_PIPE && !std::mem::replace(&mut is_widened, true) {
             widen(descriptor(stream));
         }
@@ -83,7 +85,11 @@ fn start_writer(shared: Arc<Shared>) -> mpsc::Sender<(Stream, Vec<u8>)> {
             shared.waker.ring();
         }
     };
-    thread::spawn(move || queue.into_iter().for_each(write));
+    thread::spawn(move || {
+        for output in queue {
+            write(output);
+        }
+    });
     sender
 }
 
@@ -100,13 +106,17 @@ impl Outlet {
     }
 }
 
-impl Screen {
+impl OutputStreams {
     pub fn new(stdio: &Stdio, waker: &Waker) -> Self {
         let file = |stream| rustix::fs::fstat(descriptor(stream)).map(|found| (found.st_dev, found.st_ino));
         let streams = [Stream::Stdout, Stream::Stderr];
         let outlet = |&stream: &Stream| Outlet {
             merger: Merger::new(stdio.timestamps || stdio.output(stream).label.is_some()),
-            shared: Arc::new(Shared { backlog: AtomicUsize::new(0), failure: Mutex::new(None), waker: waker.clone() }),
+            shared: Arc::new(WriterState {
+                backlog: AtomicUsize::new(0),
+                failure: Mutex::new(None),
+                waker: waker.clone(),
+            }),
             writer: None,
         };
         let count = if file(Stream::Stdout) == file(Stream::Stderr) { 1 } else { 2 };
@@ -119,7 +129,8 @@ impl Screen {
     }
 
     pub fn show(&mut self, chunk: Chunk, now: Instant) {
-        let (is_patient, outlet) = (self.is_patient(), self.outlet(chunk.stream));
+        let is_patient = self.is_patient();
+        let outlet = self.outlet(chunk.stream);
         if is_patient || outlet.backlog() <= MOST_BACKLOG {
             outlet.merger.push(chunk, now);
             outlet.pass_on();
