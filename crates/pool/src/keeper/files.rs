@@ -8,9 +8,9 @@ mod prepare;
 pub use disk::{NamedFiles, RoomAnswer, RoomQuestion};
 pub use log::{Append, Appended, FIRST_LOOK, LongestLog, WriteFailure};
 pub use outputs::paths as output_paths;
-pub use prepare::{Draft, JobFiles};
+pub use prepare::{JobFiles, LaunchDraft};
 
-use super::loaded_job::{Prepared, StartFailure};
+use super::loaded_job::{PreparedLaunch, StartFailure};
 use muster_job::FileRange;
 use muster_message::JobKey;
 use muster_model::resources::{JobId, RunId};
@@ -31,7 +31,7 @@ pub enum Lane {
 /// Work for one run. Each gives the [`FileResult`] of its kind.
 #[derive(Debug)]
 pub enum FileTask {
-    Prepare(Box<Draft>),
+    Prepare(Box<LaunchDraft>),
     Read(FileRange),
     Append(Append),
     CheckRoom(RoomQuestion),
@@ -41,7 +41,7 @@ pub enum FileTask {
 /// How a [`FileTask`] went.
 #[derive(Debug)]
 pub enum FileResult {
-    Prepared(Result<Box<Prepared>, StartFailure>),
+    Prepared(Result<Box<PreparedLaunch>, StartFailure>),
     Read(Result<Vec<u8>, String>),
     Appended(Appended),
     Room(RoomAnswer),

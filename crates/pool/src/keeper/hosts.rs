@@ -15,7 +15,7 @@ pub type Via = Option<ClientId>;
 
 /// How a host is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct HostRoute {
     pub via: Via,
     pub host: HostId,
 }
@@ -24,7 +24,7 @@ pub struct Route {
 #[derive(Debug)]
 pub struct KnownHost {
     pub node: Node,
-    pub route: Route,
+    pub route: HostRoute,
 }
 
 /// Every host that the pool has had, by name.
@@ -47,7 +47,7 @@ impl HostTable {
         }
         for (host, node) in nodes {
             let at = *self.indexes.entry(node.name.clone()).or_insert(self.known.len());
-            let known = KnownHost { node, route: Route { via, host } };
+            let known = KnownHost { node, route: HostRoute { via, host } };
             if at < self.known.len() { self.known[at] = known } else { self.known.push(known) }
         }
         Ok(())
@@ -76,7 +76,7 @@ impl HostTable {
     }
 
     /// Marks the hosts on these routes as lost, and gives their names.
-    pub fn lose(&mut self, is_cut: impl Fn(Route) -> bool, reason: &str) -> Vec<String> {
+    pub fn lose(&mut self, is_cut: impl Fn(HostRoute) -> bool, reason: &str) -> Vec<String> {
         let mut names = Vec::new();
         for KnownHost { node, route } in &mut self.known {
             if node.lost.is_none() && is_cut(*route) {
@@ -89,12 +89,12 @@ impl HostTable {
 }
 
 /// The fabrics that these routes lead through, each once.
-pub fn fabrics(routes: &[Route]) -> BTreeSet<Via> {
+pub fn fabrics(routes: &[HostRoute]) -> BTreeSet<Via> {
     routes.iter().map(|route| route.via).collect()
 }
 
 /// Gives each fabric the order for its own nodes. `routes` leads to each of the job's nodes.
-pub fn split_order(job: JobKey, routes: &[Route], to: RangeSet, order: Order, mut send: impl FnMut(Via, ToWorker)) {
+pub fn split_order(job: JobKey, routes: &[HostRoute], to: RangeSet, order: Order, mut send: impl FnMut(Via, ToWorker)) {
     if to.iter().all(|node| routes[node as usize].via.is_none()) {
         return send(None, ToWorker::Order(job, to, order));
     }

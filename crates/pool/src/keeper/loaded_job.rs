@@ -1,6 +1,6 @@
 //! A job whose spec the keeper has, and the launch that each of its runs makes of it.
 
-use super::files::{self, Draft, JobFiles, NamedFiles};
+use super::files::{self, JobFiles, LaunchDraft, NamedFiles};
 use super::protocol::{Next, Verdict};
 use crate::folder::Folder;
 use crate::grant::{Grant, idle_signal_warning};
@@ -61,7 +61,7 @@ pub struct Attempt {
 
 /// A launch, with what the keeper must see to around it.
 #[derive(Debug)]
-pub struct Prepared {
+pub struct PreparedLaunch {
     pub launch: Launch,
     pub warnings: Vec<String>,
     /// These runs must have opened their output files first.
@@ -74,8 +74,8 @@ pub struct Prepared {
 /// How far a launch can be prepared without a file system. Most need none, and so start without a pause.
 #[derive(Debug)]
 pub enum Preparation {
-    Done(Box<Prepared>),
-    NeedsFiles(Box<Draft>),
+    Done(Box<PreparedLaunch>),
+    NeedsFiles(Box<LaunchDraft>),
 }
 
 /// What the keeper holds of a job while any of its runs may start.
@@ -126,7 +126,7 @@ impl LoadedJob {
         grant.confine(&mut launch).map_err(unplaced)?;
         let mut warnings = std::mem::take(&mut plan.warnings);
         warnings.extend(idle_signal_warning(&request, grant.time_left(time_limit)));
-        let prepared = Box::new(Prepared {
+        let prepared = Box::new(PreparedLaunch {
             files: NamedFiles::new(files::output_paths(&launch, &plan)),
             report: launch.supervision.report.as_ref().map(|path| spec.folder.join(path)),
             follows: Vec::new(),
@@ -142,7 +142,7 @@ impl LoadedJob {
         {
             return Ok(Preparation::Done(prepared));
         }
-        Ok(Preparation::NeedsFiles(Box::new(Draft {
+        Ok(Preparation::NeedsFiles(Box::new(LaunchDraft {
             prepared,
             plan,
             attempt,

@@ -1,6 +1,6 @@
 //! The keeper: holds the agents and drives the running jobs, whether a controller is there or not.
 //!
-//! This file is its loop, which only carries events to the [`State`] and does what that says. The loop keeps the
+//! This file is its loop, which only carries events to the [`KeeperCore`] and does what that says. The loop keeps the
 //! heartbeat with every host, so it never touches a file system: `files` does, in other threads.
 
 mod daemon_log;
@@ -21,7 +21,7 @@ use muster_fabric::{Engine, Fabric};
 use muster_io::{Address, Background, ClientEvent, Interest, Listener, Waker, wait_for};
 use muster_message::JobKey;
 use muster_node::sys::signals;
-use state::{Action, Event, State, StateConfig};
+use state::{CoreConfig, KeeperAction, KeeperCore, KeeperInput};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -41,7 +41,7 @@ enum Finished {
 
 /// The process that is the front of all of a pool's submitted jobs.
 pub struct Keeper {
-    state: State,
+    state: KeeperCore,
     folder: Folder,
     listener: Listener,
     signals: Signals,
@@ -58,7 +58,7 @@ impl Keeper {
         let (mut fabric, nodes) = worker::reach(&pool_config.wanted, pool_config.settings, engine)?;
         // The socket is a file, which may be slow to make.
         fabric.pause();
-        let config = StateConfig {
+        let config = CoreConfig {
             folder: folder.clone(),
             linger: pool_config.linger,
             host_timeout: fabric.settings().host_timeout,
@@ -73,7 +73,7 @@ impl Keeper {
             listener.poller.add(part, token, Interest::IN).map_err(failed)?;
         }
         Ok(Self {
-            state: State::new(config, nodes, Instant::now())?,
+            state: KeeperCore::new(config, nodes, Instant::now())?,
             background: Background::new(waker.clone()),
             daemon_log: DaemonLog::default(),
             longest_log: LongestLog::default(),
@@ -117,17 +117,17 @@ impl Keeper {
         self.state.begin_turn(now, crate::wall_clock(), self.listener.room());
         // This comes first, since ranks that have had the same signal may have ended of it.
         if tokens.contains(&SIGNALS) && self.signals.is_told_to_end() {
-            self.state.handle(Event::Signalled);
+            self.state.handle(KeeperInput::Signalled);
         }
         for event in client_events {
             self.state.handle(match event {
-                ClientEvent::Said(client, message) => Event::Said(client, message),
-                ClientEvent::Left(client) => Event::Left(client),
+                ClientEvent::Said(client, message) => KeeperInput::Said(client, message),
+                ClientEvent::Left(client) => KeeperInput::Left(client),
             });
         }
         if tokens.contains(&FABRIC) || self.fabric.deadline().is_some_and(|due| due <= now) {
             for message in worker::poll(&mut self.fabric, now) {
-                self.state.handle(Event::OwnHosts(message));
+                self.state.handle(KeeperInput::OwnHosts(message));
             }
         }
         if tokens.contains(&FILES) {
@@ -139,36 +139,36 @@ impl Keeper {
         self.waker.silence();
         for finished in self.background.results() {
             match finished {
-                Finished::ForRun(key, result) => self.state.handle(Event::Files(key, result)),
+                Finished::ForRun(key, result) => self.state.handle(KeeperInput::Files(key, result)),
                 Finished::DaemonLog => self.daemon_log.write_has_ended(),
                 Finished::Removal => {}
             }
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn carry_out(&mut self, action: KeeperAction) {
         match action {
-            Action::TellController(client, event) => self.listener.send(client, &event),
-            Action::TellFront(client, message) => self.listener.send(client, &message),
-            Action::TellWatcher(client, measurements) => self.listener.send(client, &measurements),
-            Action::TellHosts(Some(worker), message) => self.listener.send(worker, &message),
-            Action::TellHosts(None, message) => worker::pass_on(&mut self.fabric, message),
-            Action::Dismiss(client) => {
+            KeeperAction::TellController(client, event) => self.listener.send(client, &event),
+            KeeperAction::TellFront(client, message) => self.listener.send(client, &message),
+            KeeperAction::TellWatcher(client, measurements) => self.listener.send(client, &measurements),
+            KeeperAction::TellHosts(Some(worker), message) => self.listener.send(worker, &message),
+            KeeperAction::TellHosts(None, message) => worker::pass_on(&mut self.fabric, message),
+            KeeperAction::Dismiss(client) => {
                 self.listener.flush();
                 self.listener.dismiss(client);
             }
-            Action::Files(lane, key, task) => {
+            KeeperAction::Files(lane, key, task) => {
                 let longest_log = self.longest_log.clone();
                 self.background.run(lane, move || Finished::ForRun(key, task.perform(&longest_log)));
             }
-            Action::RemoveScripts(job) => {
+            KeeperAction::RemoveScripts(job) => {
                 let folder = self.folder.scripts_of(job);
                 self.background.run(Lane::Job(job), move || {
                     let _ = std::fs::remove_dir_all(folder);
                     Finished::Removal
                 });
             }
-            Action::Note(message) => self.daemon_log.add(&message),
+            KeeperAction::Note(message) => self.daemon_log.add(&message),
         }
     }
 

@@ -7,24 +7,26 @@ mod ending;
 mod inspections;
 mod log;
 mod submitted;
+mod usage;
 
 pub use ending::status_of;
 
 use super::files::{FileResult, FileTask, NamedFiles};
-use super::hosts::Route;
-use super::loaded_job::{Preparation, Prepared, StartFailure};
+use super::hosts::HostRoute;
+use super::loaded_job::{Preparation, PreparedLaunch, StartFailure};
 use super::protocol::{Measurement, ToFront};
 use crate::grant::Grant;
 use crate::journal::format::Cause;
 use ending::{Halt, TimeLimit};
-use inspections::{InspectionQueue, Inspector, Turn};
+use inspections::{InspectionQueue, InspectionTurn, Inspector};
 use muster_io::ClientId;
 use muster_message::{JobKey, NodeView, Order, RangeSet, Report};
 use muster_model::resources::RunId;
 use muster_model::{Grace, NodeId, printable, signal};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use submitted::Submitted;
+use submitted::SubmittedJob;
+use usage::Meter;
 
 /// What the keeper must do for a run, in this order.
 #[derive(Debug)]
@@ -42,12 +44,12 @@ pub enum RunAction {
 
 /// Who drives the run, if anybody does yet.
 #[derive(Debug)]
-enum Stage {
+enum RunStage {
     /// Another thread looks at its files.
     Preparing,
-    Prepared(Box<Prepared>),
+    Prepared(Box<PreparedLaunch>),
     Refused(StartFailure),
-    Submitted(Box<Submitted>),
+    Submitted(Box<SubmittedJob>),
     Relayed {
         /// `None` once it has left.
         front: Option<ClientId>,
@@ -81,12 +83,12 @@ pub struct ActiveRun {
     /// The launches inside it.
     pub steps: Vec<JobKey>,
     /// By `NodeId`, as `nodes` is.
-    pub routes: Vec<Route>,
+    pub routes: Vec<HostRoute>,
     /// The deadline under which the keeper has filed it.
     pub timer: Option<Instant>,
     /// Its driver shows the stacks before the time limit ends it.
     pub wants_stacks: bool,
-    stage: Stage,
+    stage: RunStage,
     nodes: Vec<RunNode>,
     /// The nodes that have a shepherd which is not done.
     open: RangeSet,
@@ -108,24 +110,25 @@ pub struct ActiveRun {
     doubted_until: Option<Instant>,
     has_been_doubted: bool,
     inspections: InspectionQueue,
+    meter: Meter,
     actions: Vec<RunAction>,
 }
 
 impl ActiveRun {
     pub fn submitted(id: RunId, attempt: u32, grant: Grant, preparation: Preparation) -> Self {
-        let mut run = Self::new(id, attempt, grant, Stage::Preparing);
+        let mut run = Self::new(id, attempt, grant, RunStage::Preparing);
         match preparation {
-            Preparation::Done(prepared) => run.stage = Stage::Prepared(prepared),
+            Preparation::Done(prepared) => run.stage = RunStage::Prepared(prepared),
             Preparation::NeedsFiles(draft) => run.actions.push(RunAction::Files(FileTask::Prepare(draft))),
         }
         run
     }
 
     pub fn relayed(id: RunId, attempt: u32, grant: Grant, front: ClientId) -> Self {
-        Self::new(id, attempt, grant, Stage::Relayed { front: Some(front), conclusion: None })
+        Self::new(id, attempt, grant, RunStage::Relayed { front: Some(front), conclusion: None })
     }
 
-    fn new(id: RunId, attempt: u32, grant: Grant, stage: Stage) -> Self {
+    fn new(id: RunId, attempt: u32, grant: Grant, stage: RunStage) -> Self {
         Self {
             id,
             attempt,
@@ -149,30 +152,31 @@ impl ActiveRun {
             doubted_until: None,
             has_been_doubted: false,
             inspections: InspectionQueue::default(),
+            meter: Meter::default(),
             actions: Vec::new(),
         }
     }
 
     /// Its launch, while that only waits for [`ActiveRun::launch`].
-    pub fn prepared(&self) -> Option<&Prepared> {
+    pub fn prepared(&self) -> Option<&PreparedLaunch> {
         match &self.stage {
-            Stage::Prepared(prepared) if self.halted.is_none() => Some(prepared),
+            RunStage::Prepared(prepared) if self.halted.is_none() => Some(prepared),
             _ => None,
         }
     }
 
     /// Starts the prepared launch, whose nodes have been placed.
     pub fn launch(&mut self, log: PathBuf, now: Instant) {
-        let Stage::Prepared(mut prepared) = std::mem::replace(&mut self.stage, Stage::Preparing) else {
+        let RunStage::Prepared(mut prepared) = std::mem::replace(&mut self.stage, RunStage::Preparing) else {
             unreachable!("only a prepared run is launched");
         };
         prepared.launch.time_left = self.time_left(now);
         self.wants_stacks = prepared.launch.supervision.stacks;
-        let mut submitted = Submitted::start(*prepared, log, now);
+        let mut submitted = SubmittedJob::start(*prepared, log, now);
         if self.is_suspended() {
             submitted.driver.job.suspend(now);
         }
-        self.stage = Stage::Submitted(Box::new(submitted));
+        self.stage = RunStage::Submitted(Box::new(submitted));
     }
 
     /// Says which hosts the job's nodes are.
@@ -198,19 +202,19 @@ impl ActiveRun {
     }
 
     pub fn front(&self) -> Option<ClientId> {
-        if let Stage::Relayed { front, .. } = self.stage { front } else { None }
+        if let RunStage::Relayed { front, .. } = self.stage { front } else { None }
     }
 
     pub fn named_files(&self) -> Option<&NamedFiles> {
-        if let Stage::Submitted(submitted) = &self.stage { submitted.named_files() } else { None }
+        if let RunStage::Submitted(submitted) = &self.stage { submitted.named_files() } else { None }
     }
 
     /// Whether a shepherd of its may still empty an output file.
     pub fn is_opening_files(&self) -> bool {
         match &self.stage {
-            Stage::Preparing | Stage::Prepared(_) => true,
-            Stage::Submitted(submitted) => !submitted.driver.job.has_started() && !submitted.driver.job.is_over(),
-            Stage::Refused(_) | Stage::Relayed { .. } => false,
+            RunStage::Preparing | RunStage::Prepared(_) => true,
+            RunStage::Submitted(submitted) => !submitted.driver.job.has_started() && !submitted.driver.job.is_over(),
+            RunStage::Refused(_) | RunStage::Relayed { .. } => false,
         }
     }
 
@@ -261,8 +265,9 @@ impl ActiveRun {
         let Some(node) = self.nodes.get_mut(id.index()).filter(|_| self.open.contains(id.0)) else { return };
         match &report {
             Report::Filtering => self.is_filtering = true,
-            Report::Ended(_) => {
+            Report::Ended(ending) => {
                 node.ranks = node.ranks.saturating_sub(1);
+                self.meter.add_rank(ending);
             }
             Report::Done | Report::Lost(_) => {
                 node.ranks = 0;
@@ -281,8 +286,8 @@ impl ActiveRun {
             _ => {}
         }
         match &mut self.stage {
-            Stage::Submitted(submitted) => submitted.hear(id, report, now),
-            Stage::Relayed { front: Some(front), .. } => {
+            RunStage::Submitted(submitted) => submitted.hear(id, report, now),
+            RunStage::Relayed { front: Some(front), .. } => {
                 self.actions.push(RunAction::Tell(*front, ToFront::Report(id, report)));
             }
             _ => {}
@@ -291,9 +296,9 @@ impl ActiveRun {
 
     pub fn take_file_result(&mut self, result: FileResult, now: Instant) {
         match (&mut self.stage, result) {
-            (Stage::Preparing, FileResult::Prepared(Ok(prepared))) => self.stage = Stage::Prepared(prepared),
-            (Stage::Preparing, FileResult::Prepared(Err(failure))) => self.stage = Stage::Refused(failure),
-            (Stage::Submitted(submitted), result) => submitted.take_file_result(result, now, &mut self.actions),
+            (RunStage::Preparing, FileResult::Prepared(Ok(prepared))) => self.stage = RunStage::Prepared(prepared),
+            (RunStage::Preparing, FileResult::Prepared(Err(failure))) => self.stage = RunStage::Refused(failure),
+            (RunStage::Submitted(submitted), result) => submitted.take_file_result(result, now, &mut self.actions),
             _ => {}
         }
     }
@@ -331,7 +336,7 @@ impl ActiveRun {
         self.suspended_since = Some(now);
         match &mut self.stage {
             _ if self.halted.is_some() => {}
-            Stage::Submitted(submitted) => submitted.driver.job.suspend(now),
+            RunStage::Submitted(submitted) => submitted.driver.job.suspend(now),
             _ => self.broadcast(Order::Suspend),
         }
     }
@@ -341,14 +346,15 @@ impl ActiveRun {
         self.time_limit.postpone(now - since);
         match &mut self.stage {
             _ if self.halted.is_some() => {}
-            Stage::Submitted(submitted) => submitted.driver.job.resume(now),
+            RunStage::Submitted(submitted) => submitted.driver.job.resume(now),
             _ => self.broadcast(Order::Resume),
         }
     }
 
     /// A launch inside this job has ended.
-    pub fn end_step(&mut self, key: JobKey) {
+    pub fn end_step(&mut self, key: JobKey, step: &Self) {
         self.steps.retain(|&other| other != key);
+        self.meter.add_step(&step.meter);
     }
 
     /// Does what has become due.
@@ -363,8 +369,8 @@ impl ActiveRun {
         }
         while let Some(turn) = self.inspections.advance(&self.open) {
             self.actions.push(match turn {
-                Turn::Begin { to, stacks } => RunAction::Order(to, Order::Inspect { stacks }),
-                Turn::Answer { asker, views } => {
+                InspectionTurn::Begin { to, stacks } => RunAction::Order(to, Order::Inspect { stacks }),
+                InspectionTurn::Answer { asker, views } => {
                     let views = views.iter().map(|(node, view)| (self.nodes[node.index()].host.as_str(), view));
                     RunAction::Stacks(asker, muster_job::stacks::describe(views))
                 }
@@ -383,7 +389,7 @@ impl ActiveRun {
     }
 
     fn drive(&mut self, now: Instant) {
-        let Stage::Submitted(submitted) = &mut self.stage else { return };
+        let RunStage::Submitted(submitted) = &mut self.stage else { return };
         for (to, order) in submitted.tick(now, &mut self.actions) {
             self.order(to, order);
         }
@@ -394,7 +400,7 @@ impl ActiveRun {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let driven = if let Stage::Submitted(submitted) = &self.stage { submitted.deadline() } else { None };
+        let driven = if let RunStage::Submitted(submitted) = &self.stage { submitted.deadline() } else { None };
         [driven, self.time_limit_deadline(), self.doubted_until].into_iter().flatten().min()
     }
 }

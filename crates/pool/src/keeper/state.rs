@@ -1,9 +1,9 @@
-//! The keeper as a state machine: [`Event`]s and the time go in, and [`Action`]s come out.
+//! The keeper as a state machine: [`KeeperInput`]s and the time go in, and [`KeeperAction`]s come out.
 //!
 //! - It decides nothing about who runs where. It does what the controller says, and goes on alone while there is none.
 //! - Each run that the controller starts gets exactly one verdict, when no process of it or of its steps is left and
 //!   its files are written. The verdict is held until a controller has settled it.
-//! - Events only change runs and mark them as touched. [`State::advance`] then acts on each touched run, once a turn.
+//! - Events only change runs and mark them as touched. [`KeeperCore::advance`] then acts on each touched run, once a turn.
 
 mod commands;
 mod fronts;
@@ -22,7 +22,7 @@ use super::run::ActiveRun;
 use crate::folder::Folder;
 use crate::nodes::Node;
 use crate::protocol::Description;
-use fronts::Front;
+use fronts::FrontStage;
 use muster_fabric::HostId;
 use muster_io::{ClientId, Heartbeat};
 use muster_message::JobKey;
@@ -36,7 +36,7 @@ const IDLE_LINGER: Duration = Duration::from_secs(5);
 
 /// Something that has happened to the keeper.
 #[derive(Debug)]
-pub enum Event {
+pub enum KeeperInput {
     Said(ClientId, ToKeeper),
     Left(ClientId),
     /// From the keeper's own fabric, which is treated as one more worker.
@@ -48,14 +48,14 @@ pub enum Event {
 
 /// What the keeper's loop must do, in this order.
 #[derive(Debug)]
-pub enum Action {
+pub enum KeeperAction {
     TellController(ClientId, KeeperEvent),
     TellFront(ClientId, ToFront),
     TellWatcher(ClientId, Vec<Measurement>),
     TellHosts(Via, ToWorker),
-    /// Close the connection. No `Event::Left` follows.
+    /// Close the connection. No `KeeperInput::Left` follows.
     Dismiss(ClientId),
-    /// Answer with `Event::Files` under this key.
+    /// Answer with `KeeperInput::Files` under this key.
     Files(Lane, JobKey, FileTask),
     RemoveScripts(JobId),
     /// A line for the pool's own log.
@@ -64,7 +64,7 @@ pub enum Action {
 
 /// What stays the same for a keeper's whole life.
 #[derive(Debug)]
-pub struct StateConfig {
+pub struct CoreConfig {
     /// Only its paths are used.
     pub folder: Folder,
     /// How long running jobs go on without a controller.
@@ -76,22 +76,22 @@ pub struct StateConfig {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Controller {
+enum ControllerLink {
     Connected(ClientId),
     AbsentSince(Instant),
 }
 
 /// All that the keeper knows.
 #[derive(Debug)]
-pub struct State {
-    config: StateConfig,
+pub struct KeeperCore {
+    config: CoreConfig,
     now: Instant,
     /// The time since 1970.
     wall_clock: Duration,
     /// How many more clients may connect.
     room: usize,
     hosts: HostTable,
-    controller: Controller,
+    controller: ControllerLink,
     cluster: Cluster,
     description: Option<Description>,
     /// Each may be the reason why it cannot be read.
@@ -108,7 +108,7 @@ pub struct State {
     verdicts: BTreeMap<RunId, Verdict>,
     /// The fronts that wait, by their attach tokens.
     queued: HashMap<u64, ClientId>,
-    fronts: HashMap<ClientId, Front>,
+    fronts: HashMap<ClientId, FrontStage>,
     stack_requests: HashMap<ClientId, StackRequest>,
     workers: BTreeSet<ClientId>,
     heartbeat: Heartbeat<ClientId>,
@@ -117,11 +117,11 @@ pub struct State {
     /// The jobs are being ended, and no more start.
     is_stopping: bool,
     is_closed: bool,
-    actions: Vec<Action>,
+    actions: Vec<KeeperAction>,
 }
 
-impl State {
-    pub fn new(config: StateConfig, own_hosts: Vec<(HostId, Node)>, now: Instant) -> Result<Self, String> {
+impl KeeperCore {
+    pub fn new(config: CoreConfig, own_hosts: Vec<(HostId, Node)>, now: Instant) -> Result<Self, String> {
         let mut hosts = HostTable::default();
         hosts.add(None, own_hosts)?;
         Ok(Self {
@@ -130,7 +130,7 @@ impl State {
             room: 0,
             hosts,
             // The first controller has yet to connect, however short the linger is.
-            controller: Controller::AbsentSince(now + IDLE_LINGER),
+            controller: ControllerLink::AbsentSince(now + IDLE_LINGER),
             cluster: Cluster::default(),
             description: None,
             loaded_jobs: HashMap::new(),
@@ -161,20 +161,20 @@ impl State {
         self.room = room;
     }
 
-    pub fn handle(&mut self, event: Event) {
+    pub fn handle(&mut self, event: KeeperInput) {
         match event {
-            Event::Said(client, message) => self.hear(client, message),
-            Event::Left(client) if self.controller == Controller::Connected(client) => {
-                self.controller = Controller::AbsentSince(self.now);
+            KeeperInput::Said(client, message) => self.hear(client, message),
+            KeeperInput::Left(client) if self.controller == ControllerLink::Connected(client) => {
+                self.controller = ControllerLink::AbsentSince(self.now);
             }
-            Event::Left(client) => {
+            KeeperInput::Left(client) => {
                 self.stack_requests.remove(&client);
                 self.lose_front(client);
                 self.lose_worker(client, "'muster pool join' has ended");
             }
-            Event::OwnHosts(message) => self.hear_hosts(None, message),
-            Event::Files(key, result) => self.take_file_result(key, result),
-            Event::Signalled => self.stop(),
+            KeeperInput::OwnHosts(message) => self.hear_hosts(None, message),
+            KeeperInput::Files(key, result) => self.take_file_result(key, result),
+            KeeperInput::Signalled => self.stop(),
         }
     }
 
@@ -186,7 +186,7 @@ impl State {
             ToKeeper::Watch => {
                 self.touched.extend(self.runs.keys());
                 let measurements = self.runs.values_mut().flat_map(ActiveRun::measure).collect();
-                self.actions.push(Action::TellWatcher(client, measurements));
+                self.actions.push(KeeperAction::TellWatcher(client, measurements));
             }
             ToKeeper::Stacks(id) => self.ask_for_stacks(client, id),
             ToKeeper::Cancel(targets) => self.cancel(client, &targets),
@@ -195,20 +195,21 @@ impl State {
     }
 
     /// Ends the turn, and gives all that has become due.
-    pub fn advance(&mut self) -> Vec<Action> {
+    pub fn advance(&mut self) -> Vec<KeeperAction> {
         self.check_workers();
         if self.linger_ends().is_some_and(|at| at <= self.now) {
             let running = self.keys.len();
             let note = format!("no controller has come back, so the keeper ends, with {running} running jobs");
-            self.actions.push(Action::Note(note));
+            self.actions.push(KeeperAction::Note(note));
             self.stop();
         }
         self.advance_runs();
         self.release_workers();
-        let has_controller = matches!(self.controller, Controller::Connected(_));
+        let has_controller = matches!(self.controller, ControllerLink::Connected(_));
         self.is_closed |= self.is_stopping && self.runs.is_empty() && !has_controller;
         if self.is_closed {
-            self.actions.extend(self.workers.iter().map(|&worker| Action::TellHosts(Some(worker), ToWorker::Close)));
+            self.actions
+                .extend(self.workers.iter().map(|&worker| KeeperAction::TellHosts(Some(worker), ToWorker::Close)));
         }
         std::mem::take(&mut self.actions)
     }
@@ -226,7 +227,7 @@ impl State {
     }
 
     fn linger_ends(&self) -> Option<Instant> {
-        let Controller::AbsentSince(since) = self.controller else { return None };
+        let ControllerLink::AbsentSince(since) = self.controller else { return None };
         let has_nothing =
             self.runs.is_empty() && self.verdicts.is_empty() && self.queued.is_empty() && self.workers.is_empty();
         let linger = if has_nothing { self.config.linger.min(IDLE_LINGER) } else { self.config.linger };
@@ -240,12 +241,12 @@ impl State {
     }
 
     fn tell_controller(&mut self, event: KeeperEvent) {
-        if let Controller::Connected(controller) = self.controller {
-            self.actions.push(Action::TellController(controller, event));
+        if let ControllerLink::Connected(controller) = self.controller {
+            self.actions.push(KeeperAction::TellController(controller, event));
         }
     }
 
     fn tell_front(&mut self, front: ClientId, message: ToFront) {
-        self.actions.push(Action::TellFront(front, message));
+        self.actions.push(KeeperAction::TellFront(front, message));
     }
 }

@@ -15,7 +15,7 @@ const MOST_LINKS: u32 = 40;
 
 /// Which of a job's output files have been opened, and by whom.
 #[derive(Debug, Default)]
-pub struct Outputs {
+pub struct SharedOutputs {
     /// The run that first had each file, by a hash of what identifies the file. There may be millions.
     first_users: HashMap<u64, JobKey>,
     hasher: RandomState,
@@ -55,7 +55,7 @@ pub fn paths(launch: &Launch, plan: &Plan) -> Vec<PathBuf> {
     all.into_iter().map(|name| Path::new(&launch.setup.folder).join(name)).collect()
 }
 
-impl Outputs {
+impl SharedOutputs {
     pub fn new(has_run_since: Option<SystemTime>) -> Self {
         Self { has_run_since, ..Self::default() }
     }

@@ -1,7 +1,7 @@
 //! The part of a run's preparation that needs files: its script, its report, its output files and what it sends.
 
-use super::outputs::Outputs;
-use crate::keeper::loaded_job::{Attempt, Prepared, StartFailure};
+use super::outputs::SharedOutputs;
+use crate::keeper::loaded_job::{Attempt, PreparedLaunch, StartFailure};
 use crate::script;
 use muster_model::resources::RunId;
 use muster_model::{Identity, JobSpec, Plan, printable};
@@ -14,21 +14,21 @@ use std::time::SystemTime;
 /// What the runs of one job have learnt about its files. Only the job's own lane uses it, so its lock never waits.
 #[derive(Debug)]
 pub struct JobFiles {
-    outputs: Outputs,
+    outputs: SharedOutputs,
     hashes: Hashes,
 }
 
 impl JobFiles {
     /// `has_run_since` is when the job was submitted, if some of it has run already.
     pub fn new(has_run_since: Option<SystemTime>) -> Self {
-        Self { outputs: Outputs::new(has_run_since), hashes: Hashes::default() }
+        Self { outputs: SharedOutputs::new(has_run_since), hashes: Hashes::default() }
     }
 }
 
 /// A launch that has been planned, and has yet to be fitted to the files as they are now.
 #[derive(Debug)]
-pub struct Draft {
-    pub prepared: Box<Prepared>,
+pub struct LaunchDraft {
+    pub prepared: Box<PreparedLaunch>,
     pub plan: Plan,
     pub attempt: Attempt,
     pub spec: Arc<JobSpec>,
@@ -45,8 +45,8 @@ fn check_report(path: &Path) -> Result<(), String> {
     ReportFile::open(path).map(drop)
 }
 
-impl Draft {
-    pub fn complete(mut self) -> Result<Box<Prepared>, StartFailure> {
+impl LaunchDraft {
+    pub fn complete(mut self) -> Result<Box<PreparedLaunch>, StartFailure> {
         // The first release, which kept no limits, did not look at a script when it was submitted.
         if self.spec.limits.is_none() {
             script::refuse_sbatch_lines(&self.spec).map_err(StartFailure::held)?;

@@ -1,6 +1,6 @@
 //! How a run ends: by itself, at its time limit, or because the pool halts it; and the verdict that follows.
 
-use super::{ActiveRun, Conclusion, RunAction, Stage};
+use super::{ActiveRun, Conclusion, RunAction, RunStage};
 use crate::journal::format::{Cause, Ending};
 use crate::keeper::protocol::{Next, ToFront, Verdict};
 use muster_job::STACKS_TIMEOUT;
@@ -104,10 +104,10 @@ impl ActiveRun {
         let status = status_of(Cause::TimedOut);
         let message = Cause::TimedOut.words().1.into();
         match &mut self.stage {
-            Stage::Submitted(submitted) => {
+            RunStage::Submitted(submitted) => {
                 submitted.driver.job.end_at_limit(muster_job::Cause::Halted { status, message }, now);
             }
-            Stage::Relayed { front: Some(front), .. } => {
+            RunStage::Relayed { front: Some(front), .. } => {
                 self.actions.push(RunAction::Tell(*front, ToFront::TimeIsUp(status, message)));
             }
             _ => {}
@@ -134,10 +134,10 @@ impl ActiveRun {
     pub fn halt(&mut self, cause: Cause, message: String) {
         let explains_failure = matches!(cause, Cause::NodeLost | Cause::PoolStopped) && self.may_be_evicted();
         let is_ending = match &self.stage {
-            Stage::Preparing | Stage::Prepared(_) => false,
-            Stage::Refused(_) => true,
-            Stage::Submitted(submitted) => submitted.is_ending(),
-            Stage::Relayed { conclusion, .. } => conclusion.is_some(),
+            RunStage::Preparing | RunStage::Prepared(_) => false,
+            RunStage::Refused(_) => true,
+            RunStage::Submitted(submitted) => submitted.is_ending(),
+            RunStage::Relayed { conclusion, .. } => conclusion.is_some(),
         };
         if explains_failure || !is_ending {
             self.stop(Halt { cause, message }, origin_of(cause));
@@ -148,7 +148,7 @@ impl ActiveRun {
     }
 
     pub(super) fn check_deferred_halt(&mut self) {
-        let is_stuck = matches!(&self.stage, Stage::Submitted(submitted) if submitted.is_stuck());
+        let is_stuck = matches!(&self.stage, RunStage::Submitted(submitted) if submitted.is_stuck());
         if let Some(halt) = self.deferred_halt.take_if(|_| is_stuck) {
             let origin = origin_of(halt.cause);
             self.stop(halt, origin);
@@ -177,8 +177,8 @@ impl ActiveRun {
         }
         let status = status_of(halt.cause);
         match &mut self.stage {
-            Stage::Submitted(submitted) => submitted.halt(status, halt.message),
-            Stage::Relayed { front, .. } => {
+            RunStage::Submitted(submitted) => submitted.halt(status, halt.message),
+            RunStage::Relayed { front, .. } => {
                 if let Some(front) = *front {
                     self.actions.push(RunAction::Tell(front, ToFront::Halt(status, halt.message)));
                 }
@@ -186,13 +186,13 @@ impl ActiveRun {
                 self.broadcast(Order::Finish);
                 self.broadcast(Order::Credit(LAST_OUTPUT));
             }
-            Stage::Preparing | Stage::Prepared(_) | Stage::Refused(_) => {}
+            RunStage::Preparing | RunStage::Prepared(_) | RunStage::Refused(_) => {}
         }
     }
 
     /// Whether it has failed as a job does whose allocation ends.
     fn may_be_evicted(&self) -> bool {
-        let Stage::Submitted(submitted) = &self.stage else { return false };
+        let RunStage::Submitted(submitted) = &self.stage else { return false };
         let verdict = submitted.driver.job.verdict();
         // SIGTERM for a rank or a shepherd may be on its way to the keeper too, on any machine.
         let had_sigterm = verdict.status() == status_of(Cause::Cancelled)
@@ -206,14 +206,14 @@ impl ActiveRun {
 
     /// The front's own verdict.
     pub fn conclude(&mut self, status: u8, message: String) {
-        if let Stage::Relayed { conclusion, .. } = &mut self.stage {
+        if let RunStage::Relayed { conclusion, .. } = &mut self.stage {
             *conclusion = Some(Conclusion { status, message });
         }
     }
 
     pub fn lose_front(&mut self) {
         self.halt(Cause::Cancelled, "its launch command has ended".into());
-        if let Stage::Relayed { front, .. } = &mut self.stage {
+        if let RunStage::Relayed { front, .. } = &mut self.stage {
             *front = None;
             self.broadcast(Order::Credit(u32::MAX));
         }
@@ -228,10 +228,10 @@ impl ActiveRun {
             return true;
         }
         match &self.stage {
-            Stage::Preparing | Stage::Prepared(_) => false,
-            Stage::Refused(_) => true,
-            Stage::Relayed { conclusion, .. } => conclusion.is_some(),
-            Stage::Submitted(_) => !self.is_in_doubt(now),
+            RunStage::Preparing | RunStage::Prepared(_) => false,
+            RunStage::Refused(_) => true,
+            RunStage::Relayed { conclusion, .. } => conclusion.is_some(),
+            RunStage::Submitted(_) => !self.is_in_doubt(now),
         }
     }
 
@@ -247,7 +247,7 @@ impl ActiveRun {
     /// Writes the files of a run that is over, and says whether its verdict may be given now.
     pub fn close(&mut self, now: Instant) -> bool {
         match &mut self.stage {
-            Stage::Submitted(submitted) => submitted.close(now, &mut self.actions),
+            RunStage::Submitted(submitted) => submitted.close(now, &mut self.actions),
             _ => true,
         }
     }
@@ -256,9 +256,9 @@ impl ActiveRun {
     pub fn verdict(self, at: Duration) -> Verdict {
         let mut next = Next::AsItEnded;
         let own = match self.stage {
-            Stage::Refused(failure) if self.halted.is_none() => return failure.verdict(self.id, self.attempt, at),
-            Stage::Relayed { conclusion, .. } => conclusion.unwrap_or_default(),
-            Stage::Submitted(submitted) => {
+            RunStage::Refused(failure) if self.halted.is_none() => return failure.verdict(self.id, self.attempt, at),
+            RunStage::Relayed { conclusion, .. } => conclusion.unwrap_or_default(),
+            RunStage::Submitted(submitted) => {
                 if submitted.must_run_again() {
                     next = Next::Requeue;
                 }
@@ -277,7 +277,7 @@ impl ActiveRun {
             cause,
             status: Some(status),
             message: message.into(),
-            usage: Default::default(),
+            usage: self.meter.usage(status),
         };
         Verdict { run: self.id, attempt: self.attempt, ending, next }
     }

@@ -17,7 +17,7 @@ pub enum Inspector {
 
 /// What must be done next.
 #[derive(Debug)]
-pub enum Turn {
+pub enum InspectionTurn {
     Begin { to: RangeSet, stacks: bool },
     Answer { asker: ClientId, views: Inspection },
 }
@@ -46,12 +46,12 @@ impl InspectionQueue {
         !is_for_client
     }
 
-    pub fn advance(&mut self, open: &RangeSet) -> Option<Turn> {
+    pub fn advance(&mut self, open: &RangeSet) -> Option<InspectionTurn> {
         if self.awaited.is_some() {
             self.awaited.take_if(|awaited| awaited.intersection(open).is_empty())?;
             if let Some(Inspector::Client(asker)) = self.queue.pop_front() {
                 self.views.sort_by_key(|&(node, _)| node);
-                return Some(Turn::Answer { asker, views: std::mem::take(&mut self.views) });
+                return Some(InspectionTurn::Answer { asker, views: std::mem::take(&mut self.views) });
             }
         }
         let (to, stacks) = match self.queue.front()? {
@@ -59,6 +59,6 @@ impl InspectionQueue {
             Inspector::Client(_) => (open.clone(), true),
         };
         self.awaited = Some(to.clone());
-        Some(Turn::Begin { to, stacks })
+        Some(InspectionTurn::Begin { to, stacks })
     }
 }

@@ -20,7 +20,7 @@ const MOST_PENDING: usize = 1 << 20;
 const MOST_KEPT: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Writer {
+enum WriteStatus {
     Idle,
     Writing { stalls_at: Instant },
     Stalled,
@@ -34,7 +34,7 @@ pub struct Log {
     pending: Vec<u8>,
     /// `pending` holds output of the ranks, and not only muster's messages.
     has_output: bool,
-    writer: Writer,
+    writer: WriteStatus,
     /// How much more may be written before the disk is looked at.
     allowance: u64,
     is_begun: bool,
@@ -52,7 +52,7 @@ impl Log {
             path,
             pending: Vec::new(),
             has_output: false,
-            writer: Writer::Idle,
+            writer: WriteStatus::Idle,
             allowance: FIRST_LOOK,
             is_begun: false,
             lacks_room: false,
@@ -65,7 +65,7 @@ impl Log {
     pub fn add_output(&mut self, bytes: Vec<u8>) {
         if self.has_failed || bytes.is_empty() {
             return;
-        } else if self.is_hurried && self.writer == Writer::Stalled && self.pending.len() >= MOST_KEPT {
+        } else if self.is_hurried && self.writer == WriteStatus::Stalled && self.pending.len() >= MOST_KEPT {
             self.dropped_bytes += bytes.len() as u64;
             return;
         }
@@ -87,8 +87,8 @@ impl Log {
     /// The pool is ending the job.
     pub fn hurry(&mut self) {
         self.is_hurried = true;
-        if matches!(self.writer, Writer::AwaitsRoom { .. }) {
-            self.writer = Writer::Idle;
+        if matches!(self.writer, WriteStatus::AwaitsRoom { .. }) {
+            self.writer = WriteStatus::Idle;
         }
     }
 
@@ -102,7 +102,7 @@ impl Log {
     }
 
     pub fn has_stalled(&self) -> bool {
-        self.writer == Writer::Stalled
+        self.writer == WriteStatus::Stalled
     }
 
     fn is_given_up(&self) -> bool {
@@ -111,28 +111,28 @@ impl Log {
 
     /// Nothing is left that is worth waiting for.
     pub fn is_settled(&self) -> bool {
-        (self.writer == Writer::Idle && self.pending.is_empty()) || self.is_given_up()
+        (self.writer == WriteStatus::Idle && self.pending.is_empty()) || self.is_given_up()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         match self.writer {
-            Writer::Writing { stalls_at: at } | Writer::AwaitsRoom { retry_at: at } => Some(at),
-            Writer::Idle | Writer::Stalled => None,
+            WriteStatus::Writing { stalls_at: at } | WriteStatus::AwaitsRoom { retry_at: at } => Some(at),
+            WriteStatus::Idle | WriteStatus::Stalled => None,
         }
     }
 
     /// The write that must begin now. It is answered with [`Log::appended`].
     pub fn next_write(&mut self, now: Instant) -> Option<Append> {
         match self.writer {
-            Writer::Writing { stalls_at } if stalls_at <= now => self.writer = Writer::Stalled,
-            Writer::AwaitsRoom { retry_at } if retry_at <= now => self.writer = Writer::Idle,
+            WriteStatus::Writing { stalls_at } if stalls_at <= now => self.writer = WriteStatus::Stalled,
+            WriteStatus::AwaitsRoom { retry_at } if retry_at <= now => self.writer = WriteStatus::Idle,
             _ => {}
         }
-        if self.writer != Writer::Idle {
+        if self.writer != WriteStatus::Idle {
             return None;
         }
         let append = self.take_pending()?;
-        self.writer = Writer::Writing { stalls_at: now + STALL };
+        self.writer = WriteStatus::Writing { stalls_at: now + STALL };
         Some(append)
     }
 
@@ -153,7 +153,7 @@ impl Log {
 
     /// An error means that the job must fail.
     pub fn appended(&mut self, appended: Appended, now: Instant) -> Result<(), String> {
-        self.writer = Writer::Idle;
+        self.writer = WriteStatus::Idle;
         self.lacks_room = false;
         match appended {
             Ok(allowance) => self.allowance = allowance.unwrap_or(self.allowance),
@@ -163,7 +163,7 @@ impl Log {
                 self.pending = rest;
                 self.has_output = true;
                 self.lacks_room = true;
-                self.writer = Writer::AwaitsRoom { retry_at: now + ROOM_RETRY };
+                self.writer = WriteStatus::AwaitsRoom { retry_at: now + ROOM_RETRY };
             }
             Err(WriteFailure::Fatal(problem)) => {
                 self.has_failed = true;

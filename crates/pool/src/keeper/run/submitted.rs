@@ -3,7 +3,7 @@
 use super::RunAction;
 use super::log::{Log, ROOM_RETRY, STALL};
 use crate::keeper::files::{FileResult, FileTask, NamedFiles};
-use crate::keeper::loaded_job::Prepared;
+use crate::keeper::loaded_job::PreparedLaunch;
 use muster_job::{Action, Cause, Driver};
 use muster_message::{Order, RangeSet, Report};
 use muster_model::NodeId;
@@ -29,7 +29,7 @@ enum Closing {
 
 /// The driver of a submitted job, and all that it writes.
 #[derive(Debug)]
-pub struct Submitted {
+pub struct SubmittedJob {
     pub driver: Driver,
     log: Log,
     files: NamedFiles,
@@ -43,9 +43,9 @@ pub struct Submitted {
     is_halted: bool,
 }
 
-impl Submitted {
-    pub fn start(prepared: Prepared, log: PathBuf, now: Instant) -> Self {
-        let Prepared { launch, warnings, files, report, .. } = prepared;
+impl SubmittedJob {
+    pub fn start(prepared: PreparedLaunch, log: PathBuf, now: Instant) -> Self {
+        let PreparedLaunch { launch, warnings, files, report, .. } = prepared;
         let mut log = Log::new(log);
         if !launch.supervision.quiet {
             for warning in warnings {

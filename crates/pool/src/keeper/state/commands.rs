@@ -1,7 +1,7 @@
 //! What the keeper does for the controller.
 
-use super::fronts::Front;
-use super::{Action, Controller, State};
+use super::fronts::FrontStage;
+use super::{ControllerLink, KeeperAction, KeeperCore};
 use crate::grant::Grant;
 use crate::journal::format::Cause;
 use crate::keeper::loaded_job::{Attempt, LoadedJob, StartFailure};
@@ -13,12 +13,12 @@ use muster_model::resources::Allocation;
 use muster_model::{printable, status};
 use std::time::Duration;
 
-impl State {
+impl KeeperCore {
     pub(super) fn obey(&mut self, client: ClientId, command: Command) {
         let now = self.now;
         match command {
             Command::Greet => self.greet(client),
-            _ if self.controller != Controller::Connected(client) => {}
+            _ if self.controller != ControllerLink::Connected(client) => {}
             Command::Configure(cluster, description) => {
                 self.cluster = *cluster;
                 self.description = description.map(|description| *description);
@@ -28,7 +28,7 @@ impl State {
             }
             Command::Forget(job) => {
                 if matches!(self.loaded_jobs.remove(&job), Some(Ok(loaded)) if loaded.has_script()) {
-                    self.actions.push(Action::RemoveScripts(job));
+                    self.actions.push(KeeperAction::RemoveScripts(job));
                 }
             }
             Command::Start { run, attempt, allocation, time_limit, attach_token } => {
@@ -65,15 +65,15 @@ impl State {
     }
 
     fn greet(&mut self, client: ClientId) {
-        if let Controller::Connected(earlier) = self.controller {
-            self.actions.push(Action::Dismiss(earlier));
+        if let ControllerLink::Connected(earlier) = self.controller {
+            self.actions.push(KeeperAction::Dismiss(earlier));
         }
         if self.is_stopping {
             // The new controller waits for an answer, and starts another keeper when this one has gone.
-            self.controller = Controller::AbsentSince(self.now);
+            self.controller = ControllerLink::AbsentSince(self.now);
             return;
         }
-        self.controller = Controller::Connected(client);
+        self.controller = ControllerLink::Connected(client);
         self.loaded_jobs.clear();
         let state = KeeperState {
             nodes: self.hosts.nodes().collect(),
@@ -123,7 +123,7 @@ impl State {
         let mut run = ActiveRun::relayed(attempt.run, attempt.number, grant, front);
         run.limit_time(time_limit, self.now);
         self.add(attempt.key, run);
-        self.fronts.insert(front, Front::Driving(attempt.key));
+        self.fronts.insert(front, FrontStage::Driving(attempt.key));
         Ok(())
     }
 

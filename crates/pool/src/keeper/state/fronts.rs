@@ -1,6 +1,6 @@
 //! What the keeper does for launch commands that drive their own jobs on its agents.
 
-use super::{Action, State};
+use super::{KeeperAction, KeeperCore};
 use crate::keeper::protocol::{FromFront, KeeperEvent, ToFront};
 use crate::keeper::run::ActiveRun;
 use muster_io::ClientId;
@@ -10,29 +10,31 @@ use muster_model::status;
 
 /// How far a launch command has come.
 #[derive(Clone, Copy, Debug)]
-pub enum Front {
+pub enum FrontStage {
     /// With its attach token.
     Waiting(u64),
     Driving(JobKey),
 }
 
-impl State {
+impl KeeperCore {
     pub(super) fn hear_front(&mut self, client: ClientId, message: FromFront) {
         match (message, self.fronts.get(&client).copied()) {
             (FromFront::Queue, None) => self.queue(client),
             (FromFront::Enter(id), None) => self.enter(client, id),
-            (FromFront::Open { hosts, wants_stacks }, Some(Front::Driving(key))) => {
+            (FromFront::Open { hosts, wants_stacks }, Some(FrontStage::Driving(key))) => {
                 if self.runs.get(&key).is_some_and(|run| hosts.iter().all(|host| run.has_node(host))) {
                     self.place(key, hosts);
                     self.change(key, |run| run.wants_stacks = wants_stacks);
                 } else {
                     // The job has been ended or has shrunk, while the front was planning.
-                    self.actions.push(Action::Dismiss(client));
+                    self.actions.push(KeeperAction::Dismiss(client));
                     self.lose_front(client);
                 }
             }
-            (FromFront::Order(to, order), Some(Front::Driving(key))) => self.change(key, |run| run.order(to, order)),
-            (FromFront::Concluded(status, message), Some(Front::Driving(key))) => {
+            (FromFront::Order(to, order), Some(FrontStage::Driving(key))) => {
+                self.change(key, |run| run.order(to, order))
+            }
+            (FromFront::Concluded(status, message), Some(FrontStage::Driving(key))) => {
                 self.change(key, |run| run.conclude(status, message));
             }
             _ => {}
@@ -45,7 +47,7 @@ impl State {
         }
         let attach_token = self.fresh_number();
         self.queued.insert(attach_token, client);
-        self.fronts.insert(client, Front::Waiting(attach_token));
+        self.fronts.insert(client, FrontStage::Waiting(attach_token));
         self.tell_front(client, ToFront::AttachToken(attach_token));
     }
 
@@ -65,15 +67,15 @@ impl State {
         self.tell_front(client, granted);
         let key = JobKey(self.fresh_number());
         self.add(key, step);
-        self.fronts.insert(client, Front::Driving(key));
+        self.fronts.insert(client, FrontStage::Driving(key));
     }
 
     pub(super) fn lose_front(&mut self, client: ClientId) {
         match self.fronts.remove(&client) {
-            Some(Front::Waiting(attach_token)) if self.queued.remove(&attach_token).is_some() => {
+            Some(FrontStage::Waiting(attach_token)) if self.queued.remove(&attach_token).is_some() => {
                 self.tell_controller(KeeperEvent::Left(attach_token));
             }
-            Some(Front::Driving(key)) => self.change(key, ActiveRun::lose_front),
+            Some(FrontStage::Driving(key)) => self.change(key, ActiveRun::lose_front),
             _ => {}
         }
     }

@@ -1,6 +1,6 @@
 //! The life of a run in the keeper: from its adding, through each turn in which it is touched, to its verdict.
 
-use super::{Action, State};
+use super::{KeeperAction, KeeperCore};
 use crate::journal::format::Cause;
 use crate::keeper::files::{FileResult, FileTask, RoomQuestion};
 use crate::keeper::hosts;
@@ -10,7 +10,7 @@ use muster_message::{JobKey, Report};
 use muster_model::NodeId;
 use muster_model::resources::RunId;
 
-impl State {
+impl KeeperCore {
     pub(super) fn add(&mut self, key: JobKey, run: ActiveRun) {
         if let Some(parent) = run.parent {
             self.change(parent, |parent| parent.steps.push(key));
@@ -50,7 +50,7 @@ impl State {
         // Each fabric is told of all the nodes, and is sent orders only for its own.
         for via in hosts::fabrics(&run.routes) {
             let hosts = run.routes.iter().map(|route| route.host).collect();
-            self.actions.push(Action::TellHosts(via, ToWorker::Open(key, hosts)));
+            self.actions.push(KeeperAction::TellHosts(via, ToWorker::Open(key, hosts)));
         }
     }
 
@@ -59,7 +59,8 @@ impl State {
         if let (Report::Terminated, Some(route)) = (&report, route) {
             self.let_leave(route.via);
         }
-        let (now, wall_clock) = (self.now, self.wall_clock);
+        let now = self.now;
+        let wall_clock = self.wall_clock;
         self.change(key, |run| match report {
             Report::Measured(view) => run.keep_measurement(node, view, wall_clock),
             report => run.hear(node, report, now),
@@ -134,12 +135,12 @@ impl State {
         let run = &self.runs[&key];
         let task = match action {
             RunAction::Order(to, order) => {
-                let send = |via, message| self.actions.push(Action::TellHosts(via, message));
+                let send = |via, message| self.actions.push(KeeperAction::TellHosts(via, message));
                 return hosts::split_order(key, &run.routes, to, order, send);
             }
             RunAction::Tell(front, message) => return self.tell_front(front, message),
             RunAction::Stacks(asker, lines) => return self.take_stacks(asker, key, lines),
-            RunAction::Note(what) => return self.actions.push(Action::Note(format!("job {} {what}", run.id))),
+            RunAction::Note(what) => return self.actions.push(KeeperAction::Note(format!("job {} {what}", run.id))),
             RunAction::Files(task) => task,
             RunAction::CheckRoom(own) => {
                 let others = self.runs.iter().filter(|(other, _)| **other != key);
@@ -147,19 +148,19 @@ impl State {
                 FileTask::CheckRoom(RoomQuestion { own, running, floods: self.floods.clone() })
             }
         };
-        self.actions.push(Action::Files(task.lane(run.id, key), key, task));
+        self.actions.push(KeeperAction::Files(task.lane(run.id, key), key, task));
     }
 
     fn finish(&mut self, key: JobKey) {
         let Some(run) = self.runs.remove(&key) else { return };
         for via in hosts::fabrics(&run.routes) {
-            self.actions.push(Action::TellHosts(via, ToWorker::Forget(key)));
+            self.actions.push(KeeperAction::TellHosts(via, ToWorker::Forget(key)));
         }
         if let Some(front) = run.front() {
             self.tell_front(front, ToFront::Released);
         }
         if let Some(parent) = run.parent {
-            self.change(parent, |parent| parent.end_step(key));
+            self.change(parent, |parent| parent.end_step(key, &run));
         } else if self.keys.get(&run.id) == Some(&key) {
             self.keys.remove(&run.id);
             self.deliver(run.verdict(self.wall_clock));

@@ -1,6 +1,6 @@
 //! `muster stacks --job`: the stacks of a job, and of the launches inside it.
 
-use super::State;
+use super::KeeperCore;
 use crate::keeper::protocol::ToFront;
 use muster_io::ClientId;
 use muster_message::JobKey;
@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 #[derive(Debug)]
 pub struct StackRequest(BTreeMap<JobKey, Option<Vec<String>>>);
 
-impl State {
+impl KeeperCore {
     pub(super) fn ask_for_stacks(&mut self, asker: ClientId, id: RunId) {
         let Some(&key) = self.keys.get(&id) else {
             return self.tell_front(asker, ToFront::Halt(status::REFUSED, format!("job {id} is not running")));

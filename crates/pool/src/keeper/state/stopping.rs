@@ -1,6 +1,6 @@
 //! The end of the pool, or of some of its nodes. The jobs get the time for a checkpoint, and are then left waiting.
 
-use super::{Action, State};
+use super::{KeeperAction, KeeperCore};
 use crate::journal::format::Cause;
 use crate::keeper::hosts::{LEAVING, Via};
 use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker};
@@ -8,7 +8,7 @@ use muster_io::ClientId;
 use muster_model::printable;
 use muster_model::resources::RunId;
 
-impl State {
+impl KeeperCore {
     /// Ends all jobs and starts no more. The keeper goes on until they are over.
     pub(super) fn stop(&mut self) {
         if self.is_stopping {
@@ -44,7 +44,7 @@ impl State {
         for worker in leaving {
             let is_its_node = |node: &muster_plan::GrantedNode| self.hosts.find(&node.name).route.via == Some(worker);
             if !self.runs.values().any(|run| run.grant.nodes().iter().any(is_its_node)) {
-                self.actions.push(Action::TellHosts(Some(worker), ToWorker::Close));
+                self.actions.push(KeeperAction::TellHosts(Some(worker), ToWorker::Close));
                 self.lose_worker(worker, LEAVING);
             }
         }

@@ -1,7 +1,7 @@
 //! The keeper against pretended shepherds, files and clients. No test opens anything, and none waits.
 
 use super::*;
-use crate::journal::format::Cause;
+use crate::journal::format::{Cause, RunUsage};
 use crate::keeper::files::{Append, RoomAnswer, WriteFailure};
 use crate::keeper::protocol::{Command, FromFront, Next};
 use crate::nodes::{self, Cores};
@@ -30,14 +30,14 @@ fn spec() -> JobSpec {
 
 /// A keeper with one host, and all that it has asked for and not been questioned about.
 struct Bench {
-    state: State,
+    state: KeeperCore,
     now: Instant,
-    actions: Vec<Action>,
+    actions: Vec<KeeperAction>,
 }
 
 impl Bench {
     fn new() -> Self {
-        let config = StateConfig {
+        let config = CoreConfig {
             folder: Folder::new("/pool".as_ref()).unwrap(),
             linger: 600 * SECOND,
             host_timeout: 10 * SECOND,
@@ -45,14 +45,14 @@ impl Bench {
             first_key: 100,
         };
         let now = Instant::now();
-        let state = State::new(config, vec![(HostId(0), node("ash"))], now).unwrap();
+        let state = KeeperCore::new(config, vec![(HostId(0), node("ash"))], now).unwrap();
         let mut bench = Self { state, now, actions: Vec::new() };
         bench.command(Command::Greet);
         bench.command(Command::Configure(Box::new(nodes::cluster([node("ash")].iter(), None)), None));
         bench
     }
 
-    fn turn(&mut self, event: Option<Event>) {
+    fn turn(&mut self, event: Option<KeeperInput>) {
         self.state.begin_turn(self.now, SECOND, 100);
         if let Some(event) = event {
             self.state.handle(event);
@@ -72,7 +72,7 @@ impl Bench {
     }
 
     fn say(&mut self, client: ClientId, message: ToKeeper) {
-        self.turn(Some(Event::Said(client, message)));
+        self.turn(Some(KeeperInput::Said(client, message)));
     }
 
     fn command(&mut self, command: Command) {
@@ -133,7 +133,7 @@ impl Bench {
     }
 
     fn report(&mut self, key: JobKey, report: Report) {
-        self.turn(Some(Event::OwnHosts(FromWorker::Report(key, NodeId(0), report))));
+        self.turn(Some(KeeperInput::OwnHosts(FromWorker::Report(key, NodeId(0), report))));
     }
 
     fn print(&mut self, key: JobKey, bytes: impl Into<Vec<u8>>) {
@@ -158,30 +158,34 @@ impl Bench {
     }
 
     fn answer(&mut self, key: JobKey, result: FileResult) {
-        self.turn(Some(Event::Files(key, result)));
+        self.turn(Some(KeeperInput::Files(key, result)));
     }
 
     /// The first word of each new order for the run.
     fn orders(&mut self, key: JobKey) -> Vec<String> {
-        let is_order =
-            |action: &mut Action| matches!(action, Action::TellHosts(_, ToWorker::Order(job, ..)) if *job == key);
+        let is_order = |action: &mut KeeperAction| matches!(action, KeeperAction::TellHosts(_, ToWorker::Order(job, ..)) if *job == key);
         let word = |action| match action {
-            Action::TellHosts(_, ToWorker::Order(_, to, order)) if !to.is_empty() => Some(first_word(order)),
+            KeeperAction::TellHosts(_, ToWorker::Order(_, to, order)) if !to.is_empty() => Some(first_word(order)),
             _ => None,
         };
         self.actions.extract_if(.., is_order).filter_map(word).collect()
     }
 
     fn told(&mut self, client: ClientId) -> Vec<String> {
-        let is_told = |action: &mut Action| matches!(action, Action::TellFront(front, _) if *front == client);
+        let is_told =
+            |action: &mut KeeperAction| matches!(action, KeeperAction::TellFront(front, _) if *front == client);
         let word =
-            |action| if let Action::TellFront(_, message) = action { first_word(message) } else { String::new() };
+            |action| if let KeeperAction::TellFront(_, message) = action { first_word(message) } else { String::new() };
         self.actions.extract_if(.., is_told).map(word).collect()
     }
 
     fn task(&mut self, key: JobKey) -> Option<FileTask> {
-        match self.actions.extract_if(.., |action| matches!(action, Action::Files(_, job, _) if *job == key)).next() {
-            Some(Action::Files(_, _, task)) => Some(task),
+        match self
+            .actions
+            .extract_if(.., |action| matches!(action, KeeperAction::Files(_, job, _) if *job == key))
+            .next()
+        {
+            Some(KeeperAction::Files(_, _, task)) => Some(task),
             _ => None,
         }
     }
@@ -208,11 +212,11 @@ fn first_word(message: impl std::fmt::Debug) -> String {
 fn a_plain_job_needs_no_file_and_its_verdict_waits_for_the_next_controller() {
     let mut bench = Bench::new();
     let key = bench.submit(1, spec(), None);
-    bench.turn(Some(Event::Left(CONTROLLER)));
+    bench.turn(Some(KeeperInput::Left(CONTROLLER)));
     bench.end(key, Exit::Code(0));
-    assert!(!bench.actions.iter().any(|action| matches!(action, Action::Files(..))));
+    assert!(!bench.actions.iter().any(|action| matches!(action, KeeperAction::Files(..))));
     bench.command(Command::Greet);
-    let Some(Action::TellController(_, KeeperEvent::State(known))) = bench.actions.pop() else { panic!() };
+    let Some(KeeperAction::TellController(_, KeeperEvent::State(known))) = bench.actions.pop() else { panic!() };
     assert_eq!((known.runs.len(), known.verdicts[0].ending.cause), (0, Cause::Completed));
     bench.command(Command::Settle(JobId(1).into()));
     assert_eq!(bench.cause(1), None);
@@ -247,7 +251,7 @@ fn a_stop_spares_a_finished_job_unless_its_log_stalls() {
         let key = bench.submit(1, spec(), None);
         bench.print(key, "words");
         bench.end(key, Exit::Code(0));
-        bench.turn(Some(Event::Signalled));
+        bench.turn(Some(KeeperInput::Signalled));
         bench.wait(delay);
         bench.answer(key, FileResult::Appended(Ok(None)));
         assert_eq!(bench.cause(1), Some(cause));
@@ -347,7 +351,7 @@ fn a_time_limit_holds_without_a_controller_and_stands_still_in_suspension() {
     bench.command(Command::Suspend(JobId(1).into()));
     bench.wait(60 * SECOND);
     bench.command(Command::Resume(JobId(1).into()));
-    bench.turn(Some(Event::Left(CONTROLLER)));
+    bench.turn(Some(KeeperInput::Left(CONTROLLER)));
     bench.wait(9 * SECOND);
     assert_eq!(bench.orders(key), ["Suspend", "Resume"]);
     bench.wait(SECOND);
@@ -405,6 +409,21 @@ fn a_job_has_no_verdict_until_the_launches_inside_it_have_ended() {
     assert_eq!((bench.orders(step)[0].as_str(), bench.cause(1)), ("Stop", None));
     bench.end(step, Exit::Signal(15));
     assert_eq!(bench.cause(1), Some(Cause::Completed));
+    assert_eq!(bench.verdict(1).unwrap().ending.usage, RunUsage { signal: None, cpu: 2_000_000, peak_bytes: 1000 });
+}
+
+#[test]
+fn a_verdict_has_the_signal_and_the_usage_whoever_drives_the_job() {
+    let mut bench = Bench::new();
+    let attached = bench.attach(None, false);
+    let submitted = bench.submit(2, spec(), None);
+    bench.end(attached, Exit::Signal(11));
+    bench.say(FRONT, ToKeeper::Front(FromFront::Concluded(139, String::new())));
+    bench.end(submitted, Exit::Signal(11));
+    for job in [1, 2] {
+        let usage = RunUsage { signal: Some(11), cpu: 1_000_000, peak_bytes: 1000 };
+        assert_eq!(bench.verdict(job).unwrap().ending.usage, usage);
+    }
 }
 
 #[test]
@@ -414,7 +433,7 @@ fn a_rank_that_dies_of_sigterm_just_before_the_pool_stops_has_not_failed() {
         let key = bench.submit(1, spec(), None);
         bench.end(key, Exit::Signal(15));
         bench.wait(delay);
-        bench.turn(Some(Event::Signalled));
+        bench.turn(Some(KeeperInput::Signalled));
         assert_eq!(bench.cause(1), Some(cause));
     }
 }
@@ -455,8 +474,8 @@ proptest! {
                 3 => bench.command(Command::Halt(id, Cause::Cancelled)),
                 4 => bench.command(Command::Suspend(id)),
                 5 => bench.command(Command::Resume(id)),
-                6 => bench.turn(Some(Event::OwnHosts(FromWorker::Lost(HostId(0), "gone".into())))),
-                7 => bench.turn(Some(Event::Signalled)),
+                6 => bench.turn(Some(KeeperInput::OwnHosts(FromWorker::Lost(HostId(0), "gone".into())))),
+                7 => bench.turn(Some(KeeperInput::Signalled)),
                 8 => bench.end(key, Exit::Signal(15)),
                 _ => bench.end(key, Exit::Code(0)),
             }
@@ -466,7 +485,7 @@ proptest! {
             bench.wait(SECOND);
             finish_task(&mut bench);
         }
-        let is_verdict = |action: &&Action| matches!(action, Action::TellController(_, KeeperEvent::Ended(_)));
+        let is_verdict = |action: &&KeeperAction| matches!(action, KeeperAction::TellController(_, KeeperEvent::Ended(_)));
         prop_assert_eq!(bench.actions.iter().filter(is_verdict).count(), 1);
         prop_assert!(bench.orders(key).iter().filter(|order| *order == "Stop").count() <= 1);
         prop_assert!(bench.state.runs.is_empty() && bench.state.timers.is_empty());

@@ -1,8 +1,8 @@
 //! What the keeper hears from its hosts, and from the workers that reach further ones.
 
-use super::{Action, State};
+use super::{KeeperAction, KeeperCore};
 use crate::journal::format::Cause;
-use crate::keeper::hosts::{Route, Via};
+use crate::keeper::hosts::{HostRoute, Via};
 use crate::keeper::protocol::{FromWorker, KeeperEvent, ToWorker};
 use crate::nodes::Node;
 use muster_fabric::HostId;
@@ -10,7 +10,7 @@ use muster_io::ClientId;
 use muster_message::Report;
 use muster_model::printable;
 
-impl State {
+impl KeeperCore {
     pub(super) fn hear_worker(&mut self, client: ClientId, message: FromWorker) {
         if let FromWorker::Join(hosts) = message {
             self.welcome(client, hosts);
@@ -29,13 +29,13 @@ impl State {
             self.tell_controller(KeeperEvent::Joined(nodes));
         }
         let welcome = ToWorker::Welcome(added.map(|()| self.config.host_timeout));
-        self.actions.push(Action::TellHosts(Some(worker), welcome));
+        self.actions.push(KeeperAction::TellHosts(Some(worker), welcome));
     }
 
     pub(super) fn hear_hosts(&mut self, via: Via, message: FromWorker) {
         match message {
             FromWorker::Report(key, node, report) => self.take_report(key, node, report),
-            FromWorker::Lost(host, reason) => self.lose_hosts(|route| route == Route { via, host }, &reason),
+            FromWorker::Lost(host, reason) => self.lose_hosts(|route| route == HostRoute { via, host }, &reason),
             FromWorker::Leaving => self.let_leave(via),
             FromWorker::Join(_) | FromWorker::Beat => {}
         }
@@ -44,10 +44,10 @@ impl State {
     pub(super) fn check_workers(&mut self) {
         let Some(silent) = self.heartbeat.beat(self.now) else { return };
         for worker in silent {
-            self.actions.push(Action::Dismiss(worker));
+            self.actions.push(KeeperAction::Dismiss(worker));
             self.lose_worker(worker, "'muster pool join' has fallen silent");
         }
-        self.actions.extend(self.workers.iter().map(|&worker| Action::TellHosts(Some(worker), ToWorker::Beat)));
+        self.actions.extend(self.workers.iter().map(|&worker| KeeperAction::TellHosts(Some(worker), ToWorker::Beat)));
     }
 
     pub(super) fn lose_worker(&mut self, worker: ClientId, reason: &str) {
@@ -58,7 +58,7 @@ impl State {
         }
     }
 
-    fn lose_hosts(&mut self, is_cut: impl Fn(Route) -> bool, reason: &str) {
+    fn lose_hosts(&mut self, is_cut: impl Fn(HostRoute) -> bool, reason: &str) {
         for name in self.hosts.lose(is_cut, reason) {
             for (&key, run) in self.runs.iter_mut().filter(|(_, run)| run.has_node(&name)) {
                 run.halt(Cause::NodeLost, format!("lost {}: {reason}", printable(&name)));
