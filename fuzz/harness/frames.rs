@@ -1,11 +1,12 @@
-//! The messages on a link, and the records of a pool's journal. The first byte chooses which.
+//! The messages on a link, the lines of a pool's API, and the records of its journal. The first byte chooses which.
 
+use muster_api::{Call, ErrorKind, Incoming, JsonLines, Page, PoolEvent, Reply};
 use muster_fabric::protocol::{Down, Greeting, Up};
 use muster_io::{Framing, Postcard, Unframe};
 use muster_message::{Order, Report};
 use muster_pool::job_table::JobTable;
 use muster_pool::journal::{codec, format::Record};
-use muster_pool::protocol::{Ask, FromFront, FromWorker, KeeperEvent, Reply, ToFront, ToKeeper, ToWorker};
+use muster_pool::protocol::{FromFront, FromWorker, KeeperEvent, ToFront, ToKeeper, ToWorker};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub fn feed(input: &[u8]) -> bool {
@@ -17,8 +18,8 @@ pub fn feed(input: &[u8]) -> bool {
         read::<Greeting>,
         journal_bytes,
         journal_records,
-        read::<Ask>,
-        read::<Reply>,
+        request_lines,
+        reply_line,
         read::<ToKeeper>,
         read::<KeeperEvent>,
         read::<FromFront>,
@@ -42,6 +43,39 @@ fn read<T: Serialize + DeserializeOwned>(body: &[u8]) -> bool {
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
     let framed = [&(body.len() as u32).to_le_bytes(), body].concat();
     Some(Postcard::unframe(&framed, 0).ok()?.expect("the frame is whole").0)
+}
+
+/// Short enough for the fuzzer to pass the limit.
+type ShortLines = JsonLines<2000>;
+
+/// Every line of the API is a request or gets an error that is safe to print. The job table answers what it can.
+fn request_lines(mut bytes: &[u8]) -> bool {
+    let mut job_table = JobTable::default();
+    let mut are_sound = !bytes.is_empty();
+    while let Some((Incoming { call, .. }, length)) = ShortLines::unframe(bytes, 0).unwrap() {
+        bytes = &bytes[length..];
+        match call {
+            Ok(Call::Submit(submit)) if submit.spec.check().is_ok() => {
+                let id = job_table.add_spec(*submit.spec, 0, submit.attach_token, &mut Vec::new());
+                assert!(matches!(job_table.describe(id), Ok(muster_api::Described::Spec(_))));
+            }
+            Ok(Call::List(list)) => are_sound &= job_table.list(&list).is_ok(),
+            Ok(Call::Wait(wait)) => are_sound &= job_table.count(&wait.jobs).is_ok(),
+            Ok(Call::Active(active)) => drop(job_table.active(active)),
+            Ok(_) => {}
+            Err(error) => {
+                assert!(error.kind != ErrorKind::Other && !error.message.contains(char::is_control), "{error:?}");
+                are_sound = false;
+            }
+        }
+    }
+    are_sound && bytes.is_empty()
+}
+
+fn reply_line(bytes: &[u8]) -> bool {
+    let page = <ShortLines as Unframe<Reply<Page>>>::unframe(bytes, 0);
+    let event = <ShortLines as Unframe<Reply<PoolEvent>>>::unframe(bytes, 0);
+    matches!(page, Ok(Some(_))) || matches!(event, Ok(Some(_)))
 }
 
 fn journal_bytes(frames: &[u8]) -> bool {

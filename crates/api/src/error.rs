@@ -30,8 +30,6 @@ pub enum ErrorKind {
     WrongState,
     /// The pool cannot do that, as when a job would never fit.
     Refused,
-    /// The job's stored spec cannot be read.
-    Unreadable,
     /// The pool stops, or has stopped.
     Stopping,
     /// The journal cannot be written or read.

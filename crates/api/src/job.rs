@@ -42,7 +42,7 @@ pub struct JobRow {
     pub output: Option<String>,
     /// The file that the job names for stderr.
     pub error: Option<String>,
-    /// The signal that has killed the rank which failed first.
+    /// The signal that ended the rank which decided the status.
     pub signal: Option<u8>,
     /// Of all ranks, once the job has run and ended.
     #[serde(rename = "cpu_seconds", with = "seconds::optional")]

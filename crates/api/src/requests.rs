@@ -169,8 +169,15 @@ pub struct Describe {
 
 /// A job as it is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Described {
-    pub spec: JobSpec,
+#[serde(rename_all = "snake_case")]
+pub enum Described {
+    Spec(Box<JobSpec>),
+    /// Its record is lost, or makes no sense to this release.
+    Unreadable {
+        reason: String,
+        /// Its output may have gone elsewhere than to the pool's log.
+        may_name_files: bool,
+    },
 }
 
 /// Answers once all these jobs have ended, or else when the timeout has passed.

@@ -5,7 +5,7 @@ use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// About 30,000 years, which any clock can add to its time.
-const MOST_SECONDS: f64 = 1e12;
+pub const MOST_SECONDS: f64 = 1e12;
 
 pub fn of(micros: Micros) -> f64 {
     micros as f64 / 1e6

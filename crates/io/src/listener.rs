@@ -164,9 +164,13 @@ impl<F: Framing> Listener<F> {
 
     pub fn flush(&mut self) {
         for client in std::mem::take(&mut self.unflushed) {
-            if let Some(link) = self.links.get_mut(&client) {
-                link.flush(&self.poller);
-            }
+            self.flush_to(client);
+        }
+    }
+
+    pub fn flush_to(&mut self, client: ClientId) {
+        if let Some(link) = self.links.get_mut(&client) {
+            link.flush(&self.poller);
         }
     }
 

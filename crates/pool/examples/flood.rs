@@ -1,10 +1,9 @@
 //! `flood FOLDER COUNT` submits COUNT different jobs over one connection, for the benchmark, which cannot wait for a
 //! million runs of `muster submit`.
 
-use muster_io::Connection;
+use muster_api::{Client, Submit, Submitted};
 use muster_model::{App, JobSpec};
 use muster_pool::folder::Folder;
-use muster_pool::protocol::{Ask, Reply};
 use std::error::Error;
 use std::time::Duration;
 
@@ -25,13 +24,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: flood FOLDER COUNT".into());
     };
     let (folder, count) = (Folder::new(folder.as_ref())?, count.parse::<u32>()?);
-    let mut pool = Connection::to(&folder.controller().ok_or("the pool is not running")?, &folder.state())?;
+    let mut pool = Client::connect(&folder.controller().ok_or("the pool is not running")?, &folder.state())?;
     for number in 0..count + UNDER_WAY {
         if number < count {
-            pool.send(&Ask::Submit { spec: Box::new(spec(number)), attach_token: None });
+            pool.send(&Submit { spec: Box::new(spec(number)), attach_token: None });
         }
-        if number >= UNDER_WAY && !matches!(pool.receive()?, Reply::Submitted(_)) {
-            return Err("a job was refused".into());
+        if number >= UNDER_WAY {
+            pool.receive::<Submitted>()?;
         }
     }
     Ok(())

@@ -43,7 +43,7 @@ enum Command {
     /// Check a program's MPI library, the hosts and their limits, and say what to fix
     Doctor(doctor::Command),
     #[command(flatten)]
-    Pool(pool::Command),
+    Pool(pool::QueueCommand),
     /// Print every setting, with its value and where that comes from
     Config,
     #[command(hide = true)]

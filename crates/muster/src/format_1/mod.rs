@@ -7,9 +7,10 @@ mod records;
 #[cfg(test)]
 mod tests;
 
+use muster_api::JobState;
 use muster_model::JobSpec;
 use muster_model::resources::{JobId, Span};
-use muster_pool::job_table::{JobTable, State};
+use muster_pool::job_table::JobTable;
 use muster_pool::journal::codec::{self, Damage};
 use muster_pool::journal::format::{Flags, Job, Record, StoredSpec, TextId};
 use muster_syntax::pool::{self, Reading};
@@ -43,7 +44,7 @@ pub fn convert(journal: &[u8], job_table: &mut JobTable) -> Result<usize, Damage
 
 fn hold_refused(job_table: &mut JobTable) {
     let refused = job_table.entries().filter(|(_, entry)| matches!(entry.job.spec, StoredSpec::Refused { .. }));
-    let waiting = refused.filter(|(_, entry)| entry.counts()[State::Pending] > 0);
+    let waiting = refused.filter(|(_, entry)| entry.counts()[JobState::Pending] > 0);
     let held =
         waiting.map(|(JobId(job), entry)| Record::Flags { job, flags: Flags { is_held: true, ..entry.flags.clone() } });
     for record in Vec::from_iter(held) {

@@ -1,8 +1,9 @@
 //! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
 
 use super::capture::capture;
-use super::client::{Client, folder_in_variable, not_running, running_keeper, unpack};
+use super::client::{Pool, not_running, running_keeper};
 use super::forecast::{folder_for, forecast};
+use super::lookup::folder_in_variable;
 use super::relay::drive;
 use crate::error::{Error, answer, say};
 use crate::front::{self, Outcome};
@@ -13,7 +14,7 @@ use muster_job::Launch;
 use muster_model::{JobSpec, Plan, Request, Settings, hostlist, printable};
 use muster_pool::folder::Folder;
 use muster_pool::grant;
-use muster_pool::protocol::{Ask, FromFront, Reply, ToFront, ToKeeper};
+use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, ATTACHED, Reading};
 use muster_syntax::run::RUN;
@@ -48,7 +49,7 @@ pub fn choose_way(dialect: &'static Dialect, words: &[OsString]) -> Result<Way, 
     }
     match request.resources.test_only || request.preview.dry_run {
         true if request.resources.cluster.is_some() || request.preview.topology.is_some() => Ok(Way::Direct(dialect)),
-        true => forecast(&mut Client::new(folder_for(&queued)?)?, &queued.spec).map(Way::Pool),
+        true => forecast(&mut Pool::open(folder_for(&queued)?)?, &queued.spec).map(Way::Pool),
         false => queue(&folder_for(&queued)?, queued.spec).map(|outcome| Way::Pool(outcome.conclude())),
     }
 }
@@ -68,9 +69,8 @@ fn get_attach_token(folder: &Folder) -> Result<(Connection, u64), Error> {
 
 fn queue(folder: &Folder, spec: JobSpec) -> Result<Outcome, Error> {
     let (mut keeper, attach_token) = get_attach_token(folder)?;
-    let submit = Ask::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
-    let submitted = Client::new(folder.clone())?.ask(&submit)?;
-    let id = unpack!(submitted, Reply::Submitted(id) => id);
+    let submit = muster_api::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
+    let id = Pool::open(folder.clone())?.call(&submit)?.id;
     let (grant, time_left) = match keeper.receive() {
         Ok(ToFront::Granted { grant, time_left, .. }) => (grant, time_left),
         Ok(ToFront::Halt(status, reason)) => {

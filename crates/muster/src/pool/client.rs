@@ -1,219 +1,230 @@
-//! Finding the pool, and putting requests to it.
+//! Putting requests to a pool's controller, or to its journal when it has none, and reaching its keeper.
 
-use crate::error::{Error, answer};
+use crate::error::{Error, say};
+use muster_api::{
+    Active, ApiError, Client, Counts, Describe, Described, ErrorKind, JobRow, LONGEST_PAGE, List, Method, Micros, Page,
+    PoolStatus, Progress, Scope, Status, Wait,
+};
 use muster_io::{Address, Connection};
-use muster_model::printable;
+use muster_model::resources::{JobId, RunId};
+use muster_model::{printable, status};
 use muster_pool::folder::Folder;
-use muster_pool::job_table::{Counts, JobTable, Listing, Row};
-use muster_pool::protocol::{Ask, Reply, Status};
-use std::path::{Path, PathBuf};
-use std::{io, num::NonZero, rc::Rc};
+use muster_pool::job_table::JobTable;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use std::time::Duration;
+use std::{io, path::Path};
 
-/// How many rows one answer of the controller holds, which keeps it from being busy for long.
-const PAGE: u32 = 20_000;
-
-/// The flags of every command that speaks to a pool.
-#[derive(clap::Args)]
-pub struct Common {
-    /// The pool's folder (default: MUSTER_POOL's, or else ~/.local/state/muster/pool)
-    #[arg(long, value_name = "DIR")]
-    pub pool: Option<PathBuf>,
-    /// Answer in JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into)
-}
-
-pub fn folder_in_variable() -> Option<PathBuf> {
-    variable(muster_model::job_env::FOLDER)
-}
-
-/// Where pools lie whose folder nobody has named.
-pub fn usual_place() -> Result<PathBuf, Error> {
-    let state = variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(state
-        .ok_or_else(|| Error::refused("there is no home folder for the pool; set MUSTER_POOL to a folder"))?
-        .join("muster"))
-}
-
-/// Each batch job has a pool of its own, and so has each element of an array. Slurm and PBS give those ids of their
-/// own, which LSF and Grid Engine do not.
-fn default_name(var: impl Fn(&str) -> Option<String>) -> String {
-    let with_element = |job: String, name| match var(name).and_then(|index| index.parse::<NonZero<u64>>().ok()) {
-        Some(index) => format!("{job}_{index}"),
-        None => job,
-    };
-    // Others use the name JOB_ID too.
-    let is_grid_engine = ["SGE_ROOT", "SGE_TASK_ID", "SGE_O_WORKDIR", "PE_HOSTFILE"].iter().any(|it| var(it).is_some());
-    let id = var("SLURM_JOB_ID")
-        .or_else(|| var("PBS_JOBID"))
-        .or_else(|| Some(with_element(var("LSB_JOBID")?, "LSB_JOBINDEX")))
-        .or_else(|| Some(with_element(var("JOB_ID").filter(|_| is_grid_engine)?, "SGE_TASK_ID")));
-    id.map_or("pool".into(), |id| format!("pool-{}", id.replace('/', "_")))
-}
-
-pub fn folder(named: Option<&Path>) -> Result<Folder, Error> {
-    let name = || default_name(|name| Some(variable(name)?.to_string_lossy().into()));
-    let path = match named.map(Into::into).or_else(folder_in_variable) {
-        Some(path) => path,
-        None => usual_place()?.join(name()),
-    };
-    let mut folder = Folder::new(&path)
-        .map_err(|error| Error::refused(format!("cannot use '{}' for the pool: {error}", printable(&path))))?;
-    folder.needs_flag = named.is_some();
-    Ok(folder)
-}
-
-impl Common {
-    pub fn folder(&self) -> Result<Folder, Error> {
-        folder(self.pool.as_deref())
-    }
-
-    pub fn client(&self) -> Result<Client, Error> {
-        Client::new(self.folder()?)
-    }
-
-    /// Prints the value under `--json`, and otherwise the text, if there is any.
-    pub fn print(&self, value: &serde_json::Value, text: &str) -> Result<u8, Error> {
-        let line = if self.json { &value.to_string() } else { text };
-        answer(|out| if line.is_empty() { Ok(()) } else { writeln!(out, "{line}") })
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        use ErrorKind::*;
+        match error.kind {
+            Journal | Malformed | Disconnected | Busy | TooSlow | Other => Self::internal(error),
+            UnsupportedVersion | UnknownRequest | InvalidRequest => Self::refused(format!(
+                "the pool does not understand this muster ({error}); if another one has started it, stop it and start it again"
+            )),
+            LineTooLong | NoSuchJob | NoSuchNode | NoSuchReservation | WrongState | Refused | Stopping
+            | CursorExpired | OtherBuild => Self::new(status::REFUSED, error),
+        }
     }
 }
 
 /// `None` if nobody is there.
-pub fn connect(folder: &Folder, address: Option<Address>) -> Result<Option<Connection>, Error> {
-    use io::ErrorKind::{ConnectionRefused, NotFound};
-    match address.map(|address| (Connection::to(&address, &folder.state()), address)) {
-        None => Ok(None),
-        Some((Ok(connection), _)) => Ok(Some(connection)),
-        Some((Err(error), _)) if matches!(error.kind(), ConnectionRefused | NotFound) => Ok(None),
+fn reach<T>(
+    folder: &Folder,
+    address: Option<Address>,
+    open: fn(&Address, &Path) -> io::Result<T>,
+) -> Result<Option<T>, Error> {
+    use io::ErrorKind::{ConnectionRefused, NotFound, Unsupported};
+    let Some(address) = address else { return Ok(None) };
+    let cannot = |why: String| Error::refused(format!("cannot use the pool in '{}': {why}", printable(folder.path())));
+    match open(&address, &folder.state()) {
+        Ok(connection) => Ok(Some(connection)),
+        Err(error) if matches!(error.kind(), ConnectionRefused | NotFound) => Ok(None),
+        Err(error) if error.kind() == Unsupported => {
+            let stop = folder.command("pool stop");
+            Err(cannot(format!("{error}; stop it with '{stop}' and start it again, which keeps its jobs")))
+        }
         // Its host may be gone, or out of reach from here. The journal can still be read.
-        Some((Err(error), address)) if !address.is_here() && error.kind() != io::ErrorKind::Unsupported => {
-            crate::error::say(format!("warning: cannot reach the pool on {}: {error}", printable(&address.host)));
+        Err(error) if !address.is_here() => {
+            say(format!("warning: cannot reach the pool on {}: {error}", printable(&address.host)));
             Ok(None)
         }
-        Some((Err(error), _)) => {
-            Err(Error::refused(format!("cannot use the pool in '{}': {error}", printable(folder.path()))))
-        }
+        Err(error) => Err(cannot(error.to_string())),
     }
 }
 
-pub fn not_running(folder: &Folder) -> Error {
-    let (path, start) = (printable(folder.path()), folder.command("pool start"));
-    Error::refused(format!("the pool in '{path}' is not running; start it with '{start}'"))
+/// A connection to the keeper, which must be this build. `None` if there is no keeper.
+pub fn keeper(folder: &Folder) -> Result<Option<Connection>, Error> {
+    reach(folder, folder.keeper(), Connection::to)
 }
 
 pub fn running_keeper(folder: &Folder) -> Result<Connection, Error> {
-    connect(folder, folder.keeper())?.ok_or_else(|| not_running(folder))
+    keeper(folder)?.ok_or_else(|| not_running(folder))
 }
 
-pub struct Client {
+/// The keeper's address, if one of any build answers there.
+pub fn living_keeper(folder: &Folder) -> Option<Address> {
+    folder.keeper().filter(|keeper| keeper.answers(&folder.state()))
+}
+
+pub fn not_running(folder: &Folder) -> Error {
+    let path = printable(folder.path());
+    Error::refused(format!("the pool in '{path}' is not running; start it with '{}'", folder.command("pool start")))
+}
+
+/// Reads the journal, whether the pool runs or not.
+pub fn read_job_table(folder: &Folder) -> Result<JobTable, Error> {
+    folder.read_job_table(crate::format_1::convert).map_err(Error::internal)
+}
+
+/// The form in which a command takes the rows of a listing.
+pub trait ListedRow: DeserializeOwned {
+    fn of(row: JobRow) -> Self;
+}
+
+impl ListedRow for JobRow {
+    fn of(row: JobRow) -> Self {
+        row
+    }
+}
+
+/// For a command that only passes a million rows on.
+impl ListedRow for Box<RawValue> {
+    fn of(row: JobRow) -> Self {
+        serde_json::value::to_raw_value(&row).expect("a row can be written as JSON")
+    }
+}
+
+/// A pool, running or not.
+pub struct Pool {
     pub folder: Folder,
-    connection: Option<Connection>,
+    controller: Option<Client>,
     /// The journal, once it has had to stand in for the controller.
-    job_table: Option<Rc<JobTable>>,
+    job_table: Option<JobTable>,
 }
 
-/// The value of an expression if the controller's reply fits the pattern, as it always does within one release.
-macro_rules! unpack {
-    ($reply:expr, $pattern:pat => $value:expr) => {
-        match $reply {
-            $pattern => $value,
-            other => return Err(Error::internal(format!("the pool has given a strange answer: {other:?}"))),
-        }
-    };
-}
-pub(crate) use unpack;
-
-impl Client {
-    pub fn new(folder: Folder) -> Result<Self, Error> {
+impl Pool {
+    pub fn open(folder: Folder) -> Result<Self, Error> {
         folder.check_owner().map_err(Error::refused)?;
-        Ok(Self { connection: connect(&folder, folder.controller())?, folder, job_table: None })
+        Ok(Self { controller: reach(&folder, folder.controller(), Client::connect)?, folder, job_table: None })
     }
 
     pub fn is_running(&self) -> bool {
-        self.connection.is_some()
+        self.controller.is_some()
     }
 
-    /// The next reply, or `None` once the controller has ended.
-    pub fn listen(&mut self) -> Option<Reply> {
-        self.connection.as_mut()?.receive().inspect_err(|_| self.connection = None).ok()
+    /// For a request that gets more than one answer, or none.
+    pub fn into_controller(self) -> Result<Client, Error> {
+        self.controller.ok_or_else(|| not_running(&self.folder))
     }
 
-    /// A refusal is an error. With the pool stopped, the journal answers what it can.
-    pub fn ask(&mut self, ask: &Ask) -> Result<Reply, Error> {
-        let was_running = self.connection.as_mut().map(|connection| connection.send(ask)).is_some();
-        let reply = match self.listen() {
-            Some(reply) => reply,
-            None if matches!(ask, Ask::List(_) | Ask::Describe(_) | Ask::Await { .. } | Ask::ActiveSince { .. }) => {
-                self.job_table()?.answer(ask).unwrap_or(Reply::Done)
+    /// `None` if there is no controller, or it has gone meanwhile.
+    fn ask<T: DeserializeOwned>(&mut self, request: &impl Method) -> Option<Result<T, ApiError>> {
+        let controller = self.controller.as_mut()?;
+        controller.send(request);
+        match controller.receive() {
+            Err(error) if matches!(error.kind, ErrorKind::Disconnected | ErrorKind::Busy) => {
+                self.controller = None;
+                None
             }
-            None if was_running => {
-                let jobs = self.folder.command("jobs");
-                return Err(Error::internal(format!(
-                    "the pool's controller has ended before it answered; '{jobs}' shows what it did"
-                )));
-            }
-            None => return Err(not_running(&self.folder)),
-        };
-        match reply {
-            Reply::Refused(problem) => Err(Error::refused(problem)),
-            Reply::Failed(problem) => Err(Error::internal(problem)),
-            reply => Ok(reply),
+            answer => Some(answer),
         }
     }
 
-    pub fn job_table(&mut self) -> Result<Rc<JobTable>, Error> {
-        let job_table =
-            self.job_table.take().map_or_else(|| self.folder.read_job_table(crate::format_1::convert).map(Rc::new), Ok);
-        Ok(self.job_table.insert(job_table.map_err(Error::internal)?).clone())
+    /// For a request that needs the pool to run.
+    pub fn call<M: Method>(&mut self, request: &M) -> Result<M::Answer, Error> {
+        if !self.is_running() {
+            return Err(not_running(&self.folder));
+        }
+        Ok(self.ask(request).ok_or_else(|| unanswered(&self.folder))??)
     }
 
-    pub fn status(&mut self) -> Result<Status, Error> {
-        Ok(unpack!(self.ask(&Ask::Status)?, Reply::Status(status) => *status))
-    }
-
-    pub fn page(&mut self, listing: &Listing) -> Result<(Vec<Row>, Counts), Error> {
-        let page = unpack!(self.ask(&Ask::List(listing.clone()))?, Reply::Page(page) => page);
-        Ok((page.rows, page.counts))
-    }
-
-    /// Hands over the rows page by page, up to the listing's limit.
-    pub fn each_page(
+    /// For a request that the journal can answer as well.
+    fn call_or_read<T: DeserializeOwned>(
         &mut self,
-        listing: &Listing,
+        request: &impl Method,
+        read: impl FnOnce(&JobTable) -> Result<T, ApiError>,
+    ) -> Result<T, Error> {
+        match self.ask(request) {
+            Some(answer) => Ok(answer?),
+            None => Ok(read(self.job_table()?)?),
+        }
+    }
+
+    pub fn job_table(&mut self) -> Result<&JobTable, Error> {
+        let job_table = self.job_table.take().map_or_else(|| read_job_table(&self.folder), Ok)?;
+        Ok(self.job_table.insert(job_table))
+    }
+
+    pub fn status(&mut self) -> Result<PoolStatus, Error> {
+        self.call(&Status {})
+    }
+
+    pub fn describe(&mut self, id: JobId) -> Result<Described, Error> {
+        self.call_or_read(&Describe { id }, |job_table| job_table.describe(id))
+    }
+
+    /// Waits until the jobs have ended or the timeout has passed. With the pool stopped it answers at once.
+    pub fn wait(&mut self, jobs: &Scope, timeout: Duration) -> Result<Counts, Error> {
+        let request = Wait { jobs: jobs.clone(), timeout: Some(muster_pool::micros(timeout)) };
+        Ok(self.call_or_read(&request, |job_table| job_table.count(jobs).map(Progress::of))?.counts())
+    }
+
+    pub fn counts(&mut self, jobs: &Scope) -> Result<Counts, Error> {
+        self.wait(jobs, Duration::ZERO)
+    }
+
+    pub fn active(&mut self, before: JobId, since: Micros) -> Result<Vec<RunId>, Error> {
+        let request = Active { before, since };
+        let active = self.call_or_read(&request, |job_table| Ok(job_table.active(request)))?;
+        Ok(active.jobs.into_iter().map(|job| job.0).collect())
+    }
+
+    fn page<Row: ListedRow>(&mut self, list: &List) -> Result<Page<Row>, Error> {
+        self.call_or_read(list, |job_table| {
+            let Page { jobs, counts, next } = job_table.list(list)?;
+            Ok(Page { jobs: jobs.into_iter().map(Row::of).collect(), counts, next })
+        })
+    }
+
+    /// Hands over the rows page by page, up to the limit, which may be that of many pages.
+    pub fn each_page<Row: ListedRow>(
+        &mut self,
+        list: &List,
         mut take: impl FnMut(&mut Self, Vec<Row>) -> Result<(), Error>,
     ) -> Result<Counts, Error> {
-        let (mut left, mut after) = (listing.limit, None);
+        let mut left = list.limit;
+        let mut after = list.after;
         loop {
-            let (rows, counts) = self.page(&Listing { after, limit: left.min(PAGE), ..listing.clone() })?;
-            let is_last = rows.len() < PAGE as usize;
-            (left, after) = (left - rows.len() as u32, rows.last().map(|row| row.id));
-            take(self, rows)?;
-            if is_last {
-                return Ok(counts);
+            let page = self.page(&List { after, limit: left.min(LONGEST_PAGE), ..list.clone() })?;
+            left = left.saturating_sub(page.jobs.len() as u32);
+            after = page.next;
+            take(self, page.jobs)?;
+            if left == 0 || after.is_none() {
+                return Ok(page.counts);
             }
         }
+    }
+
+    /// All rows up to the limit, with the counts of the whole scope.
+    pub fn rows(&mut self, list: &List) -> Result<(Vec<JobRow>, Counts), Error> {
+        let mut rows = Vec::new();
+        let counts = self.each_page(list, |_, page: Vec<JobRow>| {
+            rows.extend(page);
+            Ok(())
+        })?;
+        Ok((rows, counts))
+    }
+
+    /// The row of a single job, a whole array or one element.
+    pub fn row(&mut self, id: RunId) -> Result<JobRow, Error> {
+        let (mut rows, _) = self.rows(&List { jobs: Scope::one(id), limit: 1, ..List::default() })?;
+        Ok(rows.pop().ok_or(ApiError::no_such_job(id))?)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn each_batch_job_and_element_has_a_pool_of_its_own() {
-        let name = |variables: &str| {
-            let value = |name: &str| variables.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-            super::default_name(|name| value(name).map(Into::into))
-        };
-        assert_eq!(name("SLURM_JOB_ID=7 SLURM_ARRAY_TASK_ID=2"), "pool-7");
-        assert_eq!(name("PBS_JOBID=7[2].head"), "pool-7[2].head");
-        assert_eq!(name("LSB_JOBID=7 LSB_JOBINDEX=0"), "pool-7");
-        assert_eq!(name("LSB_JOBID=7 LSB_JOBINDEX=2"), "pool-7_2");
-        assert_eq!(name("JOB_ID=7 SGE_TASK_ID=undefined"), "pool-7");
-        assert_eq!(name("JOB_ID=7 SGE_TASK_ID=2"), "pool-7_2");
-        assert_eq!(name("JOB_ID=7"), "pool");
-    }
+pub fn unanswered(folder: &Folder) -> Error {
+    let jobs = folder.command("jobs");
+    Error::internal(format!("the pool's controller has ended before it answered; '{jobs}' shows what it did"))
 }

@@ -1,7 +1,8 @@
 //! A launch inside one of the pool's jobs, which has that job's share and no more.
 
 use super::attached::prepare;
-use super::client::{connect, folder};
+use super::client;
+use super::lookup::folder;
 use super::relay::drive;
 use crate::error::Error;
 use crate::planning::Planned;
@@ -30,7 +31,7 @@ pub struct Spread {
 /// A node that cannot see the pool's folder still has the CPUs that the calling rank is bound to.
 fn enclosing_grant() -> Option<(Connection, Grant, Option<Duration>)> {
     let (job, folder) = (muster_syntax::pool::enclosing_job(&ThisProcess)?, folder(None).ok()?);
-    let mut keeper = connect(&folder, folder.keeper()).ok()??;
+    let mut keeper = client::keeper(&folder).ok()??;
     keeper.send(&ToKeeper::Front(FromFront::Enter(job)));
     let Ok(ToFront::Granted { grant, time_left, .. }) = keeper.receive() else { return None };
     Some((keeper, *grant, time_left))

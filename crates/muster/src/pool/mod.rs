@@ -5,6 +5,7 @@ pub mod capture;
 pub mod client;
 pub mod forecast;
 mod inside;
+pub mod lookup;
 mod relay;
 
 pub use attached::{Way, choose_way};

@@ -1,8 +1,7 @@
-//! Text, tables and pictures for people, and JSON for programs. Nothing here decides anything.
+//! Text, tables and pictures for people. Nothing here decides anything.
 
 pub mod live;
 pub mod pool;
-pub mod pool_json;
 pub mod preview;
 pub mod progress;
 pub mod table;

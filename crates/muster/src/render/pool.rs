@@ -1,21 +1,12 @@
-//! Columns, spans and moments as people read them.
+//! A pool's jobs, nodes and times as people read them.
 
 use crate::render::table;
-use muster_model::{hostlist, printable};
-use muster_pool::journal::format::{Micros, Part};
+use muster_api::{JobCause, JobRow, JobState, Micros, NodeRow, NodeShare};
+use muster_model::{counted, hostlist, printable};
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
-pub fn write<const N: usize>(
-    out: &mut dyn Write,
-    heads: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    table::lines([heads.map(String::from)].into_iter().chain(rows), &[])
-        .iter()
-        .try_for_each(|line| writeln!(out, "{line}"))
-}
+const LONGEST_TITLE: usize = 100;
 
 pub fn now() -> Micros {
     muster_pool::micros(muster_pool::wall_clock())
@@ -36,20 +27,44 @@ pub fn future(micros: Micros) -> String {
     format!("in {}, at {}", span(micros.saturating_sub(now())), moment(micros))
 }
 
-pub fn cpu_count(part: &Part) -> u32 {
-    part.cpus.parse::<muster_model::CpuSet>().map_or(0, |cpus| cpus.len())
+pub fn cpu_count(shares: &[NodeShare]) -> u32 {
+    shares.iter().map(|share| share.cpu_count).sum()
 }
 
-pub fn node_list(parts: &[Part]) -> String {
+pub fn node_list(shares: &[NodeShare]) -> String {
     let mut seen = BTreeSet::new();
-    hostlist::fold(parts.iter().map(|part| &*part.node).filter(|name| seen.insert(*name)))
+    hostlist::fold(shares.iter().map(|share| &*share.name).filter(|name| seen.insert(*name)))
 }
 
 /// As in "4 CPUs of n[1-2]".
-pub fn share(parts: &[Part]) -> String {
-    format!(
-        "{} of {}",
-        muster_model::counted(parts.iter().map(cpu_count).sum::<u32>(), "CPU"),
-        printable(node_list(parts))
-    )
+pub fn share(shares: &[NodeShare]) -> String {
+    format!("{} of {}", counted(cpu_count(shares), "CPU"), printable(node_list(shares)))
+}
+
+/// As in "2 nodes with 16 CPUs".
+pub fn extent(nodes: &[NodeRow]) -> String {
+    let (serving, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.state.is_in_service());
+    let cpus: u32 = serving.iter().map(|node| node.cpus).sum();
+    let others = if others.is_empty() { String::new() } else { format!(", and {} out of service", others.len()) };
+    format!("{} with {}{others}", counted(serving.len() as u64, "node"), counted(cpus, "CPU"))
+}
+
+/// What is worth knowing beside the state.
+pub fn remark(row: &JobRow) -> String {
+    let held = (row.held && row.state == JobState::Pending).then(|| "held".into());
+    let outcome = match (row.elements, row.cause, row.status) {
+        (Some(counts), ..) => Some(counts.to_string()),
+        _ if row.is_unneeded() => Some("not needed".into()),
+        (None, Some(JobCause::Failed), Some(status)) => Some(format!("status {status}")),
+        (None, None | Some(JobCause::Completed | JobCause::Failed | JobCause::Cancelled), _) => None,
+        (None, Some(cause), _) => Some(cause.to_string()),
+    };
+    let requeued = row.requeued.map(|cause| format!("requeued ({cause})"));
+    [held, outcome, requeued].into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// The name or the command, cut to what a line has room for.
+pub fn title(row: &JobRow) -> String {
+    let whole = row.name.as_ref().unwrap_or(&row.command);
+    whole.char_indices().nth(LONGEST_TITLE).map_or_else(|| whole.clone(), |(end, _)| format!("{}...", &whole[..end]))
 }

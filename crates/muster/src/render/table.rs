@@ -1,6 +1,7 @@
 //! Rows of text in aligned columns, and the amounts that stand in them.
 
 use muster_model::printable;
+use std::io::{self, Write};
 use std::time::Duration;
 
 /// Control characters are escaped. The columns in `numbers` are aligned on the right.
@@ -13,6 +14,15 @@ pub fn lines<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, number
         width => format!("{text:width$}"),
     };
     rows.iter().map(|row| row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().into()).collect()
+}
+
+/// Writes the rows below their heading.
+pub fn write<const N: usize>(
+    out: &mut dyn Write,
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    lines([heading.map(String::from)].into_iter().chain(rows), &[]).iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
 /// As in `1:02:03` or `2:03`.

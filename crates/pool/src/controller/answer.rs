@@ -1,141 +1,200 @@
 //! The controller's answer to each request.
+//!
+//! What a client has seen must not be undone by a crash. So a change is acknowledged, and a question about the jobs is
+//! answered, only after the journal has been synced.
 
-use super::{Controller, Waiter};
-use crate::job_table::{JobTable, Scope};
-use crate::protocol::{Ask, Reply, Status};
+use super::{Asker, Controller, LONGEST_BACKLOG, Waiter};
+use crate::job_table::JobTable;
+use muster_api::{
+    Act, Acted, Answer, ApiError, Call, Done, ErrorKind, Explanation, Incoming, PoolStatus, Progress, Reply, Scope,
+    Wait,
+};
 use muster_io::ClientId;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-impl JobTable {
-    /// Answers the requests that need no running pool.
-    pub fn answer(&self, ask: &Ask) -> Option<Reply> {
-        let answer = match ask {
-            Ask::List(listing) => self.list(listing).map(Reply::Page),
-            Ask::Describe(id) => self.entry(*id).map(|entry| Reply::Spec(self.spec(entry).map(Box::new))),
-            Ask::Await { scope, .. } => self.count(scope).map(Reply::Counts),
-            Ask::ActiveSince { first, at } => {
-                Ok(Reply::Jobs(self.active_since(*first, *at, |_, entry| !entry.flags.is_held)))
-            }
-            _ => return None,
-        };
-        Some(answer.unwrap_or_else(Reply::Refused))
-    }
+/// A request that is answered after the next sync.
+#[derive(Debug)]
+pub(super) enum Question {
+    List(muster_api::List),
+    Describe(muster_api::Describe),
+    Progress(Scope),
+    Active(muster_api::Active),
+    Why(muster_api::Why),
+    Status,
 }
 
 impl Waiter {
     /// Each job is looked at until it has ended, and not again.
     fn is_served(&mut self, job_table: &JobTable) -> bool {
+        if job_table.counts().unfinished() == 0 {
+            return true;
+        }
         let has_ended = |target| job_table.counts_of(target).is_ok_and(|counts| counts.unfinished() == 0);
-        let (ids, first) = match &mut self.open {
-            _ if job_table.counts().unfinished() == 0 => return true,
-            Scope::From(first) => (&mut Vec::new(), Some(first)),
-            Scope::TheseAndFrom(ids, first) => (ids, Some(first)),
-            Scope::These(ids) => (ids, None),
-        };
-        while ids.pop_if(|id| has_ended(*id)).is_some() {}
-        let Some(first) = first else { return ids.is_empty() };
-        while has_ended((*first).into()) {
+        while self.open.pop_if(|id| has_ended(*id)).is_some() {}
+        while let Some(first) = self.open_from.as_mut().filter(|first| has_ended((**first).into())) {
             first.0 += 1;
         }
-        ids.is_empty() && *first >= job_table.next_id()
+        self.open.is_empty() && self.open_from.is_none_or(|first| first >= job_table.next_id())
     }
 }
 
 impl Controller {
-    /// Nothing that speaks of the jobs is answered here, since it must reach the disk first.
-    pub(super) fn take_request(&mut self, caller: ClientId, ask: Ask) {
-        let done = |result: Result<(), String>| result.map(|()| Reply::Done);
-        let changed = match ask {
-            Ask::Submit { spec, attach_token } => {
-                return self.submissions.push((caller, spec, attach_token));
-            }
-            Ask::Await { scope, timeout } if self.queue.job_table().count(&scope).is_ok() => {
-                let until = Instant::now() + timeout;
-                return self.waiters.push(Waiter { caller, open: scope.clone(), scope, until });
-            }
-            Ask::List(_)
-            | Ask::Describe(_)
-            | Ask::Await { .. }
-            | Ask::ActiveSince { .. }
-            | Ask::Why(_)
-            | Ask::Status => {
-                return self.questions.push((caller, ask));
-            }
-            Ask::Forecast(spec) => {
-                return self.replies.push((caller, self.queue.forecast(&spec).unwrap_or_else(Reply::Refused)));
-            }
-            Ask::Events => {
-                self.watchers.insert(caller);
-                self.queue.is_watched = true;
-                return self.replies.push((caller, Reply::Done));
-            }
-            Ask::Lease => {
-                self.leases.insert(caller);
-                return self.replies.push((caller, Reply::Done));
-            }
-            Ask::Stop => {
-                self.stoppers.push(caller);
-                return self.stop();
-            }
-            Ask::Reload(description) => {
-                return self
-                    .replies
-                    .push((caller, done(self.queue.reload(*description)).unwrap_or_else(Reply::Refused)));
-            }
-            Ask::Act(verb, targets) => Ok(self.queue.act(verb, targets)),
-            Ask::Resize(run, change) => self.queue.resize(run, change),
-            Ask::Reserve { name, delay, length, components } => {
-                self.queue.reserve(name, delay, length, components).map(Reply::Reserved)
-            }
-            Ask::Unreserve(name) => done(self.queue.unreserve(name)),
-            Ask::Drain { nodes, is_drained } => done(self.queue.drain(nodes, is_drained)),
-        };
-        self.changes.push((caller, changed.unwrap_or_else(Reply::Refused)));
+    pub(super) fn reply(&mut self, Asker { client, tag }: Asker, result: Result<Answer, ApiError>) {
+        self.listener.send(client, &Reply { tag, result });
     }
 
-    /// Makes questions of the waits that are over. While results cannot be written, only timeout ends one.
+    /// Ends a client's connection, with a last word if it still reads.
+    pub(super) fn turn_away(&mut self, asker: Asker, error: ApiError) {
+        self.reply(asker, Err(error));
+        self.listener.flush_to(asker.client);
+        self.listener.dismiss(asker.client);
+        self.forget(asker.client);
+    }
+
+    pub(super) fn take_line(&mut self, client: ClientId, Incoming { tag, call }: Incoming) {
+        let asker = Asker { client, tag };
+        match call {
+            _ if self.listener.backlog(client) > LONGEST_BACKLOG => {
+                self.turn_away(asker, ApiError::new(ErrorKind::TooSlow, "the answers were read too slowly"));
+            }
+            Ok(call) => self.take_call(asker, call),
+            Err(error) if error.kind == ErrorKind::LineTooLong => self.turn_away(asker, error),
+            Err(error) => self.reply(asker, Err(error)),
+        }
+    }
+
+    fn take_call(&mut self, asker: Asker, call: Call) {
+        let done = Box::new(Done {});
+        match call {
+            Call::Submit(submit) => self.submissions.push((asker, submit)),
+            Call::List(list) => self.questions.push((asker, Question::List(list))),
+            Call::Describe(describe) => self.questions.push((asker, Question::Describe(describe))),
+            Call::Active(active) => self.questions.push((asker, Question::Active(active))),
+            Call::Why(why) => self.questions.push((asker, Question::Why(why))),
+            Call::Status(_) => self.questions.push((asker, Question::Status)),
+            Call::Wait(wait) => self.begin_wait(asker, wait),
+            Call::Events(events) => self.new_watchers.push((asker, events.after)),
+            Call::Forecast(forecast) => {
+                let prospect = self.queue.forecast(*forecast.spec);
+                self.reply(asker, prospect.map(Box::new).map(Answer::Forecast));
+            }
+            Call::Reload(reload) => {
+                let reloaded = reload.description.open().and_then(|description| self.queue.reload(description));
+                self.replies.push((asker, reloaded.map(|()| Answer::Reload(done))));
+            }
+            Call::Lease(_) => {
+                self.leases.insert(asker.client);
+                self.reply(asker, Ok(Answer::Lease(done)));
+            }
+            Call::Stop(_) => {
+                self.stoppers.push(asker);
+                self.stop();
+            }
+            Call::Act(act) => {
+                let acted = self.act(act);
+                self.changes.push((asker, acted.map(Box::new).map(Answer::Act)));
+            }
+            Call::Resize(resize) => {
+                let resized = self.queue.resize(resize.job.0, resize.change);
+                self.changes.push((asker, resized.map(Box::new).map(Answer::Resize)));
+            }
+            Call::Reserve(reserve) => {
+                let reserved = self.queue.reserve(reserve);
+                self.changes.push((asker, reserved.map(Box::new).map(Answer::Reserve)));
+            }
+            Call::Unreserve(unreserve) => {
+                let ended = self.queue.unreserve(unreserve.name);
+                self.changes.push((asker, ended.map(|()| Answer::Unreserve(done))));
+            }
+            Call::Drain(drain) => {
+                let drained = self.queue.drain(drain.nodes, drain.drained);
+                self.changes.push((asker, drained.map(|()| Answer::Drain(done))));
+            }
+        }
+    }
+
+    fn act(&mut self, Act { verb, jobs, all }: Act) -> Result<Acted, ApiError> {
+        if all && !jobs.is_empty() {
+            return Err(ApiError::invalid("give either `jobs` or `all`"));
+        }
+        Ok(self.queue.act(verb, (!all).then(|| jobs.into_iter().map(|job| job.0).collect())))
+    }
+
+    fn begin_wait(&mut self, asker: Asker, Wait { jobs: scope, timeout }: Wait) {
+        if let Err(error) = self.queue.job_table().count(&scope) {
+            return self.reply(asker, Err(error));
+        }
+        let until = timeout.and_then(|timeout| Instant::now().checked_add(Duration::from_micros(timeout)));
+        self.waiters.push(Waiter { asker, open: scope.named().into(), open_from: scope.from(), scope, until });
+    }
+
+    /// Makes questions of the waits that are over. While results cannot be written, only its timeout ends one.
     pub(super) fn end_waits(&mut self, now: Instant) {
-        let (job_table, can_write) = (self.queue.job_table(), self.journal_error.is_none());
-        for waiter in
-            self.waiters.extract_if(.., |waiter| (can_write && waiter.is_served(job_table)) || waiter.until <= now)
-        {
-            self.questions.push((waiter.caller, Ask::Await { scope: waiter.scope, timeout: Default::default() }));
+        let job_table = self.queue.job_table();
+        let can_write = self.journal_error.is_none();
+        let is_over = |waiter: &mut Waiter| {
+            (can_write && waiter.is_served(job_table)) || waiter.until.is_some_and(|at| at <= now)
+        };
+        for waiter in self.waiters.extract_if(.., is_over) {
+            self.questions.push((waiter.asker, Question::Progress(waiter.scope)));
         }
     }
 
     /// Call it after an attempt to sync the journal.
     pub(super) fn answer_all(&mut self) {
-        for (caller, reply) in std::mem::take(&mut self.changes) {
-            let reply = match &self.journal_error {
-                Some(journal_error) if !matches!(reply, Reply::Refused(_)) => Reply::Failed(format!(
-                    "it is done, but could not be recorded, and is forgotten if the pool ends before there is room: {journal_error}"
-                )),
-                _ => reply,
-            };
-            self.replies.push((caller, reply));
+        for (asker, result) in std::mem::take(&mut self.replies) {
+            self.reply(asker, result);
         }
-        for (caller, ask) in std::mem::take(&mut self.questions) {
-            let reply = self.answer(&ask).unwrap_or_else(Reply::Failed);
-            self.replies.push((caller, reply));
+        for (asker, mut result) in std::mem::take(&mut self.changes) {
+            if let Some(journal_error) = self.journal_error.as_ref().filter(|_| result.is_ok()) {
+                let problem = format!(
+                    "it is done, but could not be recorded, and is forgotten if the pool ends before there is room: {journal_error}"
+                );
+                result = Err(ApiError::new(ErrorKind::Journal, problem));
+            }
+            self.reply(asker, result);
+        }
+        for (asker, question) in std::mem::take(&mut self.questions) {
+            // One read may bring thousands of questions, each with a long answer.
+            let result = if self.listener.backlog(asker.client) > LONGEST_BACKLOG {
+                Err(ApiError::new(ErrorKind::TooSlow, "the answers were read too slowly"))
+            } else {
+                self.answer(question)
+            };
+            self.reply(asker, result);
         }
     }
 
     /// While the journal cannot be written, the jobs are shown as the disk has them.
-    fn job_table_on_disk(&mut self) -> Result<Option<Rc<JobTable>>, String> {
+    fn job_table_on_disk(&mut self) -> Result<Option<Rc<JobTable>>, ApiError> {
         if let Some(journal_error) = self.journal_error.as_ref().filter(|_| self.job_table_on_disk.is_none()) {
             let bytes = self.journal.read_synced().ok().filter(|_| self.journal.is_in_place());
-            let (job_table, _) = bytes.and_then(|bytes| JobTable::read(&bytes).ok()).ok_or(journal_error)?;
+            let read = bytes.and_then(|bytes| JobTable::read(&bytes).ok());
+            let (job_table, _) = read.ok_or_else(|| ApiError::new(ErrorKind::Journal, journal_error))?;
             self.job_table_on_disk = Some(Rc::new(job_table));
         }
         Ok(self.job_table_on_disk.clone())
     }
 
-    fn answer(&mut self, ask: &Ask) -> Result<Reply, String> {
+    fn answer(&mut self, question: Question) -> Result<Answer, ApiError> {
         let on_disk = self.job_table_on_disk()?;
         let job_table = on_disk.as_deref().unwrap_or(self.queue.job_table());
-        Ok(match (ask, &self.journal_error) {
-            (Ask::Status, _) => Reply::Status(Box::new(Status {
+        Ok(match question {
+            Question::List(list) => Answer::List(Box::new(job_table.list(&list)?)),
+            Question::Describe(describe) => Answer::Describe(Box::new(job_table.describe(describe.id)?)),
+            Question::Progress(scope) => Answer::Wait(Box::new(Progress::of(job_table.count(&scope)?))),
+            Question::Active(active) if on_disk.is_some() => Answer::Active(Box::new(job_table.active(active))),
+            Question::Active(active) => Answer::Active(Box::new(self.queue.active(active))),
+            Question::Why(why) => Answer::Why(Box::new(match &self.journal_error {
+                Some(journal_error) => Explanation {
+                    reason: format!("nothing starts or is recorded, since the pool {journal_error}"),
+                    expected_start: None,
+                },
+                None => self.queue.why(why.job.0)?,
+            })),
+            Question::Status => Answer::Status(Box::new(PoolStatus {
+                release: self.listener.address.release.clone(),
                 host: self.listener.address.host.clone(),
                 controller: self.listener.address.pid,
                 keeper: self.keeper_pid,
@@ -143,13 +202,6 @@ impl Controller {
                 counts: job_table.counts(),
                 ..self.queue.status()
             })),
-            (Ask::Why(_), Some(journal_error)) => Reply::Why {
-                reason: format!("nothing starts or is recorded, since the pool {journal_error}"),
-                expected: None,
-            },
-            (Ask::Why(target), None) => self.queue.why(*target).unwrap_or_else(Reply::Refused),
-            (Ask::ActiveSince { first, at }, None) => Reply::Jobs(self.queue.active_since(*first, *at)),
-            _ => job_table.answer(ask).unwrap_or(Reply::Done),
         })
     }
 }

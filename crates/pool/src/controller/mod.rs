@@ -1,20 +1,30 @@
 //! The controller's loop: requests and the keeper's events in; records, commands and replies out, in that order.
+//!
+//! - The keeper is told to start a job only after the journal has been written, and a client hears of a change only
+//!   after it has been synced. All requests of one turn share that sync.
+//! - Nothing is acknowledged before the lease on the folder has been checked, so a superseded controller promises
+//!   nothing.
+//! - While the journal cannot be written, no job starts, and the keeper goes on holding the verdicts.
 
 mod answer;
+mod event_log;
 mod startup;
+mod watchers;
 
 pub use startup::{Started, announce, read_pool_config, spawn};
 
 use crate::folder::{Folder, HEARTBEAT, Lease, Standing};
-use crate::job_table::{JobTable, Scope};
+use crate::job_table::JobTable;
 use crate::journal::Journal;
-use crate::protocol::{Ask, Command, Event, KeeperEvent, Reply, ToKeeper};
+use crate::note;
+use crate::protocol::{Command, KeeperEvent, ToKeeper};
 use crate::queue::{Output, Queue};
 use crate::signals::Signals;
-use crate::{micros, note};
+use answer::Question;
+use event_log::EventLog;
+use muster_api::{Answer, ApiError, Call, Cursor, Done, ErrorKind, Incoming, JsonLines, Scope, Submit, Submitted, Tag};
 use muster_io::{ClientEvent, ClientId, Link, Listener};
-use muster_model::JobSpec;
-use muster_model::resources::Time;
+use muster_model::resources::{JobId, RunId, Time};
 use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
@@ -23,68 +33,88 @@ use std::time::Instant;
 const KEEPER: u64 = 0;
 const SIGNALS: u64 = 1;
 
-/// A reader of events that is this many bytes behind is cut off.
-const LONGEST_BACKLOG: usize = 64 << 20;
+/// A client that has left this many bytes unread gets no more.
+const LONGEST_BACKLOG: usize = 256 << 20;
 /// The journal is compacted when it has half as many records again as it needs, and this many more.
 const SPARE_RECORDS: u64 = 10_000;
 
 /// The time since 1970, as a clock that is never set would have it.
 #[derive(Clone, Copy, Debug)]
-struct Clock(Instant, Time);
+struct Clock {
+    began: Instant,
+    time_then: Time,
+}
 
 impl Clock {
+    fn start() -> Self {
+        Self { began: Instant::now(), time_then: crate::wall_clock() }
+    }
+
     fn now(self) -> Time {
-        self.1 + self.0.elapsed()
+        self.time_then + self.began.elapsed()
     }
 
     fn instant(self, time: Time) -> Option<Instant> {
-        self.0.checked_add(time.saturating_sub(self.1))
+        self.began.checked_add(time.saturating_sub(self.time_then))
     }
 }
 
-#[derive(Debug)]
-struct Waiter {
-    caller: ClientId,
-    scope: Scope,
-    /// Those of the scope that have not been seen to end.
-    open: Scope,
-    until: Instant,
+/// Where the reply to a request goes.
+#[derive(Clone, Copy, Debug)]
+struct Asker {
+    client: ClientId,
+    tag: Tag,
 }
 
+/// A client that waits for jobs to end.
+#[derive(Debug)]
+struct Waiter {
+    asker: Asker,
+    scope: Scope,
+    /// Those of the scope's named jobs that have not been seen to end.
+    open: Vec<RunId>,
+    /// The first of its other jobs that has not.
+    open_from: Option<JobId>,
+    until: Option<Instant>,
+}
+
+/// The process that takes a pool's requests, decides, and keeps the journal.
 #[derive(Debug)]
 pub struct Controller {
     folder: Folder,
     journal: Journal,
     queue: Queue,
     lease: Lease,
-    listener: Listener,
+    listener: Listener<JsonLines>,
     signals: Signals,
     keeper: Link,
     keeper_pid: u32,
     clock: Clock,
     next_beat: Instant,
-    submissions: Vec<(ClientId, Box<JobSpec>, Option<u64>)>,
-    replies: Vec<(ClientId, Reply)>,
+    submissions: Vec<(Asker, Submit)>,
+    /// Replies that hold only once the lease has been checked.
+    replies: Vec<(Asker, Result<Answer, ApiError>)>,
     /// Replies that hold only once the journal has been synced.
-    changes: Vec<(ClientId, Reply)>,
-    /// To be answered then, since what has been seen must not be undone by a crash.
-    questions: Vec<(ClientId, Ask)>,
-    /// Events that the disk does not have yet.
-    unpublished: Vec<Event>,
+    changes: Vec<(Asker, Result<Answer, ApiError>)>,
+    questions: Vec<(Asker, Question)>,
     /// One of the replies is a job's id, which the next controller must know too.
     is_promising: bool,
-    /// Kept only while there is trouble.
+    /// Kept only while the journal cannot be written.
     job_table_on_disk: Option<Rc<JobTable>>,
     /// Verdicts that the keeper must go on holding, since the journal lacks them.
     unsettled: Vec<Command>,
     /// Why the journal cannot be written. No job starts meanwhile.
     journal_error: Option<String>,
     waiters: Vec<Waiter>,
-    watchers: BTreeSet<ClientId>,
+    /// There is one whenever there are watchers.
+    event_log: Option<EventLog>,
+    watchers: Vec<Asker>,
+    /// Those who have asked for events in this turn, each with the place to go on from.
+    new_watchers: Vec<(Asker, Option<Cursor>)>,
     leases: BTreeSet<ClientId>,
     /// Those who wait to hear how the stop went.
-    stoppers: Vec<ClientId>,
-    /// A controller that was started only to stop the pool gives its caller this long to ask.
+    stoppers: Vec<Asker>,
+    /// A controller that was started only to stop the pool gives its client this long to ask.
     awaits_stopper_until: Option<Instant>,
     is_stopping: bool,
 }
@@ -101,8 +131,8 @@ impl Controller {
             let scheduled =
                 self.queue.deadline().filter(|_| self.may_decide()).and_then(|time| self.clock.instant(time));
             let deadline =
-                self.waiters.iter().map(|waiter| waiter.until).chain(scheduled).chain([self.next_beat]).min();
-            let (tokens, client_events) = self.listener.wait::<Ask>(deadline);
+                self.waiters.iter().filter_map(|waiter| waiter.until).chain(scheduled).chain([self.next_beat]).min();
+            let (tokens, client_events) = self.listener.wait::<Incoming>(deadline);
             self.queue.set_time(self.clock.now());
             if tokens.contains(&KEEPER) && self.hear_keeper().is_err() {
                 return self.outlive_keeper();
@@ -112,8 +142,8 @@ impl Controller {
             }
             for client_event in client_events {
                 match client_event {
-                    ClientEvent::Said(caller, ask) => self.take_request(caller, ask),
-                    ClientEvent::Left(caller) => self.forget(caller),
+                    ClientEvent::Said(client, line) => self.take_line(client, line),
+                    ClientEvent::Left(client) => self.forget(client),
                 }
             }
         }
@@ -129,20 +159,20 @@ impl Controller {
     }
 
     fn take_keeper_events(&mut self) -> io::Result<()> {
-        while let Some(keeper_events) = self.keeper.receive::<KeeperEvent>()? {
-            match keeper_events {
+        while let Some(event) = self.keeper.receive::<KeeperEvent>()? {
+            match event {
                 KeeperEvent::Stopping => self.stop(),
-                keeper_events => self.queue.hear(keeper_events),
+                event => self.queue.hear(event),
             }
         }
         Ok(())
     }
 
-    fn forget(&mut self, caller: ClientId) {
-        self.waiters.retain(|waiter| waiter.caller != caller);
-        self.watchers.remove(&caller);
-        self.queue.is_watched = !self.watchers.is_empty();
-        if self.leases.remove(&caller) {
+    fn forget(&mut self, client: ClientId) {
+        self.waiters.retain(|waiter| waiter.asker.client != client);
+        self.watchers.retain(|watcher| watcher.client != client);
+        self.new_watchers.retain(|(watcher, _)| watcher.client != client);
+        if self.leases.remove(&client) {
             self.stop();
         }
     }
@@ -164,16 +194,19 @@ impl Controller {
             self.queue.decide();
         }
         self.end_waits(now);
-        let Output { records, commands, events, notes } = std::mem::take(&mut self.queue.output);
+        self.log_events();
+        let Output { records, commands, notes, .. } = std::mem::take(&mut self.queue.output);
         notes.iter().for_each(note);
-        records.iter().for_each(|record| self.journal.push(record));
+        for record in &records {
+            self.journal.push(record);
+        }
         if self.journal_error.is_none() {
             let written = self.journal.write();
             self.record_result(written);
         }
         self.command(commands);
-        self.unpublished.extend(events);
-        let syncs = beats || !self.changes.is_empty() || !self.questions.is_empty() || !self.unpublished.is_empty();
+        let is_asked = !self.changes.is_empty() || !self.questions.is_empty() || !self.new_watchers.is_empty();
+        let syncs = beats || is_asked || self.owes_events();
         if syncs {
             let synced = self.sync();
             self.record_result(synced);
@@ -183,16 +216,19 @@ impl Controller {
             self.check_lease()?;
         }
         self.answer_all();
-        self.replies.drain(..).for_each(|(caller, reply)| self.listener.send(caller, &reply));
-        if self.journal_error.is_none() {
+        if syncs && self.journal_error.is_none() {
             self.publish();
         }
+        self.admit_watchers();
         self.listener.flush();
         if beats {
             self.next_beat = now + HEARTBEAT;
             self.lease.beat();
             self.compact_if_worthwhile();
             self.make_room();
+            if let Some(log) = &mut self.event_log {
+                log.tidy(self.queue.job_table().next_id());
+            }
         }
         Ok(())
     }
@@ -206,38 +242,50 @@ impl Controller {
         Ok(())
     }
 
+    /// Hands the queue's latest records to the journal, which has yet to write them.
+    fn push_records(&mut self) {
+        self.log_events();
+        for record in self.queue.output.records.drain(..) {
+            self.journal.push(&record);
+        }
+    }
+
     fn sync(&mut self) -> io::Result<()> {
-        self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
+        self.push_records();
         self.journal.sync().or_else(|_| self.mend_journal().and_then(|()| self.journal.sync()))
     }
 
     /// All submissions of one turn share one write to the disk.
     fn commit_submissions(&mut self) {
-        self.queue.output.records.drain(..).for_each(|record| self.journal.push(&record));
+        self.push_records();
         // If this fails, so does the commit.
         let _ = self.mend_journal();
-        let (mut records, mut admitted) = (Vec::new(), Vec::new());
-        for (caller, spec, attach_token) in std::mem::take(&mut self.submissions) {
+        let mut records = Vec::new();
+        let mut admitted = Vec::new();
+        for (asker, Submit { spec, attach_token }) in std::mem::take(&mut self.submissions) {
             let result = if self.is_stopping {
-                Err("the pool is stopping".into())
+                Err(ApiError::new(ErrorKind::Stopping, "the pool is stopping"))
             } else {
-                self.queue.admit(*spec, attach_token, &mut records)
+                self.queue.admit(*spec, attach_token, &mut records).map_err(ApiError::refused)
             };
-            result.map_or_else(
-                |problem| self.replies.push((caller, Reply::Refused(problem))),
-                |job| admitted.push((caller, job)),
-            );
+            match result {
+                Ok(job) => admitted.push((asker, job)),
+                Err(error) => self.replies.push((asker, Err(error))),
+            }
         }
         match self.journal.commit(&records) {
             Ok(()) => {
-                self.replies.extend(admitted.iter().map(|(caller, job)| (*caller, Reply::Submitted(job.id))));
-                admitted.into_iter().for_each(|(_, job)| self.queue.enqueue(job));
+                for (asker, job) in admitted {
+                    self.replies.push((asker, Ok(Answer::Submit(Box::new(Submitted { id: job.id })))));
+                    self.queue.enqueue(job);
+                }
                 self.is_promising = true;
             }
             Err(error) => {
                 self.queue.take_back(&records);
                 let problem = format!("the job is not queued: {}", self.folder.problem("write to", error));
-                self.replies.extend(admitted.into_iter().map(|(caller, _)| (caller, Reply::Failed(problem.clone()))));
+                let error = ApiError::new(ErrorKind::Journal, problem);
+                self.replies.extend(admitted.into_iter().map(|(asker, _)| (asker, Err(error.clone()))));
             }
         }
     }
@@ -251,16 +299,20 @@ impl Controller {
         }
         if journal_error.is_none() {
             self.job_table_on_disk = None;
+            self.confirm_events();
         }
         self.journal_error = journal_error;
     }
 
     fn command(&mut self, mut commands: Vec<Command>) {
-        match self.journal_error {
-            Some(_) => self.unsettled.extend(commands.extract_if(.., |command| matches!(command, Command::Settle(_)))),
-            None => _ = commands.splice(..0, self.unsettled.drain(..)),
+        if self.journal_error.is_some() {
+            self.unsettled.extend(commands.extract_if(.., |command| matches!(command, Command::Settle(_))));
+        } else {
+            commands.splice(..0, self.unsettled.drain(..));
         }
-        commands.into_iter().for_each(|command| self.keeper.send(&ToKeeper::Controller(command)));
+        for command in commands {
+            self.keeper.send(&ToKeeper::Controller(command));
+        }
         self.keeper.flush(&self.listener.poller);
     }
 
@@ -275,24 +327,15 @@ impl Controller {
         }
     }
 
-    fn publish(&mut self) {
-        for event in std::mem::take(&mut self.unpublished) {
-            let reply = Reply::Event(micros(self.clock.now()), Box::new(event));
-            self.watchers.iter().for_each(|&watcher| self.listener.send(watcher, &reply));
-        }
-        while let Some(&slow) = self.watchers.iter().find(|&&watcher| self.listener.backlog(watcher) > LONGEST_BACKLOG)
-        {
-            self.listener.dismiss(slow);
-            self.forget(slow);
-        }
-    }
-
     /// Those who only wait must not lock out the command that they wait for. They come back by themselves.
     fn make_room(&mut self) {
-        if self.listener.room() == 0 {
-            self.waiters
-                .extract_if(.., |waiter| !self.leases.contains(&waiter.caller))
-                .for_each(|waiter| self.listener.dismiss(waiter.caller));
+        if self.listener.room() > 0 {
+            return;
+        }
+        let idle: Vec<_> = self.waiters.extract_if(.., |waiter| !self.leases.contains(&waiter.asker.client)).collect();
+        for waiter in idle {
+            let error = ApiError::new(ErrorKind::Busy, "the pool has no room for more connections; connect again");
+            self.turn_away(waiter.asker, error);
         }
     }
 
@@ -307,17 +350,22 @@ impl Controller {
     }
 
     fn save(&mut self) -> Result<(), String> {
-        self.sync().map_err(|error| self.folder.problem("write to", error))
+        self.sync().map_err(|error| self.folder.problem("write to", error))?;
+        self.confirm_events();
+        Ok(())
     }
 
-    fn answer_stoppers(&mut self, saved: &Result<(), String>) {
-        let reply = match saved {
-            Ok(()) => Reply::Done,
-            Err(problem) => Reply::Failed(format!(
-                "the pool has stopped, but its latest changes and results are not recorded: {problem}"
-            )),
-        };
-        self.stoppers.iter().for_each(|&caller| self.listener.send(caller, &reply));
+    /// The last words to the clients.
+    fn take_leave(&mut self, saved: &Result<(), String>) {
+        self.close_events(saved.is_ok());
+        let result = saved.as_ref().map(|()| Answer::Stop(Box::new(Done {}))).map_err(|problem| {
+            let problem =
+                format!("the pool has stopped, but its latest changes and results are not recorded: {problem}");
+            ApiError::new(ErrorKind::Journal, problem)
+        });
+        for asker in std::mem::take(&mut self.stoppers) {
+            self.reply(asker, result.clone());
+        }
         self.listener.flush();
     }
 
@@ -334,12 +382,12 @@ impl Controller {
         self.forget_keeper();
         // The end of the ranks may have made room, and somebody may have asked meanwhile.
         let saved = saved.or_else(|_| self.save());
-        for client_event in self.listener.wait::<Ask>(Some(Instant::now())).1 {
-            if let ClientEvent::Said(caller, Ask::Stop) = client_event {
-                self.stoppers.push(caller);
+        for client_event in self.listener.wait::<Incoming>(Some(Instant::now())).1 {
+            if let ClientEvent::Said(client, Incoming { tag, call: Ok(Call::Stop(_)) }) = client_event {
+                self.stoppers.push(Asker { client, tag });
             }
         }
-        self.answer_stoppers(&saved);
+        self.take_leave(&saved);
         saved
     }
 
@@ -355,7 +403,7 @@ impl Controller {
         self.check_lease()?;
         self.queue.lose_keeper();
         let saved = self.save();
-        self.answer_stoppers(&saved);
+        self.take_leave(&saved);
         saved?;
         self.forget_keeper();
         Err("the keeper has ended, and the running jobs with it; 'muster pool start' runs them again".into())

@@ -2,20 +2,23 @@
 //!
 //! Each is started as `muster pool ROLE FOLDER`, reads the pool config on stdin, and says on stdout how it went.
 
+use super::event_log::EventLog;
+use super::watchers::{ROOM_WITHOUT_WATCHERS, log_path};
 use super::{Clock, Controller, KEEPER, SIGNALS};
 use crate::folder::{Folder, HEARTBEAT, Lease};
-use crate::job_table::Counts;
 use crate::journal::Journal;
 use crate::journal::format::Micros;
 use crate::protocol::{Command, KeeperEvent, KeeperState, PoolConfig, ToKeeper};
 use crate::queue::Queue;
 use crate::recovery::{Convert, Recovered};
 use crate::signals::Signals;
+use muster_api::Counts;
 use muster_io::{Address, Interest, Link, Listener, Poller, wait_for};
 use muster_model::{printable, resources::JobId};
 use muster_node::sys::signals;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::fs::File;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
@@ -26,6 +29,7 @@ use std::time::{Duration, Instant};
 /// How long a controller that only stops the pool waits for the command that has started it.
 const STOPPER_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What a controller has found in the folder, for the command that has started it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Started {
     /// The keeper of an earlier controller was still there, with its hosts.
@@ -44,30 +48,40 @@ pub struct Started {
 
 /// Starts a process of the pool, detached, and waits for what it announces.
 pub fn spawn<T: DeserializeOwned>(role: &str, folder: &Folder, pool_config: &PoolConfig) -> Result<T, String> {
-    let said = (|| {
-        let daemon_log = File::options().append(true).create(true).mode(0o600).open(folder.daemon_log())?;
-        let mut command = std::process::Command::new(std::env::current_exe()?);
-        command.args(["pool", role]).arg(folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(daemon_log);
-        muster_node::sys::process::detach(&mut command, false);
-        let (mut child, mut said) = (command.spawn()?, Vec::new());
-        postcard::to_io(pool_config, child.stdin.take().expect("it is piped")).map_err(io::Error::other)?;
-        child.stdout.take().expect("it is piped").read_to_end(&mut said).map(|_| said)
-    })();
+    let said = start_process(role, folder, pool_config);
     let said = said.map_err(|error| format!("cannot start the pool's {role}: {error}"))?;
     let silent = |_| format!("the pool's {role} has ended as it started; see '{}'", printable(folder.daemon_log()));
     postcard::from_bytes::<Result<T, String>>(&said).map_err(silent)?
 }
 
+fn start_process(role: &str, folder: &Folder, pool_config: &PoolConfig) -> io::Result<Vec<u8>> {
+    let daemon_log = File::options().append(true).create(true).mode(0o600).open(folder.daemon_log())?;
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    command.args(["pool", role]).arg(folder.path()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(daemon_log);
+    muster_node::sys::process::detach(&mut command, false);
+    let mut child = command.spawn()?;
+    let input = child.stdin.take().expect("it is piped");
+    postcard::to_io(&(muster_io::release(), pool_config), input).map_err(io::Error::other)?;
+    let mut said = Vec::new();
+    child.stdout.take().expect("it is piped").read_to_end(&mut said)?;
+    Ok(said)
+}
+
+/// Refuses that of another build, as when muster's file is replaced while the pool starts.
 pub fn read_pool_config() -> Result<PoolConfig, String> {
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-    postcard::from_bytes(&bytes).map_err(|_| "this command is for 'muster pool start' to run".into())
+    let from_this_build =
+        postcard::take_from_bytes::<&str>(&bytes).ok().filter(|(from, _)| *from == muster_io::release());
+    let pool_config = from_this_build.and_then(|(_, rest)| postcard::from_bytes(rest).ok());
+    pool_config.ok_or_else(|| "this command is for 'muster pool start' of the same build to run".into())
 }
 
 /// Tells the process that started this one how it went, and lets go of it.
 pub fn announce<T: Serialize>(result: Result<&T, &String>) {
-    let _ =
-        postcard::to_stdvec(&result).map(|bytes| io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()));
+    if let Ok(bytes) = postcard::to_stdvec(&result) {
+        let _ = io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush());
+    }
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         let _ = rustix::stdio::dup2_stdin(&null).and_then(|()| rustix::stdio::dup2_stdout(&null));
     }
@@ -91,23 +105,38 @@ fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Lin
     }
 }
 
-/// Also says whether the keeper was there already.
-fn find_keeper(
-    folder: &Folder,
-    pool_config: &PoolConfig,
-    poller: &Poller,
-) -> Result<(Link, KeeperState, Address, bool), String> {
-    match folder.keeper().map(|address| (greet(&address, folder, poller), address)) {
-        Some((Ok((link, state)), address)) => return Ok((link, state, address, true)),
-        Some((Err(error), _)) if error.kind() == io::ErrorKind::Unsupported => {
-            return Err(format!("the pool still has running jobs, but {error}"));
+/// A keeper that has answered.
+struct FoundKeeper {
+    link: Link,
+    state: KeeperState,
+    address: Address,
+    /// It has served an earlier controller.
+    was_there: bool,
+}
+
+fn find_keeper(folder: &Folder, pool_config: &PoolConfig, poller: &Poller) -> Result<FoundKeeper, String> {
+    if let Some(address) = folder.keeper() {
+        match greet(&address, folder, poller) {
+            Ok((link, state)) => return Ok(FoundKeeper { link, state, address, was_there: true }),
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                return Err(format!(
+                    "the pool still has running jobs, but {error}; start it with that muster, or end them with 'muster pool stop'"
+                ));
+            }
+            Err(_) => folder.forget_keeper(),
         }
-        _ => folder.forget_keeper(),
     }
     let address: Address = spawn("keeper", folder, pool_config)?;
     let (link, state) =
         greet(&address, folder, poller).map_err(|error| format!("cannot reach the pool's keeper: {error}"))?;
-    Ok((link, state, address, false))
+    Ok(FoundKeeper { link, state, address, was_there: false })
+}
+
+/// Gives the socket a name that clients can know without reading an address.
+fn link_socket(folder: &Folder, address: &Address) -> io::Result<()> {
+    let draft = folder.state().join(format!("{}.link", address.socket));
+    std::os::unix::fs::symlink(&address.socket, &draft)?;
+    fs::rename(&draft, folder.state().join(muster_api::SOCKET))
 }
 
 /// Shows other hosts that the controller lives while it does slow work.
@@ -119,8 +148,64 @@ fn with_heartbeat<T>(lease: &Lease, work: impl FnOnce() -> T) -> T {
                 lease.beat();
             }
         });
-        (work(), drop(running)).0
+        let result = work();
+        drop(running);
+        result
     })
+}
+
+/// What a controller has once it has taken over the folder's jobs.
+struct Takeover {
+    journal: Journal,
+    queue: Queue,
+    event_log: Option<EventLog>,
+    keeper: Link,
+    keeper_pid: u32,
+    started: Started,
+}
+
+impl Takeover {
+    fn run(
+        folder: &Folder,
+        lease: &Lease,
+        pool_config: &PoolConfig,
+        convert: Convert,
+        poller: &Poller,
+        clock: Clock,
+    ) -> Result<Self, String> {
+        let failed = |error| folder.problem("write to", error);
+        let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss, convert)?;
+        if pool_config.accepts_loss {
+            EventLog::remove(&log_path(folder));
+        }
+        let mut event_log = EventLog::recover(&log_path(folder), &job_table);
+        let FoundKeeper { link, mut state, address, was_there } = find_keeper(folder, pool_config, poller)?;
+        state.description = pool_config.description.clone().or(state.description);
+        let event_room = if event_log.is_some() { usize::MAX } else { 0 };
+        let mut queue = Queue::resume(job_table, state, was_there, event_room, clock.now())?;
+        queue.output.records.clear();
+        if let Some(log) = &mut event_log {
+            log.append(std::mem::take(&mut queue.output.events), crate::micros(clock.now()));
+            queue.event_room = ROOM_WITHOUT_WATCHERS;
+        }
+        let journal = Journal::create(&lease.journal(), queue.job_table().records()).map_err(failed)?;
+        // Only now does the journal hold no run of an earlier keeper, which this one would be taken to know.
+        folder.set_keeper(&address).map_err(failed)?;
+        let job_table = queue.job_table();
+        let unfinished = job_table.entries().filter(|(_, entry)| entry.counts().unfinished() > 0);
+        let started = Started {
+            has_taken_back: was_there,
+            counts: job_table.counts(),
+            // What has ended on the way here, such as a job whose agent is gone, is not this start's doing.
+            at: crate::micros(clock.now()),
+            next_id: job_table.next_id(),
+            unfinished: unfinished.map(|(id, _)| id).collect(),
+            obstructed: queue.obstructed(),
+            torn_bytes: torn_bytes as u64,
+            lost_jobs,
+        };
+        Ok(Self { journal, queue, event_log, keeper: link, keeper_pid: address.pid, started })
+    }
 }
 
 impl Controller {
@@ -132,33 +217,17 @@ impl Controller {
         muster_node::limits::raise_open_files();
         let listener = Listener::open(&folder.state(), "controller", &pool_config.addresses).map_err(failed)?;
         listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
-        let (lease, clock) = (folder.take(&listener.address)?, Clock(Instant::now(), crate::wall_clock()));
-        let (journal, queue, keeper, keeper_pid, started) = with_heartbeat(&lease, || {
-            let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss, convert)?;
-            let (keeper, mut state, address, has_taken_back) = find_keeper(&folder, pool_config, &listener.poller)?;
-            state.description = pool_config.description.clone().or(state.description);
-            let mut queue = Queue::resume(job_table, state, has_taken_back, clock.now())?;
-            queue.output.records.clear();
-            let journal = Journal::create(&lease.journal(), queue.job_table().records()).map_err(failed)?;
-            // Only now does the journal hold no run of an earlier keeper, which this one would be taken to know.
-            folder.set_keeper(&address).map_err(failed)?;
-            let job_table = queue.job_table();
-            let unfinished = job_table.entries().filter(|(_, entry)| entry.counts().unfinished() > 0);
-            let started = Started {
-                has_taken_back,
-                counts: job_table.counts(),
-                // What has ended on the way here, such as a job whose agent is gone, is not this start's doing.
-                at: crate::micros(clock.now()),
-                next_id: job_table.next_id(),
-                unfinished: unfinished.map(|(id, _)| id).collect(),
-                obstructed: queue.obstructed(),
-                torn_bytes: torn_bytes as u64,
-                lost_jobs,
-            };
-            Ok::<_, String>((journal, queue, keeper, address.pid, started))
-        })?;
+        let lease = folder.take(&listener.address)?;
+        let clock = Clock::start();
+        let takeover =
+            with_heartbeat(&lease, || Takeover::run(&folder, &lease, pool_config, convert, &listener.poller, clock))?;
+        let Takeover { journal, queue, event_log, keeper, keeper_pid, started } = takeover;
         lease.remove_earlier();
-        let (submissions, replies, unsettled, waiters, watchers, leases) = Default::default();
+        if let Err(error) = link_socket(&folder, &listener.address) {
+            crate::note(format!(
+                "only muster's own commands will find the pool, since state/api cannot be made: {error}"
+            ));
+        }
         let mut controller = Self {
             folder,
             journal,
@@ -170,20 +239,21 @@ impl Controller {
             keeper_pid,
             clock,
             next_beat: Instant::now() + HEARTBEAT,
-            submissions,
-            replies,
+            submissions: Vec::new(),
+            replies: Vec::new(),
             changes: Vec::new(),
             questions: Vec::new(),
-            unpublished: Vec::new(),
+            is_promising: false,
             job_table_on_disk: None,
+            unsettled: Vec::new(),
+            journal_error: None,
+            waiters: Vec::new(),
+            event_log,
+            watchers: Vec::new(),
+            new_watchers: Vec::new(),
+            leases: BTreeSet::new(),
             stoppers: Vec::new(),
             awaits_stopper_until: pool_config.is_closing.then(|| Instant::now() + STOPPER_TIMEOUT),
-            is_promising: false,
-            unsettled,
-            journal_error: None,
-            waiters,
-            watchers,
-            leases,
             is_stopping: false,
         };
         controller.take_keeper_events().map_err(|error| format!("cannot understand the pool's keeper: {error}"))?;

@@ -3,19 +3,21 @@
 mod changes;
 mod documents;
 mod listing;
+mod rows;
 mod specs;
 mod state;
 mod texts;
 
-pub use listing::{Listing, Page, Row, Scope};
+pub(crate) use rows::{reservation_row, shares};
 pub use specs::Unreadable;
-pub use state::{Counts, State};
 
 use crate::journal::codec::{self, Damage};
 use crate::journal::format::{
     Cause, Ending, Flags, Job, Micros, Record, Reservation, Run, Stage, StepRecord, StoredSpec, TextId,
 };
+use muster_api::{ApiError, Counts, JobState};
 use muster_model::resources::{JobId, RunId, Span};
+use state::counts_after;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use texts::Texts;
@@ -50,12 +52,12 @@ impl Job {
 impl Entry {
     pub fn counts(&self) -> Counts {
         let mut counts = self.touched.as_deref().copied().unwrap_or_default();
-        counts += Counts::after(self.flags.dropped.as_deref(), self.untouched);
+        counts += counts_after(self.flags.dropped.as_deref(), self.untouched);
         counts
     }
 
-    fn untouched_state(&self) -> State {
-        self.flags.dropped.as_deref().map_or(State::Pending, State::after)
+    fn untouched_state(&self) -> JobState {
+        self.flags.dropped.as_deref().map_or(JobState::Pending, Ending::state)
     }
 
     pub fn is_array(&self) -> bool {
@@ -136,13 +138,13 @@ impl JobTable {
         if run.stage == Stage::Waiting {
             self.steps.extract_if((id, 0)..=(id, u32::MAX), |_, _| true).for_each(drop);
         }
-        let counted = Counts::of(&run.stage, 1);
+        let counted = run.stage.counts();
         let before = self.runs.insert(id, run);
         self.change(id.job, |entry| {
             let touched = entry.touched.get_or_insert_default();
             **touched += counted;
             match before {
-                Some(before) => **touched -= Counts::of(&before.stage, 1),
+                Some(before) => **touched -= before.stage.counts(),
                 None => entry.untouched -= 1,
             }
         })
@@ -238,14 +240,14 @@ impl JobTable {
         (1..).map(JobId).zip(&self.entries)
     }
 
-    pub fn entry(&self, id: JobId) -> Result<&Entry, String> {
-        self.entries.get(id.index().wrapping_sub(1)).ok_or_else(|| format!("there is no job {id}"))
+    pub fn entry(&self, id: JobId) -> Result<&Entry, ApiError> {
+        self.entries.get(id.index().wrapping_sub(1)).ok_or_else(|| ApiError::no_such_job(id.into()))
     }
 
     /// The entry of a whole job, or of the array that has this element.
-    pub fn entry_of(&self, target: RunId) -> Result<&Entry, String> {
+    pub fn entry_of(&self, target: RunId) -> Result<&Entry, ApiError> {
         let is_known = |entry: &&Entry| target.element.is_none() || entry.has(target.element);
-        self.entry(target.job).ok().filter(is_known).ok_or_else(|| format!("there is no job {target}"))
+        self.entry(target.job).ok().filter(is_known).ok_or_else(|| ApiError::no_such_job(target))
     }
 
     pub fn run(&self, id: RunId) -> Option<&Run> {

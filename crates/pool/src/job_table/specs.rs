@@ -8,7 +8,7 @@ use super::documents::{Documents, from_json, to_json};
 use super::{Entry, JobTable};
 use crate::journal::format::{Flags, Job, Micros, Record, SpecTexts, StoredSpec, TextId};
 use muster_model::resources::{Dependencies, JobId, RunId, Span};
-use muster_model::{Commands, EnvChange, Environment, FilePattern, JobSpec, Template, describe_programs};
+use muster_model::{Commands, EnvChange, Environment, FilePattern, Identity, JobSpec, Template, describe_programs};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -241,17 +241,38 @@ impl JobTable {
         Path::new(OsStr::from_bytes(self.texts.get(entry.job.folder)))
     }
 
-    /// The programs and their arguments, for listings. An element of a file of commands has its own line.
-    pub fn command(&self, id: RunId, entry: &Entry) -> String {
-        let StoredSpec::Whole(texts) = &entry.job.spec else { return self.text(entry.own).into() };
+    /// An element of a file of commands has its own line.
+    pub(super) fn summary(&self, id: RunId, entry: &Entry) -> SpecSummary {
+        let StoredSpec::Whole(texts) = &entry.job.spec else {
+            return SpecSummary { command: self.text(entry.own).into(), output: None, error: None };
+        };
+        let own: OwnPart = from_json(self.texts.get(entry.own)).unwrap_or_default();
         let line = texts.commands.zip(id.element).and_then(|(text, element)| {
             let commands = Commands { file: String::new(), lines: self.lines(text).ok()? };
             commands.line(element).map(Into::into)
         });
-        line.unwrap_or_else(|| match from_json::<OwnPart>(self.texts.get(entry.own)) {
-            Ok(OwnPart { commands_file: Some(file), .. }) => Commands::describe(&file),
-            Ok(own) => describe_programs(own.argv.iter().map(Vec::as_slice)),
-            Err(_) => String::new(),
-        })
+        let command = line.unwrap_or_else(|| match &own.commands_file {
+            Some(file) => Commands::describe(file),
+            None => describe_programs(own.argv.iter().map(Vec::as_slice)),
+        });
+        let path = |pattern: FilePattern| self.file_of(id, entry, pattern);
+        SpecSummary { command, output: own.output.map(path), error: own.error.map(path) }
     }
+
+    /// The full path, which stays a pattern if it stands for several files.
+    fn file_of(&self, id: RunId, entry: &Entry, pattern: FilePattern) -> String {
+        let fill = |id| pattern.fill(id, self.name(entry).as_deref()).ok().filter(Template::is_fixed);
+        let is_whole_array = entry.is_array() && id.element.is_none();
+        let filled =
+            fill(id).filter(|path| !is_whole_array || fill(RunId { element: Some(1), ..id }).as_ref() == Some(path));
+        let name = filled.map(|path| path.render(&Identity::default())).unwrap_or(pattern.0);
+        self.folder(entry).join(name).to_string_lossy().into()
+    }
+}
+
+/// What a listing shows of a spec's own part.
+pub(super) struct SpecSummary {
+    pub command: String,
+    pub output: Option<String>,
+    pub error: Option<String>,
 }

@@ -4,6 +4,7 @@ use super::Queue;
 use crate::grant::{self, Grant};
 use crate::journal::format::Record;
 use crate::micros;
+use muster_api::Change;
 use muster_model::resources::{Allocation, Event, JobDemand, JobId};
 use muster_model::{JobSpec, Request};
 use muster_select::{Ask, Question};
@@ -50,7 +51,13 @@ impl Queue {
     pub(super) fn validate(&mut self, spec: &JobSpec) -> Result<JobDemand, String> {
         spec.check()?;
         let demand = self.demand(&spec.request)?;
-        demand.queueing.dependencies.on.iter().try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))?;
+        demand
+            .queueing
+            .dependencies
+            .on
+            .iter()
+            .try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))
+            .map_err(|error| error.message)?;
         let answer = self.scheduler.selector().select(&Ask::from(&demand), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
         self.grant(&allocation).plan(&spec.request, spec.is_script)?;
@@ -82,9 +89,9 @@ impl Queue {
         if let Some(attach_token) = self.job_table.entry(id).ok().and_then(|entry| entry.job.attach_token) {
             self.attach_tokens.insert(attach_token, id);
         }
-        self.announce("submitted", id.into());
+        self.announce(Change::Submitted, id.into());
         if let Err(problem) = self.tell(&Event::Submit(id, demand)) {
-            self.set_aside(id, problem, true);
+            self.set_aside(id, problem.message, true);
         }
     }
 }

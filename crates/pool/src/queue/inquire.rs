@@ -1,71 +1,81 @@
 //! Questions whose answers need the scheduler.
 
 use super::Queue;
-use crate::job_table::State;
+use crate::job_table::{reservation_row, shares};
 use crate::journal::format::Micros;
 use crate::micros;
-use crate::protocol::{NodeRow, Reply, Status};
+use muster_api::{
+    Active, ActiveJobs, ApiError, DeviceTotals, Explanation, JobRef, JobState, NodeJob, NodeRow, NodeState, PoolStatus,
+    Prospect, Sealed,
+};
 use muster_model::JobSpec;
-use muster_model::resources::{JobId, NEVER, RunId, Time};
+use muster_model::resources::{ClusterNode, JobId, NEVER, Policy, RunId, Time};
 use std::collections::{BTreeMap, HashSet};
+
+fn describe(policy: &Policy) -> String {
+    let mut text = format!("{}, {}", policy.selector, policy.parameters);
+    text.extend(policy.preemption.map(|how| format!(", preemption by {how:?}").to_lowercase()));
+    text.extend(policy.gang.as_ref().map(|gang| format!(", gang slices of {} s", gang.slice.as_secs())));
+    text
+}
 
 fn if_ever(time: Time) -> Option<Micros> {
     (time != NEVER).then(|| micros(time))
 }
 
 impl Queue {
-    pub fn forecast(&mut self, job: &JobSpec) -> Result<Reply, String> {
-        let mut job = job.clone();
-        self.resolve(&mut job)?;
-        let spec = self.validate(&job)?;
-        let answer = self.scheduler.forecast(&spec, self.now).map_err(|refusal| refusal.to_string())?;
-        let queueing = &spec.queueing;
+    pub fn forecast(&mut self, mut job: JobSpec) -> Result<Prospect, ApiError> {
+        self.resolve(&mut job).map_err(ApiError::refused)?;
+        let demand = self.validate(&job).map_err(ApiError::refused)?;
+        let answer = self.scheduler.forecast(&demand, self.now).map_err(ApiError::refused)?;
+        let queueing = &demand.queueing;
         let is_open = |&(_, on): &(_, _)| self.job_table.entry(on).is_ok_and(|entry| entry.counts().unfinished() > 0);
-        let start = match queueing.held || queueing.dependencies.on.iter().any(is_open) {
-            true => NEVER,
-            false => answer.start.max(self.now + queueing.delay.unwrap_or_default()),
+        let start = if queueing.held || queueing.dependencies.on.iter().any(is_open) {
+            NEVER
+        } else {
+            answer.start.max(self.now.saturating_add(queueing.delay.unwrap_or_default()))
         };
-        let (parts, grant) = (self.parts(&answer.allocation).into(), Box::new(self.grant(&answer.allocation)));
-        Ok(Reply::Forecast {
+        Ok(Prospect {
             start: if_ever(start),
-            is_now: start <= self.now,
-            parts,
-            grant,
-            preempted: answer.victims,
+            now: start <= self.now,
+            nodes: shares(&self.parts(&answer.allocation)),
+            grant: Sealed::new(&self.grant(&answer.allocation)),
+            preempts: answer.victims.into_iter().map(JobRef).collect(),
         })
     }
 
-    pub fn why(&self, target: RunId) -> Result<Reply, String> {
+    pub fn why(&self, target: RunId) -> Result<Explanation, ApiError> {
         let row = self.job_table.row(target, self.job_table.entry_of(target)?);
-        if let Some(obstacle) = self.obstacles.get(&target.job).filter(|_| row.state == State::Pending) {
-            let how = if row.is_held { "is held" } else { "cannot start" };
-            return Ok(Reply::Why { reason: format!("it {how}, since {}", obstacle.reason), expected: None });
+        let because = |reason| Explanation { reason, expected_start: None };
+        if let Some(obstacle) = self.obstacles.get(&target.job).filter(|_| row.state == JobState::Pending) {
+            let how = if row.held { "is held" } else { "cannot start" };
+            return Ok(because(format!("it {how}, since {}", obstacle.reason)));
         }
-        Ok(match (self.scheduler.why(target, self.now), row.ending) {
-            (Ok(why), _) => Reply::Why { reason: why.wait.to_string(), expected: why.expected.and_then(if_ever) },
-            (_, Some(ending)) if row.state != State::Completed => {
-                Reply::Why { reason: ending.message.into(), expected: None }
+        Ok(match (self.scheduler.why(target, self.now), row.message) {
+            (Ok(why), _) => {
+                Explanation { reason: why.wait.to_string(), expected_start: why.expected.and_then(if_ever) }
             }
-            _ => Reply::Why { reason: "it waits for nothing".into(), expected: None },
+            (_, Some(message)) if row.state != JobState::Completed => because(message),
+            _ => because("it waits for nothing".into()),
         })
     }
 
-    /// Of the jobs before `first`, those that have ended since this moment or are worth waiting for. One that is held,
+    /// Of the earlier jobs, those that have ended since the moment or are worth waiting for. One that is held,
     /// or waits for one that is, counts only if somebody has retried or released it.
-    pub fn active_since(&self, first: JobId, at: Micros) -> Vec<RunId> {
+    pub fn active(&self, request: Active) -> ActiveJobs {
         let mut kept_back = HashSet::new();
-        for (id, entry) in self.job_table.entries().take_while(|(id, _)| *id < first) {
+        for (id, entry) in self.job_table.entries().take_while(|(id, _)| *id < request.before) {
             let counts = entry.counts();
             let is_kept_back = || {
                 let waits_for_such = self.scheduler.awaited_by(id).any(|on| kept_back.contains(&on));
                 !self.revived.contains(&id)
                     && (entry.flags.is_held || self.obstacles.contains_key(&id) || waits_for_such)
             };
-            if counts.unfinished() > 0 && counts.unfinished() == counts[State::Pending] && is_kept_back() {
+            if counts.unfinished() > 0 && counts.unfinished() == counts[JobState::Pending] && is_kept_back() {
                 kept_back.insert(id);
             }
         }
-        self.job_table.active_since(first, at, |id, _| !kept_back.contains(&id))
+        self.job_table.active_among(request, |id, _| !kept_back.contains(&id))
     }
 
     /// The jobs that cannot run as they are stored.
@@ -76,40 +86,56 @@ impl Queue {
     }
 
     /// Without what only the controller knows.
-    pub fn status(&self) -> Status {
-        let (selector, mut held) = (self.scheduler.selector(), BTreeMap::<_, Vec<_>>::new());
+    pub fn status(&self) -> PoolStatus {
+        let selector = self.scheduler.selector();
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for (id, holding) in selector.holdings() {
-            for part in self.parts(&holding.allocation) {
-                held.entry(part.node.clone()).or_default().push((id, part, holding.pause.is_some()));
+            for share in shares(&self.parts(&holding.allocation)) {
+                let job = NodeJob { id: id.job, element: id.element, suspended: holding.pause.is_some(), share };
+                by_node.entry(job.share.name.clone()).or_default().push(job);
             }
         }
         let cluster = selector.cluster();
-        let row = |node: &muster_model::resources::ClusterNode| {
-            let (kind, mut runs) = (&cluster.kinds[node.kind], held.remove(&*node.name).unwrap_or_default());
-            runs.sort_by_key(|(id, ..)| *id);
-            let mut devices = BTreeMap::new();
-            kind.devices.iter().for_each(|device| *devices.entry(device.name.clone()).or_default() += device.units);
-            NodeRow {
-                name: node.name.clone(),
-                cpus: kind.usable_cpus(),
-                megabytes: kind.memory,
-                devices: devices.into_iter().collect(),
-                is_drained: node.drained,
-                lost: self.nodes[&node.name].lost.clone(),
-                ends: node.ends.map(micros),
-                runs,
-            }
-        };
-        Status {
-            host: String::new(),
-            controller: 0,
-            keeper: 0,
-            policy: cluster.policy.clone(),
+        let row = |node: &ClusterNode| self.node_row(node, by_node.remove(&node.name).unwrap_or_default());
+        PoolStatus {
+            policy: describe(&cluster.policy),
             cluster_file: self.description.as_ref().map(|description| description.path.clone()),
-            counts: self.job_table.counts(),
             nodes: cluster.nodes.iter().map(row).collect(),
-            reservations: self.job_table.reservations.clone().into_iter().collect(),
-            journal_error: None,
+            reservations: self.job_table.reservations.iter().map(|(name, it)| reservation_row(name, it)).collect(),
+            ..PoolStatus::default()
+        }
+    }
+
+    fn node_row(&self, node: &ClusterNode, mut jobs: Vec<NodeJob>) -> NodeRow {
+        jobs.sort_by_key(NodeJob::run_id);
+        let kind = &self.scheduler.selector().cluster().kinds[node.kind];
+        let mut units = BTreeMap::<&str, u64>::new();
+        for device in &kind.devices {
+            *units.entry(&device.name).or_default() += device.units;
+        }
+        let totals = |(name, units): (&str, u64)| {
+            let held = jobs.iter().flat_map(|job| &job.share.gres).filter(|device| device.name == name);
+            DeviceTotals { name: name.into(), units, used: held.map(|device| device.units).sum() }
+        };
+        let reason = self.nodes[&node.name].lost.clone();
+        let state = match (node.drained, jobs.is_empty()) {
+            _ if reason.is_some() => NodeState::Lost,
+            (true, true) => NodeState::Drained,
+            (true, false) => NodeState::Draining,
+            (false, true) => NodeState::Idle,
+            (false, false) => NodeState::Busy,
+        };
+        NodeRow {
+            name: node.name.clone(),
+            state,
+            reason,
+            ends: node.ends.map(micros),
+            cpus: kind.usable_cpus(),
+            cpus_used: NodeRow::busy_cpus(&jobs).len(),
+            mem: kind.memory,
+            mem_used: jobs.iter().map(|job| job.share.mem).sum(),
+            gres: units.into_iter().map(totals).collect(),
+            jobs,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Changes to the nodes and the policy, and to what is reserved.
 
 use super::{Queue, convert};
+use crate::job_table::reservation_row;
 use crate::journal::format::{Part, Record, Reservation};
 use crate::micros;
 use crate::nodes::{self, Node};
-use crate::protocol::{self, Command, Description};
+use crate::protocol::{Command, Description};
+use muster_api::{ApiError, Change, ErrorKind, ReservationRow, Reserve, Subject};
 use muster_model::printable;
 use muster_model::resources::{Allocation, Cluster, Demand, Event, NEVER, ReservationSpec};
 use std::time::Duration;
@@ -14,12 +16,14 @@ impl Queue {
         convert::parts(allocation, self.scheduler.selector().cluster(), &self.nodes)
     }
 
-    fn announce_node(&mut self, what: &str, name: &str) {
-        self.output.events.extend(self.is_watched.then(|| protocol::Event::Node(what.into(), name.into())));
+    fn announce_node(&mut self, what: Change, name: &str) {
+        if self.output.events.len() < self.event_room {
+            self.output.events.push((what, Subject::Node(name.into())));
+        }
     }
 
     /// Brings the scheduler's cluster, and the keeper's copy of it, into line with the nodes and their description.
-    pub(super) fn configure(&mut self) -> Result<(), String> {
+    pub(super) fn configure(&mut self) -> Result<(), ApiError> {
         let described = self.description.as_ref().map(|description| &description.cluster);
         let members =
             self.arrivals.iter().map(|name| &self.nodes[name]).filter(|node| nodes::is_member(node, described));
@@ -42,23 +46,24 @@ impl Queue {
     pub(super) fn join(&mut self, nodes: Vec<Node>) {
         for node in nodes {
             let name = node.name.clone();
-            self.announce_node("joined", &name);
+            self.announce_node(Change::Joined, &name);
             if self.nodes.insert(name.clone(), node).is_none() {
                 self.arrivals.push(name);
             }
         }
-        let configured = if self.has_named_hosts { self.rebuild() } else { self.configure() };
+        let configured =
+            if self.has_named_hosts { self.rebuild() } else { self.configure().map_err(|error| error.message) };
         self.output.notes.extend(configured.err().map(|problem| format!("the new nodes cannot be used: {problem}")));
     }
 
     pub(super) fn lose(&mut self, name: &str, reason: String) {
         self.output.notes.push(format!("lost {}: {reason}", printable(name)));
         self.nodes.get_mut(name).into_iter().for_each(|node| node.lost = Some(reason.clone()));
-        self.announce_node("lost", name);
+        self.announce_node(Change::Lost, name);
         let _ = self.tell(&Event::Lose(name.into())).and_then(|()| self.configure());
     }
 
-    pub fn reload(&mut self, mut description: Description) -> Result<(), String> {
+    pub fn reload(&mut self, mut description: Description) -> Result<(), ApiError> {
         if let Some(earlier) = self.description.as_ref().filter(|_| description.cluster.nodes.is_empty()) {
             let Cluster { policy, rules, mut partitions, .. } = description.cluster;
             if partitions.is_empty() {
@@ -68,15 +73,21 @@ impl Queue {
         }
         if let Some(stranger) = description.cluster.nodes.iter().find(|node| !self.nodes.contains_key(&node.name)) {
             let name = printable(&stranger.name);
-            return Err(format!("the pool has no node '{name}'; add it with 'muster pool join --host {name}' first"));
+            return Err(ApiError::new(
+                ErrorKind::NoSuchNode,
+                format!("the pool has no node '{name}'; add it with 'muster pool join --host {name}' first"),
+            ));
         }
         let before = self.description.replace(description);
         self.configure().inspect_err(|_| self.description = before)
     }
 
-    pub fn drain(&mut self, names: Vec<String>, is_drained: bool) -> Result<(), String> {
+    pub fn drain(&mut self, names: Vec<String>, is_drained: bool) -> Result<(), ApiError> {
         if let Some(stranger) = names.iter().find(|name| !self.nodes.contains_key(*name)) {
-            return Err(format!("the pool has no node '{}'; 'muster nodes' lists them", printable(stranger)));
+            return Err(ApiError::new(
+                ErrorKind::NoSuchNode,
+                format!("the pool has no node '{}'; 'muster nodes' lists them", printable(stranger)),
+            ));
         }
         let described = self.description.as_ref().map(|description| &description.cluster);
         let is_kept_out = |name: &&String| {
@@ -85,38 +96,38 @@ impl Queue {
         };
         if let Some(name) = names.iter().filter(|_| !is_drained).find(is_kept_out) {
             let (why, name) = (self.nodes[name].lost.as_ref(), printable(name));
-            return Err(match why {
+            return Err(ApiError::refused(match why {
                 Some(_) => format!("{name} is lost; 'muster pool join --host {name}' brings it back"),
                 None => format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'"),
-            });
+            }));
         }
         for node in names {
-            self.announce_node(if is_drained { "drained" } else { "restored" }, &node);
+            self.announce_node(if is_drained { Change::Drained } else { Change::Restored }, &node);
             self.record(Record::Drain { node, is_drained });
         }
         self.configure()
     }
 
-    pub fn reserve(
-        &mut self,
-        name: String,
-        delay: Duration,
-        length: Option<Duration>,
-        components: Vec<Demand>,
-    ) -> Result<Reservation, String> {
-        let (start, components) = (self.now + delay, components.into());
-        let spec = ReservationSpec {
-            name: name.clone(),
-            start,
-            end: length.map_or(NEVER, |length| start + length),
-            components,
-        };
+    pub fn reserve(&mut self, Reserve { name, delay, length, demands }: Reserve) -> Result<ReservationRow, ApiError> {
+        if demands.is_empty() {
+            return Err(ApiError::invalid("a reservation needs at least one demand"));
+        }
+        demands.iter().try_for_each(Demand::check).map_err(ApiError::refused)?;
+        let start = self.now + Duration::from_micros(delay);
+        let end = length.map_or(NEVER, |length| start + Duration::from_micros(length));
+        let spec = ReservationSpec { name: name.clone(), start, end, components: demands.into() };
         self.tell(&Event::Reserve(Box::new(spec)))?;
-        Ok(self.job_table.reservations[&name].clone())
+        let made = self.job_table.reservations.get(&name).map(|made| reservation_row(&name, made));
+        made.ok_or_else(|| ApiError::refused("the reservation would be over at once"))
     }
 
-    pub fn unreserve(&mut self, name: String) -> Result<(), String> {
-        self.tell(&Event::Unreserve(name))
+    pub fn unreserve(&mut self, name: String) -> Result<(), ApiError> {
+        let kind = if self.job_table.reservations.contains_key(&name) {
+            ErrorKind::Refused
+        } else {
+            ErrorKind::NoSuchReservation
+        };
+        self.tell(&Event::Unreserve(name)).map_err(|error| ApiError { kind, ..error })
     }
 
     /// Writes down the reservation as the scheduler has it, or that it has it no more.

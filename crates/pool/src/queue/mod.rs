@@ -12,13 +12,14 @@ mod requests;
 #[cfg(test)]
 mod tests;
 
-use crate::job_table::{JobTable, State};
+use crate::job_table::JobTable;
 use crate::journal::format::{
     Cause, Ending, Flags, Holding, Micros, Record, Run, RunUsage, Stage, StepEnd, StepRecord,
 };
 use crate::micros;
 use crate::nodes::Nodes;
-use crate::protocol::{self, Command, Description, KeeperEvent, Next, Verdict};
+use crate::protocol::{Command, Description, KeeperEvent, Next, Verdict};
+use muster_api::{ApiError, Change, JobState, Subject};
 use muster_model::JobSpec;
 use muster_model::resources::{Decision, Event, JobDemand, JobId, RunId, Time};
 use muster_select::Scheduler;
@@ -30,8 +31,8 @@ use std::sync::Arc;
 pub struct Output {
     pub records: Vec<Record>,
     pub commands: Vec<Command>,
-    /// Collected only while [`Queue::is_watched`].
-    pub events: Vec<protocol::Event>,
+    /// No more than [`Queue::event_room`].
+    pub events: Vec<(Change, Subject)>,
     /// For the pool's own log.
     pub notes: Vec<String>,
 }
@@ -72,7 +73,8 @@ pub struct Queue {
     now: Time,
     /// As the scheduler said after its last round. Asked later, it would pass over a time that has come.
     next_round: Option<Time>,
-    pub is_watched: bool,
+    /// How many events are worth collecting until the output is next taken.
+    pub event_room: usize,
     pub output: Output,
 }
 
@@ -99,7 +101,7 @@ impl Queue {
     }
 
     pub fn has_holders(&self) -> bool {
-        self.job_table.counts().sum(&[State::Running, State::Suspended]) > 0
+        self.job_table.counts().sum(&[JobState::Running, JobState::Suspended]) > 0
     }
 
     /// Ends every run, to be started again by a later controller.
@@ -135,20 +137,20 @@ impl Queue {
         self.job_table.apply(record).expect("the queue writes only about jobs that it has");
     }
 
-    fn announce(&mut self, what: &str, id: RunId) {
-        if let Some(entry) = self.job_table.entry(id.job).ok().filter(|_| self.is_watched) {
-            self.output.events.push(protocol::Event::Job(what.into(), Box::new(self.job_table.row(id, entry))));
+    fn announce(&mut self, what: Change, id: RunId) {
+        if let Some(entry) = self.job_table.entry(id.job).ok().filter(|_| self.output.events.len() < self.event_room) {
+            self.output.events.push((what, Subject::Job(Box::new(self.job_table.row(id, entry)))));
         }
     }
 
-    fn change_run(&mut self, id: RunId, what: &str, change: impl FnOnce(&mut Run)) {
+    fn change_run(&mut self, id: RunId, what: Change, change: impl FnOnce(&mut Run)) {
         let mut run = self.job_table.run(id).cloned().unwrap_or_default();
         change(&mut run);
         self.record(Record::Run { job: id.job.0, element: id.element, run });
         self.announce(what, id);
     }
 
-    fn change_holding(&mut self, id: RunId, what: &str, change: impl FnOnce(&mut Holding)) {
+    fn change_holding(&mut self, id: RunId, what: Change, change: impl FnOnce(&mut Holding)) {
         let now = micros(self.now);
         self.change_run(id, what, |run| {
             if let Stage::Holding(holding) = &mut run.stage {
@@ -168,8 +170,8 @@ impl Queue {
         self.record(Record::Flags { job: id.0, flags });
     }
 
-    fn tell(&mut self, event: &Event) -> Result<(), String> {
-        let decisions = self.scheduler.tell(event, self.now).map_err(|refusal| refusal.to_string())?;
+    fn tell(&mut self, event: &Event) -> Result<(), ApiError> {
+        let decisions = self.scheduler.tell(event, self.now).map_err(ApiError::refused)?;
         decisions.into_iter().for_each(|decision| self.carry_out(decision));
         Ok(())
     }
@@ -180,15 +182,19 @@ impl Queue {
             Decision::Drop(target, outcome) => return self.drop_waiting(target, convert::cause(outcome)),
             Decision::Reserve { name, .. } | Decision::Unreserve(name) => return self.record_reservation(name),
             Decision::Suspend(run, pause) => {
-                self.change_holding(run, "suspended", |holding| holding.pause = Some(convert::stored_pause(pause)));
+                self.change_holding(run, Change::Suspended, |holding| {
+                    holding.pause = Some(convert::stored_pause(pause))
+                });
                 Command::Suspend(run)
             }
             Decision::Resume(run) => {
-                self.change_holding(run, "resumed", |holding| holding.pause = None);
+                self.change_holding(run, Change::Resumed, |holding| holding.pause = None);
                 Command::Resume(run)
             }
             Decision::Stop { run, cause, requeue } => {
-                self.change_holding(run, "stopping", |holding| holding.stop = Some((convert::cause(cause), requeue)));
+                self.change_holding(run, Change::Stopping, |holding| {
+                    holding.stop = Some((convert::cause(cause), requeue))
+                });
                 Command::Halt(run, convert::cause(cause))
             }
         };
@@ -197,7 +203,7 @@ impl Queue {
 
     fn start(&mut self, id: RunId, allocation: muster_model::resources::Allocation) {
         let (now, parts) = (micros(self.now), self.parts(&allocation));
-        self.change_run(id, "started", |run| {
+        self.change_run(id, Change::Started, |run| {
             let stage = Stage::Holding(Holding { since: now, ran: 0, pause: None, stop: None });
             *run = Run { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };
         });
@@ -225,7 +231,10 @@ impl Queue {
 
     /// The job's spec, unless it cannot be read or today's rules refuse it.
     fn runnable_spec(&self, id: JobId) -> Result<JobSpec, String> {
-        let spec = self.job_table.spec(self.job_table.entry(id)?).map_err(|unreadable| unreadable.reason)?;
+        let spec = self
+            .job_table
+            .spec(self.job_table.entry(id).map_err(|error| error.message)?)
+            .map_err(|unreadable| unreadable.reason)?;
         spec.check()?;
         Ok(spec)
     }
@@ -259,8 +268,8 @@ impl Queue {
     }
 
     /// The one element, or those of a whole job's runs that have a record and are in one of these states.
-    fn each_in(&self, target: RunId, states: &[State]) -> Vec<RunId> {
-        let runs = self.job_table.runs_of(target).filter(|(_, run)| states.contains(&State::of(&run.stage)));
+    fn each_in(&self, target: RunId, states: &[JobState]) -> Vec<RunId> {
+        let runs = self.job_table.runs_of(target).filter(|(_, run)| states.contains(&run.stage.state()));
         if target.element.is_some() { vec![target] } else { runs.map(|(id, _)| id).collect() }
     }
 
@@ -268,12 +277,14 @@ impl Queue {
     fn drop_waiting(&mut self, target: RunId, cause: Cause) {
         let is_unneeded = cause == Cause::DependencyFailed && self.scheduler.is_unneeded(target.job);
         let ending = if is_unneeded { Ending::unneeded(micros(self.now)) } else { self.ending(cause) };
-        for id in self.each_in(target, &[State::Pending]) {
-            self.change_run(id, "ended", |run| run.stage = Stage::Ended(ending.clone()));
+        for id in self.each_in(target, &[JobState::Pending]) {
+            self.change_run(id, Change::Ended, |run| run.stage = Stage::Ended(ending.clone()));
         }
-        if target.element.is_none() && self.job_table.counts_of(target).is_ok_and(|counts| counts[State::Pending] > 0) {
+        if target.element.is_none()
+            && self.job_table.counts_of(target).is_ok_and(|counts| counts[JobState::Pending] > 0)
+        {
             self.change_flags(target.job, |flags| flags.dropped = Some(Box::new(ending)));
-            self.announce("ended", target);
+            self.announce(Change::Ended, target);
         }
         let attach_token = self.job_table.entry(target.job).ok().and_then(|entry| entry.job.attach_token);
         if let Some(attach_token) =
@@ -302,7 +313,7 @@ impl Queue {
         let event = match (next, holding.stop) {
             (Next::Hold, None) => self.hold_unstarted(run, ending.message.into()),
             (Next::Requeue, None) if may_requeue => {
-                self.change_run(run, "requeued", |it| {
+                self.change_run(run, Change::Requeued, |it| {
                     *it = Run {
                         attempts: it.attempts,
                         failures: it.failures,
@@ -319,7 +330,7 @@ impl Queue {
 
     /// Takes back an attempt that never began.
     fn undo_start(&mut self, id: RunId) {
-        self.change_run(id, "requeued", |run| {
+        self.change_run(id, Change::Requeued, |run| {
             *run = Run { attempts: run.attempts - 1, failures: run.failures, requeued: run.requeued, ..Run::default() };
         });
     }
@@ -335,7 +346,7 @@ impl Queue {
         if self.job_table.entry(id).is_ok_and(|entry| !entry.flags.is_held) {
             self.output.notes.push(format!("job {id} is held: {}", obstacle.reason));
             self.change_flags(id, |flags| flags.is_held = true);
-            self.announce("held", id.into());
+            self.announce(Change::Held, id.into());
         }
         self.obstacles.insert(id, obstacle);
     }
@@ -350,14 +361,14 @@ impl Queue {
         if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != Cause::Completed && ending.cause != cause) {
             ending = Ending { status: ending.status, usage: ending.usage, ..self.ending(cause) };
         }
-        let is_retried = State::after(&ending) == State::Failed && run.failures < job.retries;
+        let is_retried = ending.state() == JobState::Failed && run.failures < job.retries;
         let (requeues, is_failure) = match ending.cause {
             Cause::NodeLost | Cause::AgentLost | Cause::PoolStopped if job.may_requeue => (true, false),
             Cause::Preempted => (stop.is_some_and(|(_, requeues)| requeues), false),
             _ => (is_retried, is_retried),
         };
         let cause = ending.cause;
-        self.change_run(id, if requeues { "requeued" } else { "ended" }, |run| {
+        self.change_run(id, if requeues { Change::Requeued } else { Change::Ended }, |run| {
             run.failures += u32::from(is_failure);
             match requeues {
                 true => {

@@ -1,10 +1,11 @@
 //! From the job table and the keeper's state to a scheduler that goes on where the last one left off.
 
 use super::{Obstacle, Output, Queue, convert};
-use crate::job_table::{JobTable, State};
+use crate::job_table::JobTable;
 use crate::journal::format::{Cause, Holding, Job, Stage};
 use crate::nodes;
 use crate::protocol::{Command, KeeperState};
+use muster_api::JobState;
 use muster_model::resources::{Array, Cluster, Decision, Demand, JobDemand, JobId, NEVER, Queueing, RunId, Time};
 use muster_select::Scheduler;
 use std::collections::{HashMap, HashSet};
@@ -12,7 +13,13 @@ use std::rc::Rc;
 
 impl Queue {
     /// `is_same_keeper` says that the keeper has served the job table's last controller.
-    pub fn resume(job_table: JobTable, keeper: KeeperState, is_same_keeper: bool, now: Time) -> Result<Self, String> {
+    pub fn resume(
+        job_table: JobTable,
+        keeper: KeeperState,
+        is_same_keeper: bool,
+        event_room: usize,
+        now: Time,
+    ) -> Result<Self, String> {
         let KeeperState { nodes, description, runs, steps, verdicts, attach_tokens } = keeper;
         let mut queue = Self {
             first_own: job_table.next_id(),
@@ -30,7 +37,7 @@ impl Queue {
             lent_ids: 0,
             now,
             next_round: None,
-            is_watched: false,
+            event_room,
             output: Output::default(),
         };
         for (run, attempt, step) in steps {
@@ -64,7 +71,7 @@ impl Queue {
     }
 
     pub(super) fn reconcile_fronts(&mut self, waiting: HashSet<u64>) {
-        let pending = self.job_table.entries().filter(|(_, entry)| entry.counts()[State::Pending] > 0);
+        let pending = self.job_table.entries().filter(|(_, entry)| entry.counts()[JobState::Pending] > 0);
         self.attach_tokens = pending.filter_map(|(id, entry)| Some((entry.job.attach_token?, id))).collect();
         for (_, job) in
             self.attach_tokens.extract_if(|attach_token, _| !waiting.contains(attach_token)).collect::<Vec<_>>()
@@ -88,7 +95,7 @@ impl Queue {
         }
         // A suspended run's CPUs may be another's by now, so it must let go of them first.
         let mut holders: Vec<_> =
-            self.job_table.holders().map(|(id, run)| (State::of(&run.stage) == State::Running, id)).collect();
+            self.job_table.holders().map(|(id, run)| (run.stage.state() == JobState::Running, id)).collect();
         holders.sort_unstable();
         for (_, id) in holders {
             if self.restore_holding(id).is_none() {
@@ -97,7 +104,7 @@ impl Queue {
                 return self.rebuild();
             }
         }
-        self.configure()
+        self.configure().map_err(|error| error.message)
     }
 
     fn restore_reservations(&mut self) {
@@ -140,8 +147,8 @@ impl Queue {
     }
 
     fn reopen(&mut self, id: JobId, mut demand: JobDemand) -> Result<(), String> {
-        let entry = self.job_table.entry(id)?;
-        let has_failed = entry.counts().sum(&State::UNSUCCESSFUL) > 0;
+        let entry = self.job_table.entry(id).map_err(|error| error.message)?;
+        let has_failed = entry.counts().sum(&JobState::UNSUCCESSFUL) > 0;
         let submitted = Time::from_micros(entry.submitted);
         if let Some(array) = &mut demand.queueing.array {
             array.spans = self.job_table.unfinished_spans(id, entry);

@@ -1,24 +1,25 @@
 //! What users do to jobs that have been submitted.
 
 use super::Queue;
-use crate::job_table::{Entry, State};
+use crate::job_table::{Entry, shares};
 use crate::journal::format::{Cause, Ending, Run, Stage};
-use crate::protocol::{Command, Reply, Resize, Verb};
-use muster_model::resources::{Demand, Event, JobDemand, JobId, Pause, RunId};
+use crate::protocol::Command;
+use muster_api::{Acted, ApiError, Change, ErrorKind, JobRef, JobState, NotActed, Resized, SizeChange, Verb};
+use muster_model::resources::{Demand, Event, JobDemand, JobId, Memory, NodeCount, Pause, RunId};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl Queue {
-    /// With no ids, it acts on all jobs that the verb suits.
-    pub fn act(&mut self, verb: Verb, mut targets: Vec<RunId>) -> Reply {
-        let suited: &[State] = match verb {
-            Verb::Cancel => &State::UNFINISHED,
-            Verb::Retry | Verb::RetryFailed => &State::UNSUCCESSFUL,
-            Verb::Suspend => &[State::Running],
-            Verb::Resume => &[State::Suspended],
-            Verb::Hold | Verb::Release => &[State::Pending],
+    /// `None` stands for all jobs that the verb suits.
+    pub fn act(&mut self, verb: Verb, targets: Option<Vec<RunId>>) -> Acted {
+        let suited: &[JobState] = match verb {
+            Verb::Cancel => &JobState::UNFINISHED,
+            Verb::Retry | Verb::RetryFailed => &JobState::UNSUCCESSFUL,
+            Verb::Suspend => &[JobState::Running],
+            Verb::Resume => &[JobState::Suspended],
+            Verb::Hold | Verb::Release => &[JobState::Pending],
         };
-        if targets.is_empty() {
+        let mut targets = targets.unwrap_or_else(|| {
             let all = self.job_table.entries().filter(|(_, entry)| entry.counts().sum(suited) > 0);
             let suits = |&(id, entry): &(JobId, &Entry)| match verb {
                 Verb::Retry => self.job_table.can_retry(entry),
@@ -27,8 +28,8 @@ impl Queue {
                 }
                 _ => true,
             };
-            targets.extend(all.filter(suits).map(|(id, _)| RunId::from(id)));
-        }
+            all.filter(suits).map(|(id, _)| RunId::from(id)).collect()
+        });
         // A job is retried after those that it depends on.
         targets.sort_unstable();
         targets.dedup();
@@ -44,7 +45,7 @@ impl Queue {
             for &target in targets {
                 match self.act_on(verb, target, obstacle.as_deref()) {
                     Ok(()) => done.push(target),
-                    Err(problem) => refused.push(problem),
+                    Err(error) => refused.push(NotActed { job: JobRef(target), error }),
                 }
             }
             if is_retry && done.len() > done_before {
@@ -59,7 +60,7 @@ impl Queue {
         if matches!(verb, Verb::Retry | Verb::RetryFailed | Verb::Release) {
             self.revived.extend(acted_on.range(..self.first_own));
         }
-        Reply::Acted { done, refused }
+        Acted { done: done.into_iter().map(JobRef).collect(), refused }
     }
 
     /// Whether the run, or any element of the array, has an ending that fits.
@@ -69,9 +70,14 @@ impl Queue {
     }
 
     /// `obstacle` says why the job could not be retried.
-    fn act_on(&mut self, verb: Verb, target: RunId, obstacle: Option<&str>) -> Result<(), String> {
+    fn act_on(&mut self, verb: Verb, target: RunId, obstacle: Option<&str>) -> Result<(), ApiError> {
         let counts = self.job_table.counts_of(target)?;
-        let unsuited = |should| Err(format!("job {target} is {}, not {should}", counts.state().name()));
+        let unsuited = |should| {
+            Err(ApiError::new(
+                ErrorKind::WrongState,
+                format!("job {target} is {}, not {should}", counts.state().name()),
+            ))
+        };
         let goes_on = |run: &Run| matches!(run.stage, Stage::Holding(holding) if holding.stop.is_none());
         let holders: Vec<_> =
             self.job_table.runs_of(target).filter(|(_, run)| goes_on(run)).map(|(id, _)| id).collect();
@@ -79,18 +85,18 @@ impl Queue {
             // Whoever cancels a job that has just ended has what they want.
             Verb::Cancel if counts.unfinished() == 0 => Ok(()),
             Verb::Cancel => self.tell(&Event::Cancel(target)),
-            Verb::Retry if counts.sum(&State::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
+            Verb::Retry if counts.sum(&JobState::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
             Verb::Retry => self.retry(target, obstacle, |_| true),
             Verb::RetryFailed if !self.has_ended_so(target, Ending::is_from_failure) => unsuited("failed"),
             Verb::RetryFailed => self.retry(target, obstacle, Ending::is_from_failure),
-            Verb::Suspend if counts.sum(&[State::Running, State::Suspended]) == 0 => unsuited("running"),
+            Verb::Suspend if counts.sum(&[JobState::Running, JobState::Suspended]) == 0 => unsuited("running"),
             Verb::Suspend => holders.into_iter().try_for_each(|run| self.tell(&Event::Suspend(run))),
-            Verb::Resume if counts[State::Suspended] == 0 => unsuited("suspended"),
+            Verb::Resume if counts[JobState::Suspended] == 0 => unsuited("suspended"),
             Verb::Resume => holders.into_iter().try_for_each(|run| self.let_resume(run)),
             Verb::Hold | Verb::Release if target.element.is_some() => {
-                Err(format!("an array is held and released as a whole; name job {}", target.job))
+                Err(ApiError::refused(format!("an array is held and released as a whole; name job {}", target.job)))
             }
-            Verb::Hold | Verb::Release if counts[State::Pending] == 0 => unsuited("pending"),
+            Verb::Hold | Verb::Release if counts[JobState::Pending] == 0 => unsuited("pending"),
             Verb::Release if self.obstacles.get(&target.job).is_some_and(|it| it.has_stand_in) => {
                 self.release_set_aside(target.job)
             }
@@ -101,84 +107,97 @@ impl Queue {
                     self.obstacles.remove(&target.job);
                 }
                 self.change_flags(target.job, |flags| flags.is_held = is_held);
-                self.announce(if is_held { "held" } else { "released" }, target);
+                self.announce(if is_held { Change::Held } else { Change::Released }, target);
                 Ok(())
             }
         }
     }
 
     /// A job that only lacks its nodes goes on waiting for them.
-    fn release_set_aside(&mut self, id: JobId) -> Result<(), String> {
-        self.runnable_spec(id)
-            .map_err(|problem| format!("job {id} stays held; cancel it and submit it anew, since {problem}"))?;
+    fn release_set_aside(&mut self, id: JobId) -> Result<(), ApiError> {
+        self.runnable_spec(id).map_err(|problem| {
+            ApiError::refused(format!("job {id} stays held; cancel it and submit it anew, since {problem}"))
+        })?;
         self.change_flags(id, |flags| flags.is_held = false);
-        self.announce("released", id.into());
+        self.announce(Change::Released, id.into());
         Ok(())
     }
 
     /// The run goes on once its CPUs are free.
-    fn let_resume(&mut self, run: RunId) -> Result<(), String> {
+    fn let_resume(&mut self, run: RunId) -> Result<(), ApiError> {
         let pause = |queue: &Self| queue.scheduler.selector().holding(run).ok().and_then(|holding| holding.pause);
         if pause(self) == Some(Pause::Indefinite) {
             self.tell(&Event::Resume(run))?;
             let pause = pause(self).map(super::convert::stored_pause);
-            self.change_holding(run, "resuming", |holding| holding.pause = pause);
+            self.change_holding(run, Change::Resuming, |holding| holding.pause = pause);
         }
         Ok(())
     }
 
     /// Queues again those of the target's unsuccessful runs whose endings fit. The scheduler is not told yet.
-    fn retry(&mut self, target: RunId, obstacle: Option<&str>, fits: fn(&Ending) -> bool) -> Result<(), String> {
+    fn retry(&mut self, target: RunId, obstacle: Option<&str>, fits: fn(&Ending) -> bool) -> Result<(), ApiError> {
         let entry = self.job_table.entry(target.job)?;
         if entry.job.attach_token.is_some() {
-            return Err(format!("job {target} belonged to a launch command; run that again"));
+            return Err(ApiError::refused(format!("job {target} belonged to a launch command; run that again")));
         } else if !self.job_table.can_retry(entry) {
-            return Err(format!("the record of job {target} has been lost; submit it anew"));
+            return Err(ApiError::refused(format!("the record of job {target} has been lost; submit it anew")));
         } else if let Some(problem) = obstacle {
-            return Err(format!("cannot retry job {target}: {problem}"));
+            return Err(ApiError::refused(format!("cannot retry job {target}: {problem}")));
         }
         let was_dropped = entry.flags.dropped.as_deref().is_some_and(fits);
-        for id in self.each_in(target, &State::UNSUCCESSFUL) {
+        for id in self.each_in(target, &JobState::UNSUCCESSFUL) {
             let Some(ending) = self.job_table.ending(id).filter(|ending| fits(ending)) else { continue };
             let requeued = Some(ending.cause);
-            self.change_run(id, "requeued", |run| *run = Run { attempts: run.attempts, requeued, ..Run::default() });
+            self.change_run(id, Change::Requeued, |run| {
+                *run = Run { attempts: run.attempts, requeued, ..Run::default() }
+            });
         }
         if was_dropped && target.element.is_none() {
             self.change_flags(target.job, |flags| flags.dropped = None);
-            self.announce("requeued", target);
+            self.announce(Change::Requeued, target);
         }
         Ok(())
     }
 
-    pub fn resize(&mut self, run: RunId, change: Resize) -> Result<Reply, String> {
+    pub fn resize(&mut self, run: RunId, change: SizeChange) -> Result<Resized, ApiError> {
         self.job_table.entry_of(run)?;
-        if self.job_table.run(run).is_none_or(|known| State::of(&known.stage) != State::Running) {
-            return Err(format!("job {run} is not running; of an array, name one element, as in {}_1", run.job));
+        if self.job_table.run(run).is_none_or(|known| known.stage.state() != JobState::Running) {
+            return Err(ApiError::new(
+                ErrorKind::WrongState,
+                format!("job {run} is not running; of an array, name one element, as in {}_1", run.job),
+            ));
         }
         let changed = match change {
-            Resize::Grow(demand) => self.grow(run, *demand),
-            Resize::LowerMemory(most) => self.tell(&Event::LowerMemory(run, most)),
-            Resize::GiveUp(nodes) => nodes.into_iter().try_for_each(|node| self.tell(&Event::GiveUpNode(run, node))),
-            Resize::TakeOver(from) => self.tell(&Event::TakeOver { run, from }).map(|()| {
+            SizeChange::AddCpus(cpus) => self.grow(run, Demand { tasks: Some(cpus), ..Demand::default() }),
+            SizeChange::AddNodes(nodes) => {
+                self.grow(run, Demand { nodes: Some(NodeCount::exactly(nodes)), exclusive: true, ..Demand::default() })
+            }
+            SizeChange::Mem(0) => Err(ApiError::invalid("the memory must be above zero")),
+            SizeChange::Mem(most) => self.tell(&Event::LowerMemory(run, most)),
+            SizeChange::DropNodes(nodes) => {
+                nodes.into_iter().try_for_each(|node| self.tell(&Event::GiveUpNode(run, node)))
+            }
+            SizeChange::TakeOver(JobRef(from)) => self.tell(&Event::TakeOver { run, from }).map(|()| {
                 let ending = self.ending(Cause::TakenOver);
                 self.end_steps(from, ending.at);
-                self.change_run(from, "ended", |run| run.stage = Stage::Ended(ending));
+                self.change_run(from, Change::Ended, |run| run.stage = Stage::Ended(ending));
                 self.output.commands.push(Command::Halt(from, Cause::TakenOver));
                 self.forget_if_over(from.job);
             }),
         };
-        let allocation =
-            self.scheduler.selector().holding(run).map_err(|refusal| refusal.to_string())?.allocation.clone();
+        let allocation = self.scheduler.selector().holding(run).map_err(ApiError::refused)?.allocation.clone();
         let parts = self.parts(&allocation);
         if self.job_table.run(run).is_some_and(|known| known.parts != parts) {
-            self.change_run(run, "resized", |run| run.parts = parts.clone());
+            self.change_run(run, Change::Resized, |run| run.parts = parts.clone());
             self.output.commands.push(Command::Reallocate(run, allocation));
         }
-        changed.map(|()| Reply::Resized(parts.into()))
+        changed.map(|()| Resized { nodes: shares(&parts) })
     }
 
     /// The scheduler starts a job that exists for it alone, and the run takes that over.
-    fn grow(&mut self, run: RunId, demand: Demand) -> Result<(), String> {
+    fn grow(&mut self, run: RunId, demand: Demand) -> Result<(), ApiError> {
+        demand.check().map_err(ApiError::refused)?;
+        let demand = Demand { memory: Some(Memory::NONE), ..demand };
         let stand_in = JobId(u32::MAX - self.lent_ids);
         self.lent_ids += 1;
         let spec = Arc::new(JobDemand { components: [demand].into(), ..JobDemand::default() });
@@ -188,7 +207,7 @@ impl Queue {
         steps.iter().try_for_each(|event| self.scheduler.tell(event, now).map(drop)).map_err(|refusal| {
             let undoing = [Event::Cancel(from), Event::Finish(from, muster_model::resources::Outcome::Cancelled)];
             undoing.iter().for_each(|event| _ = self.scheduler.tell(event, now));
-            format!("job {run} cannot grow by that: {refusal}")
+            ApiError::refused(format!("job {run} cannot grow by that: {refusal}"))
         })
     }
 }

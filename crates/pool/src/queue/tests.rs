@@ -3,7 +3,9 @@
 use super::*;
 use crate::journal::codec;
 use crate::nodes::{Cores, Node};
-use crate::protocol::{KeeperState, Verb};
+use crate::protocol::KeeperState;
+use muster_api::JobState;
+use muster_api::Verb;
 use muster_model::resources::{Allocation, Cluster};
 use muster_model::{JobSpec, Topology};
 use muster_syntax::pool::{Reading, SUBMIT};
@@ -101,7 +103,7 @@ enum Fate {
 impl Pool {
     fn new() -> Self {
         let keeper = Keeper::default();
-        let queue = Queue::resume(JobTable::default(), keeper.state(), false, Time::ZERO).unwrap();
+        let queue = Queue::resume(JobTable::default(), keeper.state(), false, 0, Time::ZERO).unwrap();
         Self { queue, journal: codec::header(), keeper, acknowledged: 0 }
     }
 
@@ -122,7 +124,7 @@ impl Pool {
                 self.queue.hear(KeeperEvent::Ended(self.keeper.end(run, succeeds)));
             }
             Step::End(..) => {}
-            Step::Act(verb, job, element) => _ = self.queue.act(verb, vec![RunId { job: JobId(job), element }]),
+            Step::Act(verb, job, element) => _ = self.queue.act(verb, Some(vec![RunId { job: JobId(job), element }])),
             Step::Pass(seconds) => self.queue.set_time(self.queue.now + Duration::from_secs(seconds)),
         }
         self.follow_through(fate);
@@ -131,7 +133,7 @@ impl Pool {
     fn follow_through(&mut self, fate: Fate) {
         self.queue.decide();
         assert_eq!(self.queue.scheduler.audit(), Ok(()));
-        assert_eq!(self.queue.scheduler.waiting(), self.queue.job_table.counts()[State::Pending]);
+        assert_eq!(self.queue.scheduler.waiting(), self.queue.job_table.counts()[JobState::Pending]);
         let Output { records, commands, .. } = std::mem::take(&mut self.queue.output);
         if fate != Fate::DiesBeforeWriting {
             self.write(&records);
@@ -146,7 +148,7 @@ impl Pool {
         }
         let (job_table, _) = JobTable::read(&self.journal).unwrap();
         self.queue =
-            Queue::resume(job_table, self.keeper.state(), fate != Fate::DiesWithKeeper, self.queue.now).unwrap();
+            Queue::resume(job_table, self.keeper.state(), fate != Fate::DiesWithKeeper, 0, self.queue.now).unwrap();
         self.queue.output.records.clear();
         self.journal = codec::header();
         self.write(&Vec::from_iter(self.queue.job_table.records()));
@@ -194,7 +196,7 @@ proptest! {
             if pool.queue.job_table.counts().unfinished() == 0 {
                 break;
             }
-            [Verb::Resume, Verb::Release].into_iter().for_each(|verb| _ = pool.queue.act(verb, Vec::new()));
+            [Verb::Resume, Verb::Release].into_iter().for_each(|verb| _ = pool.queue.act(verb, None));
             pool.take(Step::Pass(10), Fate::Lives);
             let first = pool.keeper.running.keys().next().copied();
             first.into_iter().for_each(|run| pool.queue.hear(KeeperEvent::Ended(pool.keeper.end(run, true))));
@@ -202,6 +204,6 @@ proptest! {
         }
         let job_table = &pool.queue.job_table;
         prop_assert_eq!((job_table.counts().unfinished(), job_table.entries().count() as u64), (0, pool.acknowledged));
-        prop_assert_eq!(job_table.counts()[State::Completed], pool.keeper.completed.len() as u64);
+        prop_assert_eq!(job_table.counts()[JobState::Completed], pool.keeper.completed.len() as u64);
     }
 }

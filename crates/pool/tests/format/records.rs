@@ -147,7 +147,7 @@ fn the_texts_give_the_spec() {
     }
     let refused = job_table.entry(JobId(2)).unwrap();
     assert_eq!(job_table.spec(refused).unwrap_err().reason, "the reason");
-    assert_eq!(job_table.command(JobId(2).into(), refused), "./old --app");
+    assert_eq!(job_table.row(JobId(2).into(), refused).command, "./old --app");
 }
 
 #[test]

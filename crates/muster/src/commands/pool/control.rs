@@ -1,16 +1,18 @@
-//! The commands that change jobs and reservations.
+//! The commands that change jobs.
 
-use crate::error::{Error, answer, say};
-use crate::pool::client::{Client, Common, connect, folder, unpack};
-use crate::render::{pool as table, pool_json as json};
+use super::flags::PoolFlags;
+use crate::error::{Error, say};
+use crate::pool::client::{self, Pool};
+use crate::render::pool as show;
+use muster_api::{Act, Acted, JobRef, Resize, SizeChange, Verb};
 use muster_io::Connection;
-use muster_model::resources::{Demand, Megabytes, Memory, NodeCount, Queueing, RunId};
+use muster_model::resources::{Megabytes, RunId};
 use muster_model::{hostlist, printable, status};
-use muster_pool::protocol::{Ask, FromFront, Reply, Resize, ToFront, ToKeeper, Verb};
-use muster_syntax::pool::{Reading, SUBMIT, run_id};
+use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
+use muster_syntax::pool::run_id;
 use serde_json::json;
-use std::ffi::OsString;
 
+/// The jobs that a command acts on.
 #[derive(clap::Args)]
 pub struct Targets {
     /// The jobs; 7_3 is an element of an array
@@ -20,15 +22,16 @@ pub struct Targets {
     #[arg(long, conflicts_with = "ids")]
     all: bool,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
 impl Targets {
     pub fn act(self, verb: Verb) -> Result<u8, Error> {
-        act(verb, self.ids, &self.common)
+        act(verb, self.ids, &self.flags)
     }
 }
 
+/// The flags of `muster retry`.
 #[derive(clap::Args)]
 pub struct RetryOptions {
     /// The jobs; 7_3 is an element of an array
@@ -41,34 +44,38 @@ pub struct RetryOptions {
     #[arg(long)]
     failed: bool,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
 impl RetryOptions {
     pub fn run(self) -> Result<u8, Error> {
-        act(if self.failed { Verb::RetryFailed } else { Verb::Retry }, self.ids, &self.common)
+        act(if self.failed { Verb::RetryFailed } else { Verb::Retry }, self.ids, &self.flags)
     }
 }
 
-fn act(verb: Verb, ids: Vec<RunId>, common: &Common) -> Result<u8, Error> {
-    let mut client = common.client()?;
+/// No ids mean all jobs.
+fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
+    let mut pool = flags.open()?;
     if verb == Verb::Cancel
-        && !client.is_running()
-        && let Some(mut keeper) = connect(&client.folder, client.folder.keeper())?
+        && !pool.is_running()
+        && let Some(mut keeper) = client::keeper(&pool.folder)?
     {
         keeper.send(&ToKeeper::Cancel(ids));
         let _ = keeper.receive::<ToFront>();
         return Err(Error::internal(format!(
             "what runs of these jobs is being ended, but the pool has no controller to record that; cancel them again after '{}'",
-            client.folder.command("pool start")
+            pool.folder.command("pool start")
         )));
     }
-    let (done, refused) = unpack!(client.ask(&Ask::Act(verb, ids))?, Reply::Acted { done, refused } => (done, refused));
+    let request = Act { verb, all: ids.is_empty(), jobs: ids.into_iter().map(JobRef).collect() };
+    let Acted { done, refused } = pool.call(&request)?;
+    let refused: Vec<_> = refused.into_iter().map(|it| it.error.message).collect();
     refused.iter().for_each(say);
-    common.print(&json!({"done": Vec::from_iter(done.into_iter().map(json::id)), "refused": refused}), "")?;
+    flags.print(&json!({"done": done, "refused": refused}), "")?;
     Ok(if refused.is_empty() { status::SUCCESS } else { status::REFUSED })
 }
 
+/// The flags of `muster resize`.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true))]
 pub struct ResizeOptions {
@@ -91,7 +98,7 @@ pub struct ResizeOptions {
     #[arg(long, value_name = "SIZE", group = "change", value_parser = size)]
     mem: Option<Megabytes>,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
 fn count(text: &str) -> Result<u32, String> {
@@ -105,109 +112,29 @@ fn size(text: &str) -> Result<Megabytes, String> {
 
 impl ResizeOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let mut client = self.common.client()?;
-        let bare = || Demand { memory: Some(Memory::NONE), ..Demand::default() };
-        let cpus = self.add_cpus.map(|cpus| Demand { tasks: Some(cpus), ..bare() });
-        let nodes =
-            self.add_nodes.map(|nodes| Demand { nodes: Some(NodeCount::exactly(nodes)), exclusive: true, ..bare() });
-        let grows = cpus.or(nodes).map(|demand| Resize::Grow(Box::new(demand)));
-        let change = match grows.or(self.take_over.map(Resize::TakeOver)).or(self.mem.map(Resize::LowerMemory)) {
+        let mut pool = self.flags.open()?;
+        let grows = self.add_cpus.map(SizeChange::AddCpus).or(self.add_nodes.map(SizeChange::AddNodes));
+        let takes_over = self.take_over.map(JobRef).map(SizeChange::TakeOver);
+        let change = match grows.or(takes_over).or(self.mem.map(SizeChange::Mem)) {
             Some(change) => change,
-            None => Resize::GiveUp(self.idle_nodes(&client)?),
+            None => SizeChange::DropNodes(self.idle_nodes(&pool)?),
         };
-        let parts = unpack!(client.ask(&Ask::Resize(self.id, change))?, Reply::Resized(parts) => parts);
+        let nodes = pool.call(&Resize { job: JobRef(self.id), change })?.nodes;
         let memory = self.mem.map(|most| format!(", and at most {most} MB on each")).unwrap_or_default();
-        let value = json!({"id": self.id.job, "element": self.id.element, "nodes": json::shares(&parts)});
-        self.common.print(&value, &format!("job {} has {}{memory}", self.id, table::share(&parts)))
+        let value = json!({"id": self.id.job, "element": self.id.element, "nodes": nodes});
+        self.flags.print(&value, &format!("job {} has {}{memory}", self.id, show::share(&nodes)))
     }
 
-    fn idle_nodes(&self, client: &Client) -> Result<Vec<String>, Error> {
+    fn idle_nodes(&self, pool: &Pool) -> Result<Vec<String>, Error> {
         let names = hostlist::expand(self.drop_nodes.as_deref().unwrap_or_default()).map_err(Error::refused)?;
         let busy = |mut keeper: Connection| {
             keeper.send(&ToKeeper::Front(FromFront::Enter(self.id)));
             if let Ok(ToFront::Granted { busy, .. }) = keeper.receive() { busy } else { Vec::new() }
         };
-        let busy = connect(&client.folder, client.folder.keeper())?.map(busy).unwrap_or_default();
+        let busy = client::keeper(&pool.folder)?.map(busy).unwrap_or_default();
         match names.iter().find(|name| busy.contains(name)) {
             Some(name) => Err(Error::refused(format!("job {} still has ranks on {}", self.id, printable(name)))),
             None => Ok(names),
         }
-    }
-}
-
-#[derive(clap::Args)]
-pub struct ReserveOptions {
-    /// What jobs give to --reservation; without a name, the reservations are listed
-    name: Option<String>,
-    /// End the reservation
-    #[arg(long, requires = "name", conflicts_with = "flags")]
-    delete: bool,
-    #[command(flatten)]
-    common: Common,
-    /// What to reserve, in the flags of 'muster submit'; --begin and --time say when and for how long
-    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-    flags: Vec<OsString>,
-}
-
-impl ReserveOptions {
-    pub fn run(mut self) -> Result<u8, Error> {
-        let Some(name) = self.name.take() else { return self.list() };
-        if self.delete {
-            self.common.client()?.ask(&Ask::Unreserve(name.clone()))?;
-            return self.common.print(&json!({"name": name}), "");
-        }
-        if self.flags.is_empty() {
-            return Err(Error::refused(
-                "say what to reserve, as in -n 8; 'muster reserve' alone lists the reservations",
-            ));
-        }
-        self.flags.push("reservation".into());
-        let queued = match crate::pool::capture::capture(&SUBMIT, &self.flags)? {
-            Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
-            Reading::Job(queued) => queued,
-        };
-        let request = &queued.spec.request;
-        let timing = Queueing { delay: request.resources.queueing.delay, ..Queueing::default() };
-        let has_other_flags = request.resources.queueing != timing
-            || request.resources.test_only
-            || request.preview.dry_run
-            || request.placement.mapping.is_some()
-            || muster_pool::grant::names_hosts(request);
-        if request.apps.iter().any(|app| app.program.argv.len() > 1) || has_other_flags {
-            return Err(Error::refused(
-                "a reservation takes only resource flags, as in: muster reserve night -w n1 -n 8 --time 8h",
-            ));
-        }
-        self.common.json |= request.preview.json;
-        let named = queued.pool.as_deref().map(AsRef::as_ref).or(self.common.pool.as_deref());
-        let (delay, length) = (request.resources.queueing.delay.unwrap_or_default(), request.supervision.time_limit);
-        let ask = Ask::Reserve {
-            name: name.clone(),
-            delay,
-            length,
-            components: request.apps.iter().map(Demand::of).collect(),
-        };
-        let made = unpack!(Client::new(folder(named)?)?.ask(&ask)?, Reply::Reserved(made) => made);
-        self.common
-            .print(&json::reservation(&name, &made), &format!("{} has {}", printable(&name), table::share(&made.parts)))
-    }
-
-    fn list(&self) -> Result<u8, Error> {
-        let all = self.common.client()?.status()?.reservations;
-        if self.common.json {
-            return self.common.print(
-                &json!({"reservations": Vec::from_iter(all.iter().map(|(name, it)| json::reservation(name, it)))}),
-                "",
-            );
-        }
-        let rows = all.iter().map(|(name, it)| {
-            [
-                name.clone(),
-                table::moment(it.start),
-                it.end.map(table::moment).unwrap_or_default(),
-                table::share(&it.parts),
-            ]
-        });
-        answer(|out| table::write(out, ["NAME", "START", "END", "RESOURCES"], rows))
     }
 }

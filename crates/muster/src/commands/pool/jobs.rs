@@ -1,28 +1,37 @@
-//! `muster jobs`, `muster why` and `muster events`.
+//! `muster jobs` and `muster why`.
 
+use super::flags::PoolFlags;
 use crate::error::{Error, answer};
-use crate::pool::client::{Client, Common, unpack};
-use crate::render::{pool as table, pool_json as json};
+use crate::pool::client::Pool;
+use crate::render::{pool as show, table};
+use muster_api::{Explanation, JobRef, JobRow, JobState, List, Micros, Scope, Why, seconds};
+use muster_model::printable;
 use muster_model::resources::RunId;
-use muster_model::{printable, status};
-use muster_pool::job_table::{Listing, Row, Scope, State};
-use muster_pool::journal::format::Cause;
-use muster_pool::protocol::{Ask, Event, Reply};
 use muster_syntax::pool::run_id;
-use serde_json::json;
+use serde_json::{json, value::RawValue};
+use std::time::{Duration, SystemTime};
 
 /// A longer table shows only this many of the unfinished jobs, unless all are asked for.
 const MOST_ROWS: u32 = 200;
-const LONGEST_TITLE: usize = 100;
 
+/// The flags of `muster jobs`.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct JobsOptions {
     /// Only these jobs; 7_3 is an element of an array
     #[arg(value_name = "ID", value_parser = run_id)]
     ids: Vec<RunId>,
     /// Only jobs in these states: pending, running, suspended, completed, failed, cancelled
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = state)]
-    state: Vec<State>,
+    state: Vec<JobState>,
+    /// Only jobs of this name; give it again for further names
+    #[arg(long)]
+    name: Vec<String>,
+    /// Only jobs that had not ended by then: 2h ago is 2h, and a moment is 2031-01-31 or 2031-01-31T10:00:00, in UTC
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Micros>,
+    /// Only jobs that had been submitted by then
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Micros>,
     /// A row for each element of an array
     #[arg(long)]
     elements: bool,
@@ -30,168 +39,159 @@ pub struct Options {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
-fn state(text: &str) -> Result<State, String> {
-    let known = State::ALL.into_iter().find(|state| text.eq_ignore_ascii_case(state.name()));
-    known.ok_or_else(|| format!("expected one of {}", State::ALL.map(State::name).join(", ")))
+fn state(text: &str) -> Result<JobState, String> {
+    let known = JobState::ALL.into_iter().find(|state| text.eq_ignore_ascii_case(state.name()));
+    known.ok_or_else(|| format!("expected one of {}", JobState::ALL.map(JobState::name).join(", ")))
 }
 
-/// What is worth knowing beside the state.
-pub fn remark(row: &Row) -> String {
-    let held = (row.is_held && row.state == State::Pending).then(|| "held".into());
-    let cause = row.ending.as_ref().filter(|_| row.state != State::Completed).map(|ending| {
-        match (ending.cause, ending.status) {
-            _ if ending.is_unneeded() => "not needed".into(),
-            (Cause::Failed, Some(status)) => format!("status {status}"),
-            (cause, _) => cause.words().0.into(),
-        }
-    });
-    let outcome = row.elements.map(|counts| counts.to_string()).or(cause.filter(|cause| cause != row.state.name()));
-    let requeued = row.requeued.map(|cause| format!("requeued ({})", cause.words().0));
-    [held, outcome, requeued].into_iter().flatten().collect::<Vec<_>>().join("; ")
+fn moment(text: &str) -> Result<Micros, &'static str> {
+    moment_seen_from(text, muster_pool::wall_clock())
+        .map(muster_pool::micros)
+        .ok_or("expected a time ago such as 30m, a UTC time such as 2031-01-31T10:00:00, or @ and seconds since 1970")
 }
 
-/// The name or the command, cut to what a line has room for.
-pub fn title(row: &Row) -> String {
-    let whole = row.name.as_ref().unwrap_or(&row.command);
-    whole.char_indices().nth(LONGEST_TITLE).map_or_else(|| whole.clone(), |(end, _)| format!("{}...", &whole[..end]))
-}
-
-fn cells(row: &Row, now: u64) -> [String; 7] {
+/// Both `now` and the result count from 1970.
+fn moment_seen_from(text: &str, now: Duration) -> Option<Duration> {
+    if let Some(seconds) = text.strip_prefix('@') {
+        let seconds = seconds.parse().ok().filter(|seconds| *seconds <= seconds::MOST_SECONDS)?;
+        return Duration::try_from_secs_f64(seconds).ok();
+    } else if let Ok(ago) = humantime::parse_duration(text) {
+        return Some(now.saturating_sub(ago));
+    }
     let time =
-        row.started.map(|started| table::span(row.ending.as_ref().map_or(now, |it| it.at).saturating_sub(started)));
-    let cpus = Some(row.parts.iter().map(table::cpu_count).sum::<u32>()).filter(|&cpus| cpus > 0);
+        ["", ":00", "T00:00:00"].iter().find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok());
+    time?.duration_since(SystemTime::UNIX_EPOCH).ok()
+}
+
+fn cells(row: &JobRow, now: Micros) -> [String; 7] {
+    let time = row.started.map(|started| show::span(row.ended.unwrap_or(now).saturating_sub(started)));
+    let cpus = Some(show::cpu_count(&row.nodes)).filter(|&cpus| cpus > 0);
     [
-        row.id.to_string(),
+        row.run_id().to_string(),
         row.state.name().into(),
         time.unwrap_or_default(),
         cpus.map(|cpus| cpus.to_string()).unwrap_or_default(),
-        table::node_list(&row.parts),
-        remark(row),
-        title(row),
+        show::node_list(&row.nodes),
+        show::remark(row),
+        show::title(row),
     ]
 }
 
-impl Options {
+impl JobsOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let states = if self.state.is_empty() { State::ALL.into() } else { self.state.clone() };
-        let listing = Listing {
-            scope: Scope::of(self.ids.clone()),
-            states,
-            by_element: self.elements,
+        let list = List {
+            jobs: Scope::or_all(self.ids.clone()),
+            states: if self.state.is_empty() { JobState::ALL.into() } else { self.state.clone() },
+            names: Some(self.name.clone()).filter(|names| !names.is_empty()),
+            since: self.since,
+            until: self.until,
+            elements: self.elements,
             after: None,
-            limit: u32::MAX,
+            limit: if self.all || self.flags.json { u32::MAX } else { MOST_ROWS + 1 },
         };
-        let mut client = self.common.client()?;
-        if self.common.json { print_json(&mut client, &listing) } else { self.print_table(&mut client, listing) }
+        let mut pool = self.flags.open()?;
+        if self.flags.json { print_json(&mut pool, &list) } else { self.print_table(&mut pool, list) }
     }
 
-    fn print_table(&self, client: &mut Client, mut listing: Listing) -> Result<u8, Error> {
-        listing.limit = if self.all { u32::MAX } else { MOST_ROWS + 1 };
-        let mut rows = Vec::new();
-        let counts = client.each_page(&listing, |_, page| (rows.extend(page), Ok(())).1)?;
+    fn print_table(&self, pool: &mut Pool, list: List) -> Result<u8, Error> {
+        let (mut rows, counts) = pool.rows(&list)?;
         let is_cut = !self.all && rows.len() > MOST_ROWS as usize;
         if is_cut {
-            if self.state.is_empty() && counts.unfinished() > 0 {
-                listing.states = State::UNFINISHED.into();
-                rows = client.page(&listing)?.0;
+            let shows_ended = rows.iter().any(|row| !JobState::UNFINISHED.contains(&row.state));
+            if shows_ended && self.state.is_empty() && counts.unfinished() > 0 {
+                let (unfinished, _) = pool.rows(&List { states: JobState::UNFINISHED.into(), ..list })?;
+                // The other filters may leave none.
+                if !unfinished.is_empty() {
+                    rows = unfinished;
+                }
             }
             rows.truncate(MOST_ROWS as usize);
         }
-        let (now, heads) = (table::now(), ["ID", "STATE", "TIME", "CPUS", "NODES", "NOTE", "COMMAND"]);
+        let now = show::now();
         let cut = if is_cut { "; --all lists every job" } else { "" };
-        let stopped = if client.is_running() { "" } else { "; the pool is not running" };
+        let stopped = if pool.is_running() { "" } else { "; the pool is not running" };
+        let is_filtered = !self.name.is_empty() || self.since.is_some() || self.until.is_some();
+        let whole = if is_filtered { "in all: " } else { "" };
         answer(|out| {
             if !rows.is_empty() {
-                table::write(out, heads, rows.iter().map(|row| cells(row, now)))?;
+                let heading = ["ID", "STATE", "TIME", "CPUS", "NODES", "NOTE", "COMMAND"];
+                table::write(out, heading, rows.iter().map(|row| cells(row, now)))?;
             }
-            writeln!(out, "{counts}{cut}{stopped}")
+            writeln!(out, "{whole}{counts}{cut}{stopped}")
         })
     }
 }
 
-fn print_json(client: &mut Client, listing: &Listing) -> Result<u8, Error> {
-    let mut is_begun = false;
-    let counts = client.each_page(listing, |_, rows| {
-        answer(|out| {
-            out.write_all(if is_begun { b"" } else { b"{\"jobs\":[" })?;
+fn print_json(pool: &mut Pool, list: &List) -> Result<u8, Error> {
+    let mut opening = "{\"jobs\":[";
+    let mut separator = "\n";
+    let counts = pool.each_page(list, |_, rows: Vec<Box<RawValue>>| {
+        let written = answer(|out| {
+            out.write_all(std::mem::take(&mut opening).as_bytes())?;
             for row in &rows {
-                out.write_all(if std::mem::replace(&mut is_begun, true) { b",\n" } else { b"\n" })?;
-                serde_json::to_writer(&mut *out, &json::job(row))?;
+                out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
+                out.write_all(row.get().as_bytes())?;
             }
             Ok(())
-        })
-        .map(drop)
+        });
+        written.map(drop)
     })?;
-    answer(|out| writeln!(out, "\n],\"counts\":{}}}", json::counts(counts)))
+    answer(|out| writeln!(out, "\n],\"counts\":{}}}", json!(counts)))
 }
 
+/// The flags of `muster why`.
 #[derive(clap::Args)]
-pub struct Why {
+pub struct WhyOptions {
     /// A job, or 7_3 for an element of an array
     #[arg(value_parser = run_id)]
     id: RunId,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
-impl Why {
+impl WhyOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let mut client = self.common.client()?;
-        let listing = Listing {
-            scope: Scope::of(vec![self.id]),
-            states: State::ALL.into(),
-            by_element: false,
-            after: None,
-            limit: 1,
+        let id = self.id;
+        let mut pool = self.flags.open()?;
+        let row = pool.row(id)?;
+        let because = |reason| Explanation { reason, expected_start: None };
+        let Explanation { reason, expected_start } = if row.ended.is_some() {
+            because(row.message.unwrap_or_default())
+        } else if pool.is_running() {
+            pool.call(&Why { job: JobRef(id) })?
+        } else {
+            because("no more is known, since the pool has no controller".into())
         };
-        let row = client.page(&listing)?.0.remove(0);
-        let (reason, expected) = match &row.ending {
-            Some(ending) => (ending.message.to_string(), None),
-            None if !client.is_running() => ("no more is known, since the pool has no controller".into(), None),
-            None => unpack!(client.ask(&Ask::Why(self.id))?, Reply::Why { reason, expected } => (reason, expected)),
-        };
-        let mut text = format!(
-            "job {} is {}{}{}",
-            self.id,
-            row.state.name(),
-            if reason.is_empty() { "" } else { ": " },
-            printable(&reason)
-        );
-        if row.state == State::Pending {
-            text += &expected.map_or("\nits start cannot be foreseen".into(), |at| {
-                format!("\nit should start {}", table::future(at))
-            });
+        let state = row.state.name();
+        let mut text = format!("job {id} is {state}");
+        if !reason.is_empty() {
+            text += &format!(": {}", printable(&reason));
         }
-        let (id, state, expected) = (self.id, row.state.name(), expected.map(json::seconds));
+        match expected_start {
+            _ if row.state != JobState::Pending => {}
+            Some(at) => text += &format!("\nit should start {}", show::future(at)),
+            None => text += "\nits start cannot be foreseen",
+        }
+        let expected = expected_start.map(seconds::of);
         let value =
             json!({"id": id.job, "element": id.element, "state": state, "reason": reason, "expected_start": expected});
-        self.common.print(&value, &text)
+        self.flags.print(&value, &text)
     }
 }
 
-/// Ends when the pool does.
-pub fn events(common: &Common) -> Result<u8, Error> {
-    let mut client = common.client()?;
-    client.ask(&Ask::Events)?;
-    let now = table::now();
-    common.print(&json!({"time": json::seconds(now), "event": "listening"}), "")?;
-    while let Some(Reply::Event(at, event)) = client.listen() {
-        let (value, text) = match &*event {
-            Event::Job(what, row) => (
-                json!({"time": json::seconds(at), "event": what, "job": json::job(row)}),
-                format!("job {} {what} ({}) {}", row.id, row.state.name(), remark(row)),
-            ),
-            Event::Node(what, name) => {
-                (json!({"time": json::seconds(at), "event": what, "node": name}), format!("node {name} {what}"))
-            }
-        };
-        common.print(&value, &format!("{} {}", table::moment(at), printable(text.trim_end())))?;
-    }
-    match client.folder.controller() {
-        None => Ok(status::SUCCESS),
-        Some(_) => Err(Error::internal("the pool's controller has been killed, or the events were read too slowly")),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_a_time_ago_a_date_or_a_count_of_seconds() {
+        let read = |text| moment_seen_from(text, Duration::from_secs(10_000)).map(|moment| moment.as_secs());
+        let texts =
+            ["2h", "9y", "@12.5", "1970-01-02", "1970-01-01T01:00", "1970-01-01 00:00:07", "1970-01-01T00:00:07Z"];
+        assert_eq!(texts.map(read), [2800, 0, 12, 86_400, 3600, 7, 7].map(Some));
+        assert_eq!(["", "5", "soon", "@-1", "@1e99", "@nan", "1970-13-01"].map(read), [None; 7]);
     }
 }

@@ -2,46 +2,47 @@
 
 use super::host_options::HostOptions;
 use crate::error::{Error, say};
-use crate::pool::client::connect;
+use crate::pool::client::{living_keeper, read_job_table};
+use muster_api::JobState;
 use muster_model::{counted, hostlist, printable};
 use muster_node::machine;
 use muster_pool::folder::Folder;
-use muster_pool::job_table::State;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
 /// The options of `pool start` that say which nodes the pool has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Site {
+pub struct NodeOptions {
     pub options: HostOptions,
     pub cluster: Option<PathBuf>,
 }
 
+/// What a start notes in the folder for the next one.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Earlier {
+pub struct LastStart {
     /// As a folded list.
     pub hosts: String,
     /// `None` if the hosts were only lent, so that they cannot be asked for again.
-    pub site: Option<Site>,
+    pub site: Option<NodeOptions>,
 }
 
-impl Earlier {
+impl LastStart {
     pub fn note(&self, folder: &Folder) -> std::io::Result<()> {
         folder.note_site(&serde_json::to_vec(self)?)
     }
 
     /// The last start, unless it simply took this machine or its keeper still has its hosts.
-    pub fn elsewhere(folder: &Folder) -> Result<Option<Self>, Error> {
-        let Ok(earlier) = serde_json::from_slice::<Self>(&folder.noted_site()) else { return Ok(None) };
+    pub fn elsewhere(folder: &Folder) -> Option<Self> {
+        let earlier = serde_json::from_slice::<Self>(&folder.noted_site()).ok()?;
         let is_here = earlier.named_site().is_none() && earlier.was_here();
-        Ok((!is_here && connect(folder, folder.keeper())?.is_none()).then_some(earlier))
+        (!is_here && living_keeper(folder).is_none()).then_some(earlier)
     }
 
     fn was_here(&self) -> bool {
         hostlist::is_local(&self.hosts, &machine::host_name())
     }
 
-    pub fn named_site(&self) -> Option<Site> {
+    pub fn named_site(&self) -> Option<NodeOptions> {
         self.site.clone().filter(|site| site.options.names_hosts() || site.cluster.is_some())
     }
 
@@ -50,10 +51,10 @@ impl Earlier {
         if is_here && self.was_here() {
             return Ok(());
         }
-        let jobs = match folder.read_job_table(crate::format_1::convert).map(|job_table| job_table.counts()) {
+        let jobs = match read_job_table(folder).map(|job_table| job_table.counts()) {
             Ok(counts) if counts.unfinished() > 0 => Some(counted(counts.unfinished(), "unfinished job")),
             Ok(counts) if counts.is_success() => None,
-            Ok(counts) => Some(counted(counts.sum(&State::UNSUCCESSFUL) - counts.unneeded, "unsuccessful job")),
+            Ok(counts) => Some(counted(counts.sum(&JobState::UNSUCCESSFUL) - counts.unneeded, "unsuccessful job")),
             Err(_) => Some("a damaged journal".into()),
         };
         let hosts = printable(&self.hosts);

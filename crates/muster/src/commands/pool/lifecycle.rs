@@ -1,24 +1,28 @@
 //! `muster pool start`, `reload` and `join`.
 
+use super::flags::PoolFlags;
 use super::host_options::HostOptions;
-use super::last_start::{Earlier, Site};
-use super::{nodes, with_command};
+use super::last_start::{LastStart, NodeOptions};
+use super::with_command;
 use crate::error::{Error, say};
 use crate::hosts::engine;
-use crate::pool::client::{self, Client, Common};
-use crate::render::pool_json as json;
+use crate::pool::client::{self, Pool};
+use crate::pool::lookup;
+use crate::render::pool::extent;
 use crate::this_process::ThisProcess;
+use muster_api::{Reload, Sealed};
 use muster_model::{counted, hostlist, printable, ranges, status};
 use muster_pool::controller::{Started, spawn};
 use muster_pool::folder::Folder;
-use muster_pool::protocol::{Ask, Description, PoolConfig};
+use muster_pool::protocol::{Description, PoolConfig};
 use serde_json::json;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// The flags of `muster pool start`.
 #[derive(clap::Args)]
-pub struct Start {
+pub struct StartOptions {
     #[command(flatten)]
     hosts: HostOptions,
     /// Take the policy, and the nodes if it has any, from a file in slurm.conf's syntax
@@ -34,7 +38,7 @@ pub struct Start {
     #[arg(long)]
     accept_loss: bool,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
     /// Run this with MUSTER_POOL set, wait for its jobs, and stop the pool
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -53,14 +57,14 @@ fn names(wanted: &muster_pool::nodes::PoolHosts) -> Vec<String> {
     wanted.hosts.iter().map(|(name, _)| name.clone()).collect()
 }
 
-impl Start {
+impl StartOptions {
     pub fn run(mut self) -> Result<u8, Error> {
         let mut pool_config = self.pool_config()?;
-        let is_named = self.common.pool.is_some() || client::folder_in_variable().is_some();
+        let is_named = self.flags.pool.is_some() || lookup::folder_in_variable().is_some();
         let folder = match self.command.is_empty() || is_named {
-            true => self.common.folder()?,
+            true => self.flags.folder()?,
             false => {
-                client::folder(Some(&client::usual_place()?.join(format!("pool-{:016x}", muster_node::random()))))?
+                lookup::folder(Some(&lookup::usual_place()?.join(format!("pool-{:016x}", muster_node::random()))))?
             }
         };
         folder.prepare().map_err(Error::refused)?;
@@ -69,7 +73,7 @@ impl Start {
             !start.hosts.names_hosts() && !has_nodes && !pool_config.wanted.is_allocation
         };
         if is_by_default(&self, &pool_config)
-            && let Some(earlier) = Earlier::elsewhere(&folder)?
+            && let Some(earlier) = LastStart::elsewhere(&folder)
         {
             if let Some(site) = earlier.named_site() {
                 (self.hosts, self.cluster) = (self.hosts.or(site.options), self.cluster.or(site.cluster));
@@ -81,9 +85,9 @@ impl Start {
         let started: Started = spawn("controller", &folder, &pool_config).map_err(Error::refused)?;
         if !started.has_taken_back {
             let cluster = pool_config.description.map(|description| description.path);
-            let site = Site { options: self.hosts.for_any_folder(), cluster };
+            let site = NodeOptions { options: self.hosts.for_any_folder(), cluster };
             if let Err(error) =
-                (Earlier { hosts, site: pool_config.wanted.ends.is_none().then_some(site) }).note(&folder)
+                (LastStart { hosts, site: pool_config.wanted.ends.is_none().then_some(site) }).note(&folder)
             {
                 super::stop::stop(&folder)?;
                 return Err(Error::internal(folder.problem("write to", error)));
@@ -93,21 +97,21 @@ impl Start {
         if !self.command.is_empty() {
             say(format!("the pool is in '{}'", printable(folder.path())));
         }
-        let mut client = Client::new(folder)?;
+        let mut pool = Pool::open(folder)?;
         if !self.command.is_empty() {
-            return with_command::run(&self.command, client, &started);
+            return with_command::run(&self.command, pool, &started);
         }
-        let (it, folder) = (client.status()?, client.folder.path());
-        if !self.common.json {
+        let (it, folder) = (pool.status()?, pool.folder.path());
+        if !self.flags.json {
             let jobs = if started.counts.total() > 0 {
                 format!("; of its earlier jobs, {}", started.counts)
             } else {
                 String::new()
             };
-            say(format!("the pool in '{}' has {}{jobs}", printable(folder), nodes::extent(&it.nodes)));
+            say(format!("the pool in '{}' has {}{jobs}", printable(folder), extent(&it.nodes)));
         }
-        let (controller, keeper, counts) = (it.controller, it.keeper, json::counts(started.counts));
-        self.common.print(
+        let (controller, keeper, counts) = (it.controller, it.keeper, started.counts);
+        self.flags.print(
             &json!({"folder": folder.to_string_lossy(), "controller": controller, "keeper": keeper, "counts": counts}),
             "",
         )
@@ -146,43 +150,45 @@ impl Start {
     }
 }
 
+/// The flags of `muster pool reload`.
 #[derive(clap::Args)]
-pub struct Reload {
+pub struct ReloadOptions {
     /// The file to read (default: the one that was read last)
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
-impl Reload {
+impl ReloadOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let mut client = self.common.client()?;
-        let path = self.cluster.or(client.status()?.cluster_file);
+        let mut pool = self.flags.open()?;
+        let path = self.cluster.or(pool.status()?.cluster_file);
         let path = path.ok_or_else(|| Error::refused("the pool has no cluster's file; name one with --cluster"))?;
-        client.ask(&Ask::Reload(Box::new(describe(&path)?)))?;
-        self.common.print(&json!({"cluster": path.to_string_lossy()}), "")
+        pool.call(&Reload { description: Sealed::new(&describe(&path)?) })?;
+        self.flags.print(&json!({"cluster": path.to_string_lossy()}), "")
     }
 }
 
+/// The flags of `muster pool join`.
 #[derive(clap::Args)]
-pub struct Join {
+pub struct JoinOptions {
     #[command(flatten)]
     hosts: HostOptions,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
-impl Join {
+impl JoinOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let (folder, (wanted, remote, settings)) = (self.common.folder()?, self.hosts.resolve(None)?);
+        let (folder, (wanted, remote, settings)) = (self.flags.folder()?, self.hosts.resolve(None)?);
         folder.check_owner().map_err(Error::refused)?;
         let (keeper, names) = (client::running_keeper(&folder)?, names(&wanted));
         let (engine, mut has_joined) = (engine(&remote, &settings, &names)?, false);
         let served = muster_pool::worker::serve(keeper, &wanted, settings, engine, || {
             has_joined = true;
             let text = format!("{} joined the pool", printable(hostlist::fold(names.iter().map(String::as_str))));
-            let _ = self.common.print(&json!({"joined": names}), &text);
+            let _ = self.flags.print(&json!({"joined": names}), &text);
         });
         served.map(|()| status::SUCCESS).map_err(if has_joined { Error::internal } else { Error::refused })
     }

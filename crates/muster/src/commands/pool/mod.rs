@@ -1,12 +1,15 @@
 //! The commands of the pool.
 
 mod control;
+mod events;
+mod flags;
 mod host_options;
 mod jobs;
 mod last_start;
 mod lifecycle;
 mod logs;
-pub mod nodes;
+mod nodes;
+mod reserve;
 mod roles;
 mod stop;
 mod submit;
@@ -17,11 +20,12 @@ pub use submit::submit;
 
 use crate::error::Error;
 use crate::launch::Words;
-use crate::pool::client;
-use muster_pool::protocol::Verb;
+use flags::PoolFlags;
+use muster_api::Verb;
 
+/// The commands that need a pool.
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum QueueCommand {
     /// Start, stop and change a pool, which runs many jobs inside one allocation
     #[command(subcommand)]
     Pool(PoolCommand),
@@ -29,17 +33,17 @@ pub enum Command {
     #[command(disable_help_flag = true)]
     Submit(Words),
     /// List the pool's jobs
-    Jobs(jobs::Options),
+    Jobs(jobs::JobsOptions),
     /// List the pool's nodes
-    Nodes(client::Common),
+    Nodes(PoolFlags),
     /// Print a job's output
-    Logs(logs::Options),
+    Logs(logs::LogsOptions),
     /// Wait until jobs have ended; the status is 0 only if all have succeeded
-    Wait(wait::Options),
+    Wait(wait::WaitOptions),
     /// Say why a job waits, and until when
-    Why(jobs::Why),
+    Why(jobs::WhyOptions),
     /// Print what happens in the pool, as it happens
-    Events(client::Common),
+    Events(events::EventsOptions),
     /// End jobs, whether they wait or run
     Cancel(control::Targets),
     /// Queue again what has failed or was cancelled
@@ -55,42 +59,43 @@ pub enum Command {
     /// Change what a running job holds
     Resize(control::ResizeOptions),
     /// Keep resources free for the jobs that name the reservation
-    Reserve(control::ReserveOptions),
+    Reserve(reserve::ReserveOptions),
 }
 
+/// The words after `muster pool`.
 #[derive(clap::Subcommand)]
 pub enum PoolCommand {
     /// Start a pool on this machine, on the given hosts or on the surrounding allocation
-    Start(lifecycle::Start),
+    Start(lifecycle::StartOptions),
     /// Stop the pool; its unfinished jobs wait for the next start
-    Stop(stop::Options),
+    Stop(stop::StopOptions),
     /// Say whether the pool runs, and what it holds
-    Status(client::Common),
+    Status(PoolFlags),
     /// Read the cluster's file again, while jobs run
-    Reload(lifecycle::Reload),
+    Reload(lifecycle::ReloadOptions),
     /// Lend this allocation's nodes, or the given hosts, to the pool until this command ends
-    Join(lifecycle::Join),
+    Join(lifecycle::JoinOptions),
     /// Let nodes finish their jobs and take no more
-    Drain(nodes::Names),
+    Drain(nodes::DrainOptions),
     /// Let drained nodes take jobs again
-    Undrain(nodes::Names),
+    Undrain(nodes::DrainOptions),
     #[command(hide = true)]
     Controller(roles::Role),
     #[command(hide = true)]
     Keeper(roles::Role),
 }
 
-impl Command {
+impl QueueCommand {
     pub fn run(self) -> Result<u8, Error> {
         match self {
             Self::Pool(command) => command.run(),
             Self::Submit(typed) => submit(&typed.words),
             Self::Jobs(options) => options.run(),
-            Self::Nodes(common) => nodes::list(&common),
+            Self::Nodes(flags) => nodes::list(&flags),
             Self::Logs(options) => options.run(),
             Self::Wait(options) => options.run(),
             Self::Why(options) => options.run(),
-            Self::Events(common) => jobs::events(&common),
+            Self::Events(options) => options.run(),
             Self::Cancel(targets) => targets.act(Verb::Cancel),
             Self::Retry(options) => options.run(),
             Self::Suspend(targets) => targets.act(Verb::Suspend),
@@ -108,11 +113,11 @@ impl PoolCommand {
         match self {
             Self::Start(options) => options.run(),
             Self::Stop(options) => options.run(),
-            Self::Status(common) => nodes::status(&common),
+            Self::Status(flags) => nodes::status(&flags),
             Self::Reload(options) => options.run(),
             Self::Join(options) => options.run(),
-            Self::Drain(names) => names.drain(true),
-            Self::Undrain(names) => names.drain(false),
+            Self::Drain(options) => options.run(true),
+            Self::Undrain(options) => options.run(false),
             Self::Controller(role) => role.control(),
             Self::Keeper(role) => role.keep(),
         }

@@ -1,78 +1,110 @@
 //! `muster pool stop`. It ends the jobs whatever else is amiss, and succeeds only if all has been recorded.
+//!
+//! It also stops a pool that it cannot talk to, such as one of an earlier release. Every release's controller and keeper
+//! end in good order on SIGTERM, so no old protocol is kept for that.
 
+use super::flags::PoolFlags;
 use super::wait;
 use crate::error::{Error, say};
-use crate::pool::client::{Client, Common, connect};
-use muster_io::Address;
+use crate::pool::client::{self, Pool};
+use muster_api::{ErrorKind, Scope, Stop};
+use muster_io::{Address, Poller};
 use muster_model::printable;
 use muster_pool::controller::{Started, spawn};
 use muster_pool::folder::Folder;
-use muster_pool::job_table::Scope;
-use muster_pool::protocol::{Ask, PoolConfig, ToFront, ToKeeper};
-use rustix::process::{Pid, PidfdFlags};
+use muster_pool::protocol::{PoolConfig, ToFront, ToKeeper};
+use rustix::process::{Pid, PidfdFlags, Signal};
 use serde_json::json;
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::{ffi::OsStrExt, net::UnixStream};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 /// How long a process may take to go once it has closed its connections.
 const LAST_MOMENT: Duration = Duration::from_secs(1);
 
+/// The flags of `muster pool stop`.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct StopOptions {
     /// Let all jobs finish first
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    common: Common,
+    flags: PoolFlags,
 }
 
-impl Options {
+impl StopOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let folder = self.common.folder()?;
+        let folder = self.flags.folder()?;
         if self.wait {
-            wait::wait(&mut Client::new(folder.clone())?, |_| Ok(Scope::ALL))?;
+            wait::wait(&mut Pool::open(folder.clone())?, |_| Ok(Scope::ALL))?;
         }
         if !stop(&folder)? {
             say(format!("the pool in '{}' was not running", printable(folder.path())));
         }
-        self.common.print(&json!({"folder": folder.path().to_string_lossy(), "running": false}), "")
+        self.flags.print(&json!({"folder": folder.path().to_string_lossy(), "running": false}), "")
     }
 }
 
 /// Returns once no process of the pool is left, and says whether there was one.
 pub fn stop(folder: &Folder) -> Result<bool, Error> {
-    let mut client = Client::new(folder.clone())?;
-    if !client.is_running() {
+    folder.check_owner().map_err(Error::refused)?;
+    let lacks_api = |controller: &Address| controller.build().is_none() && controller.answers(&folder.state());
+    if let Some(controller) = folder.controller().filter(lacks_api) {
+        return stop_by_signal(folder, &controller, "controller");
+    }
+    let mut pool = Pool::open(folder.clone())?;
+    if !pool.is_running() {
         if let Some(controller) = folder.controller().filter(|_| folder.has_living_controller()) {
-            return Err(Error::internal(format!(
-                "the pool goes on, since it cannot be reached from here; run '{}' on {}",
-                folder.command("pool stop"),
-                printable(controller.host)
-            )));
-        } else if connect(folder, folder.keeper())?.is_none() {
-            return check_keeper_is_gone(folder).map(|()| false);
+            return Err(out_of_reach(folder, &controller));
         }
-        // Only a controller can write down what the keeper holds.
-        if let Err(problem) =
-            spawn::<Started>("controller", folder, &PoolConfig { is_closing: true, ..PoolConfig::default() })
-        {
-            stop_keeper(folder)?;
-            return Err(Error::internal(format!("the jobs have been ended, but that is not recorded: {problem}")));
+        match client::living_keeper(folder) {
+            None => return check_keeper_is_gone(folder).map(|()| false),
+            Some(keeper) if !keeper.is_same_build() => return stop_by_signal(folder, &keeper, "keeper"),
+            Some(_) => start_closing_controller(folder)?,
         }
-        client = Client::new(folder.clone())?;
+        pool = Pool::open(folder.clone())?;
     }
-    let controller = watch(folder.controller());
-    let answer = client.ask(&Ask::Stop);
-    let has_answered = client.is_running();
-    while client.listen().is_some() {}
-    await_end(controller);
-    if has_answered {
-        return answer.map(|_| true);
+    let address = folder.controller();
+    let process = address.as_ref().and_then(watch);
+    let mut controller = pool.into_controller()?;
+    let answer = controller.call(&Stop {});
+    if let (Err(error), Some(address)) = (&answer, &address)
+        && error.kind == ErrorKind::UnsupportedVersion
+    {
+        return stop_by_signal(folder, address, "controller");
     }
-    // It was ending already, or it has been killed.
-    let is_recorded =
-        !stop_keeper(folder)? && folder.controller().is_none() && client.job_table()?.holders().next().is_none();
-    if is_recorded { Ok(true) } else { answer.map(|_| true) }
+    controller.await_end();
+    await_end(process);
+    match answer {
+        Ok(_) => Ok(true),
+        Err(error) if error.kind != ErrorKind::Disconnected => Err(error.into()),
+        // It was ending already, or it has been killed.
+        Err(_) if !stop_keeper(folder)? && folder.controller().is_none() && !has_running_jobs(folder)? => Ok(true),
+        Err(_) => Err(client::unanswered(folder)),
+    }
+}
+
+fn out_of_reach(folder: &Folder, process: &Address) -> Error {
+    let stop = folder.command("pool stop");
+    let host = printable(&process.host);
+    Error::internal(format!("the pool goes on, since it cannot be reached from here; run '{stop}' on {host}"))
+}
+
+/// As the journal has it.
+fn has_running_jobs(folder: &Folder) -> Result<bool, Error> {
+    Ok(client::read_job_table(folder)?.holders().next().is_some())
+}
+
+/// Only a controller can write down what the keeper holds.
+fn start_closing_controller(folder: &Folder) -> Result<(), Error> {
+    let pool_config = PoolConfig { is_closing: true, ..PoolConfig::default() };
+    if let Err(problem) = spawn::<Started>("controller", folder, &pool_config) {
+        stop_keeper(folder)?;
+        return Err(Error::internal(format!("the jobs have been ended, but that is not recorded: {problem}")));
+    }
+    Ok(())
 }
 
 /// A keeper on another host that has lost its controller shows no sign of life, but its jobs may go on.
@@ -80,10 +112,11 @@ fn check_keeper_is_gone(folder: &Folder) -> Result<(), Error> {
     let Some(keeper) = folder.keeper().filter(|keeper| !keeper.is_here() && keeper.ports.is_empty()) else {
         return Ok(());
     };
-    if folder.read_job_table(crate::format_1::convert).is_ok_and(|job_table| job_table.holders().next().is_none()) {
+    if has_running_jobs(folder).is_ok_and(|has_some| !has_some) {
         return Ok(());
     }
-    let (host, stop) = (printable(keeper.host), folder.command("pool stop"));
+    let stop = folder.command("pool stop");
+    let host = printable(keeper.host);
     Err(Error::internal(format!(
         "the pool has no controller, but its jobs may still be running; run '{stop}' on {host}"
     )))
@@ -91,17 +124,66 @@ fn check_keeper_is_gone(folder: &Folder) -> Result<(), Error> {
 
 /// Ends the keeper and its jobs without a controller, and says whether it was there.
 fn stop_keeper(folder: &Folder) -> Result<bool, Error> {
-    let Some(mut keeper) = connect(folder, folder.keeper())? else { return Ok(false) };
-    let process = watch(folder.keeper());
-    keeper.send(&ToKeeper::Stop);
-    while keeper.receive::<ToFront>().is_ok() {}
-    await_end(process);
+    let Some(address) = client::living_keeper(folder) else { return Ok(false) };
+    if !address.is_same_build() {
+        terminate(folder, &address, "keeper")?;
+    } else if let Some(mut keeper) = client::keeper(folder)? {
+        let process = watch(&address);
+        keeper.send(&ToKeeper::Stop);
+        while keeper.receive::<ToFront>().is_ok() {}
+        await_end(process);
+    }
     Ok(true)
 }
 
+/// Stops a pool that speaks no language of this build's.
+fn stop_by_signal(folder: &Folder, address: &Address, role: &str) -> Result<bool, Error> {
+    terminate(folder, address, role)?;
+    stop_keeper(folder)?;
+    if has_running_jobs(folder)? {
+        return Err(Error::internal(
+            "the jobs have been ended, but the pool's own muster has not recorded that; at the next start they count as agent-lost",
+        ));
+    }
+    Ok(true)
+}
+
+/// Sends SIGTERM to one of the pool's processes, and waits for its end.
+fn terminate(folder: &Folder, address: &Address, role: &str) -> Result<(), Error> {
+    if !address.is_here() {
+        return Err(out_of_reach(folder, address));
+    }
+    let cannot =
+        |error: io::Error| Error::internal(format!("cannot stop the pool's {role}, pid {}: {error}", address.pid));
+    let process = identify(folder, address, role).map_err(cannot)?;
+    rustix::process::pidfd_send_signal(&process, Signal::TERM).map_err(|error| cannot(error.into()))?;
+    while muster_io::wait_for([process.as_fd()], None) != [true] {}
+    Ok(())
+}
+
+/// The process that listens on the address's socket, if it is this folder's process in that role. The pid in the file
+/// counts for nothing, since it may be stale, or belong to another pid namespace.
+fn identify(folder: &Folder, address: &Address, role: &str) -> io::Result<OwnedFd> {
+    let link = address.open(&folder.state(), &Poller::new()?, 0)?;
+    let (pid, _) = muster_node::sys::process::peer(&UnixStream::from(link.as_fd().try_clone_to_owned()?))?;
+    let visible = Pid::from_raw(pid as i32).ok_or_else(|| io::Error::other("it runs in another pid namespace"))?;
+    let process = rustix::process::pidfd_open(visible, PidfdFlags::empty())?;
+    // Should the pid be used again after this, the descriptor is still that of the process which has ended.
+    let command = fs::read(format!("/proc/{pid}/cmdline"))?;
+    let words: Vec<_> = command.split(|&byte| byte == 0).map(OsStr::from_bytes).collect();
+    match words[..] {
+        [_, pool, its_role, path, ..]
+            if pool == "pool" && its_role == role && fs::canonicalize(path)? == fs::canonicalize(folder.path())? =>
+        {
+            Ok(process)
+        }
+        _ => Err(io::Error::other("the process at its socket does not belong to this pool")),
+    }
+}
+
 /// The process is only waited for, and never signalled.
-fn watch(address: Option<Address>) -> Option<OwnedFd> {
-    let pid = Pid::from_raw(address.filter(Address::is_here)?.pid as i32)?;
+fn watch(address: &Address) -> Option<OwnedFd> {
+    let pid = Pid::from_raw(address.pid as i32).filter(|_| address.is_here())?;
     rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()
 }
 

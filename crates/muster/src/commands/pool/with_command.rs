@@ -1,16 +1,15 @@
 //! `muster pool start -- COMMAND`: runs the command, waits for its jobs, and stops the pool.
 
 use super::stop::stop;
-use super::wait::{self, MOST_NAMED, Summary};
+use super::wait::{self, MOST_NAMED, WaitSummary};
 use crate::error::{Error, say};
-use crate::pool::client::{Client, unpack};
+use crate::pool::client::Pool;
+use muster_api::{Lease, Scope};
 use muster_message::Exit;
 use muster_model::{counted, printable, status};
 use muster_node::sys::signals::{self, Signals};
 use muster_pool::controller::Started;
 use muster_pool::folder::Folder;
-use muster_pool::job_table::Scope;
-use muster_pool::protocol::{Ask, Reply};
 use muster_syntax::values::shell_line;
 use rustix::process::{Pid, PidfdFlags, Signal};
 use std::ffi::OsString;
@@ -27,26 +26,28 @@ const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
 const LOWEST_INHERITED_FD: i32 = 20;
 
 /// The command's own failure comes first, then that of the jobs.
-pub fn run(words: &[OsString], mut client: Client, started: &Started) -> Result<u8, Error> {
-    client.ask(&Ask::Lease)?;
-    let folder = client.folder.clone();
-    let status = run_and_wait(words, &mut client, started);
+pub fn run(words: &[OsString], mut pool: Pool, started: &Started) -> Result<u8, Error> {
+    pool.call(&Lease {})?;
+    let folder = pool.folder.clone();
+    let status = run_and_wait(words, &mut pool, started);
     let stopped = stop(&folder);
     match (status, stopped) {
         (Ok(status::SUCCESS), Err(error)) => Err(error),
         (status, stopped) => {
-            stopped.err().map(Error::report);
+            if let Err(error) = stopped {
+                error.report();
+            }
             status
         }
     }
 }
 
-fn run_and_wait(words: &[OsString], client: &mut Client, started: &Started) -> Result<u8, Error> {
-    let (mut child, descendants) = spawn(words, &client.folder)?;
-    let ended_by = pass_on_signals(&child, client.folder.clone()).map_err(Error::internal)?;
+fn run_and_wait(words: &[OsString], pool: &mut Pool, started: &Started) -> Result<u8, Error> {
+    let (mut child, descendants) = spawn(words, &pool.folder)?;
+    let ended_by = pass_on_signals(&child, pool.folder.clone()).map_err(Error::internal)?;
     let ended = child.wait().map_err(Error::internal)?;
     let own = ended.signal().map_or(Exit::Code(ended.code().unwrap_or(0) as u8), Exit::Signal).status();
-    let of_jobs = if ended_by.get().is_none() { await_jobs(client, started, descendants) } else { Ok(status::FAILURE) };
+    let of_jobs = if ended_by.get().is_none() { await_jobs(pool, started, descendants) } else { Ok(status::FAILURE) };
     let of_jobs = match ended_by.get() {
         Some(&signal) => Exit::Signal(signal).status(),
         None => of_jobs?,
@@ -103,15 +104,13 @@ fn pass_on_signals(child: &Child, folder: Folder) -> io::Result<Arc<OnceLock<i32
 }
 
 /// The jobs of this start: the new ones, and the earlier ones that have gone on or were retried or released.
-fn scope_now(client: &mut Client, started: &Started) -> Result<Scope, Error> {
-    let ask = Ask::ActiveSince { first: started.next_id, at: started.at };
-    let mut earlier = unpack!(client.ask(&ask)?, Reply::Jobs(ids) => ids);
+fn scope_now(pool: &mut Pool, started: &Started) -> Result<Scope, Error> {
+    let mut earlier = pool.active(started.next_id, started.at)?;
     // An array that goes on counts as a whole, with the elements that failed before.
     for id in earlier.iter_mut().filter(|id| started.unfinished.binary_search(&id.job).is_ok()) {
         id.element = None;
     }
-    earlier.dedup();
-    Ok(Scope::TheseAndFrom(earlier, started.next_id))
+    Ok(Scope::new(earlier, Some(started.next_id)))
 }
 
 /// The typed `pool start` without its command, and with the folder if that was made up.
@@ -122,26 +121,24 @@ fn start_again(folder: &Folder) -> String {
     if names_folder { format!("muster {words}") } else { folder.command(&words) }
 }
 
-fn await_jobs(client: &mut Client, started: &Started, mut descendants: PipeReader) -> Result<u8, Error> {
+fn await_jobs(pool: &mut Pool, started: &Started, mut descendants: PipeReader) -> Result<u8, Error> {
     let mut counted_before = None;
     let scope = loop {
         let are_gone = is_readable(&descendants, Duration::ZERO) && matches!(descendants.read(&mut [0; 512]), Ok(0));
-        let scope = wait::wait(client, |client| scope_now(client, started))?;
+        let scope = wait::wait(pool, |pool| scope_now(pool, started))?;
         if are_gone {
             break scope;
         }
-        let ask = Ask::Await { scope: scope.clone(), timeout: Duration::ZERO };
-        let counts = unpack!(client.ask(&ask)?, Reply::Counts(counts) => counts);
+        let counts = pool.counts(&scope)?;
         if counted_before.replace(counts) == Some(counts) {
             break scope;
         }
         is_readable(&descendants, STRAGGLER_TIMEOUT);
     };
-    let (summary, folder) = (Summary::of(client, &scope, MOST_NAMED)?, client.folder.clone());
+    let (summary, folder) = (WaitSummary::of(pool, &scope, MOST_NAMED)?, pool.folder.clone());
     let text = summary.text(&folder, |retry| format!("{} -- muster {retry}", start_again(&folder)));
     say(format!("the pool in '{}': {text}", printable(folder.path())));
-    let ask = Ask::Await { scope: Scope::ALL, timeout: Duration::ZERO };
-    let left = unpack!(client.ask(&ask)?, Reply::Counts(counts) => counts.unfinished());
+    let left = pool.counts(&Scope::ALL)?.unfinished();
     if left > 0 {
         say(format!("left waiting, as held or unable to start: {}", counted(left, "earlier job")));
     }

@@ -1,16 +1,16 @@
 //! What `muster top` and `muster stacks` show of a pool.
 
 use super::launch_view::phase;
-use crate::commands::pool::nodes;
 use crate::error::Error;
-use crate::pool::client::{self, Client};
+use crate::pool::client::{self, Pool};
+use crate::pool::lookup;
 use crate::render::live::{self, Picture, Subject};
-use crate::render::pool as table;
+use crate::render::{pool as show, table};
+use muster_api::{JobRow, JobState, List, NodeRow, PoolStatus};
 use muster_io::Connection;
 use muster_model::resources::RunId;
-use muster_model::{CpuSet, byte_size, counted, printable};
-use muster_pool::job_table::{Listing, Row, Scope, State};
-use muster_pool::protocol::{Measurement, NodeRow, Status, ToFront, ToKeeper};
+use muster_model::{byte_size, counted, printable};
+use muster_pool::protocol::{Measurement, ToFront, ToKeeper};
 use std::collections::HashMap;
 use std::{path::Path, time::Duration};
 
@@ -23,7 +23,7 @@ const MEASURING_TIME: Duration = Duration::from_millis(150);
 type Measurements = HashMap<RunId, Vec<Measurement>>;
 
 pub fn stacks(id: RunId, named: Option<&Path>) -> Result<Vec<String>, Error> {
-    let folder = client::folder(named)?;
+    let folder = lookup::folder(named)?;
     let mut keeper = client::running_keeper(&folder)?;
     keeper.send(&ToKeeper::Stacks(id));
     match keeper.receive() {
@@ -33,25 +33,26 @@ pub fn stacks(id: RunId, named: Option<&Path>) -> Result<Vec<String>, Error> {
     }
 }
 
+/// A pool, as of the last two looks at it.
 pub struct PoolView {
-    client: Client,
+    pool: Pool,
     keeper: Connection,
-    status: Status,
-    rows: Vec<Row>,
+    status: PoolStatus,
+    rows: Vec<JobRow>,
     earlier: Measurements,
     latest: Measurements,
 }
 
 impl PoolView {
     pub fn is_named() -> bool {
-        client::folder_in_variable().is_some()
+        lookup::folder_in_variable().is_some()
     }
 
     pub fn open(named: Option<&Path>) -> Result<Self, Error> {
-        let mut client = Client::new(client::folder(named)?)?;
-        let (status, folder) = (client.status()?, &client.folder);
+        let mut pool = Pool::open(lookup::folder(named)?)?;
+        let (status, folder) = (pool.status()?, &pool.folder);
         let keeper = client::running_keeper(folder)?;
-        Ok(Self { client, keeper, status, rows: Vec::new(), earlier: HashMap::new(), latest: HashMap::new() })
+        Ok(Self { pool, keeper, status, rows: Vec::new(), earlier: HashMap::new(), latest: HashMap::new() })
     }
 
     fn measurements(&mut self) -> Option<Vec<Measurement>> {
@@ -64,26 +65,23 @@ impl PoolView {
         std::thread::sleep(MEASURING_TIME);
         self.earlier = std::mem::take(&mut self.latest);
         self.measurements()?.into_iter().for_each(|one| self.latest.entry(one.run).or_default().push(one));
-        self.status = self.client.status().ok()?;
-        let mut list = |states: &[State], by_element, limit| {
-            let (listing, mut rows) =
-                (Listing { scope: Scope::ALL, states: states.into(), by_element, after: None, limit }, Vec::new());
-            self.client.each_page(&listing, |_, page| (rows.extend(page), Ok(())).1).ok().map(|_| rows)
-        };
-        self.rows =
-            [list(&[State::Running, State::Suspended], true, u32::MAX)?, list(&[State::Pending], false, MOST_WAITING)?]
-                .concat();
+        self.status = self.pool.status().ok()?;
+        let states = vec![JobState::Running, JobState::Suspended];
+        let running = List { states, elements: true, limit: u32::MAX, ..List::default() };
+        let waiting = List { states: vec![JobState::Pending], limit: MOST_WAITING, ..List::default() };
+        self.rows = self.pool.rows(&running).ok()?.0;
+        self.rows.extend(self.pool.rows(&waiting).ok()?.0);
         Some(())
     }
 
-    fn cells(&self, row: &Row) -> [String; 9] {
+    fn cells(&self, row: &JobRow) -> [String; 9] {
         let ranks =
             |measured: &'_ [Measurement]| measured.iter().flat_map(|one| one.view.ranks.clone()).collect::<Vec<_>>();
         let cpu = |measured: &[Measurement]| {
             Some((measured.first()?.at, ranks(measured).iter().map(|rank| rank.cpu).sum::<Duration>()))
         };
         let [earlier, latest] =
-            [&self.earlier, &self.latest].map(|all| all.get(&row.id).map_or(&[][..], Vec::as_slice));
+            [&self.earlier, &self.latest].map(|all| all.get(&row.run_id()).map_or(&[][..], Vec::as_slice));
         let load = cpu(earlier).zip(cpu(latest)).filter(|(then, now)| now.0 > then.0).map(|(then, now)| {
             format!("{:.0}%", 100.0 * now.1.saturating_sub(then.1).div_duration_f64(now.0 - then.0))
         });
@@ -91,23 +89,18 @@ impl PoolView {
         let memory = ranks.iter().map(|rank| rank.resident_bytes).reduce(|sum, more| sum + more);
         let slowest = ranks.iter().min_by_key(|rank| (rank.phase as u8, !rank.is_in_fence));
         // The running elements of an array have rows of their own.
-        let (state, parts) =
-            if row.elements.is_some() { (State::Pending, &[][..]) } else { (row.state, &row.parts[..]) };
-        let started = row.started.filter(|_| state != State::Pending);
+        let (state, shares) =
+            if row.elements.is_some() { (JobState::Pending, &[][..]) } else { (row.state, &row.nodes[..]) };
+        let started = row.started.filter(|_| state != JobState::Pending);
         [
-            row.id.to_string(),
+            row.run_id().to_string(),
             state.name().into(),
-            started.map(|at| table::span(table::now().saturating_sub(at))).unwrap_or_default(),
-            parts
-                .iter()
-                .map(table::cpu_count)
-                .reduce(|sum, more| sum + more)
-                .map(|cpus| cpus.to_string())
-                .unwrap_or_default(),
+            started.map(|at| show::span(show::now().saturating_sub(at))).unwrap_or_default(),
+            if shares.is_empty() { String::new() } else { show::cpu_count(shares).to_string() },
             load.unwrap_or_default(),
             memory.map(byte_size).unwrap_or_default(),
             slowest.map(phase).unwrap_or_default().into(),
-            table::node_list(parts),
+            show::node_list(shares),
             row.name.clone().unwrap_or_else(|| row.command.clone()),
         ]
     }
@@ -119,22 +112,19 @@ impl Subject for PoolView {
     }
 
     fn picture(&self, columns: usize) -> Picture {
-        let Status { nodes, counts, .. } = &self.status;
+        let PoolStatus { nodes, counts, .. } = &self.status;
         let width = nodes.iter().map(|node| printable(&node.name).chars().count()).max().unwrap_or(0);
         let node = |node: &NodeRow| {
-            let running = node.runs.iter().filter(|(.., is_suspended)| !is_suspended);
-            let held = running
-                .filter_map(|(_, part, _)| part.cpus.parse().ok())
-                .fold(CpuSet::default(), |all, own| all.union(&own));
+            let held = NodeRow::busy_cpus(&node.jobs);
             let flags: Vec<_> = (0..node.cpus).map(|cpu| f64::from(held.contains(cpu))).collect();
-            let note = format!("{}, {} of {} held", nodes::state(node), held.len(), counted(node.cpus, "CPU"));
+            let note = format!("{}, {} of {} held", node.state, held.len(), counted(node.cpus, "CPU"));
             live::cores(&format!("{:width$}", printable(&node.name)), &flags, &note, columns)
         };
         let heading = ["ID", "STATE", "TIME", "CPUS", "CPU", "MEMORY", "WIRE-UP", "NODES", "COMMAND"].map(String::from);
         Picture {
-            title: format!("pool of {}: {counts}", nodes::extent(nodes)),
+            title: format!("pool of {}: {counts}", show::extent(nodes)),
             nodes: nodes.iter().flat_map(node).collect(),
-            table: crate::render::table::lines(
+            table: table::lines(
                 [heading].into_iter().chain(self.rows.iter().map(|row| self.cells(row))),
                 &[2, 3, 4, 5],
             ),
