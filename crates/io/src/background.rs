@@ -5,10 +5,13 @@
 //! - The queue has no bound of its own. Its user keeps one, by giving a lane more only when the last task is done.
 //! - The process may fork meanwhile, so a task must take no lock that the child needs. It does not print through
 //!   `std::io::stderr`, and does not change the environment. The C library keeps its allocator usable across a fork.
+//! - Each thread has a table of descriptors of its own. A forked child would otherwise inherit a stalled file, and could
+//!   stall in closing it. So a task opens and closes its files itself: it neither captures a descriptor nor returns one.
 
 use crate::{Waker, sys};
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
 /// A thread ends after this long without work.
@@ -68,6 +71,15 @@ impl<Lane: Copy + Ord + Send + 'static, T: Send + 'static> Background<Lane, T> {
         self.lock().lanes.is_empty()
     }
 
+    /// Blocks until every task is done. Nobody else may listen to the waker.
+    pub fn finish(self) {
+        while !self.is_idle() {
+            crate::wait_for([self.0.waker.as_fd()], None);
+            self.0.waker.silence();
+            self.results();
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, TaskQueue<Lane, T>> {
         self.0.queue.lock().expect("no holder panics")
     }
@@ -81,7 +93,15 @@ impl<Lane: Copy + Ord + Send + 'static, T: Send + 'static> Background<Lane, T> {
         }
         let this = Self(self.0.clone());
         let thread = std::thread::Builder::new().name("muster-files".into());
-        if sys::with_signals_blocked(|| thread.spawn(move || this.serve())).is_ok() {
+        let (starting, started) = mpsc::channel::<()>();
+        let serve = move || {
+            sys::leave_descriptor_table(this.0.waker.as_fd());
+            drop(starting);
+            this.serve();
+        };
+        if sys::with_signals_blocked(|| thread.spawn(serve)).is_ok() {
+            // Until then it shares this thread's table, and would copy the file of the task that comes next.
+            let _ = started.recv();
             queue.threads += 1;
             queue.idle += 1;
         }
@@ -123,11 +143,32 @@ impl<Lane: Copy + Ord + Send + 'static, T: Send + 'static> Background<Lane, T> {
     }
 }
 
+impl<Lane, T> std::fmt::Debug for Background<Lane, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Background")
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::fd::AsFd;
-    use std::sync::mpsc;
+    use std::fs::{self, File};
+
+    #[test]
+    fn a_fork_would_not_inherit_the_file_of_a_task() {
+        const FILE: &str = "/dev/full";
+        let background = Background::new(Waker::new().unwrap());
+        let (opened, is_open) = mpsc::channel();
+        let (_stall, ended) = mpsc::channel::<()>();
+        background.run((), move || {
+            let _file = File::open(FILE).unwrap();
+            opened.send(()).unwrap();
+            let _ = ended.recv();
+        });
+        is_open.recv().unwrap();
+        let mut inherited = fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok());
+        assert!(inherited.all(|path| path.as_os_str() != FILE));
+    }
 
     #[test]
     fn stalled_lanes_keep_their_order_and_hold_up_no_other() {

@@ -3,7 +3,7 @@
 use crate::descendants::Census;
 use crate::sys::{process, signals};
 use crate::{cleanup, shepherd};
-use muster_io::{Interest, Link, Poller};
+use muster_io::{Background, Interest, Link, Poller, Waker};
 use muster_message::{Exit, JobKey, Order, Report};
 use muster_model::{NodeId, signal};
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -45,6 +45,8 @@ pub struct ShepherdSet {
     spared: Vec<u32>,
     /// This process is the command that was typed, and its shepherds inherit its input and its working folder.
     is_front: bool,
+    /// Removes the files of killed shepherds, whose disk may stall.
+    cleaner: Background<u64, ()>,
 }
 
 impl ShepherdSet {
@@ -64,6 +66,7 @@ impl ShepherdSet {
             reports: Vec::new(),
             spared: Vec::new(),
             is_front,
+            cleaner: Background::new(Waker::new()?),
         })
     }
 
@@ -206,9 +209,11 @@ impl ShepherdSet {
         let exit = process::reap(shepherd.pid).map_or(Exit::Code(0), |(exit, _)| exit);
         if exit != Exit::Code(0) {
             self.kill_orphans();
-            for path in &shepherd.cleanup {
-                cleanup::remove(path);
-            }
+            self.cleaner.run(token, move || {
+                for path in &shepherd.cleanup {
+                    cleanup::remove(path);
+                }
+            });
         }
         if let Some(job_node) = shepherd.job_node {
             let how = match exit {
@@ -250,7 +255,7 @@ impl ShepherdSet {
     /// Makes the job's shepherds end it, and hears no more of it.
     pub fn abandon(&mut self, job: JobKey) {
         for (_, token) in self.job_nodes.extract_if(|job_node, _| job_node.0 == job).collect::<Vec<_>>() {
-            self.shepherds.get_mut(&token).expect("a post has a shepherd").job_node = None;
+            self.shepherds.get_mut(&token).expect("a job's node has a shepherd").job_node = None;
             self.dismiss(token);
         }
     }
@@ -265,6 +270,7 @@ impl ShepherdSet {
                 self.bury(token & !1);
             }
         }
+        self.cleaner.finish();
     }
 }
 
