@@ -16,6 +16,8 @@ JOBS = 2_000
 SLURM_JOBS = 200
 SOAK = 100_000
 MILLION = 1_000_000
+COMMANDS = 100_000
+RETRIED = 2_000
 CORES = len(os.sched_getaffinity(0))
 SLURM = {"SLURM_CONF": os.environ.get("SLURM_CONF", "")}
 
@@ -98,18 +100,37 @@ def million() -> None:
     for way, command in ways.items():
         with running(way) as pool:
             pool.muster("submit", "--exclusive", "sleep", "3600")
+            began = time.perf_counter()
             subprocess.run(command, env=BASE_ENV | pool.env, check=True, stdout=subprocess.DEVNULL)
+            submitting = time.perf_counter() - began
             table = Contender("muster jobs", [MUSTER, "jobs"], pool.env)
             everything = Contender("muster jobs --json", [MUSTER, "jobs", "--json"], pool.env)
             interleave(f"{MILLION:,} jobs waiting, as {way}", [table, everything], rounds=3, limit=120)
+            figure("seconds to submit", submitting)
             figure("seconds for jobs", table.median, goal=1)
             figure("the controller's peak MB", pool.megabytes("controller", "VmHWM"), goal=500)
             pool.muster("cancel", "1")
             pool.muster("pool", "stop")
             began = time.perf_counter()
             pool.start()
-            figure("seconds to start again", time.perf_counter() - began)
+            figure("seconds to start again", time.perf_counter() - began, goal=3)
             figure("the new controller's peak MB", pool.megabytes("controller", "VmHWM"), goal=500)
+
+
+def retry() -> None:
+    print(f"\n{RETRIED:,} single elements of a file of {COMMANDS:,} commands, all of which have ended")
+    Path("sweep").write_text("".join(f"./simulate --input case-{number:07}.dat\n" for number in range(COMMANDS)))
+    elements = [f"1_{number}" for number in range(1, COMMANDS + 1)]
+    with running("retry") as pool:
+        pool.muster("submit", "--hold", "--commands", "sweep")
+        # Named one by one, each element gets a record of its own, as if it had run.
+        for first in range(0, COMMANDS, RETRIED):
+            pool.muster("cancel", *elements[first : first + RETRIED])
+        began = time.perf_counter()
+        pool.muster("retry", *elements[:: COMMANDS // RETRIED])
+        figure("seconds to retry them", time.perf_counter() - began, goal=1)
+        waiting = json.loads(pool.muster("jobs", "--json", "--elements", "--state", "pending"))["jobs"]
+        assert len(waiting) == RETRIED
 
 
 def soak() -> None:
@@ -124,7 +145,7 @@ def soak() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (throughput, latency, million, soak)}
+    parts = {part.__name__: part for part in (throughput, latency, million, retry, soak)}
     # The journal must lie on a real disk.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         os.chdir(folder)
