@@ -82,9 +82,9 @@ fn journal_bytes(frames: &[u8]) -> bool {
     let Some((job_table, _)) = super::accepted(JobTable::read(&[&codec::header(), frames].concat())) else {
         return false;
     };
-    job_table
-        .entries()
-        .for_each(|(id, entry)| _ = (job_table.row(id.into(), entry), job_table.unfinished_spans(id, entry)));
+    for (id, entry) in job_table.entries() {
+        let _ = (job_table.row(id.into(), entry), job_table.unfinished_spans(id, entry), job_table.spec(entry));
+    }
     // Compaction writes these records in place of the journal's.
     let mut compacted = JobTable::default();
     job_table.records().try_for_each(|record| compacted.apply(record)).unwrap();

@@ -157,6 +157,7 @@ impl Folder {
         }
         if let Some(version) = converted_from.filter(|_| damage != Some(Damage::Missing)) {
             self.keep_converted(epoch, version).map_err(|error| self.problem("keep the old journal in", error))?;
+            crate::note(format!("the journal is converted from format {version}, and the old file is kept"));
         }
         if jobs == 0 && (damage.is_some() || was_cut_by_user) {
             jobs = self.highest_logged_job();

@@ -7,6 +7,8 @@ mod admit;
 mod convert;
 mod inquire;
 mod layout;
+#[cfg(test)]
+mod odd_specs;
 mod rebuild;
 mod requests;
 #[cfg(test)]

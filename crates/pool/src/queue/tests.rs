@@ -13,7 +13,20 @@ use proptest::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-fn spec(line: &str) -> JobSpec {
+pub(super) fn nodes() -> Vec<Node> {
+    let node = |name: &str| Node {
+        name: name.into(),
+        cores: Cores::All,
+        memory: 1000,
+        ends: None,
+        is_lent: false,
+        topology: Topology::uniform(1, 2, 2).into(),
+        lost: None,
+    };
+    ["ash", "birch"].map(node).into()
+}
+
+pub(super) fn spec(line: &str) -> JobSpec {
     let words: Vec<_> = line.split_whitespace().chain(["true"]).map(Into::into).collect();
     let Ok(Reading::Job(queued)) = muster_syntax::pool::read(&SUBMIT, &words, &BTreeMap::new()) else {
         panic!("'{line}' is no job");
@@ -33,18 +46,9 @@ struct Keeper {
 
 impl Keeper {
     fn state(&self) -> KeeperState {
-        let node = |name: &str| Node {
-            name: name.into(),
-            cores: Cores::All,
-            memory: 1000,
-            ends: None,
-            is_lent: false,
-            topology: Topology::uniform(1, 2, 2).into(),
-            lost: None,
-        };
         let runs = self.running.iter().map(|(&run, &(attempt, ..))| (run, attempt)).collect();
         let verdicts = self.verdicts.values().cloned().collect();
-        KeeperState { nodes: ["ash", "birch"].map(node).into(), runs, verdicts, ..KeeperState::default() }
+        KeeperState { nodes: nodes(), runs, verdicts, ..KeeperState::default() }
     }
 
     fn obey(&mut self, command: Command) {
