@@ -23,7 +23,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [_, folder, count] = &Vec::from_iter(std::env::args())[..] else {
         return Err("usage: flood FOLDER COUNT".into());
     };
-    let (folder, count) = (Folder::new(folder.as_ref())?, count.parse::<u32>()?);
+    let folder = Folder::new(folder.as_ref())?;
+    let count = count.parse::<u32>()?;
     let mut pool = Client::connect(&folder.controller().ok_or("the pool is not running")?, &folder.state())?;
     for number in 0..count + UNDER_WAY {
         if number < count {

@@ -110,7 +110,9 @@ impl Folder {
             let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o700));
         }
         // The journal lasts only if the folders that lead to it do.
-        self.path.ancestors().take(2).for_each(|folder| _ = File::open(folder).and_then(|folder| folder.sync_all()));
+        for folder in self.path.ancestors().take(2) {
+            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        }
         Ok(())
     }
 
@@ -119,7 +121,8 @@ impl Folder {
         self.check_owner_of(&self.state())?;
         self.check_owner_of(&self.logs())?;
         if !self.state().exists() {
-            let (folder, start) = (printable(&self.path), self.command("pool start"));
+            let folder = printable(&self.path);
+            let start = self.command("pool start");
             return Err(format!("there is no pool in '{folder}'; start one with '{start}'"));
         }
         Ok(())
@@ -186,19 +189,21 @@ impl Folder {
     }
 
     /// Takes the folder for the controller that listens at `own`, unless a living one has it.
-    pub fn take(&self, own: &Address) -> Result<Lease, String> {
+    pub fn take(&self, own: &Address) -> Result<FolderLease, String> {
         let failed = |error| self.problem("take", error);
         loop {
             let last = [EPOCH, JOURNAL, ACKNOWLEDGED].map(|kind| self.latest(kind));
             let last = last.into_iter().try_fold(0, |last, epoch| Ok(last.max(epoch?.unwrap_or(0)))).map_err(failed)?;
             let holder = read_address(&self.numbered(EPOCH, last));
             if let Some(Address { pid, host, .. }) = holder.as_ref().filter(|holder| self.is_alive(holder, last)) {
-                let (folder, host) = (printable(&self.path), printable(host));
+                let folder = printable(&self.path);
+                let host = printable(host);
                 return Err(format!(
                     "a pool is running in '{folder}' already (pid {pid} on {host}); stop it, or set MUSTER_POOL to another folder"
                 ));
             }
-            let (draft, path) = (self.draft(own).map_err(failed)?, self.numbered(EPOCH, last + 1));
+            let draft = self.draft(own).map_err(failed)?;
+            let path = self.numbered(EPOCH, last + 1);
             let linked = fs::hard_link(&draft, &path);
             // NFS may lose the answer to a link that it has made, and then the count of links tells.
             let is_ours = linked.is_ok() || fs::metadata(&draft).is_ok_and(|draft| draft.nlink() == 2);
@@ -206,7 +211,7 @@ impl Folder {
             if is_ours && self.latest(EPOCH).map_err(failed)? == Some(last + 1) {
                 holder.inspect(|holder| holder.remove_socket(&self.state()));
                 let file = File::options().write(true).open(&path).map_err(failed)?;
-                return Ok(Lease { folder: self.clone(), epoch: last + 1, file });
+                return Ok(FolderLease { folder: self.clone(), epoch: last + 1, file });
             }
             linked.or_else(
                 |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(failed(error)) },
@@ -221,7 +226,8 @@ impl Folder {
         }
         // Opening the file makes NFS ask the server.
         let touched = || File::open(self.numbered(EPOCH, epoch)).and_then(|file| file.metadata()?.modified()).ok();
-        let (first, give_up) = (touched(), Instant::now() + STILLNESS);
+        let first = touched();
+        let give_up = Instant::now() + STILLNESS;
         let is_old = first.is_none_or(|time| time.elapsed().is_ok_and(|age| age > LONG_AGO));
         while !is_old && touched() == first && Instant::now() < give_up {
             std::thread::sleep(HEARTBEAT / 4);
@@ -232,7 +238,7 @@ impl Folder {
 
 /// A controller's hold on the folder, which ends when this is dropped.
 #[derive(Debug)]
-pub struct Lease {
+pub struct FolderLease {
     folder: Folder,
     epoch: u64,
     file: File,
@@ -247,7 +253,7 @@ pub enum Standing {
     Gone,
 }
 
-impl Lease {
+impl FolderLease {
     pub fn journal(&self) -> Paths {
         let path = |kind| self.folder.numbered(kind, self.epoch);
         Paths { journal: path(JOURNAL), acknowledged: path(ACKNOWLEDGED) }
@@ -257,7 +263,9 @@ impl Lease {
     pub fn remove_earlier(&self) {
         for kind in [ACKNOWLEDGED, JOURNAL, EPOCH, DAMAGE] {
             let earlier = self.folder.numbers(kind).into_iter().flatten().filter(|&epoch| epoch < self.epoch);
-            earlier.for_each(|epoch| _ = fs::remove_file(self.folder.numbered(kind, epoch)));
+            for epoch in earlier {
+                let _ = fs::remove_file(self.folder.numbered(kind, epoch));
+            }
         }
     }
 
@@ -283,7 +291,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for FolderLease {
     fn drop(&mut self) {
         let _ = self.file.set_len(0);
     }

@@ -100,7 +100,7 @@ pub struct Draft<'a> {
     pub process_env: &'a dyn ProcessEnv,
     pub mpi: mpi::Notes,
     pub slurm: slurm::Notes,
-    pub pool: pool::Notes,
+    pub pool: pool::PoolNotes,
     mentions: Mentions,
 }
 
@@ -120,7 +120,7 @@ impl Dialect {
         &'static self,
         words: &[OsString],
         process_env: &dyn ProcessEnv,
-    ) -> Result<(Parsed, pool::Notes), SyntaxError> {
+    ) -> Result<(Parsed, pool::PoolNotes), SyntaxError> {
         let mut draft = self.draft(process_env)?;
         draft.read_segments(words)?;
         if draft.answer.is_none() {

@@ -12,7 +12,7 @@ use muster_model::JobSpec;
 use muster_model::resources::{JobId, Span};
 use muster_pool::job_table::JobTable;
 use muster_pool::journal::codec::{self, Damage};
-use muster_pool::journal::format::{Flags, Job, Record, StoredSpec, TextId};
+use muster_pool::journal::format::{Flags, JobRecord, Record, StoredSpec, TextId};
 use muster_syntax::pool::{self, Reading};
 use muster_syntax::{ProcessEnv, values};
 use records::{OldJob, OldRecord};
@@ -103,7 +103,7 @@ impl<'a> TypedJob<'a> {
             Err(problem) => format!("its words are no longer understood: {problem}"),
         };
         let mut intern = |text: &[u8]| job_table.intern(text, records);
-        let job = Job {
+        let job = JobRecord {
             spec: StoredSpec::Refused { reason: intern(reason.as_bytes()), may_name_files: self.may_name_files() },
             folder: intern(self.text(old.folder)),
             name: old.name.map(|name| intern(self.text(name))),

@@ -1,6 +1,6 @@
 //! The records of format 1, as postcard has them. The types that it shares with format 2 are as frozen as these.
 
-use muster_pool::journal::format::{self, Cause, Holding, Micros, Part, Reservation, TextId};
+use muster_pool::journal::format::{self, EndCause, HoldingRecord, Micros, ReservationRecord, ShareRecord, TextId};
 use serde::Deserialize;
 
 pub const VERSION: u32 = 1;
@@ -23,7 +23,7 @@ pub enum OldRecord {
     /// `None` ends the reservation.
     Reservation {
         name: String,
-        reservation: Option<Reservation>,
+        reservation: Option<ReservationRecord>,
     },
     Drain {
         node: String,
@@ -69,28 +69,28 @@ pub struct OldRun {
     /// The failed attempts that count against the job's retries.
     pub failures: u32,
     /// Why it was last put back into the queue.
-    pub requeued: Option<Cause>,
+    pub requeued: Option<EndCause>,
     pub started: Option<Micros>,
-    pub parts: Box<[Part]>,
+    pub parts: Box<[ShareRecord]>,
     pub stage: OldStage,
 }
 
 #[derive(Deserialize)]
 pub enum OldStage {
     Waiting,
-    Holding(Holding),
+    Holding(HoldingRecord),
     Ended(OldEnding),
 }
 
 #[derive(Deserialize)]
 pub struct OldEnding {
     at: Micros,
-    cause: Cause,
+    cause: EndCause,
     status: Option<u8>,
     message: Box<str>,
 }
 
-impl From<OldEnding> for format::Ending {
+impl From<OldEnding> for format::RunEnd {
     fn from(OldEnding { at, cause, status, message }: OldEnding) -> Self {
         Self { at, cause, status, message, usage: Default::default() }
     }
@@ -102,7 +102,7 @@ impl From<OldFlags> for format::Flags {
     }
 }
 
-impl From<OldRun> for format::Run {
+impl From<OldRun> for format::RunRecord {
     fn from(OldRun { attempts, failures, requeued, started, parts, stage }: OldRun) -> Self {
         let stage = match stage {
             OldStage::Waiting => format::Stage::Waiting,

@@ -31,7 +31,7 @@ fn words_and_kept_files_become_a_spec() {
     let attached = job_table.entry(JobId(2)).unwrap();
     assert!(job_table.spec(attached).unwrap().is_attached && attached.flags.is_held);
     assert_eq!(attached.job.attach_token, Some(u64::MAX));
-    assert_eq!(attached.flags.dropped.as_ref().unwrap().cause, Cause::Cancelled);
+    assert_eq!(attached.flags.dropped.as_ref().unwrap().cause, EndCause::Cancelled);
 }
 
 #[test]
@@ -43,22 +43,25 @@ fn runs_reservations_and_drains_stay_as_they_were() {
         assert_eq!((ending.at, &*ending.message), (THEN + 2, "why"));
     }
     let run = job_table.run(element(20)).unwrap();
-    let holding = Holding { since: THEN + 3, ran: 4, pause: None, stop: Some((Cause::Preempted, true)) };
+    let holding = HoldingRecord { since: THEN + 3, ran: 4, pause: None, stop: Some((EndCause::Preempted, true)) };
     assert_eq!(run.stage, Stage::Holding(holding));
-    assert_eq!((run.attempts, run.failures, run.requeued, run.started), (3, 1, Some(Cause::NodeLost), Some(THEN + 1)));
-    let part = Part {
+    assert_eq!(
+        (run.attempts, run.failures, run.requeued, run.started),
+        (3, 1, Some(EndCause::NodeLost), Some(THEN + 1))
+    );
+    let part = ShareRecord {
         node: "ash".into(),
         component: 1,
-        sharing: SharingMode::Node,
+        sharing: StoredSharing::Node,
         cpus: "0-1".into(),
         bound_to: Some("0-1,8-9".into()),
         slots: 2,
         megabytes: 1024,
-        devices: [Device { name: "gpu".into(), index: 3, units: 1 }].into(),
+        devices: [DeviceRecord { name: "gpu".into(), index: 3, units: 1 }].into(),
     };
     assert_eq!(run.parts[2], part);
     assert_eq!(job_table.run(element(25)).unwrap().stage, Stage::Waiting);
-    let night = Reservation { start: THEN, end: Some(THEN + 5), parts: run.parts.clone() };
+    let night = ReservationRecord { start: THEN, end: Some(THEN + 5), parts: run.parts.clone() };
     assert_eq!(job_table.reservations, [("night".into(), night)].into());
     assert_eq!(job_table.drained, ["birch".into()].into());
 }

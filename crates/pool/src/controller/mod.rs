@@ -13,12 +13,12 @@ mod watchers;
 
 pub use startup::{Started, announce, read_pool_config, spawn};
 
-use crate::folder::{Folder, HEARTBEAT, Lease, Standing};
+use crate::folder::{Folder, FolderLease, HEARTBEAT, Standing};
 use crate::job_table::JobTable;
 use crate::journal::Journal;
 use crate::note;
 use crate::protocol::{Command, KeeperEvent, ToKeeper};
-use crate::queue::{Output, Queue};
+use crate::queue::{Queue, QueueOutput};
 use crate::signals::Signals;
 use answer::Question;
 use event_log::EventLog;
@@ -84,7 +84,7 @@ pub struct Controller {
     folder: Folder,
     journal: Journal,
     queue: Queue,
-    lease: Lease,
+    lease: FolderLease,
     listener: Listener<JsonLines>,
     signals: Signals,
     keeper: Link,
@@ -195,7 +195,7 @@ impl Controller {
         }
         self.end_waits(now);
         self.log_events();
-        let Output { records, commands, notes, .. } = std::mem::take(&mut self.queue.output);
+        let QueueOutput { records, commands, notes, .. } = std::mem::take(&mut self.queue.output);
         notes.iter().for_each(note);
         for record in &records {
             self.journal.push(record);

@@ -5,7 +5,7 @@
 use super::event_log::EventLog;
 use super::watchers::{ROOM_WITHOUT_WATCHERS, log_path};
 use super::{Clock, Controller, KEEPER, SIGNALS};
-use crate::folder::{Folder, HEARTBEAT, Lease};
+use crate::folder::{Folder, FolderLease, HEARTBEAT};
 use crate::journal::Journal;
 use crate::journal::format::Micros;
 use crate::protocol::{Command, KeeperEvent, KeeperState, PoolConfig, ToKeeper};
@@ -140,7 +140,7 @@ fn link_socket(folder: &Folder, address: &Address) -> io::Result<()> {
 }
 
 /// Shows other hosts that the controller lives while it does slow work.
-fn with_heartbeat<T>(lease: &Lease, work: impl FnOnce() -> T) -> T {
+fn with_heartbeat<T>(lease: &FolderLease, work: impl FnOnce() -> T) -> T {
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -167,7 +167,7 @@ struct Takeover {
 impl Takeover {
     fn run(
         folder: &Folder,
-        lease: &Lease,
+        lease: &FolderLease,
         pool_config: &PoolConfig,
         convert: Convert,
         poller: &Poller,

@@ -1,8 +1,8 @@
 //! The job table's answers to those who list jobs or wait for them. They need no running pool.
 
 use super::state::counts_after;
-use super::{Entry, JobTable, Unreadable};
-use crate::journal::format::{Micros, Run, Stage};
+use super::{JobEntry, JobTable, Unreadable};
+use crate::journal::format::{Micros, RunRecord, Stage};
 use muster_api::{Active, ActiveJobs, ApiError, Counts, Described, JobRef, JobState, LONGEST_PAGE, List, Page, Scope};
 use muster_model::resources::{JobId, RunId};
 
@@ -15,7 +15,7 @@ impl JobTable {
         named.chain(later.map(|id| JobId(id).into()))
     }
 
-    pub(super) fn state_of(&self, id: RunId, entry: &Entry) -> JobState {
+    pub(super) fn state_of(&self, id: RunId, entry: &JobEntry) -> JobState {
         self.run(id).map_or(entry.untouched_state(), |run| run.stage.state())
     }
 
@@ -52,7 +52,7 @@ impl JobTable {
     }
 
     /// Of the earlier jobs, all that has ended since the moment, and the unfinished ones that are awaited.
-    pub fn active_among(&self, request: Active, is_awaited: impl Fn(JobId, &Entry) -> bool) -> ActiveJobs {
+    pub fn active_among(&self, request: Active, is_awaited: impl Fn(JobId, &JobEntry) -> bool) -> ActiveJobs {
         let mut jobs = Vec::new();
         for (id, entry) in self.entries().take_while(|(id, _)| *id < request.before) {
             let was_dropped = entry.flags.dropped.as_ref().is_some_and(|ending| ending.at >= request.since);
@@ -60,7 +60,7 @@ impl JobTable {
                 jobs.push(JobRef(id.into()));
                 continue;
             }
-            let has_ended = |run: &Run| matches!(&run.stage, Stage::Ended(ending) if ending.at >= request.since);
+            let has_ended = |run: &RunRecord| matches!(&run.stage, Stage::Ended(ending) if ending.at >= request.since);
             jobs.extend(self.runs_of(id.into()).filter(|(_, run)| has_ended(run)).map(|(id, _)| JobRef(id)));
         }
         ActiveJobs { jobs }
@@ -91,7 +91,7 @@ impl JobTable {
         Ok(Page { jobs, counts, next })
     }
 
-    fn passes(&self, target: RunId, entry: &Entry, list: &List) -> Result<bool, ApiError> {
+    fn passes(&self, target: RunId, entry: &JobEntry, list: &List) -> Result<bool, ApiError> {
         let is_named = |names: &Vec<String>| self.name(entry).is_some_and(|own| names.iter().any(|name| *name == own));
         let counts = self.counts_of(target)?;
         Ok(counts.sum(&list.states) > 0
@@ -101,13 +101,13 @@ impl JobTable {
     }
 
     /// Of a job or an element that has ended.
-    fn last_end(&self, target: RunId, entry: &Entry) -> Micros {
+    fn last_end(&self, target: RunId, entry: &JobEntry) -> Micros {
         let own = self.ending(target).filter(|_| target.element.is_some() || entry.untouched > 0);
         let of_runs = self.runs_of(target).filter_map(|(id, _)| self.ending(id));
         of_runs.chain(own).map(|ending| ending.at).max().unwrap_or(0)
     }
 
-    fn elements<'a>(&'a self, job: JobId, entry: &'a Entry, list: &'a List) -> impl Iterator<Item = RunId> {
+    fn elements<'a>(&'a self, job: JobId, entry: &'a JobEntry, list: &'a List) -> impl Iterator<Item = RunId> {
         let after = list.after.map(|after| after.0).filter(|after| after.job == job).unwrap_or(job.into());
         let least = after.element.map_or(0, |element| u64::from(element) + 1);
         let since = list.since.unwrap_or(0);

@@ -13,7 +13,8 @@ pub use specs::Unreadable;
 
 use crate::journal::codec::{self, Damage};
 use crate::journal::format::{
-    Cause, Ending, Flags, Job, Micros, Record, Reservation, Run, Stage, StepRecord, StoredSpec, TextId,
+    EndCause, Flags, JobRecord, Micros, Record, ReservationRecord, RunEnd, RunRecord, Stage, StepRecord, StoredSpec,
+    TextId,
 };
 use muster_api::{ApiError, Counts, JobState};
 use muster_model::resources::{JobId, RunId, Span};
@@ -24,9 +25,9 @@ use texts::Texts;
 
 /// One job, with what has become of it as a whole.
 #[derive(Debug, PartialEq)]
-pub struct Entry {
+pub struct JobEntry {
     /// Shared with the job before it, if they differ only in their own texts.
-    pub job: Rc<Job>,
+    pub job: Rc<JobRecord>,
     pub submitted: Micros,
     own: TextId,
     pub flags: Flags,
@@ -36,7 +37,7 @@ pub struct Entry {
     untouched: u64,
 }
 
-impl Job {
+impl JobRecord {
     fn texts(&self) -> impl Iterator<Item = TextId> + use<> {
         let of_spec = match self.spec {
             StoredSpec::Whole(ref it) => {
@@ -49,7 +50,7 @@ impl Job {
     }
 }
 
-impl Entry {
+impl JobEntry {
     pub fn counts(&self) -> Counts {
         let mut counts = self.touched.as_deref().copied().unwrap_or_default();
         counts += counts_after(self.flags.dropped.as_deref(), self.untouched);
@@ -57,7 +58,7 @@ impl Entry {
     }
 
     fn untouched_state(&self) -> JobState {
-        self.flags.dropped.as_deref().map_or(JobState::Pending, Ending::state)
+        self.flags.dropped.as_deref().map_or(JobState::Pending, RunEnd::state)
     }
 
     pub fn is_array(&self) -> bool {
@@ -80,12 +81,12 @@ impl Entry {
 pub struct JobTable {
     texts: Texts,
     caches: specs::Caches,
-    entries: Vec<Entry>,
-    runs: BTreeMap<RunId, Run>,
+    entries: Vec<JobEntry>,
+    runs: BTreeMap<RunId, RunRecord>,
     /// Those of each run's latest attempt, by their numbers.
     steps: BTreeMap<(RunId, u32), StepRecord>,
     counts: Counts,
-    pub reservations: BTreeMap<String, Reservation>,
+    pub reservations: BTreeMap<String, ReservationRecord>,
     pub drained: BTreeSet<String>,
 }
 
@@ -115,7 +116,7 @@ impl JobTable {
         Ok(())
     }
 
-    fn add(&mut self, submitted: Micros, own: TextId, job: Job) -> Result<(), &'static str> {
+    fn add(&mut self, submitted: Micros, own: TextId, job: JobRecord) -> Result<(), &'static str> {
         if job.texts().chain([own]).any(|text| text.0 >= self.texts.next_id().0) {
             return Err("refers to an unknown text");
         }
@@ -123,7 +124,7 @@ impl JobTable {
             Some(last) if *last.job == job => last.job.clone(),
             _ => Rc::new(job),
         };
-        let mut entry = Entry { job, submitted, own, flags: Flags::default(), touched: None, untouched: 0 };
+        let mut entry = JobEntry { job, submitted, own, flags: Flags::default(), touched: None, untouched: 0 };
         if !Span::are_sound(&Vec::from_iter(entry.spans())) {
             return Err("has an impossible array");
         }
@@ -133,7 +134,7 @@ impl JobTable {
         Ok(())
     }
 
-    fn replace_run(&mut self, id: RunId, run: Run) -> Result<(), &'static str> {
+    fn replace_run(&mut self, id: RunId, run: RunRecord) -> Result<(), &'static str> {
         self.entry(id.job).ok().filter(|entry| entry.has(id.element)).ok_or("is about an unknown job")?;
         if run.stage == Stage::Waiting {
             self.steps.extract_if((id, 0)..=(id, u32::MAX), |_, _| true).for_each(drop);
@@ -150,7 +151,7 @@ impl JobTable {
         })
     }
 
-    fn change(&mut self, id: JobId, change: impl FnOnce(&mut Entry)) -> Result<(), &'static str> {
+    fn change(&mut self, id: JobId, change: impl FnOnce(&mut JobEntry)) -> Result<(), &'static str> {
         let entry = self.entries.get_mut(id.index().wrapping_sub(1)).ok_or("is about an unknown job")?;
         self.counts -= entry.counts();
         change(entry);
@@ -166,9 +167,9 @@ impl JobTable {
         let empty = self.texts.next_id();
         self.texts.push(b"");
         let message = "its record was lost with the damaged part of the journal".into();
-        let ending = Ending { at: now, cause: Cause::Failed, status: None, message, usage: Default::default() };
+        let ending = RunEnd { at: now, cause: EndCause::Failed, status: None, message, usage: Default::default() };
         for id in self.next_id().0..=last {
-            let job = Job { spec: StoredSpec::Lost, folder: empty, ..Job::default() };
+            let job = JobRecord { spec: StoredSpec::Lost, folder: empty, ..JobRecord::default() };
             let flags = Flags { is_held: false, dropped: Some(Box::new(ending.clone())) };
             for record in [Record::Job { submitted: now, own: empty, job }, Record::Flags { job: id, flags }] {
                 self.apply(record).expect("these records are sound");
@@ -177,7 +178,7 @@ impl JobTable {
     }
 
     /// Whether the pool could run the job again by itself.
-    pub fn can_retry(&self, entry: &Entry) -> bool {
+    pub fn can_retry(&self, entry: &JobEntry) -> bool {
         entry.job.attach_token.is_none() && entry.job.spec != StoredSpec::Lost
     }
 
@@ -201,7 +202,7 @@ impl JobTable {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let jobs = self.entries().flat_map(|(JobId(job), entry)| {
             let flags = (entry.flags != Flags::default()).then(|| Record::Flags { job, flags: entry.flags.clone() });
-            [Record::Job { submitted: entry.submitted, own: entry.own, job: Job::clone(&entry.job) }]
+            [Record::Job { submitted: entry.submitted, own: entry.own, job: JobRecord::clone(&entry.job) }]
                 .into_iter()
                 .chain(flags)
         });
@@ -236,26 +237,26 @@ impl JobTable {
         self.counts
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (JobId, &Entry)> {
+    pub fn entries(&self) -> impl Iterator<Item = (JobId, &JobEntry)> {
         (1..).map(JobId).zip(&self.entries)
     }
 
-    pub fn entry(&self, id: JobId) -> Result<&Entry, ApiError> {
+    pub fn entry(&self, id: JobId) -> Result<&JobEntry, ApiError> {
         self.entries.get(id.index().wrapping_sub(1)).ok_or_else(|| ApiError::no_such_job(id.into()))
     }
 
     /// The entry of a whole job, or of the array that has this element.
-    pub fn entry_of(&self, target: RunId) -> Result<&Entry, ApiError> {
-        let is_known = |entry: &&Entry| target.element.is_none() || entry.has(target.element);
+    pub fn entry_of(&self, target: RunId) -> Result<&JobEntry, ApiError> {
+        let is_known = |entry: &&JobEntry| target.element.is_none() || entry.has(target.element);
         self.entry(target.job).ok().filter(is_known).ok_or_else(|| ApiError::no_such_job(target))
     }
 
-    pub fn run(&self, id: RunId) -> Option<&Run> {
+    pub fn run(&self, id: RunId) -> Option<&RunRecord> {
         self.runs.get(&id)
     }
 
     /// The runs that have a record: all of a whole job's, or the one element's.
-    pub fn runs_of(&self, target: RunId) -> impl Iterator<Item = (RunId, &Run)> {
+    pub fn runs_of(&self, target: RunId) -> impl Iterator<Item = (RunId, &RunRecord)> {
         let last = RunId { element: target.element.or(Some(u32::MAX)), ..target };
         self.runs.range(target..=last).map(|(id, run)| (*id, run))
     }
@@ -269,12 +270,12 @@ impl JobTable {
         self.steps.get(&(id, number))
     }
 
-    pub fn holders(&self) -> impl Iterator<Item = (RunId, &Run)> {
+    pub fn holders(&self) -> impl Iterator<Item = (RunId, &RunRecord)> {
         self.runs.iter().filter(|(_, run)| matches!(run.stage, Stage::Holding(_))).map(|(id, run)| (*id, run))
     }
 
     /// How the run has ended, if it has.
-    pub fn ending(&self, id: RunId) -> Option<&Ending> {
+    pub fn ending(&self, id: RunId) -> Option<&RunEnd> {
         match self.runs.get(&id).map(|run| &run.stage) {
             Some(Stage::Ended(ending)) => Some(ending),
             Some(_) => None,
@@ -283,7 +284,7 @@ impl JobTable {
     }
 
     /// The elements of an array that have not ended.
-    pub fn unfinished_spans(&self, id: JobId, entry: &Entry) -> Vec<Span> {
+    pub fn unfinished_spans(&self, id: JobId, entry: &JobEntry) -> Vec<Span> {
         let elements = |have_ended| {
             let runs = self.runs_of(id.into());
             runs.filter(move |(_, run)| matches!(run.stage, Stage::Ended(_)) == have_ended)
@@ -292,7 +293,8 @@ impl JobTable {
         if entry.flags.dropped.is_some() {
             return elements(false).map(|element| Span { first: element, last: element, step: 1 }).collect();
         }
-        let (mut ended, mut spans) = (elements(true).peekable(), Vec::new());
+        let mut ended = elements(true).peekable();
+        let mut spans = Vec::new();
         for span in entry.spans() {
             let mut next = Some(span.first);
             while let Some((first, gap)) = next.and_then(|first| Some((first, ended.next_if(|&it| it <= span.last)?))) {

@@ -1,14 +1,14 @@
 //! From the journal's types to the API's. Nothing else knows both, so either can change alone.
 
 use super::specs::SpecSummary;
-use super::{Entry, JobTable};
-use crate::journal::format::{Ending, Micros, Part, Reservation, Run, RunUsage, Stage, StepRecord};
+use super::{JobEntry, JobTable};
+use crate::journal::format::{Micros, ReservationRecord, RunEnd, RunRecord, RunUsage, ShareRecord, Stage, StepRecord};
 use muster_api::{DeviceShare, JobRow, NodeShare, ReservationRow, StepRow};
 use muster_model::CpuSet;
 use muster_model::resources::RunId;
 
-pub fn shares(parts: &[Part]) -> Vec<NodeShare> {
-    let share = |part: &Part| NodeShare {
+pub fn shares(parts: &[ShareRecord]) -> Vec<NodeShare> {
+    let share = |part: &ShareRecord| NodeShare {
         name: part.node.to_string(),
         cpus: part.cpus.to_string(),
         cpu_count: part.cpus.parse::<CpuSet>().map_or(0, |cpus| cpus.len()),
@@ -23,8 +23,8 @@ pub fn shares(parts: &[Part]) -> Vec<NodeShare> {
     parts.iter().map(share).collect()
 }
 
-pub fn reservation_row(name: &str, reservation: &Reservation) -> ReservationRow {
-    let Reservation { start, end, parts } = reservation;
+pub fn reservation_row(name: &str, reservation: &ReservationRecord) -> ReservationRow {
+    let ReservationRecord { start, end, parts } = reservation;
     ReservationRow { name: name.into(), start: *start, end: *end, nodes: shares(parts) }
 }
 
@@ -49,7 +49,7 @@ fn step_row(step: &StepRecord) -> StepRow {
     }
 }
 
-fn show_ending(row: &mut JobRow, ending: &Ending, at: Micros) {
+fn show_ending(row: &mut JobRow, ending: &RunEnd, at: Micros) {
     row.ended = Some(at);
     row.status = ending.status;
     row.signal = ending.usage.signal;
@@ -57,7 +57,7 @@ fn show_ending(row: &mut JobRow, ending: &Ending, at: Micros) {
     row.message = (!ending.message.is_empty()).then(|| ending.message.to_string());
 }
 
-fn add_usage(row: &mut JobRow, ending: &Ending) {
+fn add_usage(row: &mut JobRow, ending: &RunEnd) {
     if let Some(usage) = if_known(ending.usage) {
         row.cpu = Some(row.cpu.unwrap_or(0).saturating_add(usage.cpu));
         row.peak_bytes = row.peak_bytes.max(Some(usage.peak_bytes));
@@ -65,8 +65,8 @@ fn add_usage(row: &mut JobRow, ending: &Ending) {
 }
 
 impl JobTable {
-    pub fn row(&self, id: RunId, entry: &Entry) -> JobRow {
-        let unstarted = Run::default();
+    pub fn row(&self, id: RunId, entry: &JobEntry) -> JobRow {
+        let unstarted = RunRecord::default();
         let run = self.run(id).unwrap_or(&unstarted);
         let SpecSummary { command, output, error } = self.summary(id, entry);
         let mut row = JobRow {
@@ -107,7 +107,7 @@ impl JobTable {
     }
 
     /// Makes the row speak for all elements of its array.
-    fn sum_up(&self, row: &mut JobRow, entry: &Entry) {
+    fn sum_up(&self, row: &mut JobRow, entry: &JobEntry) {
         let counts = entry.counts();
         let mut telling = entry.flags.dropped.as_deref().filter(|_| entry.untouched > 0);
         let mut last_end = telling.map_or(0, |ending| ending.at);

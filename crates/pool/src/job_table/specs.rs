@@ -5,13 +5,14 @@
 //! differ from job to job. Nothing is decoded before somebody asks for it.
 
 use super::documents::{Documents, from_json, to_json};
-use super::{Entry, JobTable};
-use crate::journal::format::{Flags, Job, Micros, Record, SpecTexts, StoredSpec, TextId};
+use super::{JobEntry, JobTable};
+use crate::journal::format::{Flags, JobRecord, Micros, Record, SpecTexts, StoredSpec, TextId};
 use muster_model::resources::{Dependencies, JobId, RunId, Span};
 use muster_model::{Commands, EnvChange, Environment, FilePattern, Identity, JobSpec, Template, describe_programs};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::mem::take;
 use std::os::unix::ffi::OsStrExt;
@@ -68,7 +69,7 @@ impl OwnPart {
         }
     }
 
-    fn put_into(self, spec: &mut JobSpec, lines: Option<Lines>) {
+    fn put_into(self, spec: &mut JobSpec, lines: Option<Arc<[Box<str>]>>) {
         let request = &mut spec.request;
         for (app, argv) in request.apps.iter_mut().zip(self.argv) {
             app.program.argv = argv;
@@ -84,7 +85,24 @@ impl OwnPart {
     }
 }
 
-type Lines = Arc<[Box<str>]>;
+/// The place of each opening quote in a JSON list of strings.
+fn string_starts(list: &[u8]) -> Box<[u32]> {
+    let mut starts = Vec::new();
+    let mut is_inside = false;
+    let mut bytes = list.iter().zip(0..);
+    while let Some((byte, at)) = bytes.next() {
+        match byte {
+            b'"' if is_inside => is_inside = false,
+            b'"' => {
+                is_inside = true;
+                starts.push(at);
+            }
+            b'\\' => _ = bytes.next(),
+            _ => {}
+        }
+    }
+    starts.into()
+}
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -95,8 +113,8 @@ struct Variables(#[serde(with = "muster_model::plain")] Environment);
 pub(super) struct Caches {
     common: Documents<JobSpec>,
     environments: Documents<Variables>,
-    /// The file of commands that was read last.
-    lines: RefCell<Option<(TextId, Lines)>>,
+    /// For each file of commands, where its lines begin in its text.
+    line_starts: RefCell<HashMap<TextId, Box<[u32]>>>,
 }
 
 /// They are no part of the table's state.
@@ -119,7 +137,7 @@ impl JobTable {
         let queueing = &mut spec.request.resources.queueing;
         let is_held = take(&mut queueing.held);
         let spans = queueing.array.as_mut().map(|array| take(&mut array.spans)).unwrap_or_default();
-        let job = Job {
+        let job = JobRecord {
             folder: self.intern(take(&mut spec.folder).as_os_str().as_bytes(), records),
             name: spec.name.take().map(|name| self.intern(name.as_bytes(), records)),
             array: spans.into_iter().map(|Span { first, last, step }| (first, last, step)).collect(),
@@ -170,7 +188,7 @@ impl JobTable {
         self.apply(record).expect("the records of a checked spec are sound");
     }
 
-    fn spec_texts<'a>(&self, job: &'a Job) -> Result<&'a SpecTexts, Unreadable> {
+    fn spec_texts<'a>(&self, job: &'a JobRecord) -> Result<&'a SpecTexts, Unreadable> {
         match job.spec {
             StoredSpec::Whole(ref texts) => Ok(texts),
             StoredSpec::Refused { reason, may_name_files } => {
@@ -181,7 +199,7 @@ impl JobTable {
     }
 
     /// As much of the spec as scheduling needs: it has no arguments, variables, files or commands.
-    pub fn outline(&self, entry: &Entry) -> Result<JobSpec, Unreadable> {
+    pub fn outline(&self, entry: &JobEntry) -> Result<JobSpec, Unreadable> {
         let job = &*entry.job;
         let texts = self.spec_texts(job)?;
         let common = self.caches.common.read(texts.common, &self.texts).map_err(Unreadable::malformed)?;
@@ -204,53 +222,50 @@ impl JobTable {
     }
 
     /// The whole job, as it would run now.
-    pub fn spec(&self, entry: &Entry) -> Result<JobSpec, Unreadable> {
+    pub fn spec(&self, entry: &JobEntry) -> Result<JobSpec, Unreadable> {
         let mut spec = self.outline(entry)?;
         self.complete(&mut spec, entry, self.spec_texts(&entry.job)?).map_err(Unreadable::malformed)?;
         Ok(spec)
     }
 
-    fn complete(&self, spec: &mut JobSpec, entry: &Entry, texts: &SpecTexts) -> Result<(), String> {
+    fn complete(&self, spec: &mut JobSpec, entry: &JobEntry, texts: &SpecTexts) -> Result<(), String> {
         spec.folder = self.folder(entry).into();
         spec.name = self.name(entry).map(Into::into);
         spec.environment = self.caches.environments.read(texts.environment, &self.texts)?.0.clone();
         spec.script = texts.script.map(|text| from_json(self.texts.get(text))).transpose()?;
-        let lines = texts.commands.map(|text| self.lines(text)).transpose()?;
+        let lines = texts.commands.map(|text| from_json(self.texts.get(text))).transpose()?;
         from_json::<OwnPart>(self.texts.get(entry.own))?.put_into(spec, lines);
         Ok(())
     }
 
-    fn lines(&self, text: TextId) -> Result<Lines, String> {
-        let mut cached = self.caches.lines.borrow_mut();
-        let (_, lines) = match cached.take().filter(|(known, _)| *known == text) {
-            Some(known) => cached.insert(known),
-            None => cached.insert((text, from_json(self.texts.get(text))?)),
-        };
-        Ok(lines.clone())
+    /// One command of a file, without decoding the others. Every event of an element shows it.
+    fn line(&self, id: TextId, element: u32) -> Option<String> {
+        let text = self.texts.get(id);
+        let mut indexes = self.caches.line_starts.borrow_mut();
+        let starts = indexes.entry(id).or_insert_with(|| string_starts(text));
+        let start = *starts.get((element as usize).checked_sub(1)?)?;
+        String::deserialize(&mut serde_json::Deserializer::from_slice(&text[start as usize..])).ok()
     }
 
     fn text(&self, id: TextId) -> Cow<'_, str> {
         String::from_utf8_lossy(self.texts.get(id))
     }
 
-    pub fn name(&self, entry: &Entry) -> Option<Cow<'_, str>> {
+    pub fn name(&self, entry: &JobEntry) -> Option<Cow<'_, str>> {
         entry.job.name.map(|name| self.text(name))
     }
 
-    pub fn folder(&self, entry: &Entry) -> &Path {
+    pub fn folder(&self, entry: &JobEntry) -> &Path {
         Path::new(OsStr::from_bytes(self.texts.get(entry.job.folder)))
     }
 
     /// An element of a file of commands has its own line.
-    pub(super) fn summary(&self, id: RunId, entry: &Entry) -> SpecSummary {
+    pub(super) fn summary(&self, id: RunId, entry: &JobEntry) -> SpecSummary {
         let StoredSpec::Whole(texts) = &entry.job.spec else {
             return SpecSummary { command: self.text(entry.own).into(), output: None, error: None };
         };
         let own: OwnPart = from_json(self.texts.get(entry.own)).unwrap_or_default();
-        let line = texts.commands.zip(id.element).and_then(|(text, element)| {
-            let commands = Commands { file: String::new(), lines: self.lines(text).ok()? };
-            commands.line(element).map(Into::into)
-        });
+        let line = texts.commands.zip(id.element).and_then(|(text, element)| self.line(text, element));
         let command = line.unwrap_or_else(|| match &own.commands_file {
             Some(file) => Commands::describe(file),
             None => describe_programs(own.argv.iter().map(Vec::as_slice)),
@@ -260,7 +275,7 @@ impl JobTable {
     }
 
     /// The full path, which stays a pattern if it stands for several files.
-    fn file_of(&self, id: RunId, entry: &Entry, pattern: FilePattern) -> String {
+    fn file_of(&self, id: RunId, entry: &JobEntry, pattern: FilePattern) -> String {
         let fill = |id| pattern.fill(id, self.name(entry).as_deref()).ok().filter(Template::is_fixed);
         let is_whole_array = entry.is_array() && id.element.is_none();
         let filled =

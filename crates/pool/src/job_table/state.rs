@@ -1,14 +1,14 @@
 //! The states and causes that users see, from what the journal has.
 
-use crate::journal::format::{Cause, Ending, Holding, Micros, Stage};
+use crate::journal::format::{EndCause, HoldingRecord, Micros, RunEnd, Stage};
 use muster_api::{Counts, JobCause, JobState};
 
 impl Stage {
     pub fn state(&self) -> JobState {
         match self {
             Self::Waiting => JobState::Pending,
-            Self::Holding(Holding { pause: None, .. }) => JobState::Running,
-            Self::Holding(_) => JobState::Suspended,
+            Self::HoldingRecord(HoldingRecord { pause: None, .. }) => JobState::Running,
+            Self::HoldingRecord(_) => JobState::Suspended,
             Self::Ended(ending) => ending.state(),
         }
     }
@@ -23,17 +23,17 @@ impl Stage {
 }
 
 /// Of `count` runs that have ended so, or else wait.
-pub(super) fn counts_after(ending: Option<&Ending>, count: u64) -> Counts {
-    let mut counts = Counts::all(ending.map_or(JobState::Pending, Ending::state), count);
-    if ending.is_some_and(Ending::is_unneeded) {
+pub(super) fn counts_after(ending: Option<&RunEnd>, count: u64) -> Counts {
+    let mut counts = Counts::all(ending.map_or(JobState::Pending, RunEnd::state), count);
+    if ending.is_some_and(RunEnd::is_unneeded) {
         counts.unneeded = count;
     }
     counts
 }
 
-impl Ending {
+impl RunEnd {
     pub fn state(&self) -> JobState {
-        use Cause::*;
+        use EndCause::*;
         match self.cause {
             Completed => JobState::Completed,
             Failed | TimedOut | OutOfMemory | NodeLost | AgentLost => JobState::Failed,
@@ -46,20 +46,20 @@ impl Ending {
     /// The end of a job that was to run only after a failure which never came.
     pub fn unneeded(at: Micros) -> Self {
         let message = "it was not needed, since the failure that it waited for has not come".into();
-        Self { at, cause: Cause::DependencyFailed, status: Some(0), message, usage: Default::default() }
+        Self { at, cause: EndCause::DependencyFailed, status: Some(0), message, usage: Default::default() }
     }
 
     pub fn is_unneeded(&self) -> bool {
-        self.cause == Cause::DependencyFailed && self.status == Some(0)
+        self.cause == EndCause::DependencyFailed && self.status == Some(0)
     }
 
     /// Whether the job has failed, or was dropped because another one had not succeeded.
     pub fn is_from_failure(&self) -> bool {
-        self.state() == JobState::Failed || (self.cause == Cause::DependencyFailed && !self.is_unneeded())
+        self.state() == JobState::Failed || (self.cause == EndCause::DependencyFailed && !self.is_unneeded())
     }
 }
 
-impl Cause {
+impl EndCause {
     /// Its name in the API, and its meaning for people.
     pub fn words(self) -> (JobCause, &'static str) {
         match self {

@@ -45,7 +45,8 @@ impl Journal {
         let open = |path: &Path, empties| {
             File::options().read(true).write(true).create(true).truncate(empties).mode(0o600).open(path)
         };
-        let (file, mut jobs) = (open(draft, true)?, 0);
+        let file = open(draft, true)?;
+        let mut jobs = 0;
         let (bytes, records) = fill(&file, records.inspect(|record| jobs += u32::from(is_job(record))))?;
         // The length of the journal before this one must not be held against it.
         if paths.acknowledged.exists() {
@@ -115,18 +116,25 @@ impl Journal {
             let bytes = self.synced + self.tail.len() as u64;
             Acknowledged { bytes, jobs: self.jobs }.write(&self.acknowledged)?;
             self.tail = Vec::new();
-            (self.synced, self.written) = (bytes, 0);
+            self.synced = bytes;
+            self.written = 0;
         }
         Ok(())
     }
 
     /// Puts all of these records on the disk, or else adds none.
     pub fn commit(&mut self, records: &[Record]) -> io::Result<()> {
-        let (length, count, jobs) = (self.tail.len(), self.records, self.jobs);
-        records.iter().for_each(|record| self.push(record));
+        let length = self.tail.len();
+        let count = self.records;
+        let jobs = self.jobs;
+        for record in records.iter() {
+            self.push(record);
+        }
         self.sync().inspect_err(|_| {
             self.tail.truncate(length);
-            (self.records, self.jobs, self.written) = (count, jobs, self.written.min(length));
+            self.records = count;
+            self.jobs = jobs;
+            self.written = self.written.min(length);
             if self.is_in_place() {
                 let _ = self.file.set_len(self.synced + length as u64).and_then(|()| self.write());
             }
@@ -148,7 +156,9 @@ fn displaced() -> io::Error {
 
 /// Gives the numbers of bytes and of records.
 fn fill(file: &File, records: impl Iterator<Item = Record>) -> io::Result<(u64, u64)> {
-    let (mut out, mut frame, mut count) = (io::BufWriter::with_capacity(1 << 20, file), Vec::new(), 0);
+    let mut out = io::BufWriter::with_capacity(1 << 20, file);
+    let mut frame = Vec::new();
+    let mut count = 0;
     out.write_all(&codec::header())?;
     for record in records {
         frame.clear();

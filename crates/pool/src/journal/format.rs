@@ -26,7 +26,7 @@ pub enum Record {
         submitted: Micros,
         /// What is seldom the same for two jobs, as [`StoredSpec`] describes it.
         own: TextId,
-        job: Job,
+        job: JobRecord,
     },
     Flags {
         job: u32,
@@ -35,12 +35,12 @@ pub enum Record {
     Run {
         job: u32,
         element: Option<u32>,
-        run: Run,
+        run: RunRecord,
     },
     /// `None` ends the reservation.
     Reservation {
         name: String,
-        reservation: Option<Reservation>,
+        reservation: Option<ReservationRecord>,
     },
     Drain {
         node: String,
@@ -56,7 +56,7 @@ pub enum Record {
 
 /// A submitted job. What has a field here is stored nowhere else, so the queue can keep a job whose spec it cannot read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Job {
+pub struct JobRecord {
     pub spec: StoredSpec,
     /// The working folder's path.
     pub folder: TextId,
@@ -101,19 +101,19 @@ pub struct SpecTexts {
 pub struct Flags {
     pub is_held: bool,
     /// What became of the elements that have no [`Record::Run`]. Without it, they wait.
-    pub dropped: Option<Box<Ending>>,
+    pub dropped: Option<Box<RunEnd>>,
 }
 
 /// A single job or an element of an array, with its latest attempt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
+pub struct RunRecord {
     pub attempts: u32,
     /// The failed attempts that count against the job's retries.
     pub failures: u32,
     /// Why it was last put back into the queue.
-    pub requeued: Option<Cause>,
+    pub requeued: Option<EndCause>,
     pub started: Option<Micros>,
-    pub parts: Box<[Part]>,
+    pub parts: Box<[ShareRecord]>,
     pub stage: Stage,
 }
 
@@ -122,25 +122,25 @@ pub struct Run {
 pub enum Stage {
     #[default]
     Waiting,
-    Holding(Holding),
-    Ended(Ending),
+    Holding(HoldingRecord),
+    Ended(RunEnd),
 }
 
 /// A run that has its resources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holding {
+pub struct HoldingRecord {
     /// When it last started, was suspended or was resumed.
     pub since: Micros,
     /// How long it had run by then.
     pub ran: Micros,
-    pub pause: Option<Pause>,
+    pub pause: Option<StoredPause>,
     /// Why it has been told to stop, and whether it will run again.
-    pub stop: Option<(Cause, bool)>,
+    pub stop: Option<(EndCause, bool)>,
 }
 
 /// Why a run is suspended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Pause {
+pub enum StoredPause {
     Indefinite,
     Displaced,
     Slice,
@@ -148,9 +148,9 @@ pub enum Pause {
 
 /// How and when a run has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
+pub struct RunEnd {
     pub at: Micros,
-    pub cause: Cause,
+    pub cause: EndCause,
     /// As `muster run` would have ended. `None` if that is not known, or nothing ran.
     pub status: Option<u8>,
     pub message: Box<str>,
@@ -192,7 +192,7 @@ pub struct StepEnd {
 
 /// Why a run has ended, or was put back into the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cause {
+pub enum EndCause {
     Completed,
     Failed,
     Cancelled,
@@ -211,22 +211,22 @@ pub enum Cause {
 
 /// What one component of a job has of one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
+pub struct ShareRecord {
     pub node: Box<str>,
     pub component: u32,
-    pub sharing: SharingMode,
+    pub sharing: StoredSharing,
     /// The selector's logical ids, as a list such as `0-3,8`.
     pub cpus: Box<str>,
     /// The OS indexes behind them, if the job is bound.
     pub bound_to: Option<Box<str>>,
     pub slots: u32,
     pub megabytes: u64,
-    pub devices: Box<[Device]>,
+    pub devices: Box<[DeviceRecord]>,
 }
 
 /// What a job has to itself on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SharingMode {
+pub enum StoredSharing {
     Shared,
     Cpus,
     Node,
@@ -234,7 +234,7 @@ pub enum SharingMode {
 
 /// What a job has of one device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Device {
+pub struct DeviceRecord {
     pub name: Box<str>,
     /// Among the node's devices of this name.
     pub index: u32,
@@ -243,8 +243,8 @@ pub struct Device {
 
 /// Resources that are kept for the jobs that name them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reservation {
+pub struct ReservationRecord {
     pub start: Micros,
     pub end: Option<Micros>,
-    pub parts: Box<[Part]>,
+    pub parts: Box<[ShareRecord]>,
 }

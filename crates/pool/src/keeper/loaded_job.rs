@@ -4,7 +4,7 @@ use super::files::{self, JobFiles, LaunchDraft, NamedFiles};
 use super::protocol::{Next, Verdict};
 use crate::folder::Folder;
 use crate::grant::{Grant, idle_signal_warning};
-use crate::journal::format::{Cause, Ending, Micros};
+use crate::journal::format::{EndCause, Micros, RunEnd};
 use muster_job::{Caller, Launch};
 use muster_message::{JobKey, Refusal};
 use muster_model::resources::RunId;
@@ -17,14 +17,14 @@ use std::time::{Duration, SystemTime};
 /// Why a run has not started.
 #[derive(Debug)]
 pub struct StartFailure {
-    pub cause: Cause,
+    pub cause: EndCause,
     pub status: Option<u8>,
     pub message: String,
     pub next: Next,
 }
 
 impl StartFailure {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+    pub fn new(cause: EndCause, message: impl Into<String>) -> Self {
         Self { cause, status: None, message: message.into(), next: Next::AsItEnded }
     }
 
@@ -40,14 +40,14 @@ impl StartFailure {
     pub fn verdict(self, run: RunId, attempt: u32, at: Duration) -> Verdict {
         let Self { cause, status, message, next } = self;
         let ending =
-            Ending { at: crate::micros(at), cause, status, message: message.into(), usage: Default::default() };
+            RunEnd { at: crate::micros(at), cause, status, message: message.into(), usage: Default::default() };
         Verdict { run, attempt, ending, next }
     }
 }
 
 impl From<Refusal> for StartFailure {
     fn from(Refusal { status, message }: Refusal) -> Self {
-        Self { status: Some(status), ..Self::new(Cause::Failed, message) }
+        Self { status: Some(status), ..Self::new(EndCause::Failed, message) }
     }
 }
 

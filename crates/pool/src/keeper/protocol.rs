@@ -1,7 +1,7 @@
 //! What the keeper and its clients say to each other: the controller, fronts and workers.
 
 use crate::grant::Grant;
-use crate::journal::format::{Cause, Ending, Micros, StepRecord};
+use crate::journal::format::{EndCause, Micros, RunEnd, StepRecord};
 use crate::nodes::Node;
 use crate::protocol::Description;
 use muster_fabric::HostId;
@@ -63,9 +63,9 @@ pub enum Command {
     Reallocate(RunId, Allocation),
     Suspend(RunId),
     Resume(RunId),
-    Halt(RunId, Cause),
+    Halt(RunId, EndCause),
     /// The front with this attach token waits in vain.
-    Dismiss(u64, Cause),
+    Dismiss(u64, EndCause),
     /// The run's verdict is in the journal.
     Settle(RunId),
     /// End all agents, and then the keeper.
@@ -77,7 +77,7 @@ pub enum Command {
 pub struct Verdict {
     pub run: RunId,
     pub attempt: u32,
-    pub ending: Ending,
+    pub ending: RunEnd,
     pub next: Next,
 }
 

@@ -16,7 +16,7 @@ use super::hosts::HostRoute;
 use super::loaded_job::{Preparation, PreparedLaunch, StartFailure};
 use super::protocol::{Measurement, ToFront};
 use crate::grant::Grant;
-use crate::journal::format::Cause;
+use crate::journal::format::EndCause;
 use ending::{Halt, TimeLimit};
 use inspections::{InspectionQueue, InspectionTurn, Inspector};
 use muster_io::ClientId;
@@ -275,7 +275,7 @@ impl ActiveRun {
             }
             Report::OutOfMemory(problem) => {
                 let problem = format!("out of memory on {}: {problem}", printable(&node.host));
-                return self.halt(Cause::OutOfMemory, problem);
+                return self.halt(EndCause::OutOfMemory, problem);
             }
             Report::Inspected(view) => {
                 let is_for_driver = self.inspections.hear(id, view);
@@ -384,7 +384,7 @@ impl ActiveRun {
         }
         let given_up = self.busy_hosts().find(|host| !self.has_node(host)).map(printable);
         if let Some(host) = given_up {
-            self.halt(Cause::Cancelled, format!("it had ranks on {host}, which it has given up"));
+            self.halt(EndCause::Cancelled, format!("it had ranks on {host}, which it has given up"));
         }
     }
 

@@ -51,13 +51,9 @@ impl Queue {
     pub(super) fn validate(&mut self, spec: &JobSpec) -> Result<JobDemand, String> {
         spec.check()?;
         let demand = self.demand(&spec.request)?;
-        demand
-            .queueing
-            .dependencies
-            .on
-            .iter()
-            .try_for_each(|&(_, on)| self.job_table.entry(on).map(drop))
-            .map_err(|error| error.message)?;
+        for &(_, awaited) in &demand.queueing.dependencies.on {
+            self.job_table.entry(awaited).map_err(|error| error.message)?;
+        }
         let answer = self.scheduler.selector().select(&Ask::from(&demand), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
         self.grant(&allocation).plan(&spec.request, spec.is_script)?;

@@ -1,74 +1,79 @@
 //! Between the scheduler's values and the journal's.
 
-use crate::journal::format::{self, Cause, Part};
+use crate::journal::format::{DeviceRecord, EndCause, ShareRecord, StoredPause, StoredSharing};
 use crate::nodes::Nodes;
 use muster_model::CpuSet;
 use muster_model::resources::{Allocation, Cluster, Outcome, Pause, Share, SharingMode};
 use muster_select::Selector;
 
-pub fn cause(outcome: Outcome) -> Cause {
+pub fn cause(outcome: Outcome) -> EndCause {
     match outcome {
-        Outcome::Completed => Cause::Completed,
-        Outcome::Failed => Cause::Failed,
-        Outcome::Cancelled => Cause::Cancelled,
-        Outcome::TimedOut => Cause::TimedOut,
-        Outcome::Preempted => Cause::Preempted,
-        Outcome::NodeLost => Cause::NodeLost,
-        Outcome::NotImmediate => Cause::NotImmediate,
-        Outcome::DependencyFailed => Cause::DependencyFailed,
-        Outcome::ReservationOver => Cause::ReservationOver,
-        Outcome::TakenOver => Cause::TakenOver,
+        Outcome::Completed => EndCause::Completed,
+        Outcome::Failed => EndCause::Failed,
+        Outcome::Cancelled => EndCause::Cancelled,
+        Outcome::TimedOut => EndCause::TimedOut,
+        Outcome::Preempted => EndCause::Preempted,
+        Outcome::NodeLost => EndCause::NodeLost,
+        Outcome::NotImmediate => EndCause::NotImmediate,
+        Outcome::DependencyFailed => EndCause::DependencyFailed,
+        Outcome::ReservationOver => EndCause::ReservationOver,
+        Outcome::TakenOver => EndCause::TakenOver,
     }
 }
 
 /// The scheduler tells only these apart.
-pub fn outcome(cause: Cause) -> Outcome {
+pub fn outcome(cause: EndCause) -> Outcome {
     match cause {
-        Cause::Completed => Outcome::Completed,
-        Cause::Cancelled => Outcome::Cancelled,
+        EndCause::Completed => Outcome::Completed,
+        EndCause::Cancelled => Outcome::Cancelled,
         _ => Outcome::Failed,
     }
 }
 
-const PAUSES: [(Pause, format::Pause); 3] = [
-    (Pause::Indefinite, format::Pause::Indefinite),
-    (Pause::Displaced, format::Pause::Displaced),
-    (Pause::Slice, format::Pause::Slice),
-];
-
-const SHARING_MODES: [(SharingMode, format::SharingMode); 3] = [
-    (SharingMode::Shared, format::SharingMode::Shared),
-    (SharingMode::Cpus, format::SharingMode::Cpus),
-    (SharingMode::Node, format::SharingMode::Node),
-];
-
-fn stored<A: PartialEq, B>(table: [(A, B); 3], live: A) -> B {
-    table.into_iter().find(|(known, _)| *known == live).expect("the table is complete").1
+pub fn stored_pause(pause: Pause) -> StoredPause {
+    match pause {
+        Pause::Indefinite => StoredPause::Indefinite,
+        Pause::Displaced => StoredPause::Displaced,
+        Pause::Slice => StoredPause::Slice,
+    }
 }
 
-fn live<A, B: PartialEq>(table: [(A, B); 3], stored: B) -> A {
-    table.into_iter().find(|(_, known)| *known == stored).expect("the table is complete").0
+pub fn live_pause(pause: StoredPause) -> Pause {
+    match pause {
+        StoredPause::Indefinite => Pause::Indefinite,
+        StoredPause::Displaced => Pause::Displaced,
+        StoredPause::Slice => Pause::Slice,
+    }
 }
 
-pub fn stored_pause(pause: Pause) -> format::Pause {
-    stored(PAUSES, pause)
+fn stored_sharing(sharing: SharingMode) -> StoredSharing {
+    match sharing {
+        SharingMode::Shared => StoredSharing::Shared,
+        SharingMode::Cpus => StoredSharing::Cpus,
+        SharingMode::Node => StoredSharing::Node,
+    }
 }
 
-pub fn live_pause(pause: format::Pause) -> Pause {
-    live(PAUSES, pause)
+fn live_sharing(sharing: StoredSharing) -> SharingMode {
+    match sharing {
+        StoredSharing::Shared => SharingMode::Shared,
+        StoredSharing::Cpus => SharingMode::Cpus,
+        StoredSharing::Node => SharingMode::Node,
+    }
 }
 
-pub fn parts(allocation: &Allocation, cluster: &Cluster, nodes: &Nodes) -> Box<[Part]> {
+pub fn parts(allocation: &Allocation, cluster: &Cluster, nodes: &Nodes) -> Box<[ShareRecord]> {
     let part = |(component, node, share): (u32, _, &Share)| {
-        let (name, kind) = (&cluster.node(node).name, cluster.kind_of(node));
+        let name = &cluster.node(node).name;
+        let kind = cluster.kind_of(node);
         let device = |&(position, units): &(usize, u64)| {
             let device = &kind.devices[position];
-            format::Device { name: (*device.name).into(), index: device.index, units }
+            DeviceRecord { name: (*device.name).into(), index: device.index, units }
         };
-        Part {
+        ShareRecord {
             node: (**name).into(),
             component,
-            sharing: stored(SHARING_MODES, share.sharing),
+            sharing: stored_sharing(share.sharing),
             cpus: share.cpus.to_string().into(),
             bound_to: muster_place::slurm::fence(kind, &nodes[name].topology, share)
                 .map(|cpus| cpus.to_string().into()),
@@ -82,16 +87,16 @@ pub fn parts(allocation: &Allocation, cluster: &Cluster, nodes: &Nodes) -> Box<[
 }
 
 /// `None` if the cluster no longer has what the parts name.
-pub fn allocation(parts: &[Part], selector: &Selector) -> Option<Allocation> {
+pub fn allocation(parts: &[ShareRecord], selector: &Selector) -> Option<Allocation> {
     let mut allocation = Allocation::default();
     for part in parts {
         let node = selector.node_named(&part.node).ok()?;
         let kind = selector.cluster().kind_of(node);
-        let device = |held: &format::Device| {
+        let device = |held: &DeviceRecord| {
             Some((kind.devices.iter().position(|it| it.name == *held.name && it.index == held.index)?, held.units))
         };
         let share = Share {
-            sharing: live(SHARING_MODES, part.sharing),
+            sharing: live_sharing(part.sharing),
             cpus: part.cpus.parse::<CpuSet>().ok().filter(|cpus| cpus.is_subset(&kind.all_cpus()))?,
             slots: part.slots,
             memory: part.megabytes,

@@ -1,26 +1,28 @@
 //! The controller's decisions, free of I/O: requests, events and the time go in, and records and commands come out.
 //!
 //! The [`JobTable`] is the truth. The scheduler is rebuilt from it when a controller starts, so no scheduler's workings
-//! are part of the journal.
+//! are part of the journal. Every change to the table is a record in the output, which must be written before the
+//! commands that came with it are sent.
 
 mod admit;
 mod convert;
 mod inquire;
-mod layout;
+mod nodes;
 #[cfg(test)]
 mod odd_specs;
 mod rebuild;
 mod requests;
+mod reservations;
+mod resize;
+mod runs;
 #[cfg(test)]
 mod tests;
 
 use crate::job_table::JobTable;
-use crate::journal::format::{
-    Cause, Ending, Flags, Holding, Micros, Record, Run, RunUsage, Stage, StepEnd, StepRecord,
-};
+use crate::journal::format::{EndCause, Flags, HoldingRecord, Record, RunEnd, RunRecord, RunUsage, Stage};
 use crate::micros;
 use crate::nodes::Nodes;
-use crate::protocol::{Command, Description, KeeperEvent, Next, Verdict};
+use crate::protocol::{Command, Description, KeeperEvent};
 use muster_api::{ApiError, Change, JobState, Subject};
 use muster_model::JobSpec;
 use muster_model::resources::{Decision, Event, JobDemand, JobId, RunId, Time};
@@ -30,7 +32,7 @@ use std::sync::Arc;
 
 /// What the controller must do, in this order.
 #[derive(Debug, Default)]
-pub struct Output {
+pub struct QueueOutput {
     pub records: Vec<Record>,
     pub commands: Vec<Command>,
     /// No more than [`Queue::event_room`].
@@ -47,6 +49,7 @@ struct Obstacle {
     has_stand_in: bool,
 }
 
+/// The job table, and the scheduler that goes with it.
 #[derive(Debug)]
 pub struct Queue {
     job_table: JobTable,
@@ -77,7 +80,7 @@ pub struct Queue {
     next_round: Option<Time>,
     /// How many events are worth collecting until the output is next taken.
     pub event_room: usize,
-    pub output: Output,
+    pub output: QueueOutput,
 }
 
 impl Queue {
@@ -97,7 +100,9 @@ impl Queue {
 
     pub fn decide(&mut self) {
         if self.deadline().is_some_and(|deadline| deadline <= self.now) {
-            self.scheduler.decide(self.now).into_iter().for_each(|decision| self.carry_out(decision));
+            for decision in self.scheduler.decide(self.now) {
+                self.carry_out(decision);
+            }
             self.next_round = self.scheduler.next_deadline(self.now);
         }
     }
@@ -108,10 +113,10 @@ impl Queue {
 
     /// Ends every run, to be started again by a later controller.
     pub fn interrupt(&mut self) {
-        let runs = self.scheduler.selector().holdings().map(|(run, _)| Command::Halt(run, Cause::PoolStopped));
+        let runs = self.scheduler.selector().holdings().map(|(run, _)| Command::Halt(run, EndCause::PoolStopped));
         self.output.commands.extend(runs);
         for (_, job) in self.attach_tokens.clone() {
-            self.drop_waiting(job.into(), Cause::PoolStopped);
+            self.drop_waiting(job.into(), EndCause::PoolStopped);
         }
     }
 
@@ -121,14 +126,16 @@ impl Queue {
         self.reconcile_fronts(HashSet::new());
     }
 
-    pub fn hear(&mut self, keeper_events: KeeperEvent) {
-        match keeper_events {
+    pub fn hear(&mut self, event: KeeperEvent) {
+        match event {
             KeeperEvent::Ended(verdict) => self.settle(verdict),
             KeeperEvent::Step { run, attempt, step } => self.record_step(run, attempt, step),
             KeeperEvent::Joined(nodes) => self.join(nodes),
             KeeperEvent::Lost { node, reason } => self.lose(&node, reason),
             KeeperEvent::Left(attach_token) => {
-                _ = self.attach_tokens.remove(&attach_token).map(|job| self.tell(&Event::Cancel(job.into())))
+                if let Some(job) = self.attach_tokens.remove(&attach_token) {
+                    let _ = self.tell(&Event::Cancel(job.into()));
+                }
             }
             KeeperEvent::State(_) | KeeperEvent::Stopping => {}
         }
@@ -145,14 +152,14 @@ impl Queue {
         }
     }
 
-    fn change_run(&mut self, id: RunId, what: Change, change: impl FnOnce(&mut Run)) {
+    fn change_run(&mut self, id: RunId, what: Change, change: impl FnOnce(&mut RunRecord)) {
         let mut run = self.job_table.run(id).cloned().unwrap_or_default();
         change(&mut run);
         self.record(Record::Run { job: id.job.0, element: id.element, run });
         self.announce(what, id);
     }
 
-    fn change_holding(&mut self, id: RunId, what: Change, change: impl FnOnce(&mut Holding)) {
+    fn change_holding(&mut self, id: RunId, what: Change, change: impl FnOnce(&mut HoldingRecord)) {
         let now = micros(self.now);
         self.change_run(id, what, |run| {
             if let Stage::Holding(holding) = &mut run.stage {
@@ -174,7 +181,9 @@ impl Queue {
 
     fn tell(&mut self, event: &Event) -> Result<(), ApiError> {
         let decisions = self.scheduler.tell(event, self.now).map_err(ApiError::refused)?;
-        decisions.into_iter().for_each(|decision| self.carry_out(decision));
+        for decision in decisions {
+            self.carry_out(decision);
+        }
         Ok(())
     }
 
@@ -203,64 +212,16 @@ impl Queue {
         self.output.commands.push(command);
     }
 
-    fn start(&mut self, id: RunId, allocation: muster_model::resources::Allocation) {
-        let (now, parts) = (micros(self.now), self.parts(&allocation));
-        self.change_run(id, Change::Started, |run| {
-            let stage = Stage::Holding(Holding { since: now, ran: 0, pause: None, stop: None });
-            *run = Run { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };
-        });
-        let entry = self.job_table.entry(id.job).expect("it was just changed");
-        match entry.job.attach_token {
-            Some(attach_token) => _ = self.attach_tokens.remove(&attach_token),
-            None if self.loaded.insert(id.job) => {
-                let has_run =
-                    self.job_table.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
-                self.output.commands.push(Command::Load {
-                    job: id.job,
-                    spec: self.runnable_spec(id.job).map(Box::new),
-                    has_run_since: has_run.then_some(entry.submitted),
-                    is_inherited: id.job < self.first_own,
-                });
-            }
-            None => {}
-        }
-        let attempt = self.job_table.run(id).map_or(1, |run| run.attempts);
-        let (time_limit, attach_token) = (entry.job.time_limit.map(Time::from_micros), entry.job.attach_token);
-        self.output.commands.push(Command::Start { run: id, attempt, allocation, time_limit, attach_token });
-        // A shepherd takes a suspension at any time, even before its ranks have started.
-        let _ = self.tell(&Event::Ready(id));
-    }
-
     /// The job's spec, unless it cannot be read or today's rules refuse it.
     fn runnable_spec(&self, id: JobId) -> Result<JobSpec, String> {
-        let spec = self
-            .job_table
-            .spec(self.job_table.entry(id).map_err(|error| error.message)?)
-            .map_err(|unreadable| unreadable.reason)?;
+        let entry = self.job_table.entry(id).map_err(|error| error.message)?;
+        let spec = self.job_table.spec(entry).map_err(|unreadable| unreadable.reason)?;
         spec.check()?;
         Ok(spec)
     }
 
-    /// Word of a step may come twice, or after its attempt is over.
-    fn record_step(&mut self, id: RunId, attempt: u32, step: StepRecord) {
-        let is_current = |run: &Run| run.attempts == attempt && matches!(run.stage, Stage::Holding(_));
-        let is_known = self.job_table.step(id, step.number).is_some_and(|known| *known == step || known.end.is_some());
-        if self.job_table.run(id).is_some_and(is_current) && !is_known {
-            self.record(Record::Step { job: id.job.0, element: id.element, step });
-        }
-    }
-
-    /// No step outlasts its run.
-    fn end_steps(&mut self, id: RunId, at: Micros) {
-        let open: Vec<_> = self.job_table.steps(id).filter(|step| step.end.is_none()).cloned().collect();
-        for step in open {
-            let end = Some(StepEnd { at, status: None, usage: RunUsage::default() });
-            self.record(Record::Step { job: id.job.0, element: id.element, step: StepRecord { end, ..step } });
-        }
-    }
-
-    fn ending(&self, cause: Cause) -> Ending {
-        Ending {
+    fn ending(&self, cause: EndCause) -> RunEnd {
+        RunEnd {
             at: micros(self.now),
             cause,
             status: None,
@@ -273,114 +234,5 @@ impl Queue {
     fn each_in(&self, target: RunId, states: &[JobState]) -> Vec<RunId> {
         let runs = self.job_table.runs_of(target).filter(|(_, run)| states.contains(&run.stage.state()));
         if target.element.is_some() { vec![target] } else { runs.map(|(id, _)| id).collect() }
-    }
-
-    /// Books the end of what still waits of a job, or of one element.
-    fn drop_waiting(&mut self, target: RunId, cause: Cause) {
-        let is_unneeded = cause == Cause::DependencyFailed && self.scheduler.is_unneeded(target.job);
-        let ending = if is_unneeded { Ending::unneeded(micros(self.now)) } else { self.ending(cause) };
-        for id in self.each_in(target, &[JobState::Pending]) {
-            self.change_run(id, Change::Ended, |run| run.stage = Stage::Ended(ending.clone()));
-        }
-        if target.element.is_none()
-            && self.job_table.counts_of(target).is_ok_and(|counts| counts[JobState::Pending] > 0)
-        {
-            self.change_flags(target.job, |flags| flags.dropped = Some(Box::new(ending)));
-            self.announce(Change::Ended, target);
-        }
-        let attach_token = self.job_table.entry(target.job).ok().and_then(|entry| entry.job.attach_token);
-        if let Some(attach_token) =
-            attach_token.filter(|attach_token| self.attach_tokens.remove(attach_token).is_some())
-        {
-            self.output.commands.push(Command::Dismiss(attach_token, cause));
-        }
-        self.forget_if_over(target.job);
-    }
-
-    fn forget_if_over(&mut self, id: JobId) {
-        if self.job_table.entry(id).is_ok_and(|entry| entry.counts().unfinished() == 0) && self.loaded.remove(&id) {
-            self.output.commands.push(Command::Forget(id));
-        }
-    }
-
-    /// A verdict may come twice, if a controller was killed before it could settle it.
-    fn settle(&mut self, Verdict { run, attempt, ending, next }: Verdict) {
-        self.output.commands.push(Command::Settle(run));
-        let Some(Run { stage: Stage::Holding(holding), .. }) =
-            self.job_table.run(run).filter(|it| it.attempts == attempt)
-        else {
-            return;
-        };
-        let may_requeue = self.job_table.entry(run.job).is_ok_and(|entry| entry.job.may_requeue);
-        let event = match (next, holding.stop) {
-            (Next::Hold, None) => self.hold_unstarted(run, ending.message.into()),
-            (Next::Requeue, None) if may_requeue => {
-                self.change_run(run, Change::Requeued, |it| {
-                    *it = Run {
-                        attempts: it.attempts,
-                        failures: it.failures,
-                        requeued: Some(ending.cause),
-                        ..Run::default()
-                    };
-                });
-                Event::Requeue(run)
-            }
-            _ => self.conclude(run, ending),
-        };
-        let _ = self.scheduler.conclude(&event, self.now);
-    }
-
-    /// Takes back an attempt that never began.
-    fn undo_start(&mut self, id: RunId) {
-        self.change_run(id, Change::Requeued, |run| {
-            *run = Run { attempts: run.attempts - 1, failures: run.failures, requeued: run.requeued, ..Run::default() };
-        });
-    }
-
-    fn hold_unstarted(&mut self, id: RunId, reason: String) -> Event {
-        self.undo_start(id);
-        self.hold_for(id.job, Obstacle { reason, has_stand_in: false });
-        let _ = self.tell(&Event::Hold(id.job));
-        Event::Requeue(id)
-    }
-
-    fn hold_for(&mut self, id: JobId, obstacle: Obstacle) {
-        if self.job_table.entry(id).is_ok_and(|entry| !entry.flags.is_held) {
-            self.output.notes.push(format!("job {id} is held: {}", obstacle.reason));
-            self.change_flags(id, |flags| flags.is_held = true);
-            self.announce(Change::Held, id.into());
-        }
-        self.obstacles.insert(id, obstacle);
-    }
-
-    /// Books the end of an attempt, and gives what the scheduler must hear of it.
-    fn conclude(&mut self, id: RunId, mut ending: Ending) -> Event {
-        self.end_steps(id, ending.at);
-        let (job, run) =
-            (&self.job_table.entry(id.job).expect("it has a run").job, self.job_table.run(id).expect("it holds"));
-        let stop = if let Stage::Holding(holding) = run.stage { holding.stop } else { None };
-        // A run that has completed is never run again, whatever it was about to be told.
-        if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != Cause::Completed && ending.cause != cause) {
-            ending = Ending { status: ending.status, usage: ending.usage, ..self.ending(cause) };
-        }
-        let is_retried = ending.state() == JobState::Failed && run.failures < job.retries;
-        let (requeues, is_failure) = match ending.cause {
-            Cause::NodeLost | Cause::AgentLost | Cause::PoolStopped if job.may_requeue => (true, false),
-            Cause::Preempted => (stop.is_some_and(|(_, requeues)| requeues), false),
-            _ => (is_retried, is_retried),
-        };
-        let cause = ending.cause;
-        self.change_run(id, if requeues { Change::Requeued } else { Change::Ended }, |run| {
-            run.failures += u32::from(is_failure);
-            match requeues {
-                true => {
-                    *run =
-                        Run { attempts: run.attempts, failures: run.failures, requeued: Some(cause), ..Run::default() }
-                }
-                false => run.stage = Stage::Ended(ending),
-            }
-        });
-        self.forget_if_over(id.job);
-        if requeues { Event::Requeue(id) } else { Event::Finish(id, convert::outcome(cause)) }
     }
 }

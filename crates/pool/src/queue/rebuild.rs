@@ -1,8 +1,8 @@
 //! From the job table and the keeper's state to a scheduler that goes on where the last one left off.
 
-use super::{Obstacle, Output, Queue, convert};
+use super::{Obstacle, Queue, QueueOutput, convert};
 use crate::job_table::JobTable;
-use crate::journal::format::{Cause, Holding, Job, Stage};
+use crate::journal::format::{EndCause, HoldingRecord, JobRecord, Stage};
 use crate::nodes;
 use crate::protocol::{Command, KeeperState};
 use muster_api::JobState;
@@ -38,12 +38,14 @@ impl Queue {
             now,
             next_round: None,
             event_room,
-            output: Output::default(),
+            output: QueueOutput::default(),
         };
         for (run, attempt, step) in steps {
             queue.record_step(run, attempt, step);
         }
-        verdicts.into_iter().for_each(|verdict| queue.settle(verdict));
+        for verdict in verdicts {
+            queue.settle(verdict);
+        }
         queue.reconcile_runs(runs.into_iter().collect(), is_same_keeper);
         queue.reconcile_fronts(attach_tokens.into_iter().collect());
         queue.rebuild()?;
@@ -53,7 +55,7 @@ impl Queue {
     pub(super) fn reconcile_runs(&mut self, mut alive: HashMap<RunId, u32>, is_same_keeper: bool) {
         let holders: Vec<_> = self.job_table.holders().map(|(id, run)| (id, run.attempts, run.stage.clone())).collect();
         for (id, attempt, stage) in holders {
-            let Stage::Holding(Holding { pause, stop, .. }) = stage else { continue };
+            let Stage::Holding(HoldingRecord { pause, stop, .. }) = stage else { continue };
             if alive.get(&id) == Some(&attempt) {
                 alive.remove(&id);
                 // The last controller may not have lived to pass these on.
@@ -63,11 +65,11 @@ impl Queue {
                 // The order to start never arrived.
                 self.undo_start(id);
             } else {
-                self.conclude(id, self.ending(Cause::AgentLost));
+                self.conclude(id, self.ending(EndCause::AgentLost));
             }
         }
         // These were started while the journal could not be written.
-        self.output.commands.extend(alive.into_keys().map(|id| Command::Halt(id, Cause::AgentLost)));
+        self.output.commands.extend(alive.into_keys().map(|id| Command::Halt(id, EndCause::AgentLost)));
     }
 
     pub(super) fn reconcile_fronts(&mut self, waiting: HashSet<u64>) {
@@ -76,7 +78,7 @@ impl Queue {
         for (_, job) in
             self.attach_tokens.extract_if(|attach_token, _| !waiting.contains(attach_token)).collect::<Vec<_>>()
         {
-            self.drop_waiting(job.into(), Cause::Cancelled);
+            self.drop_waiting(job.into(), EndCause::Cancelled);
         }
     }
 
@@ -84,7 +86,9 @@ impl Queue {
         // Runs may still hold nodes that have left, so all are in the cluster at first.
         let described = self.description.as_ref().map(|description| &description.cluster);
         let mut cluster = nodes::cluster(self.arrivals.iter().map(|name| &self.nodes[name]), described);
-        cluster.nodes.iter_mut().for_each(|node| node.drained = false);
+        for node in &mut cluster.nodes {
+            node.drained = false;
+        }
         self.scheduler = Scheduler::new(cluster).map_err(|refusal| refusal.to_string())?;
         self.scheduler.orders_by_id = true;
         self.restore_reservations();
@@ -99,8 +103,8 @@ impl Queue {
         holders.sort_unstable();
         for (_, id) in holders {
             if self.restore_holding(id).is_none() {
-                self.output.commands.push(Command::Halt(id, Cause::NodeLost));
-                self.conclude(id, self.ending(Cause::NodeLost));
+                self.output.commands.push(Command::Halt(id, EndCause::NodeLost));
+                self.conclude(id, self.ending(EndCause::NodeLost));
                 return self.rebuild();
             }
         }
@@ -109,7 +113,8 @@ impl Queue {
 
     fn restore_reservations(&mut self) {
         for (name, stored) in self.job_table.reservations.clone() {
-            let (start, end) = (Time::from_micros(stored.start), stored.end.map_or(NEVER, Time::from_micros));
+            let start = Time::from_micros(stored.start);
+            let end = stored.end.map_or(NEVER, Time::from_micros);
             let allocation = convert::allocation(&stored.parts, self.scheduler.selector());
             let decision =
                 allocation.map(|allocation| Decision::Reserve { name: name.clone(), start, end, allocation });
@@ -122,7 +127,7 @@ impl Queue {
     /// Tells the scheduler what is left to do of a job. Those of its runs that hold resources are told apart.
     ///
     /// `last` keeps the demand of the job before, which most jobs share.
-    pub(super) fn restore(&mut self, id: JobId, last: &mut Option<(Rc<Job>, JobDemand)>) {
+    pub(super) fn restore(&mut self, id: JobId, last: &mut Option<(Rc<JobRecord>, JobDemand)>) {
         let entry = self.job_table.entry(id).expect("only jobs in the table are restored");
         let counts = entry.counts();
         if counts.unneeded > 0 && counts.is_success() {
@@ -163,7 +168,7 @@ impl Queue {
 
     fn restore_holding(&mut self, id: RunId) -> Option<()> {
         let run = self.job_table.run(id)?;
-        let Stage::Holding(Holding { since, ran, pause, stop }) = run.stage else { return None };
+        let Stage::Holding(HoldingRecord { since, ran, pause, stop }) = run.stage else { return None };
         let start = Decision::Start(id, convert::allocation(&run.parts, self.scheduler.selector())?);
         self.scheduler.replay_decision(&start, Time::from_micros(since.saturating_sub(ran))).ok()?;
         self.scheduler.replay_event(&muster_model::resources::Event::Ready(id), self.now).ok()?;

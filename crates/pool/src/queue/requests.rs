@@ -1,13 +1,11 @@
 //! What users do to jobs that have been submitted.
 
 use super::Queue;
-use crate::job_table::{Entry, shares};
-use crate::journal::format::{Cause, Ending, Run, Stage};
-use crate::protocol::Command;
-use muster_api::{Acted, ApiError, Change, ErrorKind, JobRef, JobState, NotActed, Resized, SizeChange, Verb};
-use muster_model::resources::{Demand, Event, JobDemand, JobId, Memory, NodeCount, Pause, RunId};
+use crate::job_table::JobEntry;
+use crate::journal::format::{RunEnd, RunRecord, Stage};
+use muster_api::{Acted, ApiError, Change, ErrorKind, JobRef, JobState, NotActed, Verb};
+use muster_model::resources::{Event, JobId, Pause, RunId};
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 impl Queue {
     /// `None` stands for all jobs that the verb suits.
@@ -21,10 +19,10 @@ impl Queue {
         };
         let mut targets = targets.unwrap_or_else(|| {
             let all = self.job_table.entries().filter(|(_, entry)| entry.counts().sum(suited) > 0);
-            let suits = |&(id, entry): &(JobId, &Entry)| match verb {
+            let suits = |&(id, entry): &(JobId, &JobEntry)| match verb {
                 Verb::Retry => self.job_table.can_retry(entry),
                 Verb::RetryFailed => {
-                    self.job_table.can_retry(entry) && self.has_ended_so(id.into(), Ending::is_from_failure)
+                    self.job_table.can_retry(entry) && self.has_ended_so(id.into(), RunEnd::is_from_failure)
                 }
                 _ => true,
             };
@@ -64,7 +62,7 @@ impl Queue {
     }
 
     /// Whether the run, or any element of the array, has an ending that fits.
-    fn has_ended_so(&self, target: RunId, fits: fn(&Ending) -> bool) -> bool {
+    fn has_ended_so(&self, target: RunId, fits: fn(&RunEnd) -> bool) -> bool {
         let mut runs = self.job_table.runs_of(target).map(|(id, _)| id).chain([target]);
         runs.any(|id| self.job_table.ending(id).is_some_and(fits))
     }
@@ -78,7 +76,7 @@ impl Queue {
                 format!("job {target} is {}, not {should}", counts.state().name()),
             ))
         };
-        let goes_on = |run: &Run| matches!(run.stage, Stage::Holding(holding) if holding.stop.is_none());
+        let goes_on = |run: &RunRecord| matches!(run.stage, Stage::Holding(holding) if holding.stop.is_none());
         let holders: Vec<_> =
             self.job_table.runs_of(target).filter(|(_, run)| goes_on(run)).map(|(id, _)| id).collect();
         match verb {
@@ -87,8 +85,8 @@ impl Queue {
             Verb::Cancel => self.tell(&Event::Cancel(target)),
             Verb::Retry if counts.sum(&JobState::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
             Verb::Retry => self.retry(target, obstacle, |_| true),
-            Verb::RetryFailed if !self.has_ended_so(target, Ending::is_from_failure) => unsuited("failed"),
-            Verb::RetryFailed => self.retry(target, obstacle, Ending::is_from_failure),
+            Verb::RetryFailed if !self.has_ended_so(target, RunEnd::is_from_failure) => unsuited("failed"),
+            Verb::RetryFailed => self.retry(target, obstacle, RunEnd::is_from_failure),
             Verb::Suspend if counts.sum(&[JobState::Running, JobState::Suspended]) == 0 => unsuited("running"),
             Verb::Suspend => holders.into_iter().try_for_each(|run| self.tell(&Event::Suspend(run))),
             Verb::Resume if counts[JobState::Suspended] == 0 => unsuited("suspended"),
@@ -135,7 +133,7 @@ impl Queue {
     }
 
     /// Queues again those of the target's unsuccessful runs whose endings fit. The scheduler is not told yet.
-    fn retry(&mut self, target: RunId, obstacle: Option<&str>, fits: fn(&Ending) -> bool) -> Result<(), ApiError> {
+    fn retry(&mut self, target: RunId, obstacle: Option<&str>, fits: fn(&RunEnd) -> bool) -> Result<(), ApiError> {
         let entry = self.job_table.entry(target.job)?;
         if entry.job.attach_token.is_some() {
             return Err(ApiError::refused(format!("job {target} belonged to a launch command; run that again")));
@@ -149,7 +147,7 @@ impl Queue {
             let Some(ending) = self.job_table.ending(id).filter(|ending| fits(ending)) else { continue };
             let requeued = Some(ending.cause);
             self.change_run(id, Change::Requeued, |run| {
-                *run = Run { attempts: run.attempts, requeued, ..Run::default() }
+                *run = RunRecord { attempts: run.attempts, requeued, ..RunRecord::default() }
             });
         }
         if was_dropped && target.element.is_none() {
@@ -157,57 +155,5 @@ impl Queue {
             self.announce(Change::Requeued, target);
         }
         Ok(())
-    }
-
-    pub fn resize(&mut self, run: RunId, change: SizeChange) -> Result<Resized, ApiError> {
-        self.job_table.entry_of(run)?;
-        if self.job_table.run(run).is_none_or(|known| known.stage.state() != JobState::Running) {
-            return Err(ApiError::new(
-                ErrorKind::WrongState,
-                format!("job {run} is not running; of an array, name one element, as in {}_1", run.job),
-            ));
-        }
-        let changed = match change {
-            SizeChange::AddCpus(cpus) => self.grow(run, Demand { tasks: Some(cpus), ..Demand::default() }),
-            SizeChange::AddNodes(nodes) => {
-                self.grow(run, Demand { nodes: Some(NodeCount::exactly(nodes)), exclusive: true, ..Demand::default() })
-            }
-            SizeChange::Mem(0) => Err(ApiError::invalid("the memory must be above zero")),
-            SizeChange::Mem(most) => self.tell(&Event::LowerMemory(run, most)),
-            SizeChange::DropNodes(nodes) => {
-                nodes.into_iter().try_for_each(|node| self.tell(&Event::GiveUpNode(run, node)))
-            }
-            SizeChange::TakeOver(JobRef(from)) => self.tell(&Event::TakeOver { run, from }).map(|()| {
-                let ending = self.ending(Cause::TakenOver);
-                self.end_steps(from, ending.at);
-                self.change_run(from, Change::Ended, |run| run.stage = Stage::Ended(ending));
-                self.output.commands.push(Command::Halt(from, Cause::TakenOver));
-                self.forget_if_over(from.job);
-            }),
-        };
-        let allocation = self.scheduler.selector().holding(run).map_err(ApiError::refused)?.allocation.clone();
-        let parts = self.parts(&allocation);
-        if self.job_table.run(run).is_some_and(|known| known.parts != parts) {
-            self.change_run(run, Change::Resized, |run| run.parts = parts.clone());
-            self.output.commands.push(Command::Reallocate(run, allocation));
-        }
-        changed.map(|()| Resized { nodes: shares(&parts) })
-    }
-
-    /// The scheduler starts a job that exists for it alone, and the run takes that over.
-    fn grow(&mut self, run: RunId, demand: Demand) -> Result<(), ApiError> {
-        demand.check().map_err(ApiError::refused)?;
-        let demand = Demand { memory: Some(Memory::NONE), ..demand };
-        let stand_in = JobId(u32::MAX - self.lent_ids);
-        self.lent_ids += 1;
-        let spec = Arc::new(JobDemand { components: [demand].into(), ..JobDemand::default() });
-        let (from, now) = (RunId::from(stand_in), self.now);
-        let steps =
-            [Event::Submit(stand_in, spec), Event::Begin(stand_in), Event::Ready(from), Event::TakeOver { run, from }];
-        steps.iter().try_for_each(|event| self.scheduler.tell(event, now).map(drop)).map_err(|refusal| {
-            let undoing = [Event::Cancel(from), Event::Finish(from, muster_model::resources::Outcome::Cancelled)];
-            undoing.iter().for_each(|event| _ = self.scheduler.tell(event, now));
-            ApiError::refused(format!("job {run} cannot grow by that: {refusal}"))
-        })
     }
 }

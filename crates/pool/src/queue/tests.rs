@@ -38,7 +38,7 @@ pub(super) fn spec(line: &str) -> JobSpec {
 struct Keeper {
     cluster: Cluster,
     /// With their attempts, and why they must end.
-    running: BTreeMap<RunId, (u32, Allocation, Option<Cause>)>,
+    running: BTreeMap<RunId, (u32, Allocation, Option<EndCause>)>,
     suspended: BTreeSet<RunId>,
     verdicts: BTreeMap<RunId, Verdict>,
     completed: BTreeSet<RunId>,
@@ -62,7 +62,11 @@ impl Keeper {
             }
             Command::Suspend(run) => _ = self.suspended.insert(run),
             Command::Resume(run) => _ = self.suspended.remove(&run),
-            Command::Halt(run, cause) => self.running.get_mut(&run).into_iter().for_each(|it| it.2 = Some(cause)),
+            Command::Halt(run, cause) => {
+                for it in self.running.get_mut(&run) {
+                    it.2 = Some(cause);
+                }
+            }
             Command::Settle(run) => _ = self.verdicts.remove(&run),
             _ => {}
         }
@@ -70,10 +74,10 @@ impl Keeper {
 
     fn end(&mut self, run: RunId, succeeds: bool) -> Verdict {
         let (attempt, _, halted) = self.running.remove(&run).unwrap();
-        let cause = halted.unwrap_or(if succeeds { Cause::Completed } else { Cause::Failed });
+        let cause = halted.unwrap_or(if succeeds { EndCause::Completed } else { EndCause::Failed });
         self.suspended.remove(&run);
-        self.completed.extend((cause == Cause::Completed).then_some(run));
-        let ending = Ending { at: 0, cause, status: None, message: "".into(), usage: RunUsage::default() };
+        self.completed.extend((cause == EndCause::Completed).then_some(run));
+        let ending = RunEnd { at: 0, cause, status: None, message: "".into(), usage: RunUsage::default() };
         let verdict = Verdict { run, attempt, ending, next: Next::AsItEnded };
         self.verdicts.insert(run, verdict.clone());
         verdict
@@ -112,7 +116,9 @@ impl Pool {
     }
 
     fn write(&mut self, records: &[Record]) {
-        records.iter().for_each(|record| codec::encode(record, &mut self.journal));
+        for record in records.iter() {
+            codec::encode(record, &mut self.journal);
+        }
     }
 
     fn take(&mut self, step: Step, fate: Fate) {
@@ -138,7 +144,7 @@ impl Pool {
         self.queue.decide();
         assert_eq!(self.queue.scheduler.audit(), Ok(()));
         assert_eq!(self.queue.scheduler.waiting(), self.queue.job_table.counts()[JobState::Pending]);
-        let Output { records, commands, .. } = std::mem::take(&mut self.queue.output);
+        let QueueOutput { records, commands, .. } = std::mem::take(&mut self.queue.output);
         if fate != Fate::DiesBeforeWriting {
             self.write(&records);
             assert_eq!(JobTable::read(&self.journal).unwrap().0, self.queue.job_table);

@@ -7,8 +7,8 @@ use muster_pool::journal::format::*;
 
 const JOURNAL: &[u8] = include_bytes!("every-record.journal");
 
-const CAUSES: [Cause; 13] = {
-    use Cause::*;
+const CAUSES: [EndCause; 13] = {
+    use EndCause::*;
     [
         Completed,
         Failed,
@@ -43,7 +43,7 @@ fn records() -> Vec<Record> {
         b"the reason",
         b"./old --app",
     ];
-    let array = Job {
+    let array = JobRecord {
         spec: StoredSpec::Whole(SpecTexts {
             common: TextId(1),
             environment: TextId(3),
@@ -61,44 +61,44 @@ fn records() -> Vec<Record> {
         attach_token: None,
     };
     let spec = StoredSpec::Refused { reason: TextId(10), may_name_files: true };
-    let refused = Job { spec, folder: TextId(7), attach_token: Some(u64::MAX), ..Job::default() };
-    let lost = Job { spec: StoredSpec::Lost, ..Job::default() };
-    let part = |sharing| Part {
+    let refused = JobRecord { spec, folder: TextId(7), attach_token: Some(u64::MAX), ..JobRecord::default() };
+    let lost = JobRecord { spec: StoredSpec::Lost, ..JobRecord::default() };
+    let part = |sharing| ShareRecord {
         node: "ash".into(),
         component: 1,
         sharing,
         cpus: "0-1".into(),
-        bound_to: (sharing != SharingMode::Shared).then(|| "0-1,8-9".into()),
+        bound_to: (sharing != StoredSharing::Shared).then(|| "0-1,8-9".into()),
         slots: 2,
         megabytes: 1024,
-        devices: [Device { name: "gpu".into(), index: 3, units: 1 }].into(),
+        devices: [DeviceRecord { name: "gpu".into(), index: 3, units: 1 }].into(),
     };
-    let parts: Box<[Part]> = [SharingMode::Shared, SharingMode::Cpus, SharingMode::Node].map(part).into();
+    let parts: Box<[ShareRecord]> = [StoredSharing::Shared, StoredSharing::Cpus, StoredSharing::Node].map(part).into();
     let run = |element, stage| {
-        let requeued = Some(Cause::NodeLost);
+        let requeued = Some(EndCause::NodeLost);
         let started = Some(THEN + 1);
         Record::Run {
             job: 1,
             element,
-            run: Run { attempts: 3, failures: 1, requeued, started, parts: parts.clone(), stage },
+            run: RunRecord { attempts: 3, failures: 1, requeued, started, parts: parts.clone(), stage },
         }
     };
     let usage = RunUsage { signal: Some(9), cpu: 6, peak_bytes: 7 };
-    let ending = |cause| Ending { at: THEN + 2, cause, status: Some(cause as u8), message: "why".into(), usage };
-    let holding = |pause| Holding { since: THEN + 3, ran: 4, pause, stop: Some((Cause::Preempted, true)) };
+    let ending = |cause| RunEnd { at: THEN + 2, cause, status: Some(cause as u8), message: "why".into(), usage };
+    let holding = |pause| HoldingRecord { since: THEN + 3, ran: 4, pause, stop: Some((EndCause::Preempted, true)) };
     let end = Some(StepEnd { at: THEN + 9, status: Some(137), usage });
     let step = StepRecord { number: 2, name: "solve".into(), nodes: "n[1-2]".into(), tasks: 4, started: THEN + 8, end };
-    let reservation = Some(Reservation { start: THEN, end: Some(THEN + 5), parts: parts.clone() });
+    let reservation = Some(ReservationRecord { start: THEN, end: Some(THEN + 5), parts: parts.clone() });
 
     let mut records: Vec<_> = texts.map(|text| Record::Text(text.into())).into();
     let jobs = [(9, array), (11, refused), (11, lost)];
     records.extend(jobs.map(|(own, job)| Record::Job { submitted: THEN, own: TextId(own), job }));
     records.extend((1..).zip(CAUSES).map(|(element, cause)| run(Some(element), Stage::Ended(ending(cause)))));
-    let pauses = [Some(Pause::Indefinite), Some(Pause::Displaced), Some(Pause::Slice), None];
+    let pauses = [Some(StoredPause::Indefinite), Some(StoredPause::Displaced), Some(StoredPause::Slice), None];
     records.extend(pauses.map(|pause| run(Some(20), Stage::Holding(holding(pause)))));
     records.extend([
         run(Some(25), Stage::Waiting),
-        Record::Flags { job: 2, flags: Flags { is_held: true, dropped: Some(Box::new(ending(Cause::Cancelled))) } },
+        Record::Flags { job: 2, flags: Flags { is_held: true, dropped: Some(Box::new(ending(EndCause::Cancelled))) } },
         Record::Reservation { name: "night".into(), reservation },
         Record::Reservation { name: "day".into(), reservation: None },
         Record::Drain { node: "birch".into(), is_drained: true },

@@ -1,8 +1,8 @@
 //! Specs come back from the journal as they went in, and the names under which they are stored do not change.
 
 use crate::arbitrary;
-use muster_model::resources::{JobId, Span};
-use muster_model::{App, JobSpec};
+use muster_model::resources::{Array, JobId, RunId, Span};
+use muster_model::{App, Commands, JobSpec};
 use muster_pool::job_table::JobTable;
 use muster_pool::journal::codec;
 use muster_pool::journal::format::Record;
@@ -19,7 +19,9 @@ fn journal(specs: impl IntoIterator<Item = JobSpec>) -> Vec<u8> {
         job_table.add_spec(spec, 0, None, &mut records);
     }
     let mut bytes = codec::header();
-    records.iter().for_each(|record| codec::encode(record, &mut bytes));
+    for record in records.iter() {
+        codec::encode(record, &mut bytes);
+    }
     bytes
 }
 
@@ -73,7 +75,9 @@ fn a_job_takes_little_more_than_what_is_its_own() {
     ];
     for vary in variations {
         let mut specs: Vec<_> = (0..101).map(plain).collect();
-        specs.iter_mut().zip(0..).for_each(|(spec, number)| vary(spec, number));
+        for (spec, number) in specs.iter_mut().zip(0..) {
+            vary(spec, number);
+        }
         let bytes = journal(specs.clone());
         let each = (bytes.len() - journal([specs[0].clone()]).len()) / 100;
         assert!(each < 200, "{each} bytes for each job");
@@ -91,6 +95,19 @@ fn a_job_that_is_taken_back_leaves_nothing_that_the_next_refers_to() {
     let other = JobSpec { retries: 1, is_script: true, name: Some("other".into()), ..plain(2) };
     job_table.add_spec(other.clone(), 0, None, &mut Vec::new());
     assert_eq!(job_table.spec(job_table.entry(JobId(1)).unwrap()), Ok(other));
+}
+
+#[test]
+fn each_element_is_listed_with_its_own_line() {
+    let lines = [r#"echo "a", "b""#, "", r"echo \", "echo \u{e9}\t"];
+    let mut spec = plain(1);
+    spec.commands = Some(Commands { file: "todo".into(), lines: lines.map(Into::into).into() });
+    spec.request.resources.queueing.array =
+        Some(Array { spans: vec![Span { first: 1, last: 4, step: 1 }], throttle: None });
+    let (job_table, _) = JobTable::read(&journal([spec])).unwrap();
+    let command = |element| job_table.row(RunId { job: JobId(1), element }, job_table.entry(JobId(1)).unwrap()).command;
+    assert_eq!([1, 2, 3, 4].map(Some).map(command), lines);
+    assert_eq!(command(None), "the commands in todo");
 }
 
 #[test]
@@ -119,7 +136,9 @@ fn collect_names(parent: &str, name: &str, value: &Value, names: &mut BTreeSet<S
         Value::String(word) if word.starts_with(|letter: char| letter.is_ascii_lowercase()) => format!("= {word}"),
         Value::String(_) => "string".into(),
         Value::Array(items) => {
-            items.iter().for_each(|item| collect_names(parent, &format!("{name}[]"), item, names));
+            for item in items.iter() {
+                collect_names(parent, &format!("{name}[]"), item, names);
+            }
             "list".into()
         }
         Value::Object(fields) => {

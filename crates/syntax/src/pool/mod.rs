@@ -16,7 +16,7 @@ use std::num::NonZero;
 
 /// What the pool's own flags say, while the words are being read.
 #[derive(Clone, Debug, Default)]
-pub struct Notes {
+pub struct PoolNotes {
     folder: Option<OsString>,
     name: Option<String>,
     retries: u32,

@@ -1,7 +1,7 @@
 //! How a run ends: by itself, at its time limit, or because the pool halts it; and the verdict that follows.
 
 use super::{ActiveRun, Conclusion, RunAction, RunStage};
-use crate::journal::format::{Cause, Ending};
+use crate::journal::format::{EndCause, RunEnd};
 use crate::keeper::protocol::{Next, ToFront, Verdict};
 use muster_job::STACKS_TIMEOUT;
 use muster_message::{Order, Origin};
@@ -17,7 +17,7 @@ const LAST_OUTPUT: u32 = 64 << 20;
 /// Why the pool ends a run.
 #[derive(Clone, Debug)]
 pub(super) struct Halt {
-    cause: Cause,
+    cause: EndCause,
     message: String,
 }
 
@@ -41,21 +41,21 @@ impl TimeLimit {
 }
 
 /// The status of a run that the pool has ended for this cause.
-pub fn status_of(cause: Cause) -> u8 {
+pub fn status_of(cause: EndCause) -> u8 {
     match cause {
-        Cause::TimedOut => status::TIME_LIMIT,
-        Cause::NodeLost | Cause::AgentLost | Cause::Failed => status::INTERNAL,
-        Cause::OutOfMemory => 128 + signal::KILL as u8,
-        Cause::NotImmediate | Cause::DependencyFailed | Cause::ReservationOver => status::REFUSED,
+        EndCause::TimedOut => status::TIME_LIMIT,
+        EndCause::NodeLost | EndCause::AgentLost | EndCause::Failed => status::INTERNAL,
+        EndCause::OutOfMemory => 128 + signal::KILL as u8,
+        EndCause::NotImmediate | EndCause::DependencyFailed | EndCause::ReservationOver => status::REFUSED,
         _ => 128 + signal::TERM as u8,
     }
 }
 
-fn origin_of(cause: Cause) -> Origin {
+fn origin_of(cause: EndCause) -> Origin {
     match cause {
         // Whatever stops the pool may have signalled the ranks too.
-        Cause::PoolStopped => Origin::Relayed,
-        Cause::NodeLost | Cause::AgentLost | Cause::OutOfMemory | Cause::Failed => Origin::Failure,
+        EndCause::PoolStopped => Origin::Relayed,
+        EndCause::NodeLost | EndCause::AgentLost | EndCause::OutOfMemory | EndCause::Failed => Origin::Failure,
         _ => Origin::Request,
     }
 }
@@ -89,7 +89,7 @@ impl ActiveRun {
             return self.reach_time_limit(now);
         }
         self.time_limit = TimeLimit::Passed;
-        self.halt_for(Cause::TimedOut);
+        self.halt_for(EndCause::TimedOut);
     }
 
     /// Halts the run, or leaves that to a driver that wants to show the stacks first.
@@ -98,11 +98,11 @@ impl ActiveRun {
             return;
         } else if !self.wants_stacks || !self.has_ranks() || self.is_stopped {
             self.time_limit = TimeLimit::Passed;
-            return self.halt_for(Cause::TimedOut);
+            return self.halt_for(EndCause::TimedOut);
         }
         self.time_limit = TimeLimit::AwaitsStacks(now + STACKS_TIMEOUT);
-        let status = status_of(Cause::TimedOut);
-        let message = Cause::TimedOut.words().1.into();
+        let status = status_of(EndCause::TimedOut);
+        let message = EndCause::TimedOut.words().1.into();
         match &mut self.stage {
             RunStage::Submitted(submitted) => {
                 submitted.driver.job.end_at_limit(muster_job::Cause::Halted { status, message }, now);
@@ -118,21 +118,24 @@ impl ActiveRun {
     pub(super) fn driver_stops(&mut self) {
         if matches!(self.time_limit, TimeLimit::AwaitsStacks(_)) {
             self.time_limit = TimeLimit::Passed;
-            self.stop(Halt { cause: Cause::TimedOut, message: Cause::TimedOut.words().1.into() }, Origin::Request);
+            self.stop(
+                Halt { cause: EndCause::TimedOut, message: EndCause::TimedOut.words().1.into() },
+                Origin::Request,
+            );
         }
     }
 
     pub fn has_timed_out(&self) -> bool {
-        self.halted.as_ref().is_some_and(|halt| halt.cause == Cause::TimedOut)
+        self.halted.as_ref().is_some_and(|halt| halt.cause == EndCause::TimedOut)
     }
 
-    pub fn halt_for(&mut self, cause: Cause) {
+    pub fn halt_for(&mut self, cause: EndCause) {
         self.halt(cause, cause.words().1.into());
     }
 
     /// Ends the job, unless it is ending by itself.
-    pub fn halt(&mut self, cause: Cause, message: String) {
-        let explains_failure = matches!(cause, Cause::NodeLost | Cause::PoolStopped) && self.may_be_evicted();
+    pub fn halt(&mut self, cause: EndCause, message: String) {
+        let explains_failure = matches!(cause, EndCause::NodeLost | EndCause::PoolStopped) && self.may_be_evicted();
         let is_ending = match &self.stage {
             RunStage::Preparing | RunStage::Prepared(_) => false,
             RunStage::Refused(_) => true,
@@ -141,7 +144,7 @@ impl ActiveRun {
         };
         if explains_failure || !is_ending {
             self.stop(Halt { cause, message }, origin_of(cause));
-        } else if cause != Cause::TimedOut {
+        } else if cause != EndCause::TimedOut {
             // Output that waits for its disk does not count against the time limit.
             self.deferred_halt.get_or_insert(Halt { cause, message });
         }
@@ -157,7 +160,7 @@ impl ActiveRun {
 
     /// Ends the job because its nodes are taken away. Its ranks may have been signalled, so how they end from now on
     /// says nothing about their work.
-    pub fn evict(&mut self, cause: Cause, message: String) {
+    pub fn evict(&mut self, cause: EndCause, message: String) {
         if self.has_ranks() || self.is_filtering || self.is_opening_files() {
             self.stop(Halt { cause, message }, Origin::Relayed);
         } else {
@@ -195,9 +198,9 @@ impl ActiveRun {
         let RunStage::Submitted(submitted) = &self.stage else { return false };
         let verdict = submitted.driver.job.verdict();
         // SIGTERM for a rank or a shepherd may be on its way to the keeper too, on any machine.
-        let had_sigterm = verdict.status() == status_of(Cause::Cancelled)
+        let had_sigterm = verdict.status() == status_of(EndCause::Cancelled)
             || matches!(verdict.causes.first(), Some(muster_job::Cause::Halted { .. }));
-        let was_killed = [status_of(Cause::OutOfMemory), status::INTERNAL].contains(&verdict.status());
+        let was_killed = [status_of(EndCause::OutOfMemory), status::INTERNAL].contains(&verdict.status());
         let is_lent = || {
             self.grant.nodes().iter().any(|node| node.is_lent) || self.routes.iter().any(|route| route.via.is_some())
         };
@@ -212,7 +215,7 @@ impl ActiveRun {
     }
 
     pub fn lose_front(&mut self) {
-        self.halt(Cause::Cancelled, "its launch command has ended".into());
+        self.halt(EndCause::Cancelled, "its launch command has ended".into());
         if let RunStage::Relayed { front, .. } = &mut self.stage {
             *front = None;
             self.broadcast(Order::Credit(u32::MAX));
@@ -269,10 +272,10 @@ impl ActiveRun {
         };
         let (cause, status, message) = match self.halted {
             Some(Halt { cause, message }) => (cause, status_of(cause), message),
-            None if own.status == status::SUCCESS => (Cause::Completed, own.status, own.message),
-            None => (Cause::Failed, own.status, own.message),
+            None if own.status == status::SUCCESS => (EndCause::Completed, own.status, own.message),
+            None => (EndCause::Failed, own.status, own.message),
         };
-        let ending = Ending {
+        let ending = RunEnd {
             at: crate::micros(at),
             cause,
             status: Some(status),

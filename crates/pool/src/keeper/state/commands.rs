@@ -3,7 +3,7 @@
 use super::fronts::FrontStage;
 use super::{ControllerLink, KeeperAction, KeeperCore};
 use crate::grant::Grant;
-use crate::journal::format::Cause;
+use crate::journal::format::EndCause;
 use crate::keeper::loaded_job::{Attempt, LoadedJob, StartFailure};
 use crate::keeper::protocol::{Command, KeeperEvent, KeeperState, ToFront};
 use crate::keeper::run::{ActiveRun, status_of};
@@ -48,7 +48,7 @@ impl KeeperCore {
             }
             Command::Suspend(run) => self.change_with_steps(run, |run| run.suspend(now)),
             Command::Resume(run) => self.change_with_steps(run, |run| run.resume(now)),
-            Command::Halt(run, Cause::TimedOut) => {
+            Command::Halt(run, EndCause::TimedOut) => {
                 if let Some(&key) = self.keys.get(&run) {
                     self.change(key, |run| run.reach_time_limit(now));
                 }
@@ -93,11 +93,11 @@ impl KeeperCore {
     /// Why no run can start on these nodes, if so.
     fn check_nodes(&self, grant: &Grant) -> Result<(), StartFailure> {
         if self.is_stopping {
-            return Err(StartFailure::new(Cause::PoolStopped, Cause::PoolStopped.words().1));
+            return Err(StartFailure::new(EndCause::PoolStopped, EndCause::PoolStopped.words().1));
         }
         for node in grant.nodes() {
             if let Some(reason) = self.hosts.why_unusable(&node.name) {
-                return Err(StartFailure::new(Cause::NodeLost, format!("lost {}: {reason}", printable(&node.name))));
+                return Err(StartFailure::new(EndCause::NodeLost, format!("lost {}: {reason}", printable(&node.name))));
             }
         }
         Ok(())
@@ -117,7 +117,7 @@ impl KeeperCore {
             }
             return Err(failure);
         }
-        let front = front.ok_or_else(|| StartFailure::new(Cause::Cancelled, "its launch command has ended"))?;
+        let front = front.ok_or_else(|| StartFailure::new(EndCause::Cancelled, "its launch command has ended"))?;
         let time_left = grant.time_left(time_limit);
         self.tell_front(front, ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
         let mut run = ActiveRun::relayed(attempt.run, attempt.number, grant, front);

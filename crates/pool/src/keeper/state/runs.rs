@@ -1,7 +1,7 @@
 //! The life of a run in the keeper: from its adding, through each turn in which it is touched, to its verdict.
 
 use super::{KeeperAction, KeeperCore};
-use crate::journal::format::Cause;
+use crate::journal::format::EndCause;
 use crate::keeper::files::{FileResult, FileTask, RoomQuestion};
 use crate::keeper::hosts;
 use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker, Verdict};
@@ -125,9 +125,9 @@ impl KeeperCore {
         if is_closed {
             self.finish(key);
         } else if has_timed_out {
-            self.change_steps(key, |step| step.halt_for(Cause::TimedOut));
+            self.change_steps(key, |step| step.halt_for(EndCause::TimedOut));
         } else if is_over {
-            self.change_steps(key, |step| step.halt(Cause::Cancelled, "the job around it has ended".into()));
+            self.change_steps(key, |step| step.halt(EndCause::Cancelled, "the job around it has ended".into()));
         }
     }
 

@@ -1,7 +1,7 @@
 //! The end of the pool, or of some of its nodes. The jobs get the time for a checkpoint, and are then left waiting.
 
 use super::{KeeperAction, KeeperCore};
-use crate::journal::format::Cause;
+use crate::journal::format::EndCause;
 use crate::keeper::hosts::{LEAVING, Via};
 use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker};
 use muster_io::ClientId;
@@ -17,7 +17,7 @@ impl KeeperCore {
         self.is_stopping = true;
         self.tell_controller(KeeperEvent::Stopping);
         for (&key, run) in &mut self.runs {
-            run.evict(Cause::PoolStopped, Cause::PoolStopped.words().1.into());
+            run.evict(EndCause::PoolStopped, EndCause::PoolStopped.words().1.into());
             self.touched.insert(key);
         }
     }
@@ -31,7 +31,7 @@ impl KeeperCore {
         }
         for name in self.hosts.reached_by(via) {
             for (&key, run) in self.runs.iter_mut().filter(|(_, run)| run.has_node(&name)) {
-                run.evict(Cause::NodeLost, format!("lost {}: {LEAVING}", printable(&name)));
+                run.evict(EndCause::NodeLost, format!("lost {}: {LEAVING}", printable(&name)));
                 self.touched.insert(key);
             }
             self.tell_controller(KeeperEvent::Lost { node: name, reason: LEAVING.into() });
@@ -55,7 +55,7 @@ impl KeeperCore {
         let is_meant = |id: &RunId| targets.is_empty() || targets.contains(id) || targets.contains(&id.job.into());
         let meant: Vec<_> = self.keys.keys().copied().filter(is_meant).collect();
         for id in meant {
-            self.change_with_steps(id, |run| run.halt_for(Cause::Cancelled));
+            self.change_with_steps(id, |run| run.halt_for(EndCause::Cancelled));
         }
         self.tell_front(client, ToFront::Released);
     }

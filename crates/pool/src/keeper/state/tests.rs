@@ -1,7 +1,7 @@
 //! The keeper against pretended shepherds, files and clients. No test opens anything, and none waits.
 
 use super::*;
-use crate::journal::format::{Cause, RunUsage};
+use crate::journal::format::{EndCause, RunUsage};
 use crate::keeper::files::{Append, RoomAnswer, WriteFailure};
 use crate::keeper::protocol::{Command, FromFront, Next};
 use crate::nodes::{self, Cores};
@@ -199,7 +199,7 @@ impl Bench {
         self.state.verdicts.get(&JobId(job).into())
     }
 
-    fn cause(&self, job: u32) -> Option<Cause> {
+    fn cause(&self, job: u32) -> Option<EndCause> {
         self.verdict(job).map(|verdict| verdict.ending.cause)
     }
 }
@@ -217,7 +217,7 @@ fn a_plain_job_needs_no_file_and_its_verdict_waits_for_the_next_controller() {
     assert!(!bench.actions.iter().any(|action| matches!(action, KeeperAction::Files(..))));
     bench.command(Command::Greet);
     let Some(KeeperAction::TellController(_, KeeperEvent::State(known))) = bench.actions.pop() else { panic!() };
-    assert_eq!((known.runs.len(), known.verdicts[0].ending.cause), (0, Cause::Completed));
+    assert_eq!((known.runs.len(), known.verdicts[0].ending.cause), (0, EndCause::Completed));
     bench.command(Command::Settle(JobId(1).into()));
     assert_eq!(bench.cause(1), None);
 }
@@ -237,7 +237,7 @@ fn a_stalled_log_holds_up_its_own_job_alone_and_loses_nothing() {
     bench.end(other, Exit::Code(0));
     assert_eq!(bench.cause(2), None, "its log is not written yet");
     bench.answer(other, FileResult::Appended(Ok(None)));
-    assert_eq!(bench.cause(2), Some(Cause::Completed));
+    assert_eq!(bench.cause(2), Some(EndCause::Completed));
 
     bench.answer(stalled, FileResult::Appended(Ok(None)));
     assert_eq!(bench.append(stalled).bytes.len(), 2 << 20);
@@ -246,7 +246,7 @@ fn a_stalled_log_holds_up_its_own_job_alone_and_loses_nothing() {
 
 #[test]
 fn a_stop_spares_a_finished_job_unless_its_log_stalls() {
-    for (delay, cause) in [(SECOND, Cause::Completed), (3 * SECOND, Cause::PoolStopped)] {
+    for (delay, cause) in [(SECOND, EndCause::Completed), (3 * SECOND, EndCause::PoolStopped)] {
         let mut bench = Bench::new();
         let key = bench.submit(1, spec(), None);
         bench.print(key, "words");
@@ -265,11 +265,11 @@ fn a_cancelled_job_gets_credit_past_a_stalled_log_and_its_output_stays_queued() 
     bench.print(key, "first");
     bench.append(key);
     bench.print(key, vec![b'x'; 2 << 20]);
-    bench.command(Command::Halt(JobId(1).into(), Cause::Cancelled));
+    bench.command(Command::Halt(JobId(1).into(), EndCause::Cancelled));
     bench.wait(3 * SECOND);
     assert_eq!(bench.orders(key), ["Stop", "Finish", "Credit"]);
     bench.end(key, Exit::Signal(15));
-    assert_eq!(bench.cause(1), Some(Cause::Cancelled));
+    assert_eq!(bench.cause(1), Some(EndCause::Cancelled));
     assert!(bench.append(key).bytes.len() > 2 << 20);
 }
 
@@ -303,7 +303,7 @@ fn a_log_or_a_report_that_cannot_be_written_fails_a_job_that_has_ended_well() {
     bench.end(key, Exit::Code(0));
     assert!(matches!(bench.task(key), Some(FileTask::Report { path, .. }) if path.as_os_str() == "/work/report"));
     bench.answer(key, FileResult::Reported(Err("no report".into())));
-    assert_eq!(bench.cause(2), Some(Cause::Failed));
+    assert_eq!(bench.cause(2), Some(EndCause::Failed));
 }
 
 #[test]
@@ -311,8 +311,8 @@ fn a_job_whose_preparation_stalls_can_be_cancelled_and_then_never_starts() {
     let mut bench = Bench::new();
     bench.load(1, JobSpec { limits: None, ..spec() });
     let key = bench.start(JobId(1).into(), None, None);
-    bench.command(Command::Halt(JobId(1).into(), Cause::Cancelled));
-    assert_eq!(bench.cause(1), Some(Cause::Cancelled));
+    bench.command(Command::Halt(JobId(1).into(), EndCause::Cancelled));
+    assert_eq!(bench.cause(1), Some(EndCause::Cancelled));
     bench.pass_preparation(key);
     assert!(bench.orders(key).is_empty());
 }
@@ -357,7 +357,7 @@ fn a_time_limit_holds_without_a_controller_and_stands_still_in_suspension() {
     bench.wait(SECOND);
     assert_eq!(bench.orders(key), ["Stop", "Finish", "Credit"]);
     bench.end(key, Exit::Signal(15));
-    assert_eq!(bench.cause(1), Some(Cause::TimedOut));
+    assert_eq!(bench.cause(1), Some(EndCause::TimedOut));
 }
 
 #[test]
@@ -366,7 +366,7 @@ fn a_submitted_job_shows_its_stacks_before_the_time_limit_ends_it() {
     let mut watched = spec();
     watched.request.supervision.stacks = true;
     let key = bench.submit(1, watched, Some(SECOND));
-    bench.command(Command::Halt(JobId(1).into(), Cause::TimedOut));
+    bench.command(Command::Halt(JobId(1).into(), EndCause::TimedOut));
     bench.wait(5 * SECOND);
     assert_eq!(bench.orders(key), ["Inspect"]);
     bench.report(key, Report::Inspected(NodeView::default()));
@@ -408,7 +408,7 @@ fn a_job_has_no_verdict_until_the_launches_inside_it_have_ended() {
     bench.end(job, Exit::Code(0));
     assert_eq!((bench.orders(step)[0].as_str(), bench.cause(1)), ("Stop", None));
     bench.end(step, Exit::Signal(15));
-    assert_eq!(bench.cause(1), Some(Cause::Completed));
+    assert_eq!(bench.cause(1), Some(EndCause::Completed));
     assert_eq!(bench.verdict(1).unwrap().ending.usage, RunUsage { signal: None, cpu: 2_000_000, peak_bytes: 1000 });
 }
 
@@ -428,7 +428,7 @@ fn a_verdict_has_the_signal_and_the_usage_whoever_drives_the_job() {
 
 #[test]
 fn a_rank_that_dies_of_sigterm_just_before_the_pool_stops_has_not_failed() {
-    for (delay, cause) in [(SECOND / 2, Cause::PoolStopped), (2 * SECOND, Cause::Failed)] {
+    for (delay, cause) in [(SECOND / 2, EndCause::PoolStopped), (2 * SECOND, EndCause::Failed)] {
         let mut bench = Bench::new();
         let key = bench.submit(1, spec(), None);
         bench.end(key, Exit::Signal(15));
@@ -471,7 +471,7 @@ proptest! {
                 0 => bench.print(key, "words"),
                 1 => finish_task(&mut bench),
                 2 => bench.wait(3 * SECOND),
-                3 => bench.command(Command::Halt(id, Cause::Cancelled)),
+                3 => bench.command(Command::Halt(id, EndCause::Cancelled)),
                 4 => bench.command(Command::Suspend(id)),
                 5 => bench.command(Command::Resume(id)),
                 6 => bench.turn(Some(KeeperInput::OwnHosts(FromWorker::Lost(HostId(0), "gone".into())))),

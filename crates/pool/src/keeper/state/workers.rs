@@ -1,7 +1,7 @@
 //! What the keeper hears from its hosts, and from the workers that reach further ones.
 
 use super::{KeeperAction, KeeperCore};
-use crate::journal::format::Cause;
+use crate::journal::format::EndCause;
 use crate::keeper::hosts::{HostRoute, Via};
 use crate::keeper::protocol::{FromWorker, KeeperEvent, ToWorker};
 use crate::nodes::Node;
@@ -61,7 +61,7 @@ impl KeeperCore {
     fn lose_hosts(&mut self, is_cut: impl Fn(HostRoute) -> bool, reason: &str) {
         for name in self.hosts.lose(is_cut, reason) {
             for (&key, run) in self.runs.iter_mut().filter(|(_, run)| run.has_node(&name)) {
-                run.halt(Cause::NodeLost, format!("lost {}: {reason}", printable(&name)));
+                run.halt(EndCause::NodeLost, format!("lost {}: {reason}", printable(&name)));
                 for node in run.open_nodes(|host| host == name) {
                     run.hear(node, Report::Lost(reason.into()), self.now);
                 }

@@ -1,18 +1,15 @@
-//! Changes to the nodes and the policy, and to what is reserved.
+//! Changes to the nodes and the policy.
 
 use super::{Queue, convert};
-use crate::job_table::reservation_row;
-use crate::journal::format::{Part, Record, Reservation};
-use crate::micros;
+use crate::journal::format::{Record, ShareRecord};
 use crate::nodes::{self, Node};
 use crate::protocol::{Command, Description};
-use muster_api::{ApiError, Change, ErrorKind, ReservationRow, Reserve, Subject};
+use muster_api::{ApiError, Change, ErrorKind, Subject};
 use muster_model::printable;
-use muster_model::resources::{Allocation, Cluster, Demand, Event, NEVER, ReservationSpec};
-use std::time::Duration;
+use muster_model::resources::{Allocation, Cluster, Event};
 
 impl Queue {
-    pub(super) fn parts(&self, allocation: &Allocation) -> Box<[Part]> {
+    pub(super) fn parts(&self, allocation: &Allocation) -> Box<[ShareRecord]> {
         convert::parts(allocation, self.scheduler.selector().cluster(), &self.nodes)
     }
 
@@ -58,7 +55,9 @@ impl Queue {
 
     pub(super) fn lose(&mut self, name: &str, reason: String) {
         self.output.notes.push(format!("lost {}: {reason}", printable(name)));
-        self.nodes.get_mut(name).into_iter().for_each(|node| node.lost = Some(reason.clone()));
+        if let Some(node) = self.nodes.get_mut(name) {
+            node.lost = Some(reason);
+        }
         self.announce_node(Change::Lost, name);
         let _ = self.tell(&Event::Lose(name.into())).and_then(|()| self.configure());
     }
@@ -95,7 +94,8 @@ impl Queue {
             is_down || !nodes::is_member(&self.nodes[*name], described)
         };
         if let Some(name) = names.iter().filter(|_| !is_drained).find(is_kept_out) {
-            let (why, name) = (self.nodes[name].lost.as_ref(), printable(name));
+            let why = self.nodes[name].lost.as_ref();
+            let name = printable(name);
             return Err(ApiError::refused(match why {
                 Some(_) => format!("{name} is lost; 'muster pool join --host {name}' brings it back"),
                 None => format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'"),
@@ -106,37 +106,5 @@ impl Queue {
             self.record(Record::Drain { node, is_drained });
         }
         self.configure()
-    }
-
-    pub fn reserve(&mut self, Reserve { name, delay, length, demands }: Reserve) -> Result<ReservationRow, ApiError> {
-        if demands.is_empty() {
-            return Err(ApiError::invalid("a reservation needs at least one demand"));
-        }
-        demands.iter().try_for_each(Demand::check).map_err(ApiError::refused)?;
-        let start = self.now + Duration::from_micros(delay);
-        let end = length.map_or(NEVER, |length| start + Duration::from_micros(length));
-        let spec = ReservationSpec { name: name.clone(), start, end, components: demands.into() };
-        self.tell(&Event::Reserve(Box::new(spec)))?;
-        let made = self.job_table.reservations.get(&name).map(|made| reservation_row(&name, made));
-        made.ok_or_else(|| ApiError::refused("the reservation would be over at once"))
-    }
-
-    pub fn unreserve(&mut self, name: String) -> Result<(), ApiError> {
-        let kind = if self.job_table.reservations.contains_key(&name) {
-            ErrorKind::Refused
-        } else {
-            ErrorKind::NoSuchReservation
-        };
-        self.tell(&Event::Unreserve(name)).map_err(|error| ApiError { kind, ..error })
-    }
-
-    /// Writes down the reservation as the scheduler has it, or that it has it no more.
-    pub(super) fn record_reservation(&mut self, name: String) {
-        let reservation = self.scheduler.selector().reservations().get(&name).map(|claim| Reservation {
-            start: micros(claim.start),
-            end: (claim.end != NEVER).then(|| micros(claim.end)),
-            parts: self.parts(&claim.allocation),
-        });
-        self.record(Record::Reservation { name, reservation });
     }
 }
