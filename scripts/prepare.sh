@@ -89,3 +89,19 @@ need_slurm() {
   as_root tests/bed/get-slurm "$1" "$2" >/dev/null
   as_root touch "$2/.unpacked"
 }
+
+# need_first_release FILE is false if the checkout has no history to build that release from.
+need_first_release() {
+  [ ! -x "$1" ] || return 0
+  echo "Building the first release into $1"
+  local built status=0
+  built=$(mktemp)
+  tests/bed/get-first-release "$built" || status=$?
+  [ "$status" != 0 ] || as_root install -D "$built" "$1" || status=$?
+  rm -f "$built"
+  case $status in
+    0) ;;
+    3) echo "The history lacks the first release, so the test that stops its pool is left out." && return 1 ;;
+    *) die "The first release could not be built." ;;
+  esac
+}

@@ -24,6 +24,7 @@ use answer::Question;
 use event_log::EventLog;
 use muster_api::{Answer, ApiError, Call, Cursor, Done, ErrorKind, Incoming, JsonLines, Scope, Submit, Submitted, Tag};
 use muster_io::{ClientEvent, ClientId, Link, Listener};
+use muster_model::job_env;
 use muster_model::resources::{JobId, RunId, Time};
 use std::collections::BTreeSet;
 use std::io;
@@ -262,7 +263,9 @@ impl Controller {
         let _ = self.mend_journal();
         let mut records = Vec::new();
         let mut admitted = Vec::new();
-        for (asker, Submit { spec, attach_token }) in std::mem::take(&mut self.submissions) {
+        for (asker, Submit { mut spec, attach_token }) in std::mem::take(&mut self.submissions) {
+            // A client may simply send all that it has.
+            spec.environment.retain(|name, _| !job_env::describes_allocation(name));
             let result = if self.is_stopping {
                 Err(ApiError::new(ErrorKind::Stopping, "the pool is stopping"))
             } else {

@@ -33,7 +33,7 @@ impl JobTable {
             return Ok(self.counts());
         }
         let mut counts = Counts::default();
-        for target in self.targets(scope, JobId(1)) {
+        for target in self.targets(scope, JobId(0)) {
             counts += self.counts_of(target)?;
         }
         Ok(counts)

@@ -1,5 +1,6 @@
 //! The pool on one machine. Its made-up nodes are all served by this one.
 
+mod api;
 mod attached;
 mod basics;
 mod journal;
