@@ -168,6 +168,11 @@ pub(super) const REFUSED: &[Refusal] = &[
         is_harmless: |size| size == "-1",
         fix: "name the hosts to use with --host",
     },
+    Refusal {
+        names: &["ras_slurm_use_entire_allocation"],
+        is_harmless: is_off,
+        fix: "name the hosts' slots with --host",
+    },
     Refusal { names: &["orte_soft_locations"], is_harmless: is_off, fix: "name only hosts that may be used" },
     Refusal {
         names: &["rmaps_rank_file_physical"],

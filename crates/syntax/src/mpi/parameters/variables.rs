@@ -42,6 +42,7 @@ pub(super) const OBEYED: &[(&[&str], Setter)] = &[
     }),
     (&["MPIEXEC_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT"], timeout),
     (&["I_MPI_JOB_STARTUP_TIMEOUT"], start_timeout),
+    (&["I_MPI_FAULT_CONTINUE"], |d, text| values::switch(text).map(|is_on| d.request.supervision.keep_going = is_on)),
     (&["MPIEXEC_UNIVERSE_SIZE"], universe),
     (&["MPIEXEC_COMM"], communication),
 ];
@@ -52,6 +53,17 @@ pub(super) const REFUSED: &[Refusal] = &[
         is_harmless: |name| matches!(signal::parse(name), Some(signal::TERM | signal::KILL)),
         fix: "ranks are ended with SIGTERM and then SIGKILL; --signal sends another ahead of the time limit",
     },
+    Refusal {
+        names: &[
+            "I_MPI_OFFLOAD_CELL_LIST",
+            "I_MPI_OFFLOAD_DEVICE_LIST",
+            "I_MPI_OFFLOAD_DEVICES",
+            "I_MPI_OFFLOAD_DOMAIN",
+        ],
+        is_harmless: str::is_empty,
+        fix: "hand out GPUs with --gpus-per-task, and choose among them with ZE_AFFINITY_MASK",
+    },
+    Refusal { names: &["I_MPI_BIND_NUMA"], is_harmless: str::is_empty, fix: "use --membind" },
     Refusal { names: &["HYDRA_CONFIG_FILE"], is_harmless: str::is_empty, fix: "give the file's options as flags" },
     Refusal {
         names: &["I_MPI_GTOOL"],
