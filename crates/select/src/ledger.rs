@@ -1,4 +1,9 @@
 //! What is in use on each node, and cheap what-if views of that.
+//!
+//! - The ledger is the sum of all runs' shares. A suspended run counts with its memory and devices alone.
+//! - A device is in use whole or in slices, never both.
+//! - The list of nodes with a free CPU, and its totals, change with every share, so they never need a scan.
+//! - A view never changes its ledger. Selection works on views alone, so a question leaves no trace.
 
 use crate::site::Site;
 use muster_model::resources::{Allocation, Megabytes, NodeKind, Share, SharingMode};
@@ -6,12 +11,13 @@ use muster_model::{CpuSet, NodeId};
 
 /// A suspended job gives up one part of its share and keeps the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum HeldPart {
     Cpus,
     MemoryAndDevices,
     All,
 }
 
+/// What is taken on one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeUse {
     /// Those of jobs, and those that are kept for the system.
@@ -57,7 +63,7 @@ impl NodeUse {
         if is_ruled_out { 0 } else { device.units.saturating_sub(self.units(position)) }
     }
 
-    pub fn admits(&self, kind: &NodeKind, share: &Share, part: Part) -> bool {
+    pub fn admits(&self, kind: &NodeKind, share: &Share, part: HeldPart) -> bool {
         let has_cpus = match share.sharing {
             SharingMode::Shared => !self.is_taken_whole,
             SharingMode::Cpus => !self.cpus.intersects(&share.cpus),
@@ -67,11 +73,11 @@ impl NodeUse {
             |&(device, units): &(usize, u64)| device < kind.devices.len() && units <= self.room(kind, device);
         let has_rest =
             || share.memory <= kind.memory.saturating_sub(self.memory) && share.devices.iter().all(has_device);
-        (part == Part::MemoryAndDevices || has_cpus) && (part == Part::Cpus || has_rest())
+        (part == HeldPart::MemoryAndDevices || has_cpus) && (part == HeldPart::Cpus || has_rest())
     }
 
-    pub fn with(&self, share: &Share, part: Part) -> Self {
-        let takes_cpus = part != Part::MemoryAndDevices;
+    pub fn with(&self, share: &Share, part: HeldPart) -> Self {
+        let takes_cpus = part != HeldPart::MemoryAndDevices;
         let mut after = self.with_cpus(if takes_cpus && share.sharing != SharingMode::Shared {
             self.cpus.union(&share.cpus)
         } else {
@@ -79,26 +85,33 @@ impl NodeUse {
         });
         after.tenants += u32::from(takes_cpus);
         after.is_taken_whole |= takes_cpus && share.sharing == SharingMode::Node;
-        if part != Part::Cpus {
+        if part != HeldPart::Cpus {
             after.memory = after.memory.saturating_add(share.memory);
-            share.devices.iter().for_each(|&(device, units)| after.add_units(device, units));
+            for &(device, units) in &share.devices {
+                after.add_units(device, units);
+            }
         }
         after
     }
 
-    fn without(&self, share: &Share, part: Part) -> Self {
-        let frees_cpus = part != Part::MemoryAndDevices;
-        let mut after = self.with_cpus(match frees_cpus && share.sharing != SharingMode::Shared {
+    fn without(&self, share: &Share, part: HeldPart) -> Self {
+        let frees_cpus = part != HeldPart::MemoryAndDevices;
+        let cpus = if !frees_cpus || share.sharing == SharingMode::Shared {
+            self.cpus.clone()
+        } else if self.tenants == 1 && self.busy == share.cpus.len() {
             // The empty set costs no allocation.
-            true if self.tenants == 1 && self.busy == share.cpus.len() => CpuSet::default(),
-            true => self.cpus.difference(&share.cpus),
-            false => self.cpus.clone(),
-        });
+            CpuSet::default()
+        } else {
+            self.cpus.difference(&share.cpus)
+        };
+        let mut after = self.with_cpus(cpus);
         after.tenants -= u32::from(frees_cpus);
         after.is_taken_whole &= !frees_cpus;
-        if part != Part::Cpus {
+        if part != HeldPart::Cpus {
             after.memory -= share.memory;
-            share.devices.iter().for_each(|&(device, units)| after.devices[device] -= units);
+            for &(device, units) in &share.devices {
+                after.devices[device] -= units;
+            }
             while after.devices.pop_if(|units| *units == 0).is_some() {}
         }
         after
@@ -138,7 +151,8 @@ struct Vacancies {
 
 impl Vacancies {
     fn update(&mut self, node: NodeId, before: Spare, after: Spare) {
-        let (word, bit) = (&mut self.bits[node.index() / 64], node.0 % 64);
+        let word = &mut self.bits[node.index() / 64];
+        let bit = node.0 % 64;
         *word = *word & !(1 << bit) | u64::from(after.nodes) << bit;
         self.spare.cpus = self.spare.cpus + after.cpus - before.cpus;
         self.spare.nodes = self.spare.nodes + after.nodes - before.nodes;
@@ -146,6 +160,7 @@ impl Vacancies {
     }
 }
 
+/// What is taken on every node, and which nodes have a free CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ledger {
     uses: Vec<NodeUse>,
@@ -158,7 +173,9 @@ impl Ledger {
         let vacancies = Vacancies { bits: vec![0; nodes.div_ceil(64)], spare: Spare::default() };
         let idle = |node| NodeUse::barred().with_cpus(site.cluster.kind_of(node).system_cpus.clone());
         let mut ledger = Self { uses: site.cluster.node_ids().map(idle).collect(), vacancies };
-        site.cluster.node_ids().for_each(|node| ledger.set_barred(site, node, is_barred(node)));
+        for node in site.cluster.node_ids() {
+            ledger.set_barred(site, node, is_barred(node));
+        }
         ledger
     }
 
@@ -176,7 +193,7 @@ impl Ledger {
 
     /// Takes the resources if all of them are free, and otherwise nothing.
     #[must_use]
-    pub fn take(&mut self, site: &Site, allocation: &Allocation, part: Part) -> bool {
+    pub fn take(&mut self, site: &Site, allocation: &Allocation, part: HeldPart) -> bool {
         for (taken, (node, share)) in allocation.shares().enumerate() {
             let is_free = |used: &NodeUse| used.admits(site.cluster.kind_of(node), share, part);
             if !self.uses.get(node.index()).is_some_and(is_free) {
@@ -191,12 +208,16 @@ impl Ledger {
     }
 
     /// Books resources that are known to be the job's.
-    pub fn book(&mut self, site: &Site, allocation: &Allocation, part: Part) {
-        allocation.shares().for_each(|(node, share)| self.set(site, node, self.used(node).with(share, part)));
+    pub fn book(&mut self, site: &Site, allocation: &Allocation, part: HeldPart) {
+        for (node, share) in allocation.shares() {
+            self.set(site, node, self.used(node).with(share, part));
+        }
     }
 
-    pub fn release(&mut self, site: &Site, allocation: &Allocation, part: Part) {
-        allocation.shares().for_each(|(node, share)| self.set(site, node, self.used(node).without(share, part)));
+    pub fn release(&mut self, site: &Site, allocation: &Allocation, part: HeldPart) {
+        for (node, share) in allocation.shares() {
+            self.set(site, node, self.used(node).without(share, part));
+        }
     }
 
     fn set(&mut self, site: &Site, node: NodeId, after: NodeUse) {
@@ -247,20 +268,24 @@ impl<'a> View<'a> {
 
     pub fn admits(&self, allocation: &Allocation) -> bool {
         allocation.by_node().iter().all(|(&node, share)| {
-            self.is_open(node) && self.used(node).admits(self.site.cluster.kind_of(node), share, Part::All)
+            self.is_open(node) && self.used(node).admits(self.site.cluster.kind_of(node), share, HeldPart::All)
         })
     }
 
-    pub fn release(&mut self, allocation: &Allocation, part: Part) {
-        allocation.shares().for_each(|(node, share)| self.set(node, self.used(node).without(share, part)));
+    pub fn release(&mut self, allocation: &Allocation, part: HeldPart) {
+        for (node, share) in allocation.shares() {
+            self.set(node, self.used(node).without(share, part));
+        }
     }
 
     /// Counts the resources as used, whether they are free or not.
-    pub fn block(&mut self, allocation: &Allocation, part: Part) {
-        allocation.shares().for_each(|(node, share)| self.block_share(node, share, part));
+    pub fn block(&mut self, allocation: &Allocation, part: HeldPart) {
+        for (node, share) in allocation.shares() {
+            self.block_share(node, share, part);
+        }
     }
 
-    pub fn block_share(&mut self, node: NodeId, share: &Share, part: Part) {
+    pub fn block_share(&mut self, node: NodeId, share: &Share, part: HeldPart) {
         if self.is_open(node) {
             self.set(node, self.used(node).with(share, part));
         }
@@ -283,7 +308,7 @@ impl<'a> View<'a> {
             let kind = self.site.cluster.kind_of(node);
             let cpus = kind.all_cpus().difference(&own.cpus);
             if own.sharing != SharingMode::Node {
-                let mut after = self.used(node).with(&Share { cpus, ..Share::default() }, Part::Cpus);
+                let mut after = self.used(node).with(&Share { cpus, ..Share::default() }, HeldPart::Cpus);
                 for (position, device) in kind.devices.iter().enumerate() {
                     let units = own.devices.iter().find(|held| held.0 == position).map_or(0, |held| held.1);
                     // Marking a device that is reserved in its other form would rule that form out too.

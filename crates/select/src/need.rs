@@ -9,6 +9,7 @@ use muster_model::resources::{
 use muster_model::{MAX_RANKS, NodeId, counted};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// What one component of a job needs of one cluster.
 #[derive(Clone, Debug)]
 pub(crate) struct Need {
     pub demand: Demand,
@@ -45,7 +46,8 @@ pub(crate) struct ListedNode {
 impl Need {
     fn new(site: &Site, demand: &Demand) -> Result<Self, Refusal> {
         check_names(site, demand)?;
-        let (policy, parameters) = (&site.cluster.policy, site.cluster.policy.parameters);
+        let policy = &site.cluster.policy;
+        let parameters = site.cluster.policy.parameters;
         let (mut demand, rules) = partition::apply(site, demand)?;
         // A demand for any model must not use up the devices that another one names.
         demand.devices.sort_by_key(|device| device.model.is_none());
@@ -69,10 +71,12 @@ impl Need {
         };
         let cpus_per_task = demand.cpus_per_task.unwrap_or(cpus_for_gpus(Per::Task).max(1));
         let overcommit = demand.overcommit && demand.devices.iter().all(|device| device.per != Per::Task);
-        let (tasks_per_node, tasks) = match overcommit {
-            true => (1, nodes.min.into()),
-            false if demand.tasks == Some(1) => (1, 1),
-            false => (demand.tasks_per_node.unwrap_or(1), demand.tasks_on(nodes.min)),
+        let (tasks_per_node, tasks) = if overcommit {
+            (1, nodes.min.into())
+        } else if demand.tasks == Some(1) {
+            (1, 1)
+        } else {
+            (demand.tasks_per_node.unwrap_or(1), demand.tasks_on(nodes.min))
         };
         if tasks > MAX_RANKS.into() {
             return Err(Refusal::invalid(format!("that is {tasks} tasks, and the limit is {MAX_RANKS}")));
@@ -202,7 +206,8 @@ fn node_count(demand: &Demand, required: u32) -> Result<NodeCount, Refusal> {
     let max = job_devices.chain(demand.tasks.map(u64::from)).fold(count.max, |max, most| most.min(max.into()) as u32);
     let min = count.min.max(required).max(filled.unwrap_or(1));
     if min > max {
-        let (min, max) = (counted(min, "node"), counted(max, "node"));
+        let min = counted(min, "node");
+        let max = counted(max, "node");
         return Err(Refusal::invalid(format!(
             "it needs {min}, but its counts of nodes, tasks and GPUs allow only {max}"
         )));
@@ -212,13 +217,13 @@ fn node_count(demand: &Demand, required: u32) -> Result<NodeCount, Refusal> {
 
 /// The needs of all of a job's components.
 #[derive(Clone, Debug)]
-pub(crate) struct Shape {
+pub(crate) struct JobShape {
     pub needs: Vec<Need>,
     /// Less than this cannot hold the job.
     pub floor: Spare,
 }
 
-impl Shape {
+impl JobShape {
     pub fn new(site: &Site, components: &[Demand]) -> Result<Self, Refusal> {
         if components.is_empty() {
             return Err(Refusal::invalid("it asks for nothing"));

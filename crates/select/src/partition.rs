@@ -7,7 +7,8 @@ use muster_model::{counted, printable};
 
 /// The demand with the partition's defaults filled in and the other nodes excluded, and the rules that hold for it.
 pub(crate) fn apply<'a>(site: &'a Site, demand: &Demand) -> Result<(Demand, &'a JobRules), Refusal> {
-    let (cluster, mut demand) = (&site.cluster, demand.clone());
+    let cluster = &site.cluster;
+    let mut demand = demand.clone();
     let partition = cluster.partition(demand.partition.as_deref()).map_err(Refusal::Invalid)?;
     if let Some(partition) = partition {
         let required: std::collections::HashSet<&String> = demand.required.iter().collect();

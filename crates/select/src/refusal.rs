@@ -3,6 +3,7 @@
 use muster_model::{counted, printable};
 use std::fmt;
 
+/// Why the selector or the scheduler does not do what was asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     /// It names something that does not exist, contradicts itself, or does not suit the job's state.

@@ -5,6 +5,7 @@ use muster_model::resources::Cluster;
 use muster_model::{NodeId, printable};
 use std::collections::HashMap;
 
+/// A cluster whose nodes can be found by name, and whose switches by node.
 #[derive(Clone, Debug)]
 pub(crate) struct Site {
     pub cluster: Cluster,
@@ -24,7 +25,9 @@ impl Site {
         let mut by_level: Vec<_> = (0..).zip(&cluster.switches).collect();
         by_level.sort_by_key(|(_, switch)| switch.level);
         for (number, switch) in by_level {
-            switch.nodes.iter().for_each(|node| switches_above[node.index()].push(number));
+            for node in &switch.nodes {
+                switches_above[node.index()].push(number);
+            }
         }
         let mut site = Self {
             ids: cluster.nodes.iter().map(|node| node.name.clone()).zip(cluster.node_ids()).collect(),

@@ -27,7 +27,7 @@ fn a_waiting_job_learns_why_and_until_when() {
     let why = |id| {
         scheduler.why(JobId(id).into(), Time::ZERO).map(|why| (why.wait.to_string(), why.expected.unwrap().as_secs()))
     };
-    assert_eq!(why(2), Ok(("it is first in line; it needs 4 CPUs, and 1 can be had".into(), 60)));
+    assert_eq!(why(2), Ok(("it is first in the queue; it needs 4 CPUs, and 1 can be had".into(), 60)));
     assert_eq!(why(3), Ok(("job 2 is ahead of it".into(), 180)));
     assert!(why(1).is_err());
     let starts = [spec(1, 1), spec(1, 2)].map(|spec| scheduler.forecast(&spec, Time::ZERO).unwrap().start.as_secs());

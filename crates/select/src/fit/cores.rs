@@ -1,6 +1,6 @@
 //! Which cores of a node a job gets.
 
-use super::offer::Candidate;
+use super::offer::CandidateNode;
 use muster_model::CpuSet;
 use muster_model::resources::{CoreOrder, Hand, deal};
 use std::cmp::Reverse;
@@ -9,8 +9,8 @@ use std::cmp::Reverse;
 pub(super) struct Free(Vec<Vec<u32>>);
 
 impl Free {
-    pub fn of(node: &Candidate, near: Option<&CpuSet>) -> Self {
-        let Candidate { need, kind, used, .. } = *node;
+    pub fn of(node: &CandidateNode, near: Option<&CpuSet>) -> Self {
+        let CandidateNode { need, kind, used, .. } = *node;
         let first_cpu = |core: u32| core * kind.threads_per_core;
         let is_free = |core: &u32| !used.cpus.contains(first_cpu(*core));
         let most_cpus = need.demand.tasks_per_socket.map_or(u32::MAX, |tasks| tasks.saturating_mul(need.cpus_per_task));
@@ -43,20 +43,23 @@ impl Free {
     }
 
     /// All threads of the cores that hold `cpus` of the job's CPUs, which must be there.
-    pub fn pick(&self, node: &Candidate, cpus: u32) -> CpuSet {
-        let Candidate { need, kind, .. } = *node;
-        let (threads, per_task) = (need.threads(kind), need.cpus_per_task);
+    pub fn pick(&self, node: &CandidateNode, cpus: u32) -> CpuSet {
+        let CandidateNode { need, kind, .. } = *node;
+        let threads = need.threads(kind);
+        let per_task = need.cpus_per_task;
         let cores = cpus.div_ceil(threads);
         let mut hands: Vec<Hand> =
             self.0.iter().map(|free| Hand { held: 0, most: free.len() as u32, step: 1 }).collect();
         match need.core_order {
             CoreOrder::Block => fill_sockets(&mut hands, cores),
             CoreOrder::Cyclic if need.demand.cpus_per_task > Some(1) => {
-                let (mut tasks_left, mut cores_left) = (cpus / per_task, cores);
+                let mut tasks_left = cpus / per_task;
+                let mut cores_left = cores;
                 for hand in &mut hands {
                     let tasks = tasks_left.min(hand.most * threads / per_task);
                     hand.held = (tasks * per_task).div_ceil(threads).min(cores_left);
-                    (tasks_left, cores_left) = (tasks_left - tasks, cores_left - hand.held);
+                    tasks_left -= tasks;
+                    cores_left -= hand.held;
                 }
             }
             CoreOrder::Cyclic | CoreOrder::FullCyclic => {}

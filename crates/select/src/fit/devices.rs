@@ -1,6 +1,6 @@
 //! Which of a node's devices, or slices of them, a job can have.
 
-use super::offer::{Candidate, Lack};
+use super::offer::{CandidateNode, Lack};
 use crate::ledger::NodeUse;
 use muster_model::CpuSet;
 use muster_model::resources::{Device, DeviceDemand, GPU, Memory, Per, SharingMode, Tweak};
@@ -22,7 +22,7 @@ pub(super) struct Supply {
     pub near: Option<CpuSet>,
 }
 
-pub(super) fn supply(node: &Candidate) -> Result<Supply, Lack> {
+pub(super) fn supply(node: &CandidateNode) -> Result<Supply, Lack> {
     let need = node.need;
     if need.demand.devices.is_empty() {
         return Ok(Supply { tasks: u32::MAX, job_devices: 0, least_gpus: 0, near: None });
@@ -38,25 +38,28 @@ pub(super) fn supply(node: &Candidate) -> Result<Supply, Lack> {
         let cores = near.map(|near| near.difference(&node.used.cpus).len() / node.kind.threads_per_core);
         cores.is_none_or(|cores| u64::from(cores * need.threads(node.kind)) >= tasks * u64::from(need.cpus_per_task))
     };
-    let tasks = match need.demand.devices.iter().any(|wanted| wanted.per == Per::Task) {
-        true => greatest(node.kind.cpus().into(), |tasks| {
+    let tasks = if need.demand.devices.iter().any(|wanted| wanted.per == Per::Task) {
+        greatest(node.kind.cpus().into(), |tasks| {
             pick(node, tasks as u32, 1).is_ok_and(|picked| is_affordable(&picked) && has_near_cpus(&picked, tasks))
-        }) as u32,
-        false => u32::MAX,
+        }) as u32
+    } else {
+        u32::MAX
     };
     let job_devices = need.job_devices().map_or(0, |wanted| {
         greatest(wanted.count, |count| pick(node, 1, count).is_ok_and(|picked| is_affordable(&picked)))
     });
-    let near = match need.enforce_binding {
-        true => pick(node, if tasks == u32::MAX { 1 } else { tasks }, job_devices).unwrap_or(least).near,
-        false => None,
+    let near = if need.enforce_binding {
+        pick(node, if tasks == u32::MAX { 1 } else { tasks }, job_devices).unwrap_or(least).near
+    } else {
+        None
     };
     Ok(Supply { tasks, job_devices, least_gpus, near })
 }
 
 /// The greatest number from 1 to `most` that `works`, given that 1 does.
 fn greatest(most: u64, works: impl Fn(u64) -> bool) -> u64 {
-    let (mut good, mut most) = (1, most);
+    let mut good = 1;
+    let mut most = most;
     while good < most {
         let middle = good + (most - good).div_ceil(2);
         if works(middle) { good = middle } else { most = middle - 1 }
@@ -64,11 +67,12 @@ fn greatest(most: u64, works: impl Fn(u64) -> bool) -> u64 {
     good
 }
 
-pub(super) fn free_gpus(node: &Candidate) -> u64 {
+pub(super) fn free_gpus(node: &CandidateNode) -> u64 {
     let gpus = node.kind.devices.iter().enumerate().filter(|(_, device)| device.name == GPU);
     gpus.map(|(position, _)| node.used.room(node.kind, position)).sum()
 }
 
+/// The devices that a job would get on one node, and the CPUs that are near them.
 #[derive(Default)]
 pub(super) struct Picked {
     pub devices: Vec<(usize, u64)>,
@@ -78,7 +82,7 @@ pub(super) struct Picked {
 }
 
 /// Picks the devices for this many tasks, with `job_devices` of those that are counted over the whole job.
-pub(super) fn pick(node: &Candidate, tasks: u32, job_devices: u64) -> Result<Picked, Lack> {
+pub(super) fn pick(node: &CandidateNode, tasks: u32, job_devices: u64) -> Result<Picked, Lack> {
     let mut picker = Picker { node, used: node.used.clone(), near: CpuSet::default() };
     for (demand, wanted) in node.need.demand.devices.iter().enumerate() {
         let lack = |has| Lack::Device { demand, has };
@@ -92,18 +96,22 @@ pub(super) fn pick(node: &Candidate, tasks: u32, job_devices: u64) -> Result<Pic
 }
 
 /// What the job asked for, and then every other device that is free.
-pub(super) fn pick_all(node: &Candidate, tasks: u32, job_devices: u64) -> Result<Picked, Lack> {
+pub(super) fn pick_all(node: &CandidateNode, tasks: u32, job_devices: u64) -> Result<Picked, Lack> {
     let mut picker = Picker { node, used: node.used.clone(), near: CpuSet::default() };
-    pick(node, tasks, job_devices)?.devices.into_iter().for_each(|(position, units)| picker.draw(position, units));
+    for (position, units) in pick(node, tasks, job_devices)?.devices {
+        picker.draw(position, units);
+    }
     let whole_first = |position: &usize| node.kind.devices[*position].slices_of.is_some();
     let mut positions: Vec<usize> = (0..node.kind.devices.len()).collect();
     positions.sort_by_key(whole_first);
-    positions.into_iter().for_each(|position| picker.draw(position, picker.room(position)));
+    for position in positions {
+        picker.draw(position, picker.room(position));
+    }
     Ok(picker.finish())
 }
 
 struct Picker<'a> {
-    node: &'a Candidate<'a>,
+    node: &'a CandidateNode<'a>,
     used: NodeUse,
     near: CpuSet,
 }
@@ -122,7 +130,7 @@ impl Picker<'_> {
 
     /// The best device with room for `units`: the lowest, unless the policy looks at load or at CPUs.
     fn best(&self, wanted: &DeviceDemand, units: u64, besides: &[usize]) -> Option<usize> {
-        let Candidate { need, kind, used, parameters } = *self.node;
+        let CandidateNode { need, kind, used, parameters } = *self.node;
         let rank = |&position: &usize| {
             let device = &kind.devices[position];
             let tied = device.cpus.as_ref().filter(|_| need.enforce_binding).map(|cpus| cpus.difference(&used.cpus));
@@ -138,7 +146,7 @@ impl Picker<'_> {
 
     /// Takes `each` units `times` over, or says how many there are.
     fn take(&mut self, wanted: &DeviceDemand, each: u64, times: u32) -> Result<(), u64> {
-        let Candidate { need, kind, parameters, .. } = *self.node;
+        let CandidateNode { need, kind, parameters, .. } = *self.node;
         let suitable = || (0..kind.devices.len()).filter(|&position| suits(&kind.devices[position], wanted));
         let are_slices = suitable().any(|position| kind.devices[position].slices_of.is_some());
         let total = each.saturating_mul(times.into());

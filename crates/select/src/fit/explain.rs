@@ -1,13 +1,13 @@
 //! Finds the reason why a job did not fit.
 
-use super::offer::{Lack, Offer, offer, offers};
+use super::offer::{Lack, NodeOffer, offer, offers};
 use crate::Shortage;
 use crate::ledger::View;
-use crate::need::{Need, Shape};
+use crate::need::{JobShape, Need};
 use muster_model::NodeId;
 use muster_model::resources::{Features, Time};
 
-pub(crate) fn explain(view: &View, shape: &Shape, until: Time) -> Shortage {
+pub(crate) fn explain(view: &View, shape: &JobShape, until: Time) -> Shortage {
     match super::fit_components(view, shape, until) {
         Err((view, need)) => explain_component(&view, need, until),
         Ok(_) => Shortage::Arrangement("it waits for its turn"),
@@ -33,7 +33,7 @@ fn explain_component(view: &View, need: &Need, until: Time) -> Shortage {
         return in_all("suitable nodes", need.nodes.min.into(), offers.len() as u64, None);
     }
     let limit = Some(need.nodes.max).filter(|&max| (max as usize) < offers.len());
-    let mut best_sum = |amount: fn(&Offer) -> u64| {
+    let mut best_sum = |amount: fn(&NodeOffer) -> u64| {
         offers.sort_by_key(|offer| std::cmp::Reverse((offer.is_required, amount(offer))));
         offers.iter().take(need.nodes.max as usize).map(amount).sum::<u64>()
     };
@@ -48,10 +48,12 @@ fn explain_component(view: &View, need: &Need, until: Time) -> Shortage {
         let what = if need.demand.devices.is_empty() { "CPUs" } else { "CPUs beside its devices" };
         return in_all(what, need.cpus, available, limit);
     }
-    Shortage::Arrangement(match () {
-        () if need.demand.contiguous => "no run of neighbouring nodes holds it",
-        () if need.demand.max_switches.is_some() => "the nodes that would hold it hang on too many switches",
-        () => "no set of nodes has its CPUs, memory and devices together",
+    Shortage::Arrangement(if need.demand.contiguous {
+        "no run of neighbouring nodes holds it"
+    } else if need.demand.max_switches.is_some() {
+        "the nodes that would hold it hang on too many switches"
+    } else {
+        "no set of nodes has its CPUs, memory and devices together"
     })
 }
 

@@ -1,7 +1,7 @@
 //! Turns the chosen offers into shares.
 
 use super::choose::Pick;
-use super::offer::Candidate;
+use super::offer::CandidateNode;
 use super::{cores::Free, devices};
 use crate::ledger::View;
 use crate::need::Need;
@@ -10,20 +10,22 @@ use muster_model::resources::{Allocation, GPU, Hand, Memory, Per, Share, Sharing
 pub(super) fn grant(view: &View, need: &Need, picks: &[Pick], component: u32) -> Option<Allocation> {
     let job_devices = split_job_devices(need, picks);
     let hands = deal_tasks(need, picks, &job_devices);
-    let (cluster, mut allocation) = (&view.site.cluster, Allocation::default());
+    let cluster = &view.site.cluster;
+    let mut allocation = Allocation::default();
     // Untouched nodes of one kind give the same share for the same amounts.
     let mut untouched: Option<(_, Share)> = None;
     let mut dealt: Vec<_> = picks.iter().zip(hands).zip(job_devices).collect();
     dealt.sort_by_key(|((pick, _), _)| pick.offer.node);
     for ((pick, hand), job_devices) in dealt {
-        let (node, used) = (pick.offer.node, view.used(pick.offer.node));
+        let node = pick.offer.node;
+        let used = view.used(pick.offer.node);
         let cpus = (hand.held * need.cpus_per_task).max(need.cpus_on(node)).min(pick.offer.cpus);
         let amounts = (cluster.node(node).kind, cpus, job_devices, need.slots_on(node));
         match &untouched {
             Some((known, share)) if used.is_untouched() && *known == amounts => allocation.push(component, node, share),
             _ => {
                 let candidate =
-                    Candidate { need, kind: cluster.kind_of(node), used, parameters: cluster.policy.parameters };
+                    CandidateNode { need, kind: cluster.kind_of(node), used, parameters: cluster.policy.parameters };
                 let mut share = share(&candidate, cpus, pick.offer.cpus, job_devices)?;
                 share.slots = share.slots.min(need.slots_on(node));
                 allocation.push(component, node, &share);
@@ -62,18 +64,22 @@ fn deal_tasks(need: &Need, picks: &[Pick], job_devices: &[u64]) -> Vec<Hand> {
     let mut to_core_ends: Vec<Hand> =
         hands.iter().map(|hand| Hand { most: hand.most.min(hand.held.next_multiple_of(hand.step)), ..*hand }).collect();
     deal(&mut to_core_ends, total);
-    hands.iter_mut().zip(to_core_ends).for_each(|(hand, topped)| hand.held = topped.held);
+    for (hand, topped) in hands.iter_mut().zip(to_core_ends) {
+        hand.held = topped.held;
+    }
     deal(&mut hands, total);
     hands
 }
 
-fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<Share> {
-    let Candidate { need, kind, used, .. } = *node;
-    let (threads, tasks) = (need.threads(kind), cpus / need.cpus_per_task);
+fn share(node: &CandidateNode, cpus: u32, offered: u32, job_devices: u64) -> Option<Share> {
+    let CandidateNode { need, kind, used, .. } = *node;
+    let threads = need.threads(kind);
+    let tasks = cpus / need.cpus_per_task;
     let has_task_devices = need.demand.devices.iter().any(|wanted| wanted.per == Per::Task);
-    let tasks = match has_task_devices {
-        true => tasks.min(devices::supply(node).ok()?.tasks).min(need.demand.tasks.unwrap_or(u32::MAX)),
-        false => tasks,
+    let tasks = if has_task_devices {
+        tasks.min(devices::supply(node).ok()?.tasks).min(need.demand.tasks.unwrap_or(u32::MAX))
+    } else {
+        tasks
     };
     let picked = match need.sharing {
         _ if kind.devices.is_empty() => devices::Picked::default(),
@@ -94,7 +100,9 @@ fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<
             // Slurm first sets aside the cores that no task could use, which decides what is left to pick from.
             let for_tasks = need.most_tasks_on_node().map(|tasks| tasks.saturating_mul(need.cpus_per_task));
             let usable = for_tasks.into_iter().chain(has_task_devices.then_some(offered)).min();
-            usable.into_iter().for_each(|usable| free.cut_to(usable.max(cpus).div_ceil(threads)));
+            if let Some(usable) = usable {
+                free.cut_to(usable.max(cpus).div_ceil(threads));
+            }
         }
         (free.count() >= cores).then(|| free.pick(node, cpus))?
     };
@@ -108,11 +116,12 @@ fn share(node: &Candidate, cpus: u32, offered: u32, job_devices: u64) -> Option<
         Memory::PerCpu(each) => each.saturating_mul((held_cores * node.charged_threads()).into()),
         Memory::PerGpu(each) => each.saturating_mul(picked.gpus),
     };
-    let slots = match () {
-        () if need.overcommit => u32::MAX,
-        () if has_task_devices => tasks,
-        () if need.charges_by_thread && matches!(need.memory, Memory::PerCpu(_)) => tasks,
-        () => held_cores * threads / need.cpus_per_task,
+    let slots = if need.overcommit {
+        u32::MAX
+    } else if has_task_devices || (need.charges_by_thread && matches!(need.memory, Memory::PerCpu(_))) {
+        tasks
+    } else {
+        held_cores * threads / need.cpus_per_task
     };
     let slots = slots.min(need.demand.tasks_per_node.unwrap_or(u32::MAX));
     let share = Share { sharing: need.sharing, cpus: held, slots, memory, devices: picked.devices };

@@ -2,19 +2,19 @@
 
 use super::devices::suits;
 use super::offer::suits_need;
-use crate::ledger::{Part, View};
-use crate::need::{Need, Shape};
+use crate::ledger::{HeldPart, View};
+use crate::need::{JobShape, Need};
 use muster_model::resources::{Memory, NodeKind, Share, SharingMode};
 use muster_model::{CpuSet, NodeId};
 
 /// Blocks, on every node that the job could use in the `empty` cluster, as much as it could take there. What is
 /// left can be given away without delaying the job, whichever of the running jobs ends first.
-pub(crate) fn keep_headroom(view: &mut View, empty: &View, shape: &Shape) {
+pub(crate) fn keep_headroom(view: &mut View, empty: &View, shape: &JobShape) {
     for node in view.open_nodes().collect::<Vec<NodeId>>() {
         let kind = view.site.cluster.kind_of(node);
         for need in shape.needs.iter().filter(|need| suits_need(empty, need, node)) {
             match most_taken(need, kind, &view.used(node).cpus) {
-                Some(share) => view.block_share(node, &share, Part::All),
+                Some(share) => view.block_share(node, &share, HeldPart::All),
                 None => view.bar(node),
             }
         }

@@ -14,13 +14,13 @@ pub(crate) use explain::explain;
 pub(crate) use headroom::keep_headroom;
 pub(crate) use offer::makes_offer;
 
-use crate::ledger::{Part, View};
-use crate::need::{Need, Shape};
+use crate::ledger::{HeldPart, View};
+use crate::need::{JobShape, Need};
 use muster_model::resources::{Allocation, Features, Time};
 use std::borrow::Cow;
 
 /// `until` is how long the nodes must stay in the cluster.
-pub(crate) fn fit(view: &View, shape: &Shape, until: Time) -> Option<Allocation> {
+pub(crate) fn fit(view: &View, shape: &JobShape, until: Time) -> Option<Allocation> {
     if !view.spare().covers(shape.floor) {
         return None;
     }
@@ -30,10 +30,11 @@ pub(crate) fn fit(view: &View, shape: &Shape, until: Time) -> Option<Allocation>
 /// Fails with the first component that does not fit, and with what the earlier ones left for it.
 fn fit_components<'v, 'a, 's>(
     view: &'v View<'a>,
-    shape: &'s Shape,
+    shape: &'s JobShape,
     until: Time,
 ) -> Result<Allocation, (Cow<'v, View<'a>>, &'s Need)> {
-    let (mut view, mut whole) = (Cow::Borrowed(view), Allocation::default());
+    let mut view = Cow::Borrowed(view);
+    let mut whole = Allocation::default();
     for (component, need) in (0..).zip(&shape.needs) {
         let mut choices = 0..need.demand.features.as_ref().map_or(1, Features::choices);
         let found = choices.find_map(|choice| {
@@ -42,7 +43,7 @@ fn fit_components<'v, 'a, 's>(
         });
         let Some(allocation) = found else { return Err((view, need)) };
         if component as usize + 1 < shape.needs.len() {
-            view.to_mut().block(&allocation, Part::All);
+            view.to_mut().block(&allocation, HeldPart::All);
         }
         whole.grants.extend(allocation.grants);
     }

@@ -2,14 +2,15 @@
 
 use super::{cores, devices};
 use crate::ledger::{NodeUse, View};
-use crate::need::{Need, Shape};
+use crate::need::{JobShape, Need};
 use muster_model::NodeId;
 use muster_model::resources::{Features, GPU, Memory, NodeKind, Parameters, Per, SharingMode, Time};
 
 const REMEMBERED_OFFERS: usize = 64;
 
+/// The most that one node can give one component of a job.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Offer {
+pub(super) struct NodeOffer {
     pub node: NodeId,
     /// Offers with consecutive positions are neighbours.
     pub position: u32,
@@ -46,14 +47,15 @@ pub(super) enum Lack {
 }
 
 /// The offers in configuration order, when the job has settled on one of its alternatives of features.
-pub(super) fn offers(view: &View, need: &Need, choice: usize, until: Time) -> Vec<Offer> {
+pub(super) fn offers(view: &View, need: &Need, choice: usize, until: Time) -> Vec<NodeOffer> {
     let mut offers = Vec::with_capacity(view.spare().nodes as usize);
     let names_nodes = !need.required.is_empty() || !need.excluded.is_empty() || !need.listed.is_empty();
     let counts_only = need.demand.devices.is_empty() && !need.whole_sockets && need.demand.tasks_per_socket.is_none();
     // Nodes of one kind that are equally full make the same offer, unless it matters which cores and devices are free.
     let mut known = [None; REMEMBERED_OFFERS];
     for node in view.open_nodes() {
-        let (described, used) = (view.site.cluster.node(node), view.used(node));
+        let described = view.site.cluster.node(node);
+        let used = view.used(node);
         let fresh = || offer(view, need, node, choice, until).ok();
         let made = if !names_nodes && described.ends.is_none() && (counts_only || used.is_untouched()) {
             let likeness = (described.kind, used.busy, used.tenants > 0, used.memory);
@@ -65,14 +67,14 @@ pub(super) fn offers(view: &View, need: &Need, choice: usize, until: Time) -> Ve
             fresh()
         };
         if let Some(made) = made {
-            offers.push(Offer { node, position: node.0, ..made });
+            offers.push(NodeOffer { node, position: node.0, ..made });
         }
     }
     offers
 }
 
 /// Whether any component of the job could have a part of the node.
-pub(crate) fn makes_offer(view: &View, shape: &Shape, node: NodeId) -> bool {
+pub(crate) fn makes_offer(view: &View, shape: &JobShape, node: NodeId) -> bool {
     shape.needs.iter().any(|need| suits_need(view, need, node))
 }
 
@@ -81,9 +83,11 @@ pub(super) fn suits_need(view: &View, need: &Need, node: NodeId) -> bool {
     choices.any(|choice| offer(view, need, node, choice, Time::ZERO).is_ok())
 }
 
-pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until: Time) -> Result<Offer, Lack> {
-    let (cluster, used) = (&view.site.cluster, view.used(node));
-    let (kind, is_required) = (cluster.kind_of(node), need.required.contains_key(&node));
+pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until: Time) -> Result<NodeOffer, Lack> {
+    let cluster = &view.site.cluster;
+    let used = view.used(node);
+    let kind = cluster.kind_of(node);
+    let is_required = need.required.contains_key(&node);
     if need.excluded.contains(&node) || need.slots_on(node) == 0 || (need.demand.arbitrary && !is_required) {
         return Err(Lack::Excluded);
     }
@@ -102,14 +106,15 @@ pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until
     if need.sharing == SharingMode::Node && used.tenants > 0 {
         return Err(Lack::InUse);
     }
-    let node_state = Candidate { need, kind, used, parameters: cluster.policy.parameters };
+    let node_state = CandidateNode { need, kind, used, parameters: cluster.policy.parameters };
     let (cpus, room, gpus, job_devices) = node_state.capacity(need.cpus_on(node))?;
     let cpus = cpus.min(need.slots_on(node).saturating_mul(need.cpus_per_task).max(need.cpus_on(node)));
-    let (threads, free_cpus) = (need.threads(kind), kind.cpus() - used.busy);
+    let threads = need.threads(kind);
+    let free_cpus = kind.cpus() - used.busy;
     let granule = threads * if need.whole_sockets { kind.cores_per_socket } else { 1 };
     // A list may have a single task for a node.
     let granule = if need.listed.is_empty() { granule } else { need.cpus_per_task };
-    Ok(Offer {
+    Ok(NodeOffer {
         node,
         position: node.0,
         cpus,
@@ -126,14 +131,14 @@ pub(super) fn offer(view: &View, need: &Need, node: NodeId, choice: usize, until
 
 /// One node as one job sees it.
 #[derive(Clone, Copy)]
-pub(super) struct Candidate<'a> {
+pub(super) struct CandidateNode<'a> {
     pub need: &'a Need,
     pub kind: &'a NodeKind,
     pub used: &'a NodeUse,
     pub parameters: Parameters,
 }
 
-impl Candidate<'_> {
+impl CandidateNode<'_> {
     pub fn free_memory(&self) -> u64 {
         self.kind.memory.saturating_sub(if self.need.counts_memory { self.used.memory } else { 0 })
     }
@@ -145,9 +150,10 @@ impl Candidate<'_> {
 
     /// The most cores that the free memory pays for.
     pub fn affordable_cores(&self) -> u32 {
-        match self.need.charges_by_thread {
-            true => self.affordable_cpus().div_ceil(self.need.threads(self.kind)),
-            false => self.affordable_cpus() / self.charged_threads(),
+        if self.need.charges_by_thread {
+            self.affordable_cpus().div_ceil(self.need.threads(self.kind))
+        } else {
+            self.affordable_cpus() / self.charged_threads()
         }
     }
 
@@ -159,7 +165,8 @@ impl Candidate<'_> {
     /// The CPUs, the room, the usable GPUs and the job-wide devices on offer.
     fn capacity(&self, least_cpus: u32) -> Result<(u32, u32, u32, u64), Lack> {
         let Self { need, kind, used, .. } = *self;
-        let (threads, per_task) = (need.threads(kind), need.cpus_per_task);
+        let threads = need.threads(kind);
+        let per_task = need.cpus_per_task;
         let supply = devices::supply(self)?;
 
         let least_cores = match need.sharing {

@@ -22,16 +22,16 @@ impl Scheduler {
             }
             Decision::Suspend(run, pause) => {
                 self.selector.suspend(*run, *pause, now)?;
-                self.void_promises();
+                self.void_backfill_reservations();
             }
             Decision::Resume(run) => {
                 self.selector.resume(*run, now)?;
-                self.age_promises();
+                self.age_backfill_reservations();
             }
             Decision::Stop { run, cause, requeue } => {
                 self.selector.stop(*run, *cause, *requeue)?;
                 if *cause != Outcome::TimedOut {
-                    self.age_promises();
+                    self.age_backfill_reservations();
                 }
             }
             Decision::Drop(run, outcome) => {
@@ -49,7 +49,7 @@ impl Scheduler {
             }
             Decision::Reserve { name, start, end, allocation } => {
                 self.selector.reserve(name, Claim { start: *start, end: *end, allocation: allocation.clone() })?;
-                self.void_promises();
+                self.void_backfill_reservations();
             }
             Decision::Unreserve(name) => {
                 self.selector.unreserve(name)?;

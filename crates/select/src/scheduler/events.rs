@@ -1,8 +1,8 @@
 //! What each event does. Facts are noted apart from the decisions that they lead to, so that replay needs no policy.
 
 use super::Scheduler;
-use super::job::{Job, Waiting};
-use crate::selector::Query;
+use super::job::{QueuedJob, Waiting};
+use crate::selector::ResolvedAsk;
 use crate::{Claim, Holding, Refusal};
 use muster_model::resources::{Decision, Event, Gang, JobDemand, JobId, Outcome, Pause, RunId, Time};
 use std::sync::Arc;
@@ -13,8 +13,13 @@ impl Scheduler {
         let Event::Submit(_, spec) = event else { return Ok(()) };
         let shape = self.shape_of(&spec.components)?;
         if let Some(name) = spec.queueing.reservation.as_deref() {
-            let query =
-                Query { shape: &shape, time_limit: spec.time_limit, priority: 0, reservation: Some(name), keep: &[] };
+            let query = ResolvedAsk {
+                shape: &shape,
+                time_limit: spec.time_limit,
+                priority: 0,
+                reservation: Some(name),
+                keep: &[],
+            };
             self.selector.fit_ever(&query, now)?;
         }
         Ok(())
@@ -51,26 +56,26 @@ impl Scheduler {
                 let gang: Option<Gang> = self.selector.cluster().policy.gang;
                 self.selector.suspend(*run, if gang.is_some() { Pause::Slice } else { Pause::Displaced }, now)?;
                 self.selector.rest_until(*run, Time::ZERO);
-                self.void_promises();
+                self.void_backfill_reservations();
             }
             Event::TakeOver { run, from } => {
                 let given = self.selector.take_over(*run, *from)?;
                 self.close(*from, &given, (Outcome::TakenOver, false), now);
-                self.void_promises();
+                self.void_backfill_reservations();
             }
             Event::GiveUpNode(run, name) => {
                 self.selector.give_up_node(*run, self.selector.node_named(name)?)?;
-                self.age_promises();
+                self.age_backfill_reservations();
             }
             Event::LowerMemory(run, most) => {
                 self.selector.lower_memory(*run, *most)?;
-                self.age_promises();
+                self.age_backfill_reservations();
             }
             Event::Reconfigure(cluster) => self.selector.reconfigure(cluster).map(|()| self.reshape())?,
             Event::Join(cluster) => self.selector.join(cluster).map(|()| self.reshape())?,
             Event::Drain(name) | Event::Lose(name) => {
                 self.selector.set_drained(self.selector.node_named(name)?, true);
-                self.void_promises();
+                self.void_backfill_reservations();
             }
             Event::Restore(name) => {
                 self.selector.set_drained(self.selector.node_named(name)?, false);
@@ -109,7 +114,8 @@ impl Scheduler {
     }
 
     fn submit(&mut self, id: JobId, spec: &Arc<JobDemand>, now: Time) -> Result<(), Refusal> {
-        let (queueing, waiting) = (&spec.queueing, Waiting::of(spec));
+        let queueing = &spec.queueing;
+        let waiting = Waiting::of(spec);
         if self.jobs.contains_key(&id) || self.ended.contains_key(&id) {
             return Err(Refusal::Invalid(format!("there is a job {id} already")));
         }
@@ -125,7 +131,7 @@ impl Scheduler {
 
         self.arrivals += 1;
         self.waiting += waiting.count();
-        let job = Job {
+        let job = QueuedJob {
             spec: spec.clone(),
             shape: self.shape_of(&spec.components).ok(),
             arrival: if self.orders_by_id { id.0.into() } else { self.arrivals },
@@ -159,7 +165,7 @@ impl Scheduler {
     /// Books the end of a run that no longer holds anything.
     pub(super) fn close(&mut self, run: RunId, holding: &Holding, (outcome, requeue): (Outcome, bool), now: Time) {
         if holding.ends() > now {
-            self.age_promises();
+            self.age_backfill_reservations();
         }
         self.update(run.job, |job| {
             job.active -= 1;
@@ -183,7 +189,7 @@ impl Scheduler {
         let element = job.waiting.next().ok_or_else(|| Refusal::Invalid(format!("job {id} is not waiting")))?;
         let ask = crate::Ask { may_preempt: false, ..crate::Ask::from(&*job.spec) };
         let answer = self.selector.select(&ask, crate::Question::Now, now)?;
-        self.void_promises();
+        self.void_backfill_reservations();
         self.try_order(Decision::Start(RunId { job: id, element }, answer.allocation), now)
     }
 
@@ -191,9 +197,10 @@ impl Scheduler {
         let job = self.job(target.job)?;
         let waits =
             if target.element.is_some() { job.waiting.contains(target.element) } else { job.waiting.count() > 0 };
-        let mut runs: Vec<RunId> = match target.element.is_none() && job.spec.queueing.array.is_some() {
-            true => self.selector.holdings().map(|(run, _)| run).filter(|run| run.job == target.job).collect(),
-            false => self.selector.holding(target).map(|_| target).into_iter().collect(),
+        let mut runs: Vec<RunId> = if target.element.is_none() && job.spec.queueing.array.is_some() {
+            self.selector.holdings().map(|(run, _)| run).filter(|run| run.job == target.job).collect()
+        } else {
+            self.selector.holding(target).map(|_| target).into_iter().collect()
         };
         if !waits && runs.is_empty() {
             return Err(Refusal::Invalid(format!("job {target} is neither waiting nor running")));
@@ -202,8 +209,9 @@ impl Scheduler {
         if waits {
             self.order(Decision::Drop(target, Outcome::Cancelled), now);
         }
-        runs.into_iter()
-            .for_each(|run| self.order(Decision::Stop { run, cause: Outcome::Cancelled, requeue: false }, now));
+        for run in runs {
+            self.order(Decision::Stop { run, cause: Outcome::Cancelled, requeue: false }, now);
+        }
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ impl Scheduler {
         let job = &self.jobs[&id];
         let off_limits =
             Claim { start: Time::ZERO, end: NEVER, allocation: self.crowded_cpus(gang, job.spec.queueing.priority) };
-        let mut keep = self.other_promises(&job.spec.queueing.reservation);
+        let mut keep = self.other_backfill_reservations(&job.spec.queueing.reservation);
         keep.push(Keep::Claim(&off_limits));
         let Some(query) = job.query(&keep) else { return false };
         let gives_way = |holding: &Holding| holding.priority <= query.priority && has_had_its_slice(holding, gang, now);
@@ -26,8 +26,10 @@ impl Scheduler {
         let Some((allocation, victims)) = self.selector.make_room(&query, now, candidates, Eviction::Slice) else {
             return false;
         };
-        victims.into_iter().for_each(|run| self.order(Decision::Suspend(run, Pause::Slice), now));
-        self.void_promises();
+        for run in victims {
+            self.order(Decision::Suspend(run, Pause::Slice), now);
+        }
+        self.void_backfill_reservations();
         self.start(id, allocation, now);
         true
     }
@@ -42,7 +44,9 @@ impl Scheduler {
             {
                 let mut rising = share.cpus.clone();
                 for layer in layers.entry(node).or_insert_with(|| vec![CpuSet::default(); gang.depth as usize]) {
-                    (*layer, rising) = (layer.union(&rising), layer.intersection(&rising));
+                    let doubled = layer.intersection(&rising);
+                    *layer = layer.union(&rising);
+                    rising = doubled;
                 }
             }
         }
@@ -73,13 +77,15 @@ impl Scheduler {
                 in_the_way.map(|(run, holding)| gives_way(holding).then_some(run)).collect();
             match victims.filter(|_| !passed_over.iter().any(|earlier| earlier.clashes_with(&waiting.allocation))) {
                 Some(victims) => {
-                    victims.into_iter().for_each(|victim| self.order(Decision::Suspend(victim, Pause::Slice), now));
+                    for victim in victims {
+                        self.order(Decision::Suspend(victim, Pause::Slice), now);
+                    }
                     // Jobs that share their CPUs can together leave a node no room, without any one being in the way.
                     if self.selector.can_resume(waiting) {
                         self.order(Decision::Resume(*run), now);
                     }
-                    self.void_promises();
-                    self.lines.entry(None).or_default().has_news = true;
+                    self.void_backfill_reservations();
+                    self.queues.entry(None).or_default().has_news = true;
                 }
                 None => passed_over.push(&waiting.allocation),
             }
@@ -89,7 +95,7 @@ impl Scheduler {
     /// When the next running job has had its slice, if any job waits for one.
     pub(super) fn next_slice(&self, now: Time) -> Option<Time> {
         let gang = self.selector.cluster().policy.gang?;
-        let is_contended = self.lines.values().any(|line| !line.entries.is_empty())
+        let is_contended = self.queues.values().any(|queue| !queue.entries.is_empty())
             || self.selector.suspended().any(|(_, holding)| holding.pause == Some(Pause::Slice));
         let ends = self.selector.running().map(|(_, holding)| holding.since.saturating_add(gang.slice));
         ends.filter(|&end| is_contended && end > now).min()

@@ -1,16 +1,17 @@
 //! What the queue knows about one submission.
 
-use super::queue::Turn;
-use crate::need::Shape;
-use crate::selector::{Keep, Query};
+use super::queue::QueueKey;
+use crate::need::JobShape;
+use crate::selector::{Keep, ResolvedAsk};
 use muster_model::resources::{After, JobDemand, Span, Time};
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
+/// A job or an array with an element that waits or runs.
 #[derive(Debug)]
-pub(super) struct Job {
+pub(super) struct QueuedJob {
     pub spec: Arc<JobDemand>,
     /// `None` while the cluster, as it is configured now, could never hold it.
-    pub shape: Option<Arc<Shape>>,
+    pub shape: Option<Arc<JobShape>>,
     pub arrival: u64,
     pub not_before: Time,
     pub waiting: Waiting,
@@ -26,8 +27,8 @@ pub(super) struct Job {
     pub has_failed: bool,
 }
 
-impl Job {
-    pub fn turn(&self) -> Turn {
+impl QueuedJob {
+    pub fn key(&self) -> QueueKey {
         (Reverse(self.spec.queueing.priority), self.arrival)
     }
 
@@ -53,10 +54,11 @@ impl Job {
         }
     }
 
-    pub fn query<'a>(&'a self, keep: &'a [Keep<'a>]) -> Option<Query<'a>> {
-        let (shape, queueing) = (self.shape.as_deref()?, &self.spec.queueing);
+    pub fn query<'a>(&'a self, keep: &'a [Keep<'a>]) -> Option<ResolvedAsk<'a>> {
+        let shape = self.shape.as_deref()?;
+        let queueing = &self.spec.queueing;
         let reservation = queueing.reservation.as_deref();
-        Some(Query { shape, time_limit: self.spec.time_limit, priority: queueing.priority, reservation, keep })
+        Some(ResolvedAsk { shape, time_limit: self.spec.time_limit, priority: queueing.priority, reservation, keep })
     }
 }
 
@@ -125,7 +127,9 @@ impl Waiting {
         match self {
             Self::Single(waits) => *waits = true,
             Self::Elements(spans) => {
-                element.into_iter().for_each(|it| spans.push_front(Span { first: it, last: it, step: 1 }))
+                if let Some(it) = element {
+                    spans.push_front(Span { first: it, last: it, step: 1 });
+                }
             }
         }
     }

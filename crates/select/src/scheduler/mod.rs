@@ -16,31 +16,32 @@ mod why;
 
 pub use why::{Wait, Why};
 
-use crate::need::Shape;
-use crate::selector::Query;
+use crate::need::JobShape;
+use crate::selector::ResolvedAsk;
 use crate::{Claim, Refusal, Selector};
-use job::Job;
+use job::QueuedJob;
 use muster_model::resources::{
     After, Cluster, Decision, Demand, Event, JobId, NEVER, Outcome, Preemption, RunId, Time,
 };
-use queue::{Line, Promise};
+use queue::{BackfillReservation, JobQueue};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 /// Shapes are remembered so that equal jobs are checked once; the table is emptied when it holds this many.
 const REMEMBERED_SHAPES: usize = 65_536;
 
+/// The waiting jobs, on top of the selector that holds the running ones.
 #[derive(Debug)]
 pub struct Scheduler {
     selector: Selector,
     /// Those that have a waiting or a running element. Boxed, so that the table's spare room costs little.
-    jobs: HashMap<JobId, Box<Job>>,
+    jobs: HashMap<JobId, Box<QueuedJob>>,
     /// Whether all elements succeeded, for the sake of later dependencies.
     ended: HashMap<JobId, bool>,
     /// The ended jobs that waited for a failure which never came. They have neither succeeded nor failed.
     unneeded: HashSet<JobId>,
-    /// The jobs that may start: one line for each reservation, and one for all others.
-    lines: BTreeMap<Option<String>, Line>,
+    /// The jobs that may start: one queue for each named reservation, and one for all others.
+    queues: BTreeMap<Option<String>, JobQueue>,
     dependents: HashMap<JobId, Vec<(After, JobId)>>,
     /// Jobs that may not start before a certain time.
     deferred: BTreeSet<(Time, JobId)>,
@@ -49,7 +50,7 @@ pub struct Scheduler {
     /// Jobs that the next round drops, if they still wait.
     doomed: Vec<(JobId, Outcome)>,
     immediate: Vec<JobId>,
-    shapes: HashMap<Arc<[Demand]>, Result<Arc<Shape>, Refusal>>,
+    shapes: HashMap<Arc<[Demand]>, Result<Arc<JobShape>, Refusal>>,
     /// An event since the last round may have changed what can run.
     has_new_events: bool,
     arrivals: u64,
@@ -61,27 +62,23 @@ pub struct Scheduler {
 
 impl Scheduler {
     pub fn new(cluster: Cluster) -> Result<Self, Refusal> {
-        let (jobs, ended, lines, dependents, deferred, stuck, doomed, immediate, shapes, decisions) =
-            Default::default();
-        let selector = Selector::new(cluster)?;
-        let (has_new_events, arrivals, waiting) = (false, 0, 0);
         Ok(Self {
-            selector,
-            jobs,
-            ended,
+            selector: Selector::new(cluster)?,
+            jobs: HashMap::new(),
+            ended: HashMap::new(),
             unneeded: HashSet::new(),
             orders_by_id: false,
-            lines,
-            dependents,
-            deferred,
-            stuck,
-            doomed,
-            immediate,
-            shapes,
-            has_new_events,
-            arrivals,
-            waiting,
-            decisions,
+            queues: BTreeMap::new(),
+            dependents: HashMap::new(),
+            deferred: BTreeSet::new(),
+            stuck: Vec::new(),
+            doomed: Vec::new(),
+            immediate: Vec::new(),
+            shapes: HashMap::new(),
+            has_new_events: false,
+            arrivals: 0,
+            waiting: 0,
+            decisions: Vec::new(),
         })
     }
 
@@ -110,7 +107,7 @@ impl Scheduler {
     pub fn decide(&mut self, now: Time) -> Vec<Decision> {
         self.has_new_events = false;
         self.expire(now);
-        for name in self.lines.keys().cloned().collect::<Vec<_>>() {
+        for name in self.queues.keys().cloned().collect::<Vec<_>>() {
             self.serve(&name, now);
         }
         self.resume_displaced(now);
@@ -133,7 +130,7 @@ impl Scheduler {
 
     /// Whether something has changed that the last round has not seen.
     pub fn has_news(&self) -> bool {
-        self.has_new_events || self.lines.values().any(|line| line.has_news)
+        self.has_new_events || self.queues.values().any(|queue| queue.has_news)
     }
 
     /// Takes an event that was accepted before. Its decisions follow through [`Self::replay_decision`].
@@ -151,10 +148,10 @@ impl Scheduler {
         self.ended.insert(id, succeeded);
     }
 
-    /// The job that is first in line, and what it has been promised, if its start can be foreseen.
-    pub fn promise(&self) -> Option<(JobId, &Claim)> {
-        match &self.lines.get(&None)?.promise {
-            Some(Promise { job, claim: Some(claim), .. }) => Some((*job, claim)),
+    /// The job that is first in the queue, and what is reserved for it, if its start can be foreseen.
+    pub fn backfill_reservation(&self) -> Option<(JobId, &Claim)> {
+        match &self.queues.get(&None)?.backfill {
+            Some(BackfillReservation { job, claim: Some(claim), .. }) => Some((*job, claim)),
             _ => None,
         }
     }
@@ -163,33 +160,39 @@ impl Scheduler {
     pub fn audit(&self) -> Result<(), String> {
         self.selector.audit()?;
         let mut active = HashMap::<JobId, u32>::new();
-        self.selector.holdings().for_each(|(run, _)| *active.entry(run.job).or_default() += 1);
+        for (run, _) in self.selector.holdings() {
+            *active.entry(run.job).or_default() += 1;
+        }
         for (id, job) in &self.jobs {
-            let is_listed = self.lines.get(&job.spec.queueing.reservation).is_some_and(|line| line.has(job.turn()));
+            let is_listed = self.queues.get(&job.spec.queueing.reservation).is_some_and(|queue| queue.has(job.key()));
             if active.remove(id).unwrap_or(0) != job.active || is_listed != job.may_start() || job.is_over() {
                 return Err(format!("job {id} is filed wrongly: {job:?}"));
             }
         }
-        match active.is_empty() && self.waiting == self.jobs.values().map(|job| job.waiting.count()).sum::<u64>() {
-            true => Ok(()),
-            false => Err("the counts of waiting and running jobs are wrong".into()),
+        if active.is_empty() && self.waiting == self.jobs.values().map(|job| job.waiting.count()).sum::<u64>() {
+            Ok(())
+        } else {
+            Err("the counts of waiting and running jobs are wrong".into())
         }
     }
 
-    fn job(&self, id: JobId) -> Result<&Job, Refusal> {
-        self.jobs.get(&id).map(|job| &**job).ok_or_else(|| match self.ended.contains_key(&id) {
-            true => Refusal::Invalid(format!("job {id} has ended")),
-            false => Refusal::Invalid(format!("there is no job {id}")),
+    fn job(&self, id: JobId) -> Result<&QueuedJob, Refusal> {
+        self.jobs.get(&id).map(|job| &**job).ok_or_else(|| {
+            if self.ended.contains_key(&id) {
+                Refusal::Invalid(format!("job {id} has ended"))
+            } else {
+                Refusal::Invalid(format!("there is no job {id}"))
+            }
         })
     }
 
     /// The shape of components that the empty cluster holds.
-    fn shape_of(&mut self, components: &Arc<[Demand]>) -> Result<Arc<Shape>, Refusal> {
+    fn shape_of(&mut self, components: &Arc<[Demand]>) -> Result<Arc<JobShape>, Refusal> {
         if let Some(known) = self.shapes.get(components) {
             return known.clone();
         }
         let checked = self.selector.shape(components).and_then(|shape| {
-            let query = Query { shape: &shape, time_limit: None, priority: 0, reservation: None, keep: &[] };
+            let query = ResolvedAsk { shape: &shape, time_limit: None, priority: 0, reservation: None, keep: &[] };
             self.selector.fit_ever(&query, Time::ZERO)?;
             Ok(Arc::new(shape))
         });
@@ -228,9 +231,9 @@ impl Scheduler {
 
     fn drop_unserved_immediates(&mut self, now: Time) {
         for id in std::mem::take(&mut self.immediate) {
-            let mut promises = self.lines.values().filter_map(|line| line.promise.as_ref());
+            let mut reservations = self.queues.values().filter_map(|queue| queue.backfill.as_ref());
             // One whose victims are still on their way out has as good as started.
-            if promises.any(|promise| promise.job == id && promise.is_due(now)) {
+            if reservations.any(|reservation| reservation.job == id && reservation.is_due(now)) {
                 self.immediate.push(id);
             } else {
                 self.doomed.push((id, Outcome::NotImmediate));

@@ -1,90 +1,95 @@
-//! Serves one line: jobs start in turn until one must wait, and later ones start only if that does not delay it.
+//! Serves one queue: jobs start in turn until one must wait, and later ones start only if that does not delay it.
+//!
+//! - Only the first job of a queue has a backfill reservation: a start and a place, worked out from time limits.
+//! - No later job starts on what that reservation needs, unless its own limit is up by then.
+//! - A reservation may move forward, and moves back only when something that it counted on is lost.
+//! - A job that the nodes in service cannot hold stands aside, so it blocks nobody.
 
 use super::Scheduler;
-use super::queue::{Entry, Line, Promise, Turn};
+use super::queue::{BackfillReservation, JobQueue, QueueEntry, QueueKey};
 use crate::fit::fit;
 use crate::ledger::View;
-use crate::need::Shape;
-use crate::selector::{Keep, Query};
+use crate::need::JobShape;
+use crate::selector::{Keep, ResolvedAsk};
 use muster_model::resources::{Allocation, Decision, JobId, NEVER, Outcome, Pause, Preemption, RunId, Time};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::{borrow::Cow, cmp::Reverse, time::Duration};
 
-type LineName = Option<String>;
+type QueueName = Option<String>;
 
 /// Jobs that are equal in this get the same answers.
-type Likeness = (*const Shape, Option<Duration>, i32);
+type Likeness = (*const JobShape, Option<Duration>, i32);
 
-fn likeness(query: &Query) -> Likeness {
+fn likeness(query: &ResolvedAsk) -> Likeness {
     (query.shape, query.time_limit, query.priority)
 }
 
 impl Scheduler {
-    pub(super) fn serve(&mut self, name: &LineName, now: Time) {
+    pub(super) fn serve(&mut self, name: &QueueName, now: Time) {
         let mut hopeless = None;
-        while let Some((&turn, &Entry { job, .. })) = self.lines[name].entries.first_key_value() {
-            self.line(name).promise.take_if(|promise| promise.job != job);
+        while let Some((&key, &QueueEntry { job, .. })) = self.queues[name].entries.first_key_value() {
+            self.queue(name).backfill.take_if(|reservation| reservation.job != job);
             if self.start_first(name, job, now) || self.preempt_for(name, job, now) || self.admit_to_gang(job, now) {
                 continue;
             }
-            if self.lines[name].promise.is_some() || self.make_promise(name, job, now, &mut hopeless) {
-                self.line(name).has_news = false;
-                return self.backfill(name, turn, now);
+            if self.queues[name].backfill.is_some() || self.reserve_for_backfill(name, job, now, &mut hopeless) {
+                self.queue(name).has_news = false;
+                return self.start_backfill(name, key, now);
             }
             self.stuck.push(job);
             self.update(job, |job| job.is_stuck = true);
         }
-        self.line(name).has_news = false;
+        self.queue(name).has_news = false;
         if name.is_some() {
-            self.lines.remove(name);
+            self.queues.remove(name);
         }
     }
 
-    fn line(&mut self, name: &LineName) -> &mut Line {
-        self.lines.get_mut(name).expect("a line stays while it is served")
+    fn queue(&mut self, name: &QueueName) -> &mut JobQueue {
+        self.queues.get_mut(name).expect("a queue stays while it is served")
     }
 
-    /// The promises of the other lines.
-    pub(super) fn other_promises(&self, name: &LineName) -> Vec<Keep<'_>> {
-        let others = self.lines.iter().filter(|(other, _)| *other != name);
-        others.filter_map(|(_, line)| line.promise.as_ref()?.claim.as_ref()).map(Keep::Claim).collect()
+    /// The backfill reservations of the other queues.
+    pub(super) fn other_backfill_reservations(&self, name: &QueueName) -> Vec<Keep<'_>> {
+        let others = self.queues.iter().filter(|(other, _)| *other != name);
+        others.filter_map(|(_, queue)| queue.backfill.as_ref()?.claim.as_ref()).map(Keep::Claim).collect()
     }
 
-    fn query<'a>(&'a self, job: JobId, keep: &'a [Keep<'a>]) -> Query<'a> {
-        self.jobs[&job].query(keep).expect("a job in a line has a shape")
+    fn query<'a>(&'a self, job: JobId, keep: &'a [Keep<'a>]) -> ResolvedAsk<'a> {
+        self.jobs[&job].query(keep).expect("a job in a queue has a shape")
     }
 
     pub(super) fn start(&mut self, job: JobId, allocation: Allocation, now: Time) {
-        let element = self.jobs[&job].waiting.next().expect("a job in a line has a waiting element");
+        let element = self.jobs[&job].waiting.next().expect("a job in a queue has a waiting element");
         self.order(Decision::Start(RunId { job, element }, allocation), now);
     }
 
-    fn start_first(&mut self, name: &LineName, job: JobId, now: Time) -> bool {
-        let keep = self.other_promises(name);
+    fn start_first(&mut self, name: &QueueName, job: JobId, now: Time) -> bool {
+        let keep = self.other_backfill_reservations(name);
         let query = self.query(job, &keep);
-        // Selection is greedy and may miss a fit, but it cannot miss the one that was promised.
-        let promised = || {
-            let promise = self.lines[name].promise.as_ref().filter(|promise| promise.is_due(now))?;
-            promise
+        // Selection is greedy and may miss a fit, but it cannot miss the one that was reserved.
+        let reserved = || {
+            let reservation = self.queues[name].backfill.as_ref().filter(|reservation| reservation.is_due(now))?;
+            reservation
                 .claim
                 .as_ref()
                 .map(|claim| &claim.allocation)
                 .filter(|it| self.selector.admits_now(&query, it, now))
                 .cloned()
         };
-        let Some(allocation) = self.selector.fit_now(&query, now).or_else(promised) else { return false };
-        self.line(name).promise = None;
+        let Some(allocation) = self.selector.fit_now(&query, now).or_else(reserved) else { return false };
+        self.queue(name).backfill = None;
         self.start(job, allocation, now);
         true
     }
 
-    /// Makes room for the job and promises it that room. Returns whether anything was done.
-    fn preempt_for(&mut self, name: &LineName, job: JobId, now: Time) -> bool {
+    /// Makes room for the job and reserves that room for it. Returns whether anything was done.
+    fn preempt_for(&mut self, name: &QueueName, job: JobId, now: Time) -> bool {
         let Some(mode) = self.selector.cluster().policy.preemption else { return false };
-        if self.lines[name].promise.as_ref().is_some_and(|promise| promise.is_due(now)) {
+        if self.queues[name].backfill.as_ref().is_some_and(|reservation| reservation.is_due(now)) {
             return false;
         }
-        let keep = self.other_promises(name);
+        let keep = self.other_backfill_reservations(name);
         let query = self.query(job, &keep);
         let Some((allocation, victims)) = self.selector.preemption_for(&query, now) else { return false };
         let claim = crate::Claim { start: now, end: query.end(now), allocation };
@@ -95,13 +100,19 @@ impl Scheduler {
                 _ => self.order(Decision::Stop { run, cause: Outcome::Preempted, requeue }, now),
             }
         }
-        self.line(name).promise = Some(Promise { job, claim: Some(claim), is_stale: false });
+        self.queue(name).backfill = Some(BackfillReservation { job, claim: Some(claim), is_stale: false });
         true
     }
 
     /// Returns false if the nodes in service cannot hold the job, however long it waits.
-    fn make_promise(&mut self, name: &LineName, job: JobId, now: Time, hopeless: &mut Option<Likeness>) -> bool {
-        let keep = self.other_promises(name);
+    fn reserve_for_backfill(
+        &mut self,
+        name: &QueueName,
+        job: JobId,
+        now: Time,
+        hopeless: &mut Option<Likeness>,
+    ) -> bool {
+        let keep = self.other_backfill_reservations(name);
         let query = self.query(job, &keep);
         if *hopeless == Some(likeness(&query)) {
             return false;
@@ -114,58 +125,69 @@ impl Scheduler {
             *hopeless = Some(likeness(&query));
             return false;
         }
-        self.line(name).promise = Some(Promise { job, claim, is_stale: false });
+        self.queue(name).backfill = Some(BackfillReservation { job, claim, is_stale: false });
         true
     }
 
-    /// Brings a stale promise forward, if it can be. It never moves back.
-    fn refresh_promise(&mut self, name: &LineName, now: Time) -> bool {
-        let Some(promise) = self.lines[name].promise.as_ref().filter(|promise| promise.is_stale) else { return false };
-        let (keep, before) = (self.other_promises(name), promise.claim.as_ref().map_or(NEVER, |claim| claim.start));
-        let earlier = self.selector.earliest(&self.query(promise.job, &keep), now, before);
-        let Some(promise) = &mut self.line(name).promise else { return false };
-        promise.is_stale = false;
-        earlier.map(|claim| promise.claim = Some(claim)).is_some()
+    /// Brings a stale backfill reservation forward, if it can be. It never moves back.
+    fn refresh_backfill_reservation(&mut self, name: &QueueName, now: Time) -> bool {
+        let Some(reservation) = self.queues[name].backfill.as_ref().filter(|reservation| reservation.is_stale) else {
+            return false;
+        };
+        let keep = self.other_backfill_reservations(name);
+        let before = reservation.claim.as_ref().map_or(NEVER, |claim| claim.start);
+        let earlier = self.selector.earliest(&self.query(reservation.job, &keep), now, before);
+        let Some(reservation) = &mut self.queue(name).backfill else { return false };
+        reservation.is_stale = false;
+        earlier.map(|claim| reservation.claim = Some(claim)).is_some()
     }
 
-    fn backfill(&mut self, name: &LineName, first: Turn, now: Time) {
-        let (mut after, mut depth) = (first, self.selector.cluster().policy.backfill_depth as usize);
+    fn start_backfill(&mut self, name: &QueueName, first: QueueKey, now: Time) {
+        let mut after = first;
+        let mut depth = self.selector.cluster().policy.backfill_depth as usize;
         while let Some((passed, before, job, allocation)) = self.find_backfill(name, after, depth, now) {
-            (after, depth) = (before, depth - passed);
-            // Working out a start is dear, so a stale promise is only renewed once a job is about to pass it.
-            if !self.refresh_promise(name, now) {
+            after = before;
+            depth -= passed;
+            // Working out a start is dear, so a stale backfill reservation is only renewed once a job is about to pass it.
+            if !self.refresh_backfill_reservation(name, now) {
                 self.start(job, allocation, now);
             }
         }
     }
 
-    /// The next job that fits, with how many did not and the turn of the last of those.
+    /// The next job that fits, with how many did not and the key of the last of those.
     fn find_backfill(
         &self,
-        name: &LineName,
-        after: Turn,
+        name: &QueueName,
+        after: QueueKey,
         depth: usize,
         now: Time,
-    ) -> Option<(usize, Turn, JobId, Allocation)> {
-        let (line, spare) = (&self.lines[name], self.selector.spare());
-        let promise = line.promise.as_ref().filter(|_| spare.cpus > 0)?;
-        let mut keep = self.other_promises(name);
+    ) -> Option<(usize, QueueKey, JobId, Allocation)> {
+        let queue = &self.queues[name];
+        let spare = self.selector.spare();
+        let reservation = queue.backfill.as_ref().filter(|_| spare.cpus > 0)?;
+        let mut keep = self.other_backfill_reservations(name);
         keep.push(
-            promise.claim.as_ref().map_or_else(|| Keep::HeadroomFor(self.query(promise.job, &[]).shape), Keep::Claim),
+            reservation
+                .claim
+                .as_ref()
+                .map_or_else(|| Keep::HeadroomFor(self.query(reservation.job, &[]).shape), Keep::Claim),
         );
-        let time_to_spare = promise.claim.as_ref().map_or(Duration::ZERO, |claim| claim.start.saturating_sub(now));
+        let time_to_spare = reservation.claim.as_ref().map_or(Duration::ZERO, |claim| claim.start.saturating_sub(now));
 
         let view = self.selector.view();
-        // For jobs that end before the promise falls due, and for the others: what is left at one priority.
+        // For jobs that end before the backfill reservation falls due, and for the others: what is left at one priority.
         let mut left: [Option<(i32, Cow<View>)>; 2] = [None, None];
         let (own, others) = keep.split_last()?;
-        let (mut failed, mut before) = (Vec::new(), after);
-        for (passed, (&turn, entry)) in line.entries.range((Excluded(after), Unbounded)).take(depth).enumerate() {
-            let before = std::mem::replace(&mut before, turn);
+        let mut failed = Vec::new();
+        let mut before = after;
+        for (passed, (&key, entry)) in queue.entries.range((Excluded(after), Unbounded)).take(depth).enumerate() {
+            let before = std::mem::replace(&mut before, key);
             if !spare.covers(entry.floor) {
                 continue;
             }
-            let (Reverse(priority), is_long) = (turn.0, entry.time_limit > time_to_spare);
+            let Reverse(priority) = key.0;
+            let is_long = entry.time_limit > time_to_spare;
             let known = &mut left[usize::from(is_long)];
             known.take_if(|(other, _)| *other != priority);
             let (_, view) = known.get_or_insert_with(|| {
@@ -199,19 +221,19 @@ impl Scheduler {
             if self
                 .selector
                 .holding(run)
-                .is_ok_and(|it| self.selector.can_resume(it) && !self.would_break_promise(it, now))
+                .is_ok_and(|it| self.selector.can_resume(it) && !self.would_delay_first_job(it, now))
             {
                 self.order(Decision::Resume(run), now);
             }
         }
     }
 
-    fn would_break_promise(&self, holding: &crate::Holding, now: Time) -> bool {
+    fn would_delay_first_job(&self, holding: &crate::Holding, now: Time) -> bool {
         let end = holding.time_left.map_or(NEVER, |left| now.saturating_add(left));
-        self.lines.values().filter_map(|line| line.promise.as_ref()).any(|promise| {
+        self.queues.values().filter_map(|queue| queue.backfill.as_ref()).any(|reservation| {
             let is_in_the_way =
                 |claim: &crate::Claim| claim.start < end && claim.allocation.clashes_with(&holding.allocation);
-            promise.claim.as_ref().is_some_and(is_in_the_way)
+            reservation.claim.as_ref().is_some_and(is_in_the_way)
         })
     }
 }

@@ -1,27 +1,30 @@
-//! The lines of jobs that may start, and the filing of jobs as their state changes.
+//! The queues of jobs that may start, and the filing of jobs as their state changes.
+//!
+//! Every change to a job goes through [`Scheduler::update`], which keeps three things true: a job is in a queue exactly
+//! while it may start, the count of waiting elements is right, and dependents hear of each start and end once.
 
 use super::Scheduler;
-use super::job::{Job, final_verdict};
+use super::job::{QueuedJob, final_verdict};
 use crate::ledger::Spare;
 use crate::{Claim, Refusal};
 use muster_model::resources::{After, JobId, NEVER, Outcome, Time};
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 /// Priority, then arrival.
-pub(super) type Turn = (Reverse<i32>, u64);
+pub(super) type QueueKey = (Reverse<i32>, u64);
 
 /// Enough of a job for backfill to pass over it without looking it up.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
+pub(super) struct QueueEntry {
     pub job: JobId,
     pub floor: Spare,
     /// [`NEVER`] stands for none.
     pub time_limit: Duration,
 }
 
-/// What protects the first job of a line.
+/// What protects the first job of a queue.
 #[derive(Clone, Debug)]
-pub(super) struct Promise {
+pub(super) struct BackfillReservation {
     pub job: JobId,
     /// When and where it starts at the latest; `None` if that depends on a job without a time limit.
     pub claim: Option<Claim>,
@@ -29,23 +32,24 @@ pub(super) struct Promise {
     pub is_stale: bool,
 }
 
-impl Promise {
+impl BackfillReservation {
     pub fn is_due(&self, now: Time) -> bool {
         self.claim.as_ref().is_some_and(|claim| claim.start <= now)
     }
 }
 
+/// The jobs that may start, in their order. There is one for each named reservation, and one for all other jobs.
 #[derive(Debug, Default)]
-pub(super) struct Line {
-    pub entries: BTreeMap<Turn, Entry>,
-    pub promise: Option<Promise>,
+pub(super) struct JobQueue {
+    pub entries: BTreeMap<QueueKey, QueueEntry>,
+    pub backfill: Option<BackfillReservation>,
     /// It has changed since it was last served.
     pub has_news: bool,
 }
 
-impl Line {
-    pub fn has(&self, turn: Turn) -> bool {
-        self.entries.contains_key(&turn)
+impl JobQueue {
+    pub fn has(&self, key: QueueKey) -> bool {
+        self.entries.contains_key(&key)
     }
 }
 
@@ -55,13 +59,16 @@ fn verdict_on_unneeded(after: After) -> bool {
 
 impl Scheduler {
     /// Changes a job, files it where it now belongs, and tells the jobs that depend on it.
-    pub(super) fn update(&mut self, id: JobId, change: impl FnOnce(&mut Job)) {
+    pub(super) fn update(&mut self, id: JobId, change: impl FnOnce(&mut QueuedJob)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        let (was_listed, had_started, was_waiting) = (job.may_start(), job.has_started, job.waiting.count());
+        let was_listed = job.may_start();
+        let had_started = job.has_started;
+        let was_waiting = job.waiting.count();
         change(job);
         self.waiting = self.waiting + job.waiting.count() - was_waiting;
         job.has_started |= job.waiting.next().is_none();
-        let (is_listed, has_news) = (job.may_start(), job.has_started != had_started || job.is_over());
+        let is_listed = job.may_start();
+        let has_news = job.has_started != had_started || job.is_over();
         if is_listed != was_listed {
             self.file(id, is_listed);
         }
@@ -72,20 +79,21 @@ impl Scheduler {
 
     pub(super) fn file(&mut self, id: JobId, is_listed: bool) {
         let job = &self.jobs[&id];
-        let line = self.lines.entry(job.spec.queueing.reservation.clone()).or_default();
-        line.has_news = true;
+        let queue = self.queues.entry(job.spec.queueing.reservation.clone()).or_default();
+        queue.has_news = true;
         if let Some(shape) = job.shape.as_ref().filter(|_| is_listed) {
-            let entry = Entry { job: id, floor: shape.floor, time_limit: job.spec.time_limit.unwrap_or(NEVER) };
-            line.entries.insert(job.turn(), entry);
+            let entry = QueueEntry { job: id, floor: shape.floor, time_limit: job.spec.time_limit.unwrap_or(NEVER) };
+            queue.entries.insert(job.key(), entry);
         } else {
-            line.entries.remove(&job.turn());
-            line.promise.take_if(|promise| promise.job == id);
+            queue.entries.remove(&job.key());
+            queue.backfill.take_if(|reservation| reservation.job == id);
         }
     }
 
     fn tell_dependents(&mut self, id: JobId) {
         let job = &self.jobs[&id];
-        let (is_unneeded, mut verdicts) = (self.unneeded.contains(&id), Vec::new());
+        let is_unneeded = self.unneeded.contains(&id);
+        let mut verdicts = Vec::new();
         let verdict = |after| if is_unneeded { Some(verdict_on_unneeded(after)) } else { job.verdict(after) };
         if let Some(dependents) = self.dependents.get_mut(&id) {
             dependents
@@ -96,7 +104,9 @@ impl Scheduler {
             self.dependents.remove(&id);
             self.jobs.remove(&id);
         }
-        verdicts.into_iter().for_each(|(dependent, met)| self.settle_dependency(dependent, met));
+        for (dependent, met) in verdicts {
+            self.settle_dependency(dependent, met);
+        }
     }
 
     /// Whether a dependency is met, or `None` while that is open.
@@ -129,32 +139,41 @@ impl Scheduler {
         }
     }
 
-    /// Something that the promises counted on has changed for the worse.
-    pub(super) fn void_promises(&mut self) {
-        self.lines.values_mut().for_each(|line| line.promise = None);
+    /// Something that the backfill reservations counted on has changed for the worse.
+    pub(super) fn void_backfill_reservations(&mut self) {
+        for queue in self.queues.values_mut() {
+            queue.backfill = None;
+        }
     }
 
     /// Something has changed for the better.
-    pub(super) fn age_promises(&mut self) {
-        self.lines.values_mut().filter_map(|line| line.promise.as_mut()).for_each(|promise| promise.is_stale = true);
+    pub(super) fn age_backfill_reservations(&mut self) {
+        for reservation in self.queues.values_mut().filter_map(|queue| queue.backfill.as_mut()) {
+            reservation.is_stale = true;
+        }
     }
 
     pub(super) fn unstick(&mut self) {
-        self.age_promises();
-        std::mem::take(&mut self.stuck).into_iter().for_each(|id| self.update(id, |job| job.is_stuck = false));
+        self.age_backfill_reservations();
+        for id in std::mem::take(&mut self.stuck) {
+            self.update(id, |job| job.is_stuck = false);
+        }
     }
 
     /// Reads every job's demands anew, under a new configuration.
     pub(super) fn reshape(&mut self) {
         self.shapes.clear();
-        self.lines.clear();
+        self.queues.clear();
         self.stuck.clear();
         let mut jobs = std::mem::take(&mut self.jobs);
         for job in jobs.values_mut() {
-            (job.shape, job.is_stuck) = (self.shape_of(&job.spec.components).ok(), false);
+            job.shape = self.shape_of(&job.spec.components).ok();
+            job.is_stuck = false;
         }
         let listed: Vec<JobId> = jobs.iter().filter(|(_, job)| job.may_start()).map(|(id, _)| *id).collect();
         self.jobs = jobs;
-        listed.into_iter().for_each(|id| self.file(id, true));
+        for id in listed {
+            self.file(id, true);
+        }
     }
 }

@@ -19,7 +19,9 @@ impl Scheduler {
     ) -> Result<(), Refusal> {
         let mut waiting = Waiting::of(spec);
         if self.jobs.contains_key(&id) {
-            self.selector.holdings().filter(|(run, _)| run.job == id).for_each(|(run, _)| waiting.remove(run.element));
+            for (run, _) in self.selector.holdings().filter(|(run, _)| run.job == id) {
+                waiting.remove(run.element);
+            }
         } else {
             self.ended.remove(&id);
             self.unneeded.remove(&id);
@@ -27,7 +29,8 @@ impl Scheduler {
         }
         self.update(id, |job| {
             job.has_started = false;
-            (job.waiting, job.has_failed) = (waiting, has_failed);
+            job.waiting = waiting;
+            job.has_failed = has_failed;
         });
         if spec.queueing.reservation.as_ref().is_some_and(|name| !self.selector.reservations().contains_key(name)) {
             self.doomed.push((id, Outcome::ReservationOver));
@@ -41,7 +44,9 @@ impl Scheduler {
         let depends = |spec: &JobDemand| spec.queueing.dependencies.on.iter().any(|(_, on)| reopened.contains(on));
         let affected: BTreeSet<JobId> =
             self.jobs.iter().filter(|(_, job)| depends(&job.spec)).map(|(id, _)| *id).collect();
-        self.dependents.values_mut().for_each(|jobs| jobs.retain(|(_, id)| !affected.contains(id)));
+        for jobs in self.dependents.values_mut() {
+            jobs.retain(|(_, id)| !affected.contains(id));
+        }
         self.doomed.retain(|(id, outcome)| *outcome != Outcome::DependencyFailed || !affected.contains(id));
         for id in affected {
             let dependencies = self.jobs[&id].spec.queueing.dependencies.on.clone();

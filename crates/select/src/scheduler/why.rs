@@ -1,18 +1,20 @@
 //! Why a job waits, and until when.
 
 use super::Scheduler;
-use crate::selector::{Keep, Query};
+use crate::selector::{Keep, ResolvedAsk};
 use crate::{Answer, Ask, Question, Refusal, Shortage};
 use muster_model::resources::{JobDemand, JobId, NEVER, Pause, RunId, Time};
 use std::fmt;
 
+/// The reason for which a job waits, and its expected start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Why {
     pub wait: Wait,
-    /// For the first job in line the latest start, and for others the earliest, if it can be foreseen.
+    /// For the first job in the queue the latest start, and for others the earliest, if it can be foreseen.
     pub expected: Option<Time>,
 }
 
+/// What a job waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     Held,
@@ -26,7 +28,7 @@ pub enum Wait {
     /// The nodes in service cannot hold it.
     Nodes(Shortage),
     Resources(Shortage),
-    /// For this job, which is first in line.
+    /// For this job, which is first in the queue.
     Behind(JobId),
     Suspended(Pause),
 }
@@ -42,7 +44,7 @@ impl fmt::Display for Wait {
             Self::Throttle => f.write_str("as many elements of its array run as it allows"),
             Self::Impossible(refusal) => write!(f, "the cluster has changed, and {refusal}"),
             Self::Nodes(shortage) => write!(f, "the nodes in service cannot hold it: {shortage}"),
-            Self::Resources(shortage) => write!(f, "it is first in line; {shortage}"),
+            Self::Resources(shortage) => write!(f, "it is first in the queue; {shortage}"),
             Self::Behind(job) => write!(f, "job {job} is ahead of it"),
             Self::Suspended(Pause::Indefinite) => f.write_str("it is suspended until it is resumed"),
             Self::Suspended(Pause::Displaced) => f.write_str("it is suspended until its CPUs are free"),
@@ -76,7 +78,7 @@ impl Scheduler {
             return because(Wait::Throttle);
         }
         let name = &job.spec.queueing.reservation;
-        let mut keep = self.other_promises(name);
+        let mut keep = self.other_backfill_reservations(name);
         let Some(query) = job.query(&[]) else {
             let refusal = self.selector.select(&Ask::from(&*job.spec), Question::Ever, now);
             return because(Wait::Impossible(refusal.expect_err("a job that the cluster could hold has a shape")));
@@ -84,36 +86,38 @@ impl Scheduler {
         if job.is_stuck {
             return because(Wait::Nodes(self.selector.shortage(&query, now)));
         }
-        let line = &self.lines[name];
-        let first = line.entries.first_key_value().map_or(run.job, |(_, entry)| entry.job);
-        let promised = line.promise.as_ref().filter(|promise| promise.job == first).and_then(|it| it.claim.as_ref());
+        let queue = &self.queues[name];
+        let first = queue.entries.first_key_value().map_or(run.job, |(_, entry)| entry.job);
+        let reserved =
+            queue.backfill.as_ref().filter(|reservation| reservation.job == first).and_then(|it| it.claim.as_ref());
         if first == run.job {
-            let (query, latest) = (Query { keep: &keep, ..query }, promised.map(|claim| claim.start));
+            let query = ResolvedAsk { keep: &keep, ..query };
+            let latest = reserved.map(|claim| claim.start);
             let earlier = self.selector.earliest(&query, now, latest.unwrap_or(NEVER)).map(|claim| claim.start);
-            // Only a promise is protected against backfill, but a stale one is renewed before any job passes it.
+            // Only a reservation is protected against backfill, but a stale one is renewed before any job passes it.
             return Ok(Why {
                 wait: Wait::Resources(self.selector.shortage(&query, now)),
                 expected: earlier.or(latest),
             });
         }
-        keep.extend(promised.map(Keep::Claim));
-        let earliest = promised.and_then(|_| self.selector.earliest(&Query { keep: &keep, ..query }, now, NEVER));
+        keep.extend(reserved.map(Keep::Claim));
+        let earliest = reserved.and_then(|_| self.selector.earliest(&ResolvedAsk { keep: &keep, ..query }, now, NEVER));
         Ok(Why { wait: Wait::Behind(first), expected: earliest.map(|claim| claim.start) })
     }
 
-    /// When and where a job would start at the earliest if it were submitted now, beside the first one in line.
+    /// When and where a job would start at the earliest if it were submitted now, beside the first one in the queue.
     pub fn forecast(&self, spec: &JobDemand, now: Time) -> Result<Answer, Refusal> {
         let ask = Ask::from(spec);
         let alone = self.selector.select(&ask, Question::When, now)?;
-        let promise = self.lines.get(&spec.queueing.reservation).and_then(|line| line.promise.as_ref());
-        let Some(ahead) = promise.filter(|promise| self.jobs[&promise.job].spec.queueing.priority >= ask.priority)
-        else {
+        let backfill = self.queues.get(&spec.queueing.reservation).and_then(|queue| queue.backfill.as_ref());
+        let Some(ahead) = backfill.filter(|first| self.jobs[&first.job].spec.queueing.priority >= ask.priority) else {
             return Ok(alone);
         };
-        let (shape, first) = (self.selector.shape(ask.components)?, self.jobs[&ahead.job].shape.as_deref());
+        let shape = self.selector.shape(ask.components)?;
+        let first = self.jobs[&ahead.job].shape.as_deref();
         let keep = Vec::from_iter(ahead.claim.as_ref().map(Keep::Claim).or(first.map(Keep::HeadroomFor)));
         let Ask { time_limit, priority, reservation, .. } = ask;
-        let query = Query { shape: &shape, time_limit, priority, reservation, keep: &keep };
+        let query = ResolvedAsk { shape: &shape, time_limit, priority, reservation, keep: &keep };
         let (start, allocation) = self
             .selector
             .earliest(&query, now, NEVER)

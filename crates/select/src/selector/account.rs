@@ -16,11 +16,13 @@ pub struct NodeTotals {
 
 impl Selector {
     pub fn totals(&self, node: NodeId) -> NodeTotals {
-        let (kind, used) = (self.cluster().kind_of(node), self.ledger.used(node));
+        let kind = self.cluster().kind_of(node);
+        let used = self.ledger.used(node);
         let mut devices = BTreeMap::<String, (u64, u64)>::new();
         for (position, device) in kind.devices.iter().enumerate() {
             let (held, all) = devices.entry(device.name.clone()).or_default();
-            (*held, *all) = (*held + used.units(position), all.saturating_add(device.units));
+            *held += used.units(position);
+            *all = all.saturating_add(device.units);
         }
         NodeTotals {
             cpus: (used.busy - kind.system_cpus.len(), kind.usable_cpus()),
@@ -37,7 +39,8 @@ impl Selector {
 
     /// Builds the books anew from the runs, and compares. It costs as much as the cluster is large.
     pub fn audit(&self) -> Result<(), String> {
-        let (mut ledger, mut lists) = (configure::empty_ledgers(&self.site).0, Lists::default());
+        let mut ledger = configure::empty_ledgers(&self.site).0;
+        let mut lists = Lists::default();
         for (&run, holding) in &self.holdings {
             lists.insert(run, holding);
             if !ledger.take(&self.site, &holding.allocation, holding.part()) {

@@ -2,7 +2,7 @@
 
 use super::Selector;
 use crate::Refusal;
-use crate::ledger::{Ledger, NodeUse, Part};
+use crate::ledger::{HeldPart, Ledger, NodeUse};
 use crate::site::Site;
 use muster_model::NodeId;
 use muster_model::resources::{Allocation, Cluster, ClusterNode, NodeKind, Switch};
@@ -27,7 +27,8 @@ impl Selector {
     pub fn reconfigure(&mut self, new: &Cluster) -> Result<(), Refusal> {
         new.policy.check().map_err(Refusal::Invalid)?;
         let mut cluster = Cluster { name: new.name.clone(), policy: new.policy.clone(), ..self.cluster().clone() };
-        (cluster.partitions, cluster.rules) = (new.partitions.clone(), new.rules.clone());
+        cluster.partitions = new.partitions.clone();
+        cluster.rules = new.rules.clone();
         cluster.switches.clear();
         let retired = vec![true; cluster.nodes.len()];
         self.merge(cluster, retired, new, true)
@@ -57,9 +58,11 @@ impl Selector {
                 Some(known) => {
                     self.check_in_use(id, &cluster.kinds[node.kind])?;
                     if keeps_state && !self.site.retired[id.index()] {
-                        (node.drained, node.ends) = (node.drained || known.drained, node.ends.or(known.ends));
+                        node.drained = node.drained || known.drained;
+                        node.ends = node.ends.or(known.ends);
                     }
-                    (*known, retired[id.index()]) = (node, false);
+                    *known = node;
+                    retired[id.index()] = false;
                 }
                 None => {
                     cluster.nodes.push(node);
@@ -68,7 +71,9 @@ impl Selector {
             }
             ids.push(id);
         }
-        cluster.nodes.iter_mut().zip(&retired).for_each(|(node, retired)| node.drained |= retired);
+        for (node, retired) in cluster.nodes.iter_mut().zip(&retired) {
+            node.drained |= retired;
+        }
         cluster.switches.extend(new.switches.iter().map(|switch| {
             let mut nodes: Vec<NodeId> = switch.nodes.iter().map(|node| ids[node.index()]).collect();
             nodes.sort_unstable();
@@ -78,7 +83,9 @@ impl Selector {
 
         self.site = Site::new(cluster, retired);
         (self.ledger, self.empty) = empty_ledgers(&self.site);
-        self.holdings.values().for_each(|holding| self.ledger.book(&self.site, &holding.allocation, holding.part()));
+        for holding in self.holdings.values() {
+            self.ledger.book(&self.site, &holding.allocation, holding.part());
+        }
         Ok(())
     }
 
@@ -93,13 +100,16 @@ impl Selector {
         let reserved = self.reservations.values().map(|claim| &claim.allocation);
         let held = self.holdings.values().map(|holding| &holding.allocation);
         let shares = held.chain(reserved).flat_map(Allocation::shares).filter(|(other, _)| *other == node);
-        let claimed = shares.fold(NodeUse::default(), |sum, (_, share)| sum.with(share, Part::All));
+        let claimed = shares.fold(NodeUse::default(), |sum, (_, share)| sum.with(share, HeldPart::All));
         let mut devices = (0..claimed.devices.len()).filter(|&position| claimed.units(position) > 0);
-        let changed = match () {
-            () if claimed.tenants > 0 && layout(old) != layout(new) => "its sockets, cores or threads would change",
-            () if self.ledger.used(node).memory > new.memory => "it would have less memory than its jobs hold",
-            () if devices.any(|at| new.devices.get(at) != Some(&old.devices[at])) => "a device in use would change",
-            () => return Ok(()),
+        let changed = if claimed.tenants > 0 && layout(old) != layout(new) {
+            "its sockets, cores or threads would change"
+        } else if self.ledger.used(node).memory > new.memory {
+            "it would have less memory than its jobs hold"
+        } else if devices.any(|at| new.devices.get(at) != Some(&old.devices[at])) {
+            "a device in use would change"
+        } else {
+            return Ok(());
         };
         let name = &self.cluster().node(node).name;
         Err(Refusal::invalid(format!("{name} is in use, and {changed}; drain it and wait for its jobs first")))
@@ -107,7 +117,8 @@ impl Selector {
 }
 
 fn drop_unused_kinds(cluster: &mut Cluster) {
-    let (old, mut places) = (std::mem::take(&mut cluster.kinds), std::collections::HashMap::new());
+    let old = std::mem::take(&mut cluster.kinds);
+    let mut places = std::collections::HashMap::new();
     for node in &mut cluster.nodes {
         node.kind = *places.entry(node.kind).or_insert_with(|| {
             cluster.kinds.push(old[node.kind].clone());

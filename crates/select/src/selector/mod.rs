@@ -1,4 +1,9 @@
 //! Who holds what, and the changes in a job's life.
+//!
+//! - No CPU that a running job holds for itself is another running job's, and no node gives more memory or devices than
+//!   it has. [`Selector::audit`] checks the ledger against the holdings.
+//! - A refused change leaves everything as it was.
+//! - A node keeps its id for good, also when a new configuration leaves it out, since runs may still be on it.
 
 mod account;
 mod configure;
@@ -8,10 +13,10 @@ mod question;
 pub use account::NodeTotals;
 pub(crate) use preempt::Eviction;
 pub use question::{Answer, Ask, Question};
-pub(crate) use question::{Keep, Query};
+pub(crate) use question::{Keep, ResolvedAsk};
 
 use crate::Refusal;
-use crate::ledger::{Ledger, Part};
+use crate::ledger::{HeldPart, Ledger};
 use crate::site::Site;
 use muster_model::NodeId;
 use muster_model::resources::{Allocation, Cluster, Megabytes, NEVER, Outcome, Pause, RunId, Share, Time};
@@ -47,12 +52,12 @@ impl Holding {
         matches!(self.pause, Some(Pause::Displaced | Pause::Slice)) && self.stop.is_none() && self.rests_until <= now
     }
 
-    fn part(&self) -> Part {
-        if self.pause.is_some() { Part::MemoryAndDevices } else { Part::All }
+    fn part(&self) -> HeldPart {
+        if self.pause.is_some() { HeldPart::MemoryAndDevices } else { HeldPart::All }
     }
 }
 
-/// Resources that are spoken for during a time: a reservation, or the promise to a waiting job.
+/// Resources that are spoken for during a time: a named reservation, or backfill's for a waiting job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub start: Time,
@@ -114,8 +119,14 @@ impl Selector {
         let retired = vec![false; cluster.nodes.len()];
         let site = Site::new(cluster, retired);
         let (ledger, empty) = configure::empty_ledgers(&site);
-        let (holdings, lists, reservations) = Default::default();
-        Ok(Self { site, ledger, empty, holdings, lists, reservations })
+        Ok(Self {
+            site,
+            ledger,
+            empty,
+            holdings: HashMap::new(),
+            lists: Lists::default(),
+            reservations: BTreeMap::new(),
+        })
     }
 
     /// Node ids index this, and stay the same across changes of configuration.
@@ -163,7 +174,7 @@ impl Selector {
         if self.holdings.contains_key(&run) {
             return Err(Refusal::Invalid(format!("job {run} is running already")));
         }
-        if !self.ledger.take(&self.site, &allocation, Part::All) {
+        if !self.ledger.take(&self.site, &allocation, HeldPart::All) {
             return Err(Refusal::Invalid(format!("the resources for job {run} are not free")));
         }
         let reservation = ask.reservation.and_then(|name| self.reservations.get(name)).filter(|it| it.end != NEVER);
@@ -204,7 +215,7 @@ impl Selector {
     pub fn suspend(&mut self, run: RunId, pause: Pause, now: Time) -> Result<(), Refusal> {
         let holding = self.active(run)?;
         if holding.pause.is_none() {
-            self.ledger.release(&self.site, &self.holdings[&run].allocation, Part::Cpus);
+            self.ledger.release(&self.site, &self.holdings[&run].allocation, HeldPart::Cpus);
         }
         self.change(run, |holding| {
             if holding.pause.replace(pause).is_none() {
@@ -221,7 +232,7 @@ impl Selector {
         if self.active(run)?.pause.is_none() {
             return Err(Refusal::Invalid(format!("job {run} is not suspended")));
         }
-        if !self.ledger.take(&self.site, &self.holdings[&run].allocation, Part::Cpus) {
+        if !self.ledger.take(&self.site, &self.holdings[&run].allocation, HeldPart::Cpus) {
             return Err(Refusal::Invalid(format!("the CPUs of job {run} are in use")));
         }
         self.change(run, |holding| (holding.pause, holding.since, holding.rests_until) = (None, now, Time::ZERO));
@@ -229,7 +240,8 @@ impl Selector {
     }
 
     pub(crate) fn can_resume(&self, holding: &Holding) -> bool {
-        let is_free = |(node, share)| self.ledger.used(node).admits(self.cluster().kind_of(node), share, Part::Cpus);
+        let is_free =
+            |(node, share)| self.ledger.used(node).admits(self.cluster().kind_of(node), share, HeldPart::Cpus);
         holding.allocation.shares().all(is_free)
     }
 
@@ -261,7 +273,8 @@ impl Selector {
     }
 
     pub fn give_up_node(&mut self, run: RunId, node: NodeId) -> Result<(), Refusal> {
-        let (held, name) = (&self.active(run)?.allocation, &self.cluster().node(node).name);
+        let held = &self.active(run)?.allocation;
+        let name = &self.cluster().node(node).name;
         let kept = held.filter_map(|other, share| (other != node).then(|| share.clone()));
         if !held.touches(node) {
             return Err(Refusal::invalid(format!("job {run} has no part of {name}")));

@@ -1,14 +1,15 @@
 //! The least set of runs that must make way for a job.
 
-use super::{Holding, Query, Selector};
+use super::{Holding, ResolvedAsk, Selector};
 use crate::fit::fit;
-use crate::ledger::Part;
+use crate::ledger::HeldPart;
 use muster_model::resources::{Allocation, Preemption, RunId, Time};
 use std::cmp::Reverse;
 
 /// How many runs are tried on their own, before sets of them are.
 const SINGLE_TRIES: usize = 64;
 
+/// How a run makes way, which decides how much of its share comes free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Eviction {
     /// The victims keep their memory and devices.
@@ -18,12 +19,12 @@ pub(crate) enum Eviction {
     End,
 }
 
-type Candidate<'a> = (RunId, &'a Holding);
+type PossibleVictim<'a> = (RunId, &'a Holding);
 
 impl Selector {
     /// Room for the job at the cost of runs with a lower priority, under the cluster's policy.
-    pub(crate) fn preemption_for(&self, query: &Query, now: Time) -> Option<(Allocation, Vec<RunId>)> {
-        let is_lower = |(_, holding): &Candidate| holding.priority < query.priority;
+    pub(crate) fn preemption_for(&self, query: &ResolvedAsk, now: Time) -> Option<(Allocation, Vec<RunId>)> {
+        let is_lower = |(_, holding): &PossibleVictim| holding.priority < query.priority;
         match self.cluster().policy.preemption? {
             Preemption::Suspend => {
                 let candidates = self.running().filter(is_lower).filter(|(_, holding)| holding.is_ready);
@@ -41,13 +42,13 @@ impl Selector {
     /// No victim has a higher priority than it must, and none could be spared.
     pub(crate) fn make_room(
         &self,
-        query: &Query,
+        query: &ResolvedAsk,
         now: Time,
-        mut candidates: Vec<Candidate>,
+        mut candidates: Vec<PossibleVictim>,
         eviction: Eviction,
     ) -> Option<(Allocation, Vec<RunId>)> {
-        let attempt = |victims: &[Candidate]| self.fit_without(query, now, victims, eviction);
-        let cpus = |(_, holding): &Candidate| holding.allocation.cpus();
+        let attempt = |victims: &[PossibleVictim]| self.fit_without(query, now, victims, eviction);
+        let cpus = |(_, holding): &PossibleVictim| holding.allocation.cpus();
         candidates.sort_by_key(|(run, holding)| (holding.priority, Reverse((holding.began, *run))));
         if candidates.is_empty() {
             return None;
@@ -83,10 +84,16 @@ impl Selector {
         Some((allocation, candidates.into_iter().map(|(run, _)| run).collect()))
     }
 
-    fn fit_without(&self, query: &Query, now: Time, victims: &[Candidate], eviction: Eviction) -> Option<Allocation> {
+    fn fit_without(
+        &self,
+        query: &ResolvedAsk,
+        now: Time,
+        victims: &[PossibleVictim],
+        eviction: Eviction,
+    ) -> Option<Allocation> {
         let mut view = if eviction == Eviction::Slice { self.view() } else { self.view_after_stops() };
         for (_, holding) in victims {
-            view.release(&holding.allocation, if eviction == Eviction::End { holding.part() } else { Part::Cpus });
+            view.release(&holding.allocation, if eviction == Eviction::End { holding.part() } else { HeldPart::Cpus });
         }
         let view = match eviction {
             Eviction::Slice => self.clear_of_claims(&view, query, now),
@@ -98,15 +105,19 @@ impl Selector {
 
 /// How many of the first candidates make room, given that all of them make room for `found` and none do not.
 fn shortest_prefix<'a>(
-    candidates: &[Candidate<'a>],
+    candidates: &[PossibleVictim<'a>],
     mut found: Allocation,
-    attempt: impl Fn(&[Candidate<'a>]) -> Option<Allocation>,
+    attempt: impl Fn(&[PossibleVictim<'a>]) -> Option<Allocation>,
 ) -> (usize, Allocation) {
-    let (mut too_few, mut enough) = (0, candidates.len());
+    let mut too_few = 0;
+    let mut enough = candidates.len();
     while too_few + 1 < enough {
         let middle = too_few.midpoint(enough);
         match attempt(&candidates[..middle]) {
-            Some(allocation) => (enough, found) = (middle, allocation),
+            Some(allocation) => {
+                enough = middle;
+                found = allocation;
+            }
             None => too_few = middle,
         }
     }

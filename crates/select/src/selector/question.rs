@@ -2,12 +2,13 @@
 
 use super::{Claim, Selector};
 use crate::fit::{explain, fit, keep_headroom, makes_offer};
-use crate::ledger::{Part, Spare, View};
-use crate::need::Shape;
+use crate::ledger::{HeldPart, Spare, View};
+use crate::need::JobShape;
 use crate::{Refusal, Shortage};
 use muster_model::resources::{Allocation, Demand, JobDemand, Memory, NEVER, ReservationSpec, RunId, Time};
 use std::{borrow::Cow, time::Duration};
 
+/// What a caller wants to know about an [`Ask`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
     Now,
@@ -17,6 +18,7 @@ pub enum Question {
     When,
 }
 
+/// A job that the selector is asked about. Asking changes nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ask<'a> {
     pub components: &'a [Demand],
@@ -40,6 +42,7 @@ impl<'a> From<&'a JobDemand> for Ask<'a> {
     }
 }
 
+/// When and where a job can start, and which runs would have to make way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
     /// [`NEVER`] if the job must wait for one that has no time limit.
@@ -55,20 +58,20 @@ pub(crate) enum Keep<'a> {
     /// If the job's time overlaps the claim's.
     Claim(&'a Claim),
     /// Whatever this waiting job could use.
-    HeadroomFor(&'a Shape),
+    HeadroomFor(&'a JobShape),
 }
 
 /// An [`Ask`] whose components have been resolved.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Query<'a> {
-    pub shape: &'a Shape,
+pub(crate) struct ResolvedAsk<'a> {
+    pub shape: &'a JobShape,
     pub time_limit: Option<Duration>,
     pub priority: i32,
     pub reservation: Option<&'a str>,
     pub keep: &'a [Keep<'a>],
 }
 
-impl Query<'_> {
+impl ResolvedAsk<'_> {
     pub fn end(&self, start: Time) -> Time {
         self.time_limit.map_or(NEVER, |limit| start.saturating_add(limit))
     }
@@ -83,7 +86,7 @@ impl Selector {
     pub fn select(&self, ask: &Ask, question: Question, now: Time) -> Result<Answer, Refusal> {
         let shape = self.shape(ask.components)?;
         let Ask { time_limit, priority, reservation, .. } = *ask;
-        let query = Query { shape: &shape, time_limit, priority, reservation, keep: &[] };
+        let query = ResolvedAsk { shape: &shape, time_limit, priority, reservation, keep: &[] };
         let at_once = |allocation, victims| Answer { start: now, allocation, victims };
         if question == Question::Ever {
             return self.fit_ever(&query, now).map(|allocation| at_once(allocation, Vec::new()));
@@ -105,7 +108,8 @@ impl Selector {
 
     /// Finds resources that are free for the whole of a reservation's time, going by the jobs' time limits.
     pub fn select_reservation(&self, spec: &ReservationSpec, now: Time) -> Result<Claim, Refusal> {
-        let (start, end) = (spec.start.max(now), spec.end);
+        let start = spec.start.max(now);
+        let end = spec.end;
         if end <= start {
             return Err(Refusal::invalid(format!("the reservation '{}' would be over before it begins", spec.name)));
         }
@@ -113,18 +117,21 @@ impl Selector {
             |demand: &Demand| Demand { memory: demand.memory.or(Some(Memory::NONE)), ..demand.clone() };
         let shape = self.shape(&spec.components.iter().map(without_default_memory).collect::<Vec<_>>())?;
         let time_limit = (end != NEVER).then(|| end - start);
-        let query = Query { shape: &shape, time_limit, priority: i32::MIN, reservation: None, keep: &[] };
+        let query = ResolvedAsk { shape: &shape, time_limit, priority: i32::MIN, reservation: None, keep: &[] };
         self.fit_ever(&query, now)?;
         let mut view = self.view_after_stops();
         let over_by_then = self.running().take_while(|(_, holding)| holding.ends() <= start);
-        over_by_then.for_each(|(_, holding)| view.release(&holding.allocation, Part::All));
-        let (view, until) = (self.fenced(&view, &query, start), query.until(start));
+        for (_, holding) in over_by_then {
+            view.release(&holding.allocation, HeldPart::All);
+        }
+        let view = self.fenced(&view, &query, start);
+        let until = query.until(start);
         let allocation = fit(&view, &shape, until).ok_or_else(|| Refusal::NotNow(explain(&view, &shape, until)))?;
         Ok(Claim { start, end, allocation })
     }
 
-    pub(crate) fn shape(&self, components: &[Demand]) -> Result<Shape, Refusal> {
-        Shape::new(&self.site, components)
+    pub(crate) fn shape(&self, components: &[Demand]) -> Result<JobShape, Refusal> {
+        JobShape::new(&self.site, components)
     }
 
     pub(crate) fn spare(&self) -> Spare {
@@ -138,12 +145,14 @@ impl Selector {
     /// Runs that are being stopped are as good as gone.
     pub(super) fn view_after_stops(&self) -> View<'_> {
         let mut view = self.view();
-        self.listed(&self.lists.stopping).for_each(|(_, holding)| view.release(&holding.allocation, holding.part()));
+        for (_, holding) in self.listed(&self.lists.stopping) {
+            view.release(&holding.allocation, holding.part());
+        }
         view
     }
 
     /// The view without what a job that starts at `start` must keep clear of.
-    pub(crate) fn fenced<'v, 'a>(&self, view: &'v View<'a>, query: &Query, start: Time) -> Cow<'v, View<'a>> {
+    pub(crate) fn fenced<'v, 'a>(&self, view: &'v View<'a>, query: &ResolvedAsk, start: Time) -> Cow<'v, View<'a>> {
         self.clear_of_suspended(self.clear_of_claims(view, query, start), query.priority, start)
     }
 
@@ -156,15 +165,21 @@ impl Selector {
     ) -> Cow<'v, View<'a>> {
         for (_, holding) in self.suspended().filter(|(_, it)| it.wants_cpus(now) && it.priority >= priority) {
             if holding.allocation.shares().any(|(node, _)| view.is_open(node)) {
-                view.to_mut().block(&holding.allocation, Part::Cpus);
+                view.to_mut().block(&holding.allocation, HeldPart::Cpus);
             }
         }
         view
     }
 
     /// As [`Self::fenced`], but without regard for suspended runs.
-    pub(crate) fn clear_of_claims<'v, 'a>(&self, view: &'v View<'a>, query: &Query, start: Time) -> Cow<'v, View<'a>> {
-        let (mut view, mut end) = (Cow::Borrowed(view), query.end(start));
+    pub(crate) fn clear_of_claims<'v, 'a>(
+        &self,
+        view: &'v View<'a>,
+        query: &ResolvedAsk,
+        start: Time,
+    ) -> Cow<'v, View<'a>> {
+        let mut view = Cow::Borrowed(view);
+        let mut end = query.end(start);
         if let Some(name) = query.reservation {
             let own = self.reservations.get(name).filter(|own| own.start <= start && query.until(start) <= own.end);
             view.to_mut().confine(own.map_or(&Allocation::default(), |own| &own.allocation));
@@ -172,7 +187,7 @@ impl Selector {
         }
         for (name, claim) in &self.reservations {
             if query.reservation != Some(name) && claim.overlaps(start, end) {
-                view.to_mut().block(&claim.allocation, Part::All);
+                view.to_mut().block(&claim.allocation, HeldPart::All);
             }
         }
         for keep in query.keep {
@@ -186,12 +201,12 @@ impl Selector {
     /// Blocks what is to be kept, whatever the time.
     pub(crate) fn block(&self, view: &mut View, keep: &Keep) {
         match keep {
-            Keep::Claim(claim) => view.block(&claim.allocation, Part::All),
+            Keep::Claim(claim) => view.block(&claim.allocation, HeldPart::All),
             Keep::HeadroomFor(shape) => keep_headroom(view, &View::new(&self.site, &self.empty), shape),
         }
     }
 
-    pub(crate) fn fit_now(&self, query: &Query, now: Time) -> Option<Allocation> {
+    pub(crate) fn fit_now(&self, query: &ResolvedAsk, now: Time) -> Option<Allocation> {
         if !self.spare().covers(query.shape.floor) {
             return None;
         }
@@ -199,16 +214,16 @@ impl Selector {
     }
 
     /// Whether the job could begin on exactly these resources.
-    pub(crate) fn admits_now(&self, query: &Query, allocation: &Allocation, now: Time) -> bool {
+    pub(crate) fn admits_now(&self, query: &ResolvedAsk, allocation: &Allocation, now: Time) -> bool {
         let stays = |(node, _)| self.cluster().node(node).ends.is_none_or(|ends| ends >= query.until(now));
         self.fenced(&self.view(), query, now).admits(allocation) && allocation.shares().all(stays)
     }
 
-    pub(crate) fn shortage(&self, query: &Query, now: Time) -> Shortage {
+    pub(crate) fn shortage(&self, query: &ResolvedAsk, now: Time) -> Shortage {
         explain(&self.fenced(&self.view(), query, now), query.shape, query.until(now))
     }
 
-    pub(crate) fn fit_ever(&self, query: &Query, now: Time) -> Result<Allocation, Refusal> {
+    pub(crate) fn fit_ever(&self, query: &ResolvedAsk, now: Time) -> Result<Allocation, Refusal> {
         let mut view = View::new(&self.site, &self.empty);
         if let Some(name) = query.reservation {
             let own = self.reservations.get(name).filter(|own| own.end > now);
@@ -224,7 +239,7 @@ impl Selector {
     }
 
     /// The first start before `before` that follows from the time limits and the reservations.
-    pub(crate) fn earliest(&self, query: &Query, now: Time, before: Time) -> Option<Claim> {
+    pub(crate) fn earliest(&self, query: &ResolvedAsk, now: Time, before: Time) -> Option<Claim> {
         let claims =
             query.keep.iter().filter_map(|keep| if let Keep::Claim(claim) = keep { Some(*claim) } else { None });
         let own_start = query.reservation.and_then(|name| self.reservations.get(name)).map(|own| own.start);
@@ -233,12 +248,15 @@ impl Selector {
         openings.retain(|&opening| opening > now);
         openings.sort_unstable_by(|a, b| b.cmp(a));
 
-        let (mut view, mut ending) = (self.view_after_stops(), self.lists.running.iter().peekable());
-        let (mut at, mut is_worth_a_try, mut has_failed) = (now, true, false);
+        let mut view = self.view_after_stops();
+        let mut ending = self.lists.running.iter().peekable();
+        let mut at = now;
+        let mut is_worth_a_try = true;
+        let mut has_failed = false;
         while at < before {
             while let Some((_, run)) = ending.next_if(|(ends, _)| *ends <= at) {
                 let freed = &self.holdings[run].allocation;
-                view.release(freed, Part::All);
+                view.release(freed, HeldPart::All);
                 is_worth_a_try |= !has_failed || freed.shares().any(|(node, _)| makes_offer(&view, query.shape, node));
             }
             while openings.pop_if(|opening| *opening <= at).is_some() {
@@ -261,14 +279,16 @@ impl Selector {
     }
 
     /// Where the job would go once all others have ended, on the nodes that are in service.
-    pub(crate) fn fit_some_day(&self, query: &Query, now: Time) -> Option<Claim> {
+    pub(crate) fn fit_some_day(&self, query: &ResolvedAsk, now: Time) -> Option<Claim> {
         let mut view = View::new(&self.site, &self.empty);
-        self.cluster().node_ids().filter(|&node| self.cluster().node(node).drained).for_each(|node| view.bar(node));
+        for node in self.cluster().node_ids().filter(|&node| self.cluster().node(node).drained) {
+            view.bar(node);
+        }
         for (name, claim) in &self.reservations {
             match query.reservation {
                 Some(own) if own == name => view.confine(&claim.allocation),
                 None if claim.end == NEVER && claim.overlaps(now, query.end(now)) => {
-                    view.block(&claim.allocation, Part::All)
+                    view.block(&claim.allocation, HeldPart::All)
                 }
                 _ => {}
             }

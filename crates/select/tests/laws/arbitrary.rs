@@ -49,7 +49,8 @@ fn policy() -> impl Strategy<Value = Policy> {
     (unit, any::<[bool; 3]>(), vec(select(all.to_vec()), 0..3), preemption, gang).prop_map(
         |(unit, [memory, linear, all], tweaks, preemption, gang)| {
             let mut parameters = tweaks.into_iter().fold(Parameters::default(), Parameters::with);
-            (parameters.unit, parameters.memory) = (unit, memory || (unit.is_none() && !linear));
+            parameters.unit = unit;
+            parameters.memory = memory || (unit.is_none() && !linear);
             let selector = if unit.is_none() && linear { SelectorKind::Linear } else { SelectorKind::ConsTres };
             let default_memory = if all { Memory::All } else { Memory::PerCpu(100) };
             Policy { selector, parameters, default_memory, preemption, gang, ..Policy::default() }

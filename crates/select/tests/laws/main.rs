@@ -89,9 +89,9 @@ prop_assert!(without_all_but(Some(victim)).select(&meekly, Question::Now, Time::
     }
 
     #[test]
-    fn with_exact_run_times_the_first_in_line_starts_as_promised(mut cluster in cluster(), jobs in vec((job(), 0..3u64), 1..30)) {
+    fn with_exact_run_times_the_first_job_starts_by_its_backfill_reservation(mut cluster in cluster(), jobs in vec((job(), 0..3u64), 1..30)) {
         (cluster.policy.preemption, cluster.policy.gang) = (None, None);
-        let (mut world, mut jobs, mut promises, mut accepted) = (World::new(&cluster), jobs.into_iter().peekable(), BTreeMap::new(), 0);
+        let (mut world, mut jobs, mut reserved_starts, mut accepted) = (World::new(&cluster), jobs.into_iter().peekable(), BTreeMap::new(), 0);
         while jobs.peek().is_some() || world.scheduler.waiting() > 0 {
             while let Some((spec, _)) = jobs.next_if(|(_, gap)| *gap <= world.now.as_secs() % 3) {
                 let time_limit = spec.time_limit.or(Some(Duration::from_secs(7)));
@@ -104,15 +104,15 @@ prop_assert!(without_all_but(Some(victim)).select(&meekly, Question::Now, Time::
             while world.catch_up() {
                 world.decide();
             }
-            prop_assert_eq!(world.scheduler.promise().is_some(), world.scheduler.waiting() > 0);
-            if let Some((job, claim)) = world.scheduler.promise() {
-                promises.entry(job).or_insert(claim.start);
+            prop_assert_eq!(world.scheduler.backfill_reservation().is_some(), world.scheduler.waiting() > 0);
+            if let Some((job, claim)) = world.scheduler.backfill_reservation() {
+                reserved_starts.entry(job).or_insert(claim.start);
             }
             world.now += Duration::from_secs(1);
         }
         prop_assert_eq!(world.starts.len(), accepted);
         for (run, start) in world.starts {
-            prop_assert!(promises.get(&run.job).is_none_or(|&promised| start <= promised), "job {} started at {:?}", run, start);
+            prop_assert!(reserved_starts.get(&run.job).is_none_or(|&reserved| start <= reserved), "job {} started at {:?}", run, start);
         }
     }
 }

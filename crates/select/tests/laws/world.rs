@@ -70,11 +70,11 @@ impl World {
     }
 
     fn check_start(&self, run: RunId, allocation: &Allocation) {
-        let (selector, spec) = (self.replica.selector(), &self.jobs[run.job.index()]);
-        spec.components
-            .iter()
-            .zip(0..)
-            .for_each(|(demand, component)| check_share(selector.cluster(), demand, allocation, component));
+        let selector = self.replica.selector();
+        let spec = &self.jobs[run.job.index()];
+        for (demand, component) in spec.components.iter().zip(0..) {
+            check_share(selector.cluster(), demand, allocation, component);
+        }
         let ends = selector.holding(run).unwrap().ends();
         assert!(allocation.shares().all(|(node, _)| !selector.cluster().node(node).drained));
         for (name, claim) in
@@ -86,15 +86,20 @@ impl World {
     }
 
     fn check_nothing_is_given_twice(&self) {
-        let (cluster, holdings) = (self.scheduler.selector().cluster(), self.holdings());
+        let cluster = self.scheduler.selector().cluster();
+        let holdings = self.holdings();
         for node in cluster.node_ids() {
             let kind = cluster.kind_of(node);
-            let (mut cpus, mut memory, mut units, mut sharing_modes) =
-                (CpuSet::default(), 0, vec![0; kind.devices.len()], Vec::new());
+            let mut cpus = CpuSet::default();
+            let mut memory = 0;
+            let mut units = vec![0; kind.devices.len()];
+            let mut sharing_modes = Vec::new();
             for (run, holding) in &holdings {
                 for (_, share) in holding.allocation.shares().filter(|(other, _)| *other == node) {
                     memory += share.memory;
-                    share.devices.iter().for_each(|&(device, held)| units[device] += held);
+                    for &(device, held) in &share.devices {
+                        units[device] += held;
+                    }
                     if holding.pause.is_none() && share.sharing != SharingMode::Shared {
                         assert!(!cpus.intersects(&share.cpus), "job {run} has a CPU of another's");
                         cpus = cpus.union(&share.cpus);
@@ -124,8 +129,8 @@ impl World {
     }
 
     pub fn take(&mut self, step: Step) {
-        let (runs, after) =
-            (Vec::from_iter(self.holdings().into_keys()), |now: Time, seconds| now + Duration::from_secs(seconds));
+        let runs = Vec::from_iter(self.holdings().into_keys());
+        let after = |now: Time, seconds| now + Duration::from_secs(seconds);
         let event = match step {
             Step::Submit(spec) => {
                 self.submit(spec);
@@ -134,7 +139,8 @@ impl World {
             Step::Wait(seconds) => return self.now = after(self.now, seconds),
             Step::OnRun(..) if runs.is_empty() => return,
             Step::OnRun(what, run, other) => {
-                let (run, from) = (runs[run % runs.len()], runs[other % runs.len()]);
+                let run = runs[run % runs.len()];
+                let from = runs[other % runs.len()];
                 match what {
                     0 => Event::Finish(run, Outcome::Failed),
                     1 => Event::Requeue(run),
@@ -156,7 +162,8 @@ impl World {
                 [Event::Drain, Event::Lose, Event::Restore, Event::Restore][what as usize](name(node))
             }
             Step::Reserve(demand, from, length) => {
-                let (start, end) = (after(self.now, from), after(self.now, from + length));
+                let start = after(self.now, from);
+                let end = after(self.now, from + length);
                 Event::Reserve(Box::new(ReservationSpec {
                     name: "kept".into(),
                     start,
@@ -189,7 +196,9 @@ impl World {
             _ => None,
         };
         let events: Vec<Event> = self.holdings().into_iter().filter_map(report).collect();
-        events.iter().for_each(|event| assert!(self.tell(event.clone())));
+        for event in events.iter() {
+            assert!(self.tell(event.clone()));
+        }
         !events.is_empty()
     }
 }
@@ -201,8 +210,8 @@ fn holdings(scheduler: &Scheduler) -> BTreeMap<RunId, Holding> {
 /// The job got what it asked for.
 pub fn check_share(cluster: &Cluster, demand: &Demand, allocation: &Allocation, component: u32) {
     let shares: Vec<(NodeId, &Share)> = allocation.shares_of(component).collect();
-    let (nodes, has) =
-        (shares.len() as u32, |name: &String| shares.iter().any(|(node, _)| cluster.node(*node).name == *name));
+    let nodes = shares.len() as u32;
+    let has = |name: &String| shares.iter().any(|(node, _)| cluster.node(*node).name == *name);
     assert!(demand.nodes.is_none_or(|count| (count.min..=count.max).contains(&nodes)));
     assert!(demand.required.iter().all(has) && !demand.excluded.iter().any(has));
     assert!(shares.iter().map(|(_, share)| u64::from(share.slots)).sum::<u64>() >= demand.tasks_on(nodes));

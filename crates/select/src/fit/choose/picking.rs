@@ -1,16 +1,17 @@
 //! The nodes taken so far, and what the job still needs.
 
-use crate::fit::offer::Offer;
+use crate::fit::offer::NodeOffer;
 use crate::need::Need;
 use muster_model::resources::SharingMode;
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::fit) struct Pick {
-    pub offer: Offer,
+    pub offer: NodeOffer,
     /// The most that the job takes of the offer.
     pub cpus: u32,
 }
 
+/// A choice of nodes that is under way.
 pub(super) struct Picking<'a> {
     pub need: &'a Need,
     picks: Vec<Pick>,
@@ -20,11 +21,13 @@ pub(super) struct Picking<'a> {
 
 impl<'a> Picking<'a> {
     /// Starts with the required nodes.
-    pub fn new(need: &'a Need, offers: &[Offer]) -> Self {
+    pub fn new(need: &'a Need, offers: &[NodeOffer]) -> Self {
         let devices_left = need.job_devices().map_or(0, |wanted| wanted.count);
         let mut picking = Self { need, picks: Vec::new(), cpus_left: need.cpus, devices_left };
         if !need.required.is_empty() {
-            offers.iter().filter(|offer| offer.is_required).for_each(|offer| picking.take(offer));
+            for offer in offers.iter().filter(|offer| offer.is_required) {
+                picking.take(offer);
+            }
         }
         picking
     }
@@ -52,12 +55,12 @@ impl<'a> Picking<'a> {
         cpus >= self.cpus_left && devices >= self.devices_left
     }
 
-    pub fn is_completed_by(&self, offer: &Offer) -> bool {
+    pub fn is_completed_by(&self, offer: &NodeOffer) -> bool {
         self.is_covered_by(offer.cpus.into(), offer.job_devices)
     }
 
     /// A node gives all that it offers, less its smallest part for each node that must still follow.
-    pub fn take(&mut self, offer: &Offer) {
+    pub fn take(&mut self, offer: &NodeOffer) {
         let kept_back = u64::from(self.nodes_needed().saturating_sub(1)) * u64::from(offer.granule);
         let cpus = match self.need.sharing {
             SharingMode::Node => offer.cpus,
@@ -74,7 +77,7 @@ impl<'a> Picking<'a> {
     }
 
     /// Takes offers in the order given. The last node that the job may have must cover the rest.
-    pub fn take_in_turn<'o>(&mut self, offers: impl Iterator<Item = &'o Offer>) {
+    pub fn take_in_turn<'o>(&mut self, offers: impl Iterator<Item = &'o NodeOffer>) {
         for offer in offers.filter(|offer| !offer.is_required) {
             if self.is_over() {
                 return;

@@ -1,11 +1,12 @@
 //! Best fit among runs of neighbouring nodes, which keeps the cluster from fragmenting.
 
 use super::picking::Picking;
-use crate::fit::offer::Offer;
+use crate::fit::offer::NodeOffer;
 use std::cmp::Reverse;
 
-pub(super) struct Run<'a> {
-    pub offers: &'a [Offer],
+/// Offers of neighbouring nodes, with their sums.
+pub(super) struct NodeRun<'a> {
+    pub offers: &'a [NodeOffer],
     /// The place of its first required node. The totals leave required nodes out.
     pub required_at: Option<usize>,
     weight: Weight,
@@ -18,12 +19,13 @@ pub(super) struct Run<'a> {
 /// Within a weight, a node on which the job could use more GPUs counts as lighter.
 pub(super) type Weight = (u32, Reverse<u32>);
 
-pub(super) fn weight(offer: &Offer) -> Weight {
+pub(super) fn weight(offer: &NodeOffer) -> Weight {
     (offer.weight, Reverse(offer.gpus))
 }
 
-fn split<'a>(offers: &'a [Offer], ignores_weight: bool) -> Vec<Run<'a>> {
-    let (mut runs, mut start) = (Vec::<Run>::new(), 0);
+fn split<'a>(offers: &'a [NodeOffer], ignores_weight: bool) -> Vec<NodeRun<'a>> {
+    let mut runs = Vec::<NodeRun>::new();
+    let mut start = 0;
     for (at, offer) in offers.iter().enumerate() {
         let continues = runs.last().is_some_and(|run| {
             let is_alike = ignores_weight || offer.is_required || run.nodes == 0 || run.weight == weight(offer);
@@ -31,7 +33,15 @@ fn split<'a>(offers: &'a [Offer], ignores_weight: bool) -> Vec<Run<'a>> {
         });
         if !continues {
             start = at;
-            runs.push(Run { offers, required_at: None, weight: weight(offer), nodes: 0, cpus: 0, room: 0, devices: 0 });
+            runs.push(NodeRun {
+                offers,
+                required_at: None,
+                weight: weight(offer),
+                nodes: 0,
+                cpus: 0,
+                room: 0,
+                devices: 0,
+            });
         }
         let Some(run) = runs.last_mut() else { continue };
         run.offers = &offers[start..=at];
@@ -40,15 +50,16 @@ fn split<'a>(offers: &'a [Offer], ignores_weight: bool) -> Vec<Run<'a>> {
         } else {
             run.weight = weight(offer);
             run.room += u64::from(offer.room);
-            (run.nodes, run.cpus, run.devices) =
-                (run.nodes + 1, run.cpus + u64::from(offer.cpus), run.devices + offer.job_devices);
+            run.nodes += 1;
+            run.cpus += u64::from(offer.cpus);
+            run.devices += offer.job_devices;
         }
     }
     runs
 }
 
 /// Hands `take` one run after another, the best first, until the job has what it wants.
-pub(super) fn take_runs(picking: &mut Picking, offers: &[Offer], take: impl Fn(&mut Picking, &Run)) {
+pub(super) fn take_runs(picking: &mut Picking, offers: &[NodeOffer], take: impl Fn(&mut Picking, &NodeRun)) {
     let contiguous = picking.need.demand.contiguous;
     let mut runs = split(offers, contiguous);
     if contiguous {
@@ -58,16 +69,15 @@ pub(super) fn take_runs(picking: &mut Picking, offers: &[Offer], take: impl Fn(&
     runs.retain(|run| run.nodes > 0);
     while !picking.is_over() {
         let nodes_needed = picking.nodes_needed();
-        let covers = |run: &Run| run.nodes >= nodes_needed && picking.is_covered_by(run.cpus, run.devices);
+        let covers = |run: &NodeRun| run.nodes >= nodes_needed && picking.is_covered_by(run.cpus, run.devices);
         // This is no total order. As in Slurm, each run in turn is held against the best so far.
-        let beats = |run: &Run, best: &Run| {
+        let beats = |run: &NodeRun, best: &NodeRun| {
             let is_better_fit = if covers(run) { !covers(best) || run.room < best.room } else { run.room > best.room };
-            match contiguous {
-                true => covers(run) && is_better_fit,
-                false => {
-                    let gains_required = run.required_at.is_some() && best.required_at.is_none();
-                    gains_required || run.weight < best.weight || (run.weight == best.weight && is_better_fit)
-                }
+            if contiguous {
+                covers(run) && is_better_fit
+            } else {
+                let gains_required = run.required_at.is_some() && best.required_at.is_none();
+                gains_required || run.weight < best.weight || (run.weight == best.weight && is_better_fit)
             }
         };
         let best = (0..runs.len()).reduce(|best, next| if beats(&runs[next], &runs[best]) { next } else { best });
@@ -80,7 +90,7 @@ pub(super) fn take_runs(picking: &mut Picking, offers: &[Offer], take: impl Fn(&
 }
 
 /// Takes the nodes above a required one, and then those below it.
-pub(super) fn take_around(picking: &mut Picking, run: &Run, required_at: usize) {
+pub(super) fn take_around(picking: &mut Picking, run: &NodeRun, required_at: usize) {
     let (below, above) = run.offers.split_at(required_at);
     for offer in above.iter().chain(below.iter().rev()).filter(|offer| !offer.is_required) {
         if !picking.is_over() {

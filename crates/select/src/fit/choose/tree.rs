@@ -1,6 +1,6 @@
 //! Keeps a job below as low a switch as will hold it, and on few leaves.
 
-use super::{Offer, Pick};
+use super::{NodeOffer, Pick};
 use crate::need::Need;
 use crate::site::Site;
 use std::collections::BTreeSet;
@@ -9,15 +9,17 @@ use std::collections::BTreeSet;
 pub(super) fn choose(
     site: &Site,
     need: &Need,
-    offers: &[Offer],
-    select: impl Fn(&[Offer]) -> Option<Vec<Pick>>,
+    offers: &[NodeOffer],
+    select: impl Fn(&[NodeOffer]) -> Option<Vec<Pick>>,
 ) -> Option<Vec<Pick>> {
     let switches = &site.cluster.switches;
     let mut below = vec![Vec::new(); switches.len()];
     for offer in offers {
-        site.switches_above[offer.node.index()].iter().for_each(|&switch| below[switch as usize].push(*offer));
+        for &switch in site.switches_above[offer.node.index()].iter() {
+            below[switch as usize].push(*offer);
+        }
     }
-    let mut groups: Vec<(u32, Vec<Offer>)> = switches.iter().map(|switch| switch.level).zip(below).collect();
+    let mut groups: Vec<(u32, Vec<NodeOffer>)> = switches.iter().map(|switch| switch.level).zip(below).collect();
     // Nodes without a switch in common can still reach each other, so all of them are the last resort.
     groups.push((u32::MAX, offers.to_vec()));
     groups.retain(|(_, group)| group.iter().filter(|offer| offer.is_required).count() == need.required.len());
@@ -29,7 +31,9 @@ pub(super) fn choose(
         group.sort_by_key(|offer| site.leaf_of(offer.node));
         let mut position = 0;
         for leaf in group.chunk_by_mut(|a, b| site.leaf_of(a.node) == site.leaf_of(b.node)) {
-            leaf.iter_mut().zip(position..).for_each(|(offer, position)| offer.position = position);
+            for (offer, position) in leaf.iter_mut().zip(position..) {
+                offer.position = position;
+            }
             position += leaf.len() as u32 + 1;
         }
         let picks = select(&group)?;
