@@ -1,6 +1,6 @@
 //! A job's hosts, and the slots that each offers to each program.
 
-use crate::shape::Shape;
+use crate::shape::HostShape;
 use crate::{Claimed, Refusal};
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::placement::{Binding, CoreKind, DefaultBinding, HostSlots, Mapping, Placement};
@@ -9,7 +9,8 @@ use std::collections::HashMap;
 
 /// The hosts that the request names, once each and in order; `own_name` if it names none.
 pub fn hosts_wanted(request: &Request, own_name: &str) -> Vec<String> {
-    let (mut index, mut names) = (HostIndex::default(), Vec::new());
+    let mut index = HostIndex::default();
+    let mut names = Vec::new();
     for mention in mentions(request) {
         if index.insert(&mention.name) == names.len() {
             names.push(mention.name.clone());
@@ -26,10 +27,11 @@ fn mentions(request: &Request) -> impl Iterator<Item = &HostSlots> {
     request.placement.hosts.iter().chain(request.apps.iter().flat_map(|app| &app.placement.hosts))
 }
 
+/// One of the job's hosts, with its slots.
 #[derive(Clone, Copy, Debug)]
-pub struct Host<'a> {
+pub struct JobHost<'a> {
     pub name: &'a str,
-    /// An index into [`Cluster::shapes`]. It is that of the host's topology, until the host is narrowed.
+    /// An index into [`JobHosts::shapes`]. It is that of the host's topology, until the host is narrowed.
     pub shape: usize,
     pub slots: u32,
     pub max_slots: Option<u32>,
@@ -37,50 +39,54 @@ pub struct Host<'a> {
 
 /// The slots that one host offers to one program.
 #[derive(Clone, Copy, Debug)]
-pub struct Offer {
+pub struct SlotOffer {
     pub host: usize,
     pub slots: u32,
 }
 
+/// The hosts that a request may use, in the order in which they were named.
 #[derive(Clone, Debug)]
-pub struct Cluster<'a> {
+pub struct JobHosts<'a> {
     /// In the inventory's order.
-    pub hosts: Vec<Host<'a>>,
-    pub shapes: Vec<Shape>,
+    pub hosts: Vec<JobHost<'a>>,
+    pub shapes: Vec<HostShape>,
     pub index: HostIndex,
     /// No host was named and no limit set, so the slots are only a guess from the number of cores.
     pub is_elastic: bool,
     placement: &'a Placement,
 }
 
-impl<'a> Cluster<'a> {
+impl<'a> JobHosts<'a> {
     pub fn new(request: &'a Request, inventory: &'a Inventory) -> Result<Self, Refusal> {
         let placement = &request.placement;
-        let shape = |topology| Shape::new(of_kind(topology, placement.core_kind), cpu_level(request), &placement.gpus);
-        let shapes: Vec<Shape> = inventory.topologies.iter().map(shape).collect();
+        let shape =
+            |topology| HostShape::new(of_kind(topology, placement.core_kind), cpu_level(request), &placement.gpus);
+        let shapes: Vec<HostShape> = inventory.topologies.iter().map(shape).collect();
         let mut hosts = Vec::with_capacity(inventory.nodes.len());
         for node in &inventory.nodes {
-            let (shape, host) = (&shapes[node.topology], || node.name.clone());
+            let shape = &shapes[node.topology];
+            let host = || node.name.clone();
             let slots = match (shape.topology.count(placement.slot_level.unwrap_or(Level::Core)), placement.core_kind) {
                 (0, Some(CoreKind::Slow)) => return Err(Refusal::NoSlowCores { host: host() }),
                 (0, Some(CoreKind::Fast)) => return Err(Refusal::NoFastCores { host: host() }),
                 (objects, _) => (objects / cpus_per_slot(request)).max(1),
             };
-            hosts.push(Host { name: &node.name, shape: node.topology, slots, max_slots: None });
+            hosts.push(JobHost { name: &node.name, shape: node.topology, slots, max_slots: None });
         }
         if hosts.is_empty() {
             return Err(Refusal::NoHosts);
         }
         let index = hosts.iter().map(|host| host.name).collect();
         let is_elastic = mentions(request).next().is_none() && placement.oversubscribe != Some(false);
-        let mut cluster = Self { hosts, shapes, index, is_elastic, placement };
-        cluster.apply_stated_slots(request);
-        Ok(cluster)
+        let mut job_hosts = Self { hosts, shapes, index, is_elastic, placement };
+        job_hosts.apply_stated_slots(request);
+        Ok(job_hosts)
     }
 
     /// The mentions of a host add up: those for the whole job, and apart from them those for single programs.
     fn apply_stated_slots(&mut self, request: &Request) {
-        let (mut for_job, mut for_programs) = (vec![0u32; self.hosts.len()], vec![0u32; self.hosts.len()]);
+        let mut for_job = vec![0u32; self.hosts.len()];
+        let mut for_programs = vec![0u32; self.hosts.len()];
         let mut ceilings: Vec<Option<u32>> = vec![None; self.hosts.len()];
         for (at, mention) in mentions(request).enumerate() {
             let Some(host) = self.index.get(&mention.name) else { continue };
@@ -98,7 +104,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    pub fn shape_of(&self, host: usize) -> &Shape {
+    pub fn shape_of(&self, host: usize) -> &HostShape {
         &self.shapes[self.hosts[host].shape]
     }
 
@@ -107,15 +113,21 @@ impl<'a> Cluster<'a> {
     }
 
     /// The program's hosts, once each and in its own order.
-    pub fn offers(&self, app: &App) -> Vec<Offer> {
+    pub fn offers(&self, app: &App) -> Vec<SlotOffer> {
         if app.placement.hosts.is_empty() {
-            return self.hosts.iter().enumerate().map(|(host, &Host { slots, .. })| Offer { host, slots }).collect();
+            return self
+                .hosts
+                .iter()
+                .enumerate()
+                .map(|(host, &JobHost { slots, .. })| SlotOffer { host, slots })
+                .collect();
         }
-        let (mut offers, mut positions) = (Vec::new(), HashMap::new());
+        let mut offers = Vec::new();
+        let mut positions = HashMap::new();
         for mention in &app.placement.hosts {
             let Some(host) = self.index.get(&mention.name) else { continue };
             let position = *positions.entry(host).or_insert_with(|| {
-                offers.push(Offer { host, slots: 0 });
+                offers.push(SlotOffer { host, slots: 0 });
                 offers.len() - 1
             });
             let slots = self.placement.slots_each.or(mention.slots).unwrap_or(u32::MAX);
@@ -125,11 +137,11 @@ impl<'a> Cluster<'a> {
     }
 
     /// One lap of [`Mapping::Laps`] over these mentions, or over all hosts if there are none.
-    pub fn lap<'m>(&self, mentions: impl Iterator<Item = &'m HostSlots>) -> Vec<Offer> {
+    pub fn lap<'m>(&self, mentions: impl Iterator<Item = &'m HostSlots>) -> Vec<SlotOffer> {
         let Placement { slots_each, most_per_host, .. } = *self.placement;
         let offer = |host: usize, stated: Option<u32>| {
             let slots = slots_each.or(stated).or(most_per_host).unwrap_or(1);
-            Offer { host, slots: slots.min(self.hosts[host].max_slots.unwrap_or(u32::MAX)) }
+            SlotOffer { host, slots: slots.min(self.hosts[host].max_slots.unwrap_or(u32::MAX)) }
         };
         let mut mentions = mentions.peekable();
         if mentions.peek().is_none() {
@@ -139,7 +151,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// The lap of the programs that have no hosts of their own.
-    pub fn common_lap(&self, request: &Request) -> Vec<Offer> {
+    pub fn common_lap(&self, request: &Request) -> Vec<SlotOffer> {
         match &self.placement.hosts[..] {
             [] => self.lap(mentions(request)),
             hosts => self.lap(hosts.iter()),

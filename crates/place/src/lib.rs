@@ -3,6 +3,10 @@
 //! `policy` fills in what the user left open, and `count` says how many ranks there are. `map` puts each process on a
 //! host, where it takes CPUs at once if it is bound to an object. `rank` orders the processes, `bind` serves the
 //! bindings that depend on that order, and `rank_binding` turns the result into a plan.
+//!
+//! - The result depends on the request, the inventory and the claims alone, so a dry run shows what a launch does.
+//! - Only `map` chooses hosts. Ranking, binding and stepping aside for other jobs never move a process to another.
+//! - A request is placed whole or refused, and no host gets more than its `max_slots`.
 
 mod bind;
 mod count;
@@ -19,16 +23,17 @@ pub mod slurm;
 pub use hosts::hosts_wanted;
 pub use refusal::Refusal;
 
-use hosts::Cluster;
+use hosts::JobHosts;
 use muster_model::placement::Mapping;
 use muster_model::{CpuSet, EnvChange, Identity, Inventory, NodeId, Plan, Request, printable};
-use policy::Policy;
-use process::Layout;
+use policy::MapPolicy;
+use process::MappedJob;
 use std::collections::BTreeMap;
 
 /// For nodes of the inventory, the hardware threads that the user's other jobs hold.
 pub type Claimed = BTreeMap<NodeId, CpuSet>;
 
+/// A plan, and the cores that it should claim.
 #[derive(Debug)]
 pub struct Placed {
     pub plan: Plan,
@@ -38,41 +43,43 @@ pub struct Placed {
 
 /// The inventory holds the hosts that [`hosts_wanted`] named, or any hosts if the request names none.
 pub fn place(request: &Request, inventory: &Inventory, claimed: &Claimed) -> Result<Placed, Refusal> {
-    let cluster = Cluster::new(request, inventory)?;
-    let counts = count::of_programs(request, &cluster)?;
-    let policy = Policy::new(request, &cluster, &counts)?;
-    let lay_out = |cluster: &Cluster| {
-        let mut layout = map::map(request, &policy, cluster, &counts)?;
-        rank::rank(&mut layout.processes, &policy, cluster);
-        bind::bind(&mut layout, request, &policy, cluster)?;
-        Ok(layout)
+    let job_hosts = JobHosts::new(request, inventory)?;
+    let counts = count::of_programs(request, &job_hosts)?;
+    let policy = MapPolicy::new(request, &job_hosts, &counts)?;
+    let lay_out = |job_hosts: &JobHosts| {
+        let mut job = map::map(request, &policy, job_hosts, &counts)?;
+        rank::rank(&mut job.processes, &policy, job_hosts);
+        bind::bind(&mut job, request, &policy, job_hosts)?;
+        Ok(job)
     };
-    let mut layout: Layout = lay_out(&cluster)?;
-    let partial = |layout: &Layout| if policy.yields_cores() { layout.partly_bound(&cluster) } else { Claimed::new() };
+    let mut job: MappedJob = lay_out(&job_hosts)?;
+    let partial = |job: &MappedJob| if policy.yields_cores() { job.partly_bound(&job_hosts) } else { Claimed::new() };
 
-    let mut claims = partial(&layout);
+    let mut claims = partial(&job);
     let mut contested = claimed.clone();
     contested.retain(|node, theirs| claims.get(node).is_some_and(|ours| ours.intersects(theirs)));
     if !contested.is_empty() {
         // Stepping aside may change a rank's CPUs, but never its host.
-        match lay_out(&cluster.without(&contested)).ok().filter(|moved| moved.has_hosts_of(&layout)) {
-            Some(moved) => layout = moved,
-            None => layout.unbind(|host| contested.contains_key(&host)),
+        match lay_out(&job_hosts.without(&contested)).ok().filter(|moved| moved.has_hosts_of(&job)) {
+            Some(moved) => job = moved,
+            None => job.unbind(|host| contested.contains_key(&host)),
         }
-        claims = partial(&layout);
+        claims = partial(&job);
     }
-    let idle_lines = lines_without_rank(request, &layout);
-    let mut plan = rank_binding::plan(layout, request, &cluster, inventory)?;
+    let idle_lines = lines_without_rank(request, &job);
+    let mut plan = rank_binding::plan(job, request, &job_hosts, inventory)?;
     plan.warnings.extend(idle_lines);
     name_interfaces(&mut plan, request);
     Ok(Placed { plan, claims })
 }
 
 /// OSC's lines settle for what is free, which may be nothing.
-fn lines_without_rank(request: &Request, layout: &Layout) -> Vec<String> {
+fn lines_without_rank(request: &Request, job: &MappedJob) -> Vec<String> {
     let Some(Mapping::FreeSlots { total }) = request.placement.mapping else { return Vec::new() };
     let mut has_rank = vec![false; request.apps.len()];
-    layout.processes.iter().for_each(|process| has_rank[process.app.index()] = true);
+    for process in &job.processes {
+        has_rank[process.app.index()] = true;
+    }
     let mut warnings = Vec::new();
     for (at, app) in request.apps.iter().enumerate().filter(|(at, _)| !has_rank[*at]) {
         let why = match total {

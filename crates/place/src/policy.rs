@@ -1,6 +1,6 @@
 //! The policies that hold for a job: what the user asked for, and the defaults that follow from it.
 
-use crate::hosts::Cluster;
+use crate::hosts::JobHosts;
 use crate::{Refusal, count};
 use muster_model::placement::{Binding, DefaultBinding, DefaultCount, Mapping, Placement, Ranking, Unit};
 use muster_model::{Level, Request};
@@ -20,8 +20,9 @@ pub enum Binder<'a> {
     ByLocalRank(&'a Binding),
 }
 
+/// How one job is mapped, ranked and bound, with every default filled in.
 #[derive(Debug)]
-pub struct Policy<'a> {
+pub struct MapPolicy<'a> {
     pub mapping: Cow<'a, Mapping>,
     /// `None` keeps the order of mapping.
     pub ranking: Option<Ranking>,
@@ -32,11 +33,11 @@ pub struct Policy<'a> {
     placement: &'a Placement,
 }
 
-impl<'a> Policy<'a> {
-    pub fn new(request: &'a Request, cluster: &Cluster, counts: &[u32]) -> Result<Self, Refusal> {
+impl<'a> MapPolicy<'a> {
+    pub fn new(request: &'a Request, job_hosts: &JobHosts, counts: &[u32]) -> Result<Self, Refusal> {
         let placement = &request.placement;
         let width = request.apps.iter().filter_map(|app| app.cpus_per_rank).max();
-        let cpu = cluster.shapes[0].cpu_level;
+        let cpu = job_hosts.shapes[0].cpu_level;
         let mapping = match &placement.mapping {
             Some(mapping) => Cow::Borrowed(mapping),
             None => Cow::Owned(default_mapping(request, width, cpu)),
@@ -46,17 +47,17 @@ impl<'a> Policy<'a> {
             Some(Binding::Object(level)) if follows_gpus(placement, &mapping) => Binder::BesideGpus(Some(*level)),
             Some(Binding::Object(level)) => Binder::Object(*level),
             Some(binding) => Binder::ByLocalRank(binding),
-            None => default_binder(request, &mapping, width, cluster, counts),
+            None => default_binder(request, &mapping, width, job_hosts, counts),
         };
         let policy = Self {
             ranking: ranking(placement, &mapping)?,
             is_default_binding: placement.binding.is_none() && (width <= Some(1) || binder == Binder::Shares),
-            oversubscribe: placement.oversubscribe.unwrap_or(cluster.is_elastic || placement.wraps),
+            oversubscribe: placement.oversubscribe.unwrap_or(job_hosts.is_elastic || placement.wraps),
             mapping,
             binder,
             placement,
         };
-        policy.check(width.unwrap_or(1), cluster)?;
+        policy.check(width.unwrap_or(1), job_hosts)?;
         Ok(policy)
     }
 
@@ -74,14 +75,14 @@ impl<'a> Policy<'a> {
         self.placement.binding.is_none() && !names_cpus(&self.mapping)
     }
 
-    fn check(&self, width: u32, cluster: &Cluster) -> Result<(), Refusal> {
-        let cpu = cluster.shapes[0].cpu_level;
+    fn check(&self, width: u32, job_hosts: &JobHosts) -> Result<(), Refusal> {
+        let cpu = job_hosts.shapes[0].cpu_level;
         let bound = match self.binder {
             Binder::Object(level) | Binder::BesideGpus(Some(level)) => Some(level),
             _ => None,
         };
         if let Some(level) = self.mapped_level() {
-            count::check_unit_exists(Unit::Object(level), cluster)?;
+            count::check_unit_exists(Unit::Object(level), job_hosts)?;
         }
         // Where shares are the default, a width also sets the number of threads, which needs no binding.
         let needs_binding = self.placement.default_binding != DefaultBinding::Shares;
@@ -95,7 +96,8 @@ impl<'a> Policy<'a> {
         if let Some(level) = self.mapped_level().filter(|&level| width > 1 && level >= cpu) {
             return Err(Refusal::WideRanksInOneCpu { level, width });
         }
-        let has_smt = cluster.shapes.iter().any(|shape| shape.whole.threads.len() > shape.topology.count(Level::Core));
+        let has_smt =
+            job_hosts.shapes.iter().any(|shape| shape.whole.threads.len() > shape.topology.count(Level::Core));
         let is_above = |&(mapped, bound): &(Level, Level)| bound < mapped && (has_smt || bound < Level::Core);
         if let Some((mapped, bound)) = self.mapped_level().zip(bound).filter(is_above) {
             return Err(Refusal::BoundAboveMapped { mapped, bound });
@@ -151,19 +153,20 @@ fn default_binder<'a>(
     request: &Request,
     mapping: &Mapping,
     width: Option<u32>,
-    cluster: &Cluster,
+    job_hosts: &JobHosts,
     counts: &[u32],
 ) -> Binder<'a> {
-    let (placement, cpu) = (&request.placement, cluster.shapes[0].cpu_level);
+    let placement = &request.placement;
+    let cpu = job_hosts.shapes[0].cpu_level;
     let ranks: u64 = counts.iter().copied().map(u64::from).sum();
-    let cpus = || (0..cluster.hosts.len()).map(|host| cluster.shape_of(host).cpus.len() as u64).sum::<u64>();
+    let cpus = || (0..job_hosts.hosts.len()).map(|host| job_hosts.shape_of(host).cpus.len() as u64).sum::<u64>();
     let is_uncounted_list = matches!(mapping, Mapping::Listed(_)) && request.apps.iter().all(|app| app.count.is_none());
     match placement.default_binding {
         _ if follows_gpus(placement, mapping) => Binder::BesideGpus(None),
         DefaultBinding::Shares if chooses_only_hosts(mapping) => Binder::Shares,
         _ if width > Some(1) => Binder::Object(cpu),
         DefaultBinding::Unbound => Binder::None,
-        _ if placement.oversubscribe == Some(true) || cluster.is_elastic && ranks > cpus() => Binder::None,
+        _ if placement.oversubscribe == Some(true) || job_hosts.is_elastic && ranks > cpus() => Binder::None,
         _ if width.is_some() => Binder::Object(cpu),
         _ => Binder::Object(match mapped_level(mapping) {
             Some(level) => level,

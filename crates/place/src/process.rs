@@ -1,7 +1,7 @@
 //! The processes of a job on their way through the pipeline.
 
 use crate::Claimed;
-use crate::hosts::Cluster;
+use crate::hosts::JobHosts;
 use foldhash::HashMap;
 use muster_model::{AppId, CpuSet, NodeId};
 use std::num::NonZeroU32;
@@ -36,8 +36,9 @@ impl std::ops::Index<SetId> for Sets {
     }
 }
 
+/// One process: its host and program, and the CPUs and GPUs that it has been given so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Process {
+pub struct MappedProcess {
     /// Counts in the inventory.
     pub host: NodeId,
     pub app: AppId,
@@ -51,25 +52,28 @@ pub struct Process {
     pub share: Option<NonZeroU32>,
 }
 
+/// All of a job's processes. They are in the order of mapping until they have been ranked.
 #[derive(Debug, Default)]
-pub struct Layout {
+pub struct MappedJob {
     /// In the order of mapping, and then in rank order.
-    pub processes: Vec<Process>,
+    pub processes: Vec<MappedProcess>,
     pub sets: Sets,
     pub warnings: Vec<String>,
 }
 
-impl Layout {
+impl MappedJob {
     /// For each host, where its processes are in the list.
     pub fn by_host(&self, hosts: usize) -> Vec<Vec<u32>> {
         let mut positions = vec![Vec::new(); hosts];
-        (0..).zip(&self.processes).for_each(|(position, process)| positions[process.host.index()].push(position));
+        for (position, process) in (0..).zip(&self.processes) {
+            positions[process.host.index()].push(position);
+        }
         positions
     }
 
     /// The CPUs in use on each host whose ranks are all bound and leave some over.
-    pub fn partly_bound(&self, cluster: &Cluster) -> Claimed {
-        let mut used = vec![Some(CpuSet::default()); cluster.hosts.len()];
+    pub fn partly_bound(&self, job_hosts: &JobHosts) -> Claimed {
+        let mut used = vec![Some(CpuSet::default()); job_hosts.hosts.len()];
         for process in &self.processes {
             match (&mut used[process.host.index()], process.cpus) {
                 (Some(used), Some(cpus)) if !self.sets[cpus].is_subset(used) => used.extend(self.sets[cpus].iter()),
@@ -78,15 +82,18 @@ impl Layout {
             }
         }
         let used = (0..).map(NodeId).zip(used).filter_map(|(host, cpus)| Some((host, cpus?)));
-        used.filter(|(host, cpus)| !cpus.is_empty() && *cpus != cluster.shape_of(host.index()).whole.threads).collect()
+        used.filter(|(host, cpus)| !cpus.is_empty() && *cpus != job_hosts.shape_of(host.index()).whole.threads)
+            .collect()
     }
 
     pub fn has_hosts_of(&self, other: &Self) -> bool {
-        let place = |process: &Process| (process.host, process.app);
+        let place = |process: &MappedProcess| (process.host, process.app);
         self.processes.iter().map(place).eq(other.processes.iter().map(place))
     }
 
     pub fn unbind(&mut self, is_chosen: impl Fn(NodeId) -> bool) {
-        self.processes.iter_mut().filter(|process| is_chosen(process.host)).for_each(|process| process.cpus = None);
+        for process in self.processes.iter_mut().filter(|process| is_chosen(process.host)) {
+            process.cpus = None;
+        }
     }
 }

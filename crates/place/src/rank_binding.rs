@@ -1,8 +1,8 @@
 //! The last step: each process's binding, with its memory and variables, and the plan that holds them.
 
 use crate::Refusal;
-use crate::hosts::Cluster;
-use crate::process::{Layout, Process, Sets};
+use crate::hosts::JobHosts;
+use crate::process::{MappedJob, MappedProcess, Sets};
 use foldhash::{HashMap, HashMapExt};
 use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin};
 use muster_model::{
@@ -11,21 +11,29 @@ use muster_model::{
 };
 use std::collections::hash_map::Entry;
 
-pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory: &Inventory) -> Result<Plan, Refusal> {
-    let copies = request.placement.merge.map(|merge| self::merge(&mut layout, merge)).unwrap_or_default();
-    let Layout { processes, sets, mut warnings } = layout;
-    let (mut builder, mut known, mut crowded) = (PlanBuilder::default(), HashMap::new(), None);
+pub fn plan(
+    mut job: MappedJob,
+    request: &Request,
+    job_hosts: &JobHosts,
+    inventory: &Inventory,
+) -> Result<Plan, Refusal> {
+    let copies = request.placement.merge.map(|merge| self::merge(&mut job, merge)).unwrap_or_default();
+    let MappedJob { processes, sets, mut warnings } = job;
+    let mut builder = PlanBuilder::default();
+    let mut known = HashMap::new();
+    let mut crowded = None;
     let like = first_alike(&request.apps);
     for (rank, process) in processes.into_iter().enumerate() {
-        let (copies, listed_memory) = (copies.get(rank).copied(), listed_memory(request, rank));
-        let alike = Process { host: NodeId(0), app: like[process.app.index()], object: 0, ..process };
-        let id = match known.entry((cluster.hosts[process.host.index()].shape, alike, copies, listed_memory)) {
+        let copies = copies.get(rank).copied();
+        let listed_memory = listed_memory(request, rank);
+        let alike = MappedProcess { host: NodeId(0), app: like[process.app.index()], object: 0, ..process };
+        let id = match known.entry((job_hosts.hosts[process.host.index()].shape, alike, copies, listed_memory)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let mut rank_binding = rank_binding(&process, &sets, request, cluster)?;
+                let mut rank_binding = rank_binding(&process, &sets, request, job_hosts)?;
                 rank_binding.memory = rank_binding.memory.or(listed_memory.cloned());
                 rank_binding.env.extend(copies.map(|copies| EnvChange::set("MPICH_NP", copies.to_string())));
-                crowded = crowded.or_else(|| thread_warning(rank, &process, &rank_binding, request, cluster));
+                crowded = crowded.or_else(|| thread_warning(rank, &process, &rank_binding, request, job_hosts));
                 *new.insert(builder.rank_binding(rank_binding))
             }
         };
@@ -33,8 +41,9 @@ pub fn plan(mut layout: Layout, request: &Request, cluster: &Cluster, inventory:
     }
     warnings.extend(crowded);
     let mut plan = builder.finish(request.apps.iter().map(|app| app.program.clone()).collect(), inventory);
-    for (planned, host) in plan.hosts.iter_mut().zip(&cluster.hosts) {
-        (planned.slots, planned.max_slots) = (host.slots, host.max_slots);
+    for (planned, host) in plan.hosts.iter_mut().zip(&job_hosts.hosts) {
+        planned.slots = host.slots;
+        planned.max_slots = host.max_slots;
     }
     Ok(Plan { warnings, ..plan })
 }
@@ -46,20 +55,26 @@ fn first_alike(apps: &[App]) -> Vec<AppId> {
     (0..).map(AppId).zip(apps).map(|(id, app)| *known.entry(needs(app)).or_insert(id)).collect()
 }
 
-fn rank_binding(process: &Process, sets: &Sets, request: &Request, cluster: &Cluster) -> Result<RankBinding, Refusal> {
-    let (host, placement) = (process.host.index(), &request.placement);
+fn rank_binding(
+    process: &MappedProcess,
+    sets: &Sets,
+    request: &Request,
+    job_hosts: &JobHosts,
+) -> Result<RankBinding, Refusal> {
+    let host = process.host.index();
+    let placement = &request.placement;
     let mut rank_binding = RankBinding { cpus: process.cpus.map(|cpus| sets[cpus].clone()), ..RankBinding::default() };
     let asked = request.apps[process.app.index()].cpus_per_rank;
     let threads =
         process.share.map(u32::from).or(asked.filter(|_| placement.default_binding == DefaultBinding::Shares));
     rank_binding.env.extend(threads.map(|threads| EnvChange::default("OMP_NUM_THREADS", threads.to_string())));
     if let Some(gpus) = process.gpus {
-        let devices = &cluster.shape_of(host).gpus;
+        let devices = &job_hosts.shape_of(host).gpus;
         rank_binding.gpus = devices.indexes(&sets[gpus]);
         rank_binding.env.extend(devices.env(&sets[gpus], placement.gpus.reachable));
     }
     if let Some(binding) = &placement.memory {
-        rank_binding.memory = Some(memory(binding, rank_binding.cpus.as_ref(), host, cluster)?);
+        rank_binding.memory = Some(memory(binding, rank_binding.cpus.as_ref(), host, job_hosts)?);
     }
     Ok(rank_binding)
 }
@@ -68,14 +83,15 @@ fn memory(
     binding: &MemoryBinding,
     cpus: Option<&CpuSet>,
     host: usize,
-    cluster: &Cluster,
+    job_hosts: &JobHosts,
 ) -> Result<MemoryPolicy, Refusal> {
-    let shape = cluster.shape_of(host);
-    let (cpus, present) = (cpus.unwrap_or(&shape.whole.threads), shape.topology.memory_nodes());
+    let shape = job_hosts.shape_of(host);
+    let cpus = cpus.unwrap_or(&shape.whole.threads);
+    let present = shape.topology.memory_nodes();
     let local = shape.topology.objects(Level::Numa).iter().filter(|numa| numa.cpus.intersects(cpus));
     let nodes = binding.nodes.clone().unwrap_or_else(|| local.filter_map(|numa| numa.os_index).collect());
     if !nodes.is_subset(present) {
-        return Err(Refusal::NoSuchMemory { host: cluster.name_of(host), asked: nodes, present: present.clone() });
+        return Err(Refusal::NoSuchMemory { host: job_hosts.name_of(host), asked: nodes, present: present.clone() });
     }
     Ok(match binding.mode {
         MemoryMode::Bind => MemoryPolicy::Bind(nodes),
@@ -92,13 +108,13 @@ fn listed_memory(request: &Request, rank: usize) -> Option<&MemoryPolicy> {
 
 fn thread_warning(
     rank: usize,
-    process: &Process,
+    process: &MappedProcess,
     rank_binding: &RankBinding,
     request: &Request,
-    cluster: &Cluster,
+    job_hosts: &JobHosts,
 ) -> Option<String> {
     let app = &request.apps[process.app.index()];
-    let cpus = rank_binding.cpus.as_ref().unwrap_or(&cluster.shape_of(process.host.index()).whole.threads).len();
+    let cpus = rank_binding.cpus.as_ref().unwrap_or(&job_hosts.shape_of(process.host.index()).whole.threads).len();
     let (threads, source) = match &app.placement.threads {
         Some(threads) => (threads.count, &*threads.source),
         None => (app.cpus_per_rank?, "its CPUs per rank"),
@@ -115,25 +131,29 @@ fn thread_warning(
 }
 
 /// Leaves one process for each program on each host, with the CPUs and GPUs of all. Says how many each stands for.
-fn merge(layout: &mut Layout, merge: Merge) -> Vec<u32> {
-    let (mut merged, mut copies, mut positions) = (Vec::<Process>::new(), Vec::new(), HashMap::new());
-    for process in &layout.processes {
+fn merge(job: &mut MappedJob, merge: Merge) -> Vec<u32> {
+    let mut merged = Vec::<MappedProcess>::new();
+    let mut copies = Vec::new();
+    let mut positions = HashMap::new();
+    for process in &job.processes {
         let position = *positions.entry((process.host, process.app)).or_insert(merged.len());
         if position == merged.len() {
             merged.push(*process);
             copies.push(0);
         }
-        let mut unite = |a: Option<_>, b| a.zip(b).map(|(a, b)| layout.sets.id(&layout.sets[a].union(&layout.sets[b])));
+        let mut unite = |a: Option<_>, b| a.zip(b).map(|(a, b)| job.sets.id(&job.sets[a].union(&job.sets[b])));
         let whole = &mut merged[position];
-        (whole.cpus, whole.gpus) = (unite(whole.cpus, process.cpus), unite(whole.gpus, process.gpus));
+        whole.cpus = unite(whole.cpus, process.cpus);
+        whole.gpus = unite(whole.gpus, process.gpus);
         copies[position] += 1;
     }
     if merge == Merge::FirstOnly && merged.len() > 1 {
-        let (kept, all) = (copies[0], layout.processes.len());
+        let kept = copies[0];
+        let all = job.processes.len();
         let why = "shared memory joins only one program on one host";
-        layout.warnings.push(format!("{why}, so only the first {kept} of {all} ranks start"));
+        job.warnings.push(format!("{why}, so only the first {kept} of {all} ranks start"));
         merged.truncate(1);
     }
-    layout.processes = merged;
+    job.processes = merged;
     copies
 }

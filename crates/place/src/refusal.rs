@@ -4,6 +4,7 @@ use muster_model::placement::Unit;
 use muster_model::{CpuSet, Level, MAX_RANKS, counted};
 use std::ops::Range;
 
+/// Why the mapper cannot place a request.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("the job would have {0} ranks, and the limit is {MAX_RANKS}; lower -n")]

@@ -10,14 +10,14 @@ use std::cell::OnceCell;
 pub struct Group {
     /// OS indexes of hardware threads.
     pub threads: CpuSet,
-    /// Positions in [`Shape::cpus`].
+    /// Positions in [`HostShape::cpus`].
     pub members: CpuSet,
 }
 
 /// A *CPU* is a core or a hardware thread, as the job has chosen. CPUs and objects come in the order in which they
 /// are handed out: hwloc's, but with faster cores first.
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct HostShape {
     pub topology: Topology,
     pub cpu_level: Level,
     /// The hardware threads of each CPU.
@@ -34,7 +34,7 @@ struct Objects {
     holders: Vec<Option<u32>>,
 }
 
-impl Shape {
+impl HostShape {
     pub fn new(topology: Topology, cpu_level: Level, gpus: &GpuRequest) -> Self {
         let cpus = fast_first(&topology, cpu_level);
         let whole = Group { threads: topology.cpus(), members: (0..cpus.len() as u32).collect() };
@@ -74,7 +74,9 @@ impl Shape {
             let mut groups: Vec<Group> = fast_first(&self.topology, level).into_iter().map(empty).collect();
             let mut holders = vec![None; self.whole.threads.words().len() * 64];
             for (position, group) in (0..).zip(&groups) {
-                group.threads.iter().for_each(|thread| holders[thread as usize] = Some(position));
+                for thread in group.threads.iter() {
+                    holders[thread as usize] = Some(position);
+                }
             }
             for (cpu, threads) in (0..).zip(&self.cpus) {
                 let holder = threads.first().and_then(|thread| holders[thread as usize]);

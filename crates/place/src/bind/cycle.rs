@@ -19,7 +19,8 @@ impl OnHost<'_> {
             if let Some(asked) = rank.cpus.map(|cpus| &self.sets[cpus])
                 && !asked.is_subset(&self.shape.whole.threads)
             {
-                let (host, allowed) = (self.cluster.name_of(self.host), self.shape.whole.threads.clone());
+                let host = self.job_hosts.name_of(self.host);
+                let allowed = self.shape.whole.threads.clone();
                 return Err(Refusal::NotAllowed { host, asked: asked.clone(), allowed });
             }
         }
@@ -41,7 +42,8 @@ impl OnHost<'_> {
 
     /// A visit to a domain gets a run of objects. The first run starts with the first object that touches the domain.
     fn visits(&self, domain: Run, each: Run) -> Result<Vec<CpuSet>, Refusal> {
-        let (objects, length) = (self.units(each.unit)?, each.length as usize);
+        let objects = self.units(each.unit)?;
+        let length = each.length as usize;
         let touching = |units: &[CpuSet]| {
             let domain: CpuSet = units.iter().collect();
             (0..objects.len()).filter(|&object| objects[object].intersects(&domain)).collect::<Vec<_>>()
@@ -58,7 +60,7 @@ impl OnHost<'_> {
             Some(rounds) => {
                 Ok((0..rounds).flat_map(|visit| domains.iter().map(move |touched| run(touched, visit))).collect())
             }
-            None => Err(Refusal::NoSuchLevel { host: self.cluster.name_of(self.host), unit: each.unit }),
+            None => Err(Refusal::NoSuchLevel { host: self.job_hosts.name_of(self.host), unit: each.unit }),
         }
     }
 
@@ -69,7 +71,7 @@ impl OnHost<'_> {
             Unit::Gpu => (0..self.shape.gpus.count()).map(|gpu| self.threads_beside([gpu])).collect(),
         };
         if units.is_empty() {
-            Err(Refusal::NoSuchLevel { host: self.cluster.name_of(self.host), unit })
+            Err(Refusal::NoSuchLevel { host: self.job_hosts.name_of(self.host), unit })
         } else {
             Ok(units)
         }

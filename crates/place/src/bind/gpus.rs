@@ -2,13 +2,13 @@
 
 use super::OnHost;
 use crate::Refusal;
-use crate::hosts::Cluster;
+use crate::hosts::JobHosts;
 use muster_model::placement::GpuRequest;
 use muster_model::{CpuSet, EnvChange, Gpu, GpuVendor, Topology};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
-struct Device {
+struct VisibleGpu {
     /// Its place among the machine's GPUs, if that is known.
     index: Option<u32>,
     /// What selects it in the variable.
@@ -19,7 +19,7 @@ struct Device {
 #[derive(Clone, Debug, Default)]
 pub struct Devices {
     vendor: Option<GpuVendor>,
-    visible: Vec<Device>,
+    visible: Vec<VisibleGpu>,
     /// The variable through which ranks get theirs.
     variable: &'static str,
     /// Its value, if the user has set it.
@@ -32,7 +32,7 @@ impl Devices {
         let own = topology.gpu_variables().unwrap_or(&request.inherited);
         let value_of = |name: &'static str| Some((name, request.assigned.get(name).or(own.get(name))?));
         let Some(vendor) = gpus.first().map(|gpu| gpu.vendor) else { return Self::default() };
-        let visible = (0..gpus.len() as u32).map(|index| Device { index: Some(index), name: index.to_string() });
+        let visible = (0..gpus.len() as u32).map(|index| VisibleGpu { index: Some(index), name: index.to_string() });
         let variable = vendor.variables()[0][0];
         let mut devices = Self { vendor: Some(vendor), visible: visible.collect(), variable, inherited: None };
         for layer in vendor.variables() {
@@ -46,7 +46,7 @@ impl Devices {
     }
 
     /// An entry is a number, a number with a tile as in `0.1`, or the start of a UUID.
-    fn named(&self, name: &str, gpus: &[Gpu]) -> Option<Device> {
+    fn named(&self, name: &str, gpus: &[Gpu]) -> Option<VisibleGpu> {
         let has_name = |gpu: &Gpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name));
         let index = match name.split('.').next()?.parse::<usize>() {
             Ok(position) => self.visible.get(position)?.index,
@@ -55,7 +55,7 @@ impl Devices {
             }
             Err(_) => return None,
         };
-        Some(Device { index, name: name.into() })
+        Some(VisibleGpu { index, name: name.into() })
     }
 
     pub fn count(&self) -> u32 {
@@ -83,15 +83,15 @@ impl Devices {
     }
 }
 
-pub fn too_few_gpus(asked: u64, hosts: Range<usize>, cluster: &Cluster) -> Refusal {
-    let devices = || hosts.clone().map(|host| &cluster.shape_of(host).gpus);
+pub fn too_few_gpus(asked: u64, hosts: Range<usize>, job_hosts: &JobHosts) -> Refusal {
+    let devices = || hosts.clone().map(|host| &job_hosts.shape_of(host).gpus);
     let hidden = devices().find_map(|devices| {
         Some(format!(" under {}={}", devices.variable, muster_model::printable(devices.inherited.as_ref()?)))
     });
     Refusal::TooFewGpus {
         asked,
         available: devices().map(|devices| u64::from(devices.count())).sum(),
-        hosts: if hosts.len() == 1 { cluster.name_of(hosts.start) } else { format!("the {} hosts", hosts.len()) },
+        hosts: if hosts.len() == 1 { job_hosts.name_of(hosts.start) } else { format!("the {} hosts", hosts.len()) },
         hidden: hidden.unwrap_or_default(),
     }
 }
@@ -114,16 +114,20 @@ impl OnHost<'_> {
     /// Gives every rank its GPUs, and says how many bound ranks had to take a distant one.
     pub(super) fn give_gpus(&mut self) -> Result<u32, Refusal> {
         if self.policy.maps_per_gpu() {
-            self.ranks.iter_mut().for_each(|rank| rank.gpus = Some(self.sets.id(&CpuSet::from_iter([rank.object]))));
+            for rank in &mut self.ranks {
+                rank.gpus = Some(self.sets.id(&CpuSet::from_iter([rank.object])));
+            }
             return Ok(0);
         }
-        let (each, count) = (self.request.placement.gpus.per_rank.unwrap_or(1), self.shape.gpus.count());
+        let each = self.request.placement.gpus.per_rank.unwrap_or(1);
+        let count = self.shape.gpus.count();
         let asked = self.ranks.len() as u64 * u64::from(each);
         if each > count || asked > count.into() && self.request.placement.oversubscribe != Some(true) {
-            return Err(too_few_gpus(asked, self.host..self.host + 1, self.cluster));
+            return Err(too_few_gpus(asked, self.host..self.host + 1, self.job_hosts));
         }
         let most_users = asked.div_ceil(count.into());
-        let (mut users, mut given) = (vec![0; count as usize], vec![CpuSet::default(); self.ranks.len()]);
+        let mut users = vec![0; count as usize];
+        let mut given = vec![CpuSet::default(); self.ranks.len()];
         let mut far = 0;
         // Near GPUs go first, so that no rank loses its own to one that has none.
         for near_only in [true, false] {
@@ -142,7 +146,9 @@ impl OnHost<'_> {
                 }
             }
         }
-        self.ranks.iter_mut().zip(given).for_each(|(rank, own)| rank.gpus = Some(self.sets.id(&own)));
+        for (rank, own) in self.ranks.iter_mut().zip(given) {
+            rank.gpus = Some(self.sets.id(&own));
+        }
         Ok(far)
     }
 }

@@ -7,27 +7,28 @@ mod shares;
 pub use gpus::{Devices, too_few_gpus};
 
 use crate::Refusal;
-use crate::hosts::Cluster;
-use crate::policy::{Binder, Policy};
-use crate::process::{Layout, Process, Sets};
-use crate::shape::Shape;
+use crate::hosts::JobHosts;
+use crate::policy::{Binder, MapPolicy};
+use crate::process::{MappedJob, MappedProcess, Sets};
+use crate::shape::HostShape;
 use muster_model::Request;
 
-pub fn bind(layout: &mut Layout, request: &Request, policy: &Policy, cluster: &Cluster) -> Result<(), Refusal> {
+pub fn bind(job: &mut MappedJob, request: &Request, policy: &MapPolicy, job_hosts: &JobHosts) -> Result<(), Refusal> {
     let has_gpus = policy.maps_per_gpu() || request.placement.gpus.per_rank.is_some();
     if !has_gpus && matches!(policy.binder, Binder::None | Binder::Object(_)) {
         return Ok(());
     }
-    let (mut cycles, mut far_from_gpus) = (vec![None; cluster.shapes.len()], 0);
-    for (host, positions) in layout.by_host(cluster.hosts.len()).into_iter().enumerate() {
+    let mut cycles = vec![None; job_hosts.shapes.len()];
+    let mut far_from_gpus = 0;
+    for (host, positions) in job.by_host(job_hosts.hosts.len()).into_iter().enumerate() {
         if positions.is_empty() {
             continue;
         }
-        let ranks = positions.iter().map(|&position| layout.processes[position as usize]).collect();
-        let shape = cluster.shape_of(host);
-        let mut local = OnHost { request, policy, cluster, host, shape, ranks, sets: &mut layout.sets };
+        let ranks = positions.iter().map(|&position| job.processes[position as usize]).collect();
+        let shape = job_hosts.shape_of(host);
+        let mut local = OnHost { request, policy, job_hosts, host, shape, ranks, sets: &mut job.sets };
         if let Binder::ByLocalRank(binding) = policy.binder {
-            local.bind_in_cycle(binding, &mut cycles[cluster.hosts[host].shape])?;
+            local.bind_in_cycle(binding, &mut cycles[job_hosts.hosts[host].shape])?;
         }
         if has_gpus {
             far_from_gpus += local.give_gpus()?;
@@ -37,13 +38,13 @@ pub fn bind(layout: &mut Layout, request: &Request, policy: &Policy, cluster: &C
             Binder::BesideGpus(level) => local.share_beside_gpus(level)?,
             _ => {}
         }
-        positions.into_iter().zip(local.ranks).for_each(|(position, rank)| layout.processes[position as usize] = rank);
+        for (position, rank) in positions.into_iter().zip(local.ranks) {
+            job.processes[position as usize] = rank;
+        }
     }
     if far_from_gpus > 0 {
         let ranks = muster_model::counted(far_from_gpus, "rank");
-        layout
-            .warnings
-            .push(format!("no GPU is free beside the CPUs of {ranks}; --map-by ppr:1:gpu keeps them together"));
+        job.warnings.push(format!("no GPU is free beside the CPUs of {ranks}; --map-by ppr:1:gpu keeps them together"));
     }
     Ok(())
 }
@@ -51,10 +52,10 @@ pub fn bind(layout: &mut Layout, request: &Request, policy: &Policy, cluster: &C
 /// One host's ranks, in rank order.
 struct OnHost<'a> {
     request: &'a Request,
-    policy: &'a Policy<'a>,
-    cluster: &'a Cluster<'a>,
+    policy: &'a MapPolicy<'a>,
+    job_hosts: &'a JobHosts<'a>,
     host: usize,
-    shape: &'a Shape,
-    ranks: Vec<Process>,
+    shape: &'a HostShape,
+    ranks: Vec<MappedProcess>,
     sets: &'a mut Sets,
 }

@@ -21,7 +21,8 @@ impl OnHost<'_> {
 
     /// With a `level`, a rank takes one CPU in place of a share, and is bound to the object that holds it.
     pub(super) fn share_beside_gpus(&mut self, level: Option<Level>) -> Result<(), Refusal> {
-        let (shape, placement) = (self.shape, &self.request.placement);
+        let shape = self.shape;
+        let placement = &self.request.placement;
         let mut taken = CpuSet::default();
         for (near, members) in self.neighbourhoods() {
             let inside = |cpu: &u32| shape.cpus[*cpu as usize].intersects(&near);
@@ -29,14 +30,18 @@ impl OnHost<'_> {
             let widths = self.widths(&members, free.len(), level.map(|_| 1));
             if total(&widths) > free.len() as u64 {
                 if self.policy.is_default_binding {
-                    self.ranks.iter_mut().for_each(|rank| (rank.cpus, rank.share) = (None, NonZeroU32::new(1)));
+                    for rank in &mut self.ranks {
+                        rank.cpus = None;
+                        rank.share = NonZeroU32::new(1);
+                    }
                     return Ok(());
                 }
-                let (asked, available) = (total(&widths).try_into().unwrap_or(u32::MAX), free.len() as u32);
+                let asked = total(&widths).try_into().unwrap_or(u32::MAX);
+                let available = free.len() as u32;
                 free = shape.whole.members.iter().filter(inside).collect();
                 if !placement.overload || widths.iter().any(|&width| width as usize > free.len()) {
                     return Err(Refusal::TooFewCpusNearGpus {
-                        host: self.cluster.name_of(self.host),
+                        host: self.job_hosts.name_of(self.host),
                         asked,
                         available,
                     });
@@ -49,7 +54,7 @@ impl OnHost<'_> {
                 let mut threads = shape.threads_of(cpus);
                 if let Some(level) = level.filter(|_| width == 1) {
                     let missing =
-                        || Refusal::NoSuchLevel { host: self.cluster.name_of(self.host), unit: Unit::Object(level) };
+                        || Refusal::NoSuchLevel { host: self.job_hosts.name_of(self.host), unit: Unit::Object(level) };
                     threads = shape.groups(level)[shape.holder(level, &threads).ok_or_else(missing)? as usize]
                         .threads
                         .clone();

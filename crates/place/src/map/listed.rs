@@ -2,7 +2,7 @@
 
 use super::Mapper;
 use crate::Refusal;
-use crate::hosts::Offer;
+use crate::hosts::SlotOffer;
 use crate::policy::Binder;
 use muster_model::placement::{LogicalCpus, Pin, RankLine, RankList};
 use muster_model::{CpuSet, Level, Object};
@@ -10,12 +10,13 @@ use muster_model::{CpuSet, Level, Object};
 impl Mapper<'_> {
     pub(super) fn by_cpu_list(
         &mut self,
-        offers: Vec<Offer>,
+        offers: Vec<SlotOffer>,
         list: &[(u32, u32)],
         ordered: bool,
     ) -> Result<(), Refusal> {
         for offer in &offers {
-            let (host, shape) = (offer.host, self.cluster.shape_of(offer.host));
+            let host = offer.host;
+            let shape = self.job_hosts.shape_of(offer.host);
             if self.left() == 0 {
                 break;
             }
@@ -25,12 +26,12 @@ impl Mapper<'_> {
             }
             let all: CpuSet = listed.iter().collect();
             if !ordered && shape.topology.touched_by(Level::Package, &all).count() > 1 {
-                return Err(Refusal::ListSpansPackages { host: self.cluster.name_of(host) });
+                return Err(Refusal::ListSpansPackages { host: self.job_hosts.name_of(host) });
             }
             let most = if self.placement.overload { u32::MAX } else { listed.len() as u32 };
             for _ in 0..most.saturating_sub(self.usage[host].ranks).min(self.room(offer)).min(self.left()) {
                 let next = &listed[self.usage[host].ranks as usize % listed.len()];
-                let cpus = self.layout.sets.id(if ordered { next } else { &all });
+                let cpus = self.job.sets.id(if ordered { next } else { &all });
                 self.push(host, 0, Some(cpus));
             }
         }
@@ -42,10 +43,10 @@ impl Mapper<'_> {
 
     /// Later programs carry on with the lines that earlier ones left.
     pub(super) fn by_lines(&mut self, list: &RankList) -> Result<(), Refusal> {
-        let lines = &list.lines[self.turn.first..];
+        let lines = &list.lines[self.program.first..];
         let too_short =
             || self.list_too_short(&format!("'{}'", muster_model::printable(&list.file)), lines.len() as u32);
-        for line in lines.get(..self.turn.count as usize).ok_or_else(too_short)? {
+        for line in lines.get(..self.program.count as usize).ok_or_else(too_short)? {
             self.by_line(line).map_err(|cause| Refusal::InList { cause: Box::new(cause), span: line.span.clone() })?;
         }
         Ok(())
@@ -53,9 +54,11 @@ impl Mapper<'_> {
 
     fn by_line(&mut self, line: &RankLine) -> Result<(), Refusal> {
         let unknown = || Refusal::UnknownHost(muster_model::printable(&line.host));
-        let host = self.cluster.index.find(&line.host).ok_or_else(unknown)?;
-        let (shape, name) = (self.cluster.shape_of(host), || self.cluster.name_of(host));
-        let (asked, available) = (self.usage[host].ranks + 1, self.usage[host].ranks);
+        let host = self.job_hosts.index.find(&line.host).ok_or_else(unknown)?;
+        let shape = self.job_hosts.shape_of(host);
+        let name = || self.job_hosts.name_of(host);
+        let asked = self.usage[host].ranks + 1;
+        let available = self.usage[host].ranks;
         if self.headroom(host) == 0 || self.free_slots(host) == 0 && !self.policy.oversubscribe {
             return Err(Refusal::HostFull { host: name(), asked, available });
         }
@@ -81,17 +84,17 @@ impl Mapper<'_> {
                 threads
             }
         };
-        let cpus = (self.policy.binder != Binder::None).then(|| self.layout.sets.id(&threads));
+        let cpus = (self.policy.binder != Binder::None).then(|| self.job.sets.id(&threads));
         self.push(host, 0, cpus);
         Ok(())
     }
 
     /// The hardware threads of each of these CPUs. Users count in hwloc's order, whichever cores are faster.
     fn logical(&self, host: usize, wanted: &LogicalCpus) -> Result<Vec<CpuSet>, Refusal> {
-        let shape = self.cluster.shape_of(host);
+        let shape = self.job_hosts.shape_of(host);
         let missing = |level, index, count: usize, package: Option<u32>| {
             let package = package.map(|package| format!("in package {package} ")).unwrap_or_default();
-            let within = format!("{package}on {}", self.cluster.name_of(host));
+            let within = format!("{package}on {}", self.job_hosts.name_of(host));
             Refusal::NoSuchObject { level, index, count: count as u32, within }
         };
         let mut cpus: Vec<&Object> = shape.topology.objects(shape.cpu_level).iter().collect();
@@ -111,6 +114,6 @@ impl Mapper<'_> {
     }
 
     fn list_too_short(&self, list: &str, available: u32) -> Refusal {
-        Refusal::ListTooShort { asked: self.turn.count, available, list: list.into() }
+        Refusal::ListTooShort { asked: self.program.count, available, list: list.into() }
     }
 }

@@ -1,7 +1,7 @@
 //! Mappings onto the objects of each host: in cycles, or by a pattern.
 
-use super::{Mapper, slots::deal};
-use crate::hosts::Offer;
+use super::{Mapper, slots::spread_evenly};
+use crate::hosts::SlotOffer;
 use crate::policy::Binder;
 use crate::{Refusal, count};
 use muster_model::placement::Unit;
@@ -18,8 +18,8 @@ struct Visit {
 }
 
 impl Mapper<'_> {
-    pub(super) fn by_object(&mut self, offers: Vec<Offer>, level: Level) -> Result<(), Refusal> {
-        let visit = |offer: &Offer| Visit { host: offer.host, quota: offer.slots, next: 0, is_out_of_cpus: false };
+    pub(super) fn by_object(&mut self, offers: Vec<SlotOffer>, level: Level) -> Result<(), Refusal> {
+        let visit = |offer: &SlotOffer| Visit { host: offer.host, quota: offer.slots, next: 0, is_out_of_cpus: false };
         let mut visits: Vec<Visit> = offers.iter().map(visit).collect();
         self.fill_quotas(&mut visits, level)?;
         while self.left() > 0 {
@@ -29,8 +29,10 @@ impl Mapper<'_> {
             }
             let limits: Vec<u32> = visits.iter().map(|visit| self.headroom(visit.host)).collect();
             // Cycles that span the hosts spread the ranks by themselves.
-            let extras = if self.placement.span { limits } else { deal(self.left(), &limits) };
-            visits.iter_mut().zip(extras).for_each(|(visit, extra)| visit.quota = extra);
+            let extras = if self.placement.span { limits } else { spread_evenly(self.left(), &limits) };
+            for (visit, extra) in visits.iter_mut().zip(extras) {
+                visit.quota = extra;
+            }
             self.fill_quotas(&mut visits, level)?;
         }
         Ok(())
@@ -50,7 +52,8 @@ impl Mapper<'_> {
 
     /// Gives one rank to each object left in the host's cycle that has the CPUs, and says whether the host wants more.
     fn cycle(&mut self, visit: &mut Visit, level: Level) -> Result<bool, Refusal> {
-        let (host, objects) = (visit.host, self.cluster.shape_of(visit.host).groups(level));
+        let host = visit.host;
+        let objects = self.job_hosts.shape_of(visit.host).groups(level);
         let has_cpus = |mapper: &Self| objects.iter().any(|object| mapper.has_cpus_for_one(host, object));
         let binds = matches!(self.policy.binder, Binder::Object(_));
         for position in visit.next..objects.len() {
@@ -76,16 +79,17 @@ impl Mapper<'_> {
         Ok(!objects.is_empty())
     }
 
-    pub(super) fn by_pattern(&mut self, offers: Vec<Offer>, each: u32, unit: Unit) -> Result<(), Refusal> {
+    pub(super) fn by_pattern(&mut self, offers: Vec<SlotOffer>, each: u32, unit: Unit) -> Result<(), Refusal> {
         for offer in &offers {
-            let (host, shape) = (offer.host, self.cluster.shape_of(offer.host));
-            let units = count::units_on(host, unit, self.cluster);
+            let host = offer.host;
+            let shape = self.job_hosts.shape_of(offer.host);
+            let units = count::units_on(host, unit, self.job_hosts);
             let binds = self.binds(offer, u64::from(each) * units);
             let mut room = self.room(offer).min(self.left());
             for position in 0..units as u32 {
                 let object =
                     if let Unit::Object(level) = unit { Some(&shape.groups(level)[position as usize]) } else { None };
-                let fits = self.free_cpus(host, object) / self.turn.width >= each;
+                let fits = self.free_cpus(host, object) / self.program.width >= each;
                 if room == 0 || binds && !fits && !self.placement.overload {
                     continue;
                 }
@@ -109,7 +113,7 @@ impl Mapper<'_> {
         }
         match self.left() {
             0 => Ok(()),
-            _ => Err(Refusal::PatternTooSmall { asked: self.turn.count, available: self.mapped(), each, unit }),
+            _ => Err(Refusal::PatternTooSmall { asked: self.program.count, available: self.mapped(), each, unit }),
         }
     }
 }

@@ -10,18 +10,18 @@ use muster_model::{CpuSet, Level};
 impl<'a> Mapper<'a> {
     /// The number of free CPUs in the object, or on the whole host.
     pub(super) fn free_cpus(&self, host: usize, object: Option<&Group>) -> u32 {
-        let group = object.unwrap_or(&self.cluster.shape_of(host).whole);
+        let group = object.unwrap_or(&self.job_hosts.shape_of(host).whole);
         group.members.iter_without(&self.usage[host].taken).count() as u32
     }
 
     pub(super) fn has_cpus_for_one(&self, host: usize, object: &Group) -> bool {
-        object.members.iter_without(&self.usage[host].taken).nth(self.turn.width as usize - 1).is_some()
+        object.members.iter_without(&self.usage[host].taken).nth(self.program.width as usize - 1).is_some()
     }
 
     /// How many more ranks the host has CPUs for.
     pub(super) fn ranks_with_cpus(&self, host: usize, binds: bool) -> u32 {
         let is_limited = binds && !self.placement.overload;
-        if is_limited { self.free_cpus(host, None) / self.turn.width } else { u32::MAX }
+        if is_limited { self.free_cpus(host, None) / self.program.width } else { u32::MAX }
     }
 
     /// Adds a process that was mapped to the host as a whole.
@@ -42,9 +42,9 @@ impl<'a> Mapper<'a> {
 
     /// Where the next process finds its CPUs: several of them never span packages.
     fn room_on_host(&self, host: usize) -> Option<&'a Group> {
-        let shape = self.cluster.shape_of(host);
+        let shape = self.job_hosts.shape_of(host);
         let groups =
-            if self.turn.width > 1 { shape.groups(Level::Package) } else { std::slice::from_ref(&shape.whole) };
+            if self.program.width > 1 { shape.groups(Level::Package) } else { std::slice::from_ref(&shape.whole) };
         groups.iter().find(|group| self.has_cpus_for_one(host, group))
     }
 
@@ -60,21 +60,22 @@ impl<'a> Mapper<'a> {
             self.push(host, position, None);
             return Ok(());
         };
-        let (shape, taken) = (self.cluster.shape_of(host), &mut self.usage[host].taken);
-        let cpus: Vec<u32> = object.members.iter_without(taken).take(self.turn.width as usize).collect();
+        let shape = self.job_hosts.shape_of(host);
+        let taken = &mut self.usage[host].taken;
+        let cpus: Vec<u32> = object.members.iter_without(taken).take(self.program.width as usize).collect();
         taken.extend(cpus.iter().copied());
         if self.placement.overload && *taken == shape.whole.members {
             *taken = CpuSet::default();
         }
         let bound = match cpus[..] {
             [cpu] => match shape.holder(level, &shape.cpus[cpu as usize]) {
-                Some(holder) => Some(self.layout.sets.id(&shape.groups(level)[holder as usize].threads)),
+                Some(holder) => Some(self.job.sets.id(&shape.groups(level)[holder as usize].threads)),
                 None if self.policy.is_default_binding => None,
                 None => {
-                    return Err(Refusal::NoSuchLevel { host: self.cluster.name_of(host), unit: Unit::Object(level) });
+                    return Err(Refusal::NoSuchLevel { host: self.job_hosts.name_of(host), unit: Unit::Object(level) });
                 }
             },
-            _ => Some(self.layout.sets.id(&shape.threads_of(cpus))),
+            _ => Some(self.job.sets.id(&shape.threads_of(cpus))),
         };
         self.push(host, position, bound);
         Ok(())

@@ -2,13 +2,13 @@
 
 use super::Mapper;
 use crate::Refusal;
-use crate::hosts::Offer;
+use crate::hosts::SlotOffer;
 use glob::{MatchOptions, Pattern};
 use muster_model::{App, MAX_RANKS, hostlist};
 
 /// A list of hosts that is gone through again and again.
 pub(super) struct Lap {
-    stops: Vec<Offer>,
+    stops: Vec<SlotOffer>,
     at: usize,
     /// The ranks that the current stop has had on this lap.
     given: u32,
@@ -16,7 +16,7 @@ pub(super) struct Lap {
 }
 
 impl Lap {
-    pub(super) fn new(stops: Vec<Offer>) -> Self {
+    pub(super) fn new(stops: Vec<SlotOffer>) -> Self {
         Self { stops, at: 0, given: 0, is_first: true }
     }
 }
@@ -24,7 +24,8 @@ impl Lap {
 impl Mapper<'_> {
     pub(super) fn by_laps(&mut self, lap: &mut Lap) -> Result<(), Refusal> {
         while self.left() > 0 {
-            let (asked, available) = (self.turn.count, self.mapped());
+            let asked = self.program.count;
+            let available = self.mapped();
             match lap.stops.get(lap.at) {
                 _ if !lap.is_first && !self.policy.oversubscribe => {
                     return Err(Refusal::TooFewSlots { asked, available });
@@ -33,10 +34,14 @@ impl Mapper<'_> {
                     self.add_to_host(stop.host, true)?;
                     lap.given += 1;
                 }
-                Some(_) => (lap.at, lap.given) = (lap.at + 1, 0),
+                Some(_) => {
+                    lap.at += 1;
+                    lap.given = 0;
+                }
                 None => {
                     lap.stops.retain(|stop| stop.slots > 0 && self.headroom(stop.host) > 0);
-                    (lap.at, lap.is_first) = (0, false);
+                    lap.at = 0;
+                    lap.is_first = false;
                     if lap.stops.is_empty() {
                         return Err(Refusal::OverCeiling { asked, available });
                     }
@@ -47,10 +52,10 @@ impl Mapper<'_> {
     }
 
     pub(super) fn by_free_slots(&mut self, app: &App, total: Option<u32>) -> Result<(), Refusal> {
-        let room = total.unwrap_or(MAX_RANKS) - self.turn.first as u32;
-        self.turn.count = app.count.unwrap_or(room).min(room);
+        let room = total.unwrap_or(MAX_RANKS) - self.program.first as u32;
+        self.program.count = app.count.unwrap_or(room).min(room);
         if app.placement.host_patterns.is_empty() {
-            for host in 0..self.cluster.hosts.len() {
+            for host in 0..self.job_hosts.hosts.len() {
                 (0..self.free_slots(host).min(self.left())).try_for_each(|_| self.add_to_host(host, true))?;
             }
         }
@@ -67,10 +72,10 @@ impl Mapper<'_> {
     /// The hosts whose full or short name fits a shell pattern.
     fn matching(&self, pattern: &str) -> Vec<usize> {
         let Some(pattern) = pattern.contains(['*', '?', '[']).then(|| Pattern::new(pattern).ok()).flatten() else {
-            return self.cluster.index.find(pattern).into_iter().collect();
+            return self.job_hosts.index.find(pattern).into_iter().collect();
         };
         let fits = |name| pattern.matches_with(name, MatchOptions { case_sensitive: false, ..MatchOptions::new() });
-        let hosts = self.cluster.hosts.iter().enumerate();
+        let hosts = self.job_hosts.hosts.iter().enumerate();
         hosts.filter(|(_, host)| fits(host.name) || fits(hostlist::short(host.name))).map(|(at, _)| at).collect()
     }
 }

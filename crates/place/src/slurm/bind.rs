@@ -1,17 +1,20 @@
 //! Which of a node's allocated CPUs each task is bound to.
 
 use super::hardware::CpuMap;
-use super::{Part, Refusal};
+use super::{ComponentShare, Refusal};
 use muster_model::resources::{CoreOrder, CpuBind, Demand, MemoryBind, Policy, SharingMode};
 use muster_model::{App, CpuSet, Level, MemoryPolicy, RankBinding, printable};
 use std::collections::VecDeque;
 
 /// The bindings of the part's tasks, in rank order.
-pub(super) fn rank_bindings(part: &Part, app: &App, policy: &Policy) -> Result<Vec<RankBinding>, Refusal> {
-    let (demand, layout, topology) = (Demand::of(app), &app.resources.layout, part.topology);
-    let (fence, all) = (part.fence(), topology.cpus());
-    let held = fence.clone().unwrap_or_else(|| all.clone());
-    let anywhere = fence.filter(|fence| *fence != all);
+pub(super) fn rank_bindings(part: &ComponentShare, app: &App, policy: &Policy) -> Result<Vec<RankBinding>, Refusal> {
+    let demand = Demand::of(app);
+    let layout = &app.resources.layout;
+    let topology = part.topology;
+    let confinement = part.confinement();
+    let all = topology.cpus();
+    let held = confinement.clone().unwrap_or_else(|| all.clone());
+    let anywhere = confinement.filter(|confinement| *confinement != all);
     let own = own_cpus(part, &demand, policy);
     let around = |level: Level, cpus: &CpuSet| {
         let touched = topology.objects(level).iter().filter(|object| object.cpus.intersects(cpus));
@@ -64,8 +67,9 @@ pub(super) fn rank_bindings(part: &Part, app: &App, policy: &Policy) -> Result<V
 }
 
 /// Tasks are bound unasked only if that leaves none of the job's CPUs idle and puts no two on one.
-fn automatic_level(part: &Part, demand: &Demand, policy: &Policy, held: &CpuSet) -> Option<Level> {
-    let (each, threads) = (demand.cpus_per_task.unwrap_or(1), demand.threads_on(part.kind, policy));
+fn automatic_level(part: &ComponentShare, demand: &Demand, policy: &Policy, held: &CpuSet) -> Option<Level> {
+    let each = demand.cpus_per_task.unwrap_or(1);
+    let threads = demand.threads_on(part.kind, policy);
     let cores = part.share.cpus.len() / part.kind.threads_per_core;
     let wanted = u64::from(part.tasks) * u64::from(each);
     if part.share.sharing == SharingMode::Shared && part.share.cpus.len() < part.kind.cpus()
@@ -74,25 +78,25 @@ fn automatic_level(part: &Part, demand: &Demand, policy: &Policy, held: &CpuSet)
         return None;
     }
     let sockets = part.topology.touched_by(Level::Package, held).count() as u32;
-    match () {
-        () if threads < part.kind.threads_per_core && (demand.cpus_per_task.is_some() || part.tasks == cores) => {
-            Some(Level::HwThread)
-        }
-        () if demand.cpus_per_task.is_none() && part.tasks == cores => Some(Level::Core),
-        () if demand.cpus_per_task.is_some() || wanted.div_ceil(threads.into()) == cores.into() => {
-            Some(Level::HwThread)
-        }
-        () if part.tasks == sockets && sockets > 1 && demand.core_order != Some(CoreOrder::Block) => {
-            Some(Level::Package)
-        }
-        () => None,
+    if threads < part.kind.threads_per_core && (demand.cpus_per_task.is_some() || part.tasks == cores) {
+        Some(Level::HwThread)
+    } else if demand.cpus_per_task.is_none() && part.tasks == cores {
+        Some(Level::Core)
+    } else if demand.cpus_per_task.is_some() || wanted.div_ceil(threads.into()) == cores.into() {
+        Some(Level::HwThread)
+    } else if part.tasks == sockets && sockets > 1 && demand.core_order != Some(CoreOrder::Block) {
+        Some(Level::Package)
+    } else {
+        None
     }
 }
 
 /// The OS indexes of each task's own CPUs, for as many tasks as there is room. `None` if there is none.
-fn own_cpus(part: &Part, demand: &Demand, policy: &Policy) -> Option<Vec<CpuSet>> {
-    let (kind, map) = (part.kind, CpuMap::new(part.kind, part.topology)?);
-    let (each, threads) = (demand.cpus_per_task.unwrap_or(1), demand.threads_on(kind, policy));
+fn own_cpus(part: &ComponentShare, demand: &Demand, policy: &Policy) -> Option<Vec<CpuSet>> {
+    let kind = part.kind;
+    let map = CpuMap::new(part.kind, part.topology)?;
+    let each = demand.cpus_per_task.unwrap_or(1);
+    let threads = demand.threads_on(kind, policy);
     let cores = u64::from(part.share.cpus.len() / kind.threads_per_core);
     // Where the cores suffice, no two tasks share one.
     let has_own_cores = u64::from(part.tasks) * u64::from(each.div_ceil(threads)) <= cores;
@@ -103,7 +107,8 @@ fn own_cpus(part: &Part, demand: &Demand, policy: &Policy) -> Option<Vec<CpuSet>
         sockets[(cpu / kind.threads_per_core / kind.cores_per_socket) as usize].push_back(cpu);
     }
     let order = demand.core_order_under(policy);
-    let (mut at, mut own) = (0, Vec::new());
+    let mut at = 0;
+    let mut own = Vec::new();
     while own.len() < part.tasks as usize && sockets.iter().map(VecDeque::len).sum::<usize>() >= taken {
         let next_with = |sockets: &[VecDeque<u32>], from: usize, least: usize| {
             (from..from + sockets.len())

@@ -1,6 +1,6 @@
 //! Which of the job's GPUs each task sees.
 
-use super::{Part, Refusal};
+use super::{ComponentShare, Refusal};
 use crate::bind::Devices;
 use muster_model::resources::{Demand, GPU, GpuBind, Per};
 use muster_model::{CpuSet, EnvChange, RankBinding, Request, printable};
@@ -9,24 +9,28 @@ use muster_model::{CpuSet, EnvChange, RankBinding, Request, printable};
 const VARIABLES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 /// The GPUs that the part holds whole or in slices: their numbers among the node's, with the units held.
-pub(super) fn held(part: &Part) -> Vec<(u32, u64)> {
+pub(super) fn held(part: &ComponentShare) -> Vec<(u32, u64)> {
     let devices = part.share.devices.iter().map(|&(position, units)| (&part.kind.devices[position], units));
     let gpus = devices.filter(|(device, _)| device.name == GPU || device.slices_of.is_some());
     gpus.map(|(device, units)| (device.index, units)).collect()
 }
 
 /// A binding that has GPUs already names them by their places among those that the part holds.
-pub(super) fn give(rank_bindings: &mut [RankBinding], part: &Part, request: &Request) -> Result<(), Refusal> {
-    let (app, held) = (&request.apps[part.app.index()], held(part));
+pub(super) fn give(rank_bindings: &mut [RankBinding], part: &ComponentShare, request: &Request) -> Result<(), Refusal> {
+    let app = &request.apps[part.app.index()];
+    let held = held(part);
     let visible = Devices::new(part.topology, &request.placement.gpus);
     if held.is_empty() {
         // They may be another job's.
         if part.kind.devices.iter().any(|device| device.name == GPU) {
-            rank_bindings.iter_mut().for_each(|rank_binding| name(rank_binding, &CpuSet::default(), &visible));
+            for rank_binding in rank_bindings.iter_mut() {
+                name(rank_binding, &CpuSet::default(), &visible);
+            }
         }
         return Ok(());
     }
-    let (demand, count) = (Demand::of(app), held.len() as u32);
+    let demand = Demand::of(app);
+    let count = held.len() as u32;
     let by_default =
         demand.gpus_per_task().map_or(GpuBind::None, |each| GpuBind::PerTask(each.min(count.into()) as u32));
     let binding = app.resources.layout.gpu_bind.as_ref().unwrap_or(&by_default);
@@ -65,7 +69,7 @@ pub(super) fn give(rank_bindings: &mut [RankBinding], part: &Part, request: &Req
     Ok(())
 }
 
-fn is_sliced(part: &Part, name: &str) -> bool {
+fn is_sliced(part: &ComponentShare, name: &str) -> bool {
     part.kind.devices.iter().any(|device| device.name == name && device.slices_of.is_some())
 }
 

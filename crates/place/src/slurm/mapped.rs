@@ -1,6 +1,6 @@
 //! Lets the mapper place a request of `run`, `mpirun` or `mpiexec` inside an allocation.
 
-use super::{Given, Part, Refusal, gpus};
+use super::{ComponentShare, Given, Refusal, gpus};
 use crate::bind::Devices;
 use crate::{Claimed, Placed};
 use muster_model::hostlist::HostIndex;
@@ -14,12 +14,14 @@ use std::collections::{BTreeMap, HashMap};
 pub(super) fn place(
     request: &Request,
     given: &Given,
-    parts: &[Part],
+    parts: &[ComponentShare],
     order: &[u32],
     claimed: &Claimed,
 ) -> Result<Placed, Refusal> {
-    let mut by_node = BTreeMap::<NodeId, Vec<&Part>>::new();
-    parts.iter().for_each(|part| by_node.entry(part.node).or_default().push(part));
+    let mut by_node = BTreeMap::<NodeId, Vec<&ComponentShare>>::new();
+    for part in parts.iter() {
+        by_node.entry(part.node).or_default().push(part);
+    }
     let has_gpus = parts.iter().any(|part| !gpus::held(part).is_empty());
     let inventory = confined(request, given.inventory, &by_node, has_gpus);
     let mut inner = inside(request, parts, order);
@@ -27,17 +29,17 @@ pub(super) fn place(
         inner.placement.gpus.assigned.clear();
     }
     // The selector counts each hardware thread as a CPU.
-    let lacks_cores = |(node, parts): (&NodeId, &Vec<&Part>)| {
+    let lacks_cores = |(node, parts): (&NodeId, &Vec<&ComponentShare>)| {
         let wanted = parts
             .iter()
             .map(|part| u64::from(part.tasks) * u64::from(request.apps[part.app.index()].cpus_per_rank.unwrap_or(1)));
-        parts[0].fence().is_some() && wanted.sum::<u64>() > inventory.topology_of(*node).count(Level::Core).into()
+        parts[0].confinement().is_some() && wanted.sum::<u64>() > inventory.topology_of(*node).count(Level::Core).into()
     };
     if by_node.iter().any(lacks_cores) {
         inner.placement.cpu_level.get_or_insert(Level::HwThread);
     }
     // Nobody knows which CPUs of a node are the job's if it has fewer than the cluster counts.
-    if parts.iter().any(|part| part.share.sharing != SharingMode::Shared && part.fence().is_none()) {
+    if parts.iter().any(|part| part.share.sharing != SharingMode::Shared && part.confinement().is_none()) {
         inner.placement.binding.get_or_insert(Binding::Unbound);
     }
     let Placed { plan, claims } = crate::place(&inner, &inventory, claimed)?;
@@ -45,11 +47,13 @@ pub(super) fn place(
 }
 
 /// The request with the allocation for its hosts.
-fn inside(request: &Request, parts: &[Part], order: &[u32]) -> Request {
+fn inside(request: &Request, parts: &[ComponentShare], order: &[u32]) -> Request {
     let mut inner = request.clone();
     inner.placement.hosts.clear();
     inner.placement.gpus.is_selected = false;
-    inner.apps.iter_mut().for_each(|app| app.placement.hosts.clear());
+    for app in &mut inner.apps {
+        app.placement.hosts.clear();
+    }
     let is_by_node = order.is_sorted();
     if request.placement.mapping.is_none() && !is_by_node {
         inner.placement.mapping = Some(Mapping::Laps);
@@ -67,7 +71,7 @@ fn inside(request: &Request, parts: &[Part], order: &[u32]) -> Request {
     }
     for (app, own) in inner.apps.iter_mut().zip(parts.chunk_by(|a, b| a.app == b.app)) {
         let is_open = request.has_open_count(app);
-        let slots = |part: &Part| if is_open { part.share.slots.min(part.kind.cores()) } else { part.tasks };
+        let slots = |part: &ComponentShare| if is_open { part.share.slots.min(part.kind.cores()) } else { part.tasks };
         if app.placement.hosts.is_empty() {
             app.placement.hosts = own.iter().map(|part| HostSlots::new(part.host, Some(slots(part)))).collect();
         }
@@ -77,7 +81,7 @@ fn inside(request: &Request, parts: &[Part], order: &[u32]) -> Request {
 }
 
 /// The list's mentions of the job's nodes, so that the laps over it keep their order.
-fn held_mentions(mentions: &[HostSlots], parts: &[Part]) -> Vec<HostSlots> {
+fn held_mentions(mentions: &[HostSlots], parts: &[ComponentShare]) -> Vec<HostSlots> {
     let held: HostIndex = parts.iter().map(|part| part.host).collect();
     let within = |mention: &HostSlots| {
         let part = &parts[held.find(&mention.name)?];
@@ -90,18 +94,20 @@ fn held_mentions(mentions: &[HostSlots], parts: &[Part]) -> Vec<HostSlots> {
 fn confined(
     request: &Request,
     inventory: &Inventory,
-    by_node: &BTreeMap<NodeId, Vec<&Part>>,
+    by_node: &BTreeMap<NodeId, Vec<&ComponentShare>>,
     has_gpus: bool,
 ) -> Inventory {
-    let (mut confined, mut known) = (inventory.clone(), HashMap::new());
+    let mut confined = inventory.clone();
+    let mut known = HashMap::new();
     for (node, parts) in by_node {
-        let fences: Option<Vec<CpuSet>> = parts.iter().map(|part| part.fence()).collect();
+        let confinements: Option<Vec<CpuSet>> = parts.iter().map(|part| part.confinement()).collect();
         let gpus: CpuSet = parts.iter().flat_map(|part| gpus::held(part)).map(|(gpu, _)| gpu).collect();
         let topology = &mut confined.nodes[node.index()].topology;
-        let likeness = (*topology, fences.map(|fences| fences.iter().collect::<CpuSet>()), gpus);
-        *topology = *known.entry(likeness).or_insert_with_key(|(whole, fence, gpus)| {
+        let likeness = (*topology, confinements.map(|confinements| confinements.iter().collect::<CpuSet>()), gpus);
+        *topology = *known.entry(likeness).or_insert_with_key(|(whole, confinement, gpus)| {
             let whole = &inventory.topologies[*whole];
-            let mut part = fence.iter().fold(whole.clone(), |topology, fence| topology.restricted(fence));
+            let mut part =
+                confinement.iter().fold(whole.clone(), |topology, confinement| topology.restricted(confinement));
             if has_gpus {
                 let visible = Devices::new(whole, &request.placement.gpus);
                 let real = visible.indexes(&gpus.iter().filter(|&gpu| gpu < visible.count()).collect());
@@ -116,13 +122,16 @@ fn confined(
 }
 
 /// Keeps unbound ranks inside the allocation, and names the GPUs as the whole machine numbers them.
-fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[Part]) -> Result<Plan, Refusal> {
+fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[ComponentShare]) -> Result<Plan, Refusal> {
     let mut in_inventory = vec![NodeId(0); plan.nodes.len()];
-    (0..)
-        .zip(&plan.hosts)
-        .for_each(|(host, planned)| planned.node.iter().for_each(|node| in_inventory[node.index()] = NodeId(host)));
+    for (host, planned) in (0..).zip(&plan.hosts) {
+        if let Some(node) = &planned.node {
+            in_inventory[node.index()] = NodeId(host);
+        }
+    }
     let places: HashMap<_, _> = parts.iter().map(|part| (part.node, part.app)).zip(0..).collect();
-    let (mut rank_bindings, mut order) = (vec![Vec::<RankBinding>::new(); parts.len()], Vec::new());
+    let mut rank_bindings = vec![Vec::<RankBinding>::new(); parts.len()];
+    let mut order = Vec::new();
     for (who, rank_binding) in plan.ranks() {
         let at: usize = *places
             .get(&(in_inventory[who.node.index()], who.app))
@@ -131,18 +140,19 @@ fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[Part]) 
         rank_bindings[at].push(rank_binding.clone());
     }
 
-    let (mut builder, mut ids) = (PlanBuilder::default(), Vec::new());
+    let mut builder = PlanBuilder::default();
+    let mut ids = Vec::new();
     let is_gpu_variable = |name: &std::ffi::OsString| {
         let of =
             |vendor: &GpuVendor| vendor.variables().concat().into_iter().chain(vendor.pci_order().map(|order| order.0));
         GpuVendor::ALL.iter().flat_map(of).any(|known| name == known)
     };
     for (part, mut rank_bindings) in parts.iter().zip(rank_bindings) {
-        let (fence, held) =
-            (part.fence().filter(|fence| *fence != part.topology.cpus()), gpus::held(part).len() as u32);
+        let confinement = part.confinement().filter(|confinement| *confinement != part.topology.cpus());
+        let held = gpus::held(part).len() as u32;
         let has_node_to_itself = parts.len() == plan.nodes.len();
         for rank_binding in &mut rank_bindings {
-            rank_binding.cpus = rank_binding.cpus.take().or_else(|| fence.clone());
+            rank_binding.cpus = rank_binding.cpus.take().or_else(|| confinement.clone());
             if held > 0 {
                 rank_binding.env.retain(|change| !is_gpu_variable(change.name()));
                 // The mapper counted the GPUs of all components on the node.
@@ -152,12 +162,13 @@ fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[Part]) 
         gpus::give(&mut rank_bindings, part, request)?;
         ids.push(Vec::from_iter(rank_bindings.into_iter().map(|rank_binding| builder.rank_binding(rank_binding))));
     }
-    order.into_iter().for_each(|(at, task)| builder.push(parts[at].node, parts[at].app, ids[at][task]));
+    for (at, task) in order {
+        builder.push(parts[at].node, parts[at].app, ids[at][task]);
+    }
     let mut whole = builder.finish(plan.programs, inventory);
-    whole
-        .hosts
-        .iter_mut()
-        .zip(plan.hosts)
-        .for_each(|(host, inner)| (host.slots, host.max_slots) = (inner.slots, inner.max_slots));
+    for (host, inner) in whole.hosts.iter_mut().zip(plan.hosts) {
+        host.slots = inner.slots;
+        host.max_slots = inner.max_slots;
+    }
     Ok(Plan { env: plan.env, warnings: plan.warnings, ..whole })
 }

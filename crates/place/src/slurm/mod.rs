@@ -1,4 +1,8 @@
 //! From an allocation to a plan: task layout and binding as srun does them, or the mapper inside the allocation.
+//!
+//! Every job that has been through the selector is placed here, whichever command asked for it. Its ranks stay on the
+//! allocation's nodes, and within the CPUs and GPUs that it holds there. The selector counts logical CPUs, and only
+//! `hardware` turns those into the OS indexes that a plan holds.
 
 mod bind;
 mod gpus;
@@ -31,6 +35,7 @@ pub struct Given<'a> {
     pub inventory: &'a Inventory,
 }
 
+/// Why a request cannot be placed on its allocation.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error(transparent)]
@@ -51,7 +56,7 @@ pub enum Refusal {
 
 /// One component's share of one node.
 #[derive(Clone, Copy)]
-struct Part<'a> {
+struct ComponentShare<'a> {
     app: AppId,
     /// In the inventory.
     node: NodeId,
@@ -64,10 +69,10 @@ struct Part<'a> {
     tasks: u32,
 }
 
-impl Part<'_> {
+impl ComponentShare<'_> {
     /// The OS indexes that the job must stay within. There are none if it does not hold its CPUs for itself, or if the
     /// machine lacks them.
-    fn fence(&self) -> Option<CpuSet> {
+    fn confinement(&self) -> Option<CpuSet> {
         fence(self.kind, self.topology, self.share)
     }
 }
@@ -95,9 +100,11 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
         None => mapped::place(request, given, &parts, &order, claimed)?,
     };
     limit_memory(&mut plan, request, &parts);
-    let short = parts.iter().find(|part| part.share.sharing != SharingMode::Shared && part.fence().is_none());
+    let short = parts.iter().find(|part| part.share.sharing != SharingMode::Shared && part.confinement().is_none());
     if let Some(part) = short.filter(|_| request.resources.cluster.is_some()) {
-        let (host, has, said) = (part.host, part.topology.cpus().len(), part.kind.cpus());
+        let host = part.host;
+        let has = part.topology.cpus().len();
+        let said = part.kind.cpus();
         plan.warnings.push(format!(
             "{host} has {has} of the {said} CPUs that the cluster's file gives it, so the job is not kept to its own"
         ));
@@ -106,7 +113,7 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
 }
 
 /// A node has a limit if each program there has asked for an amount. The limit is their sum.
-fn limit_memory(plan: &mut muster_model::Plan, request: &Request, parts: &[Part]) {
+fn limit_memory(plan: &mut muster_model::Plan, request: &Request, parts: &[ComponentShare]) {
     let mut sums = HashMap::new();
     for part in parts {
         let app = &request.apps[part.app.index()];
@@ -130,20 +137,24 @@ fn limit_memory(plan: &mut muster_model::Plan, request: &Request, parts: &[Part]
     }
 }
 
-fn parts_of<'a>(given: &Given<'a>, app: AppId, hosts: &HostIndex) -> Result<Vec<Part<'a>>, Refusal> {
+fn parts_of<'a>(given: &Given<'a>, app: AppId, hosts: &HostIndex) -> Result<Vec<ComponentShare<'a>>, Refusal> {
     let part = |(id, share)| {
         let host = &given.cluster.node(id).name;
         let node = NodeId(hosts.get(host).ok_or_else(|| Refusal::UnknownNode(muster_model::printable(host)))? as u32);
-        let (kind, topology) = (given.cluster.kind_of(id), given.inventory.topology_of(node));
-        Ok(Part { app, node, id, host, kind, topology, share, tasks: 0 })
+        let kind = given.cluster.kind_of(id);
+        let topology = given.inventory.topology_of(node);
+        Ok(ComponentShare { app, node, id, host, kind, topology, share, tasks: 0 })
     };
     given.allocation.shares_of(app.0).map(part).collect()
 }
 
 /// `order` holds each rank's place in `parts`.
-fn as_step(request: &Request, given: &Given, parts: &[Part], order: &[u32]) -> Result<Placed, Refusal> {
-    let (mut builder, mut claims) = (PlanBuilder::default(), Claimed::new());
-    let (mut node_layouts, mut known, mut node_layout_of) = (Vec::<Vec<BindingId>>::new(), HashMap::new(), Vec::new());
+fn as_step(request: &Request, given: &Given, parts: &[ComponentShare], order: &[u32]) -> Result<Placed, Refusal> {
+    let mut builder = PlanBuilder::default();
+    let mut claims = Claimed::new();
+    let mut node_layouts = Vec::<Vec<BindingId>>::new();
+    let mut known = HashMap::new();
+    let mut node_layout_of = Vec::new();
     for part in parts {
         let app = &request.apps[part.app.index()];
         let likeness = (
@@ -162,12 +173,13 @@ fn as_step(request: &Request, given: &Given, parts: &[Part], order: &[u32]) -> R
         }
         node_layout_of.push(node_layout);
         if part.share.sharing == SharingMode::Cpus && app.resources.layout.cpu_bind != CpuBind::None {
-            claims.entry(part.node).or_default().extend(part.fence().iter().flat_map(CpuSet::iter));
+            claims.entry(part.node).or_default().extend(part.confinement().iter().flat_map(CpuSet::iter));
         }
     }
     let mut placed = vec![0; parts.len()];
     for &at in order {
-        let (part, task) = (&parts[at as usize], &mut placed[at as usize]);
+        let part = &parts[at as usize];
+        let task = &mut placed[at as usize];
         builder.push(part.node, part.app, node_layouts[node_layout_of[at as usize]][*task]);
         *task += 1;
     }
@@ -177,7 +189,9 @@ fn as_step(request: &Request, given: &Given, parts: &[Part], order: &[u32]) -> R
         program
     };
     let mut plan = builder.finish(request.apps.iter().map(program).collect(), given.inventory);
-    plan.hosts.iter_mut().for_each(|host| host.slots = 0);
+    for host in &mut plan.hosts {
+        host.slots = 0;
+    }
     for part in parts {
         let room = part.share.cpus.len() / request.apps[part.app.index()].cpus_per_rank.unwrap_or(1);
         plan.hosts[part.node.index()].slots += room.max(part.tasks);

@@ -1,14 +1,17 @@
 //! The `SLURM_*` variables that tasks expect.
 
-use super::{Given, Part, gpus};
+use super::{ComponentShare, Given, gpus};
 use muster_model::resources::{IMITATED_JOB, Step};
 use muster_model::{EnvChange, Field, Plan, Protocol, Request, hostlist};
 use std::collections::BTreeSet;
 
-pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &Given, parts: &[Part]) {
+pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &Given, parts: &[ComponentShare]) {
     let mut ranks = vec![Vec::new(); plan.nodes.len()];
-    (0u32..).zip(plan.map.nodes()).for_each(|(rank, node)| ranks[node.index()].push(rank));
-    let (mut cpus, mut gpus) = (vec![0; ranks.len()], vec![BTreeSet::new(); ranks.len()]);
+    for (rank, node) in (0u32..).zip(plan.map.nodes()) {
+        ranks[node.index()].push(rank);
+    }
+    let mut cpus = vec![0; ranks.len()];
+    let mut gpus = vec![BTreeSet::new(); ranks.len()];
     for (part, node) in parts.iter().filter_map(|part| Some((part, plan.hosts[part.node.index()].node?.index()))) {
         cpus[node] = part.kind.cpus().min(cpus[node] + part.share.cpus.len());
         gpus[node].extend(gpus::held(part).iter().map(|held| held.0));
@@ -23,14 +26,19 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     }
 
     let names = hostlist::fold(plan.nodes.iter().map(|node| &*node.host));
-    let (nodes, tasks) = (plan.nodes.len().to_string(), plan.map.size().to_string());
+    let nodes = plan.nodes.len().to_string();
+    let tasks = plan.map.size().to_string();
     let tasks_per_node = folded(ranks.iter().map(|ranks| ranks.len() as u32).collect());
-    let (demand, layout) = (&request.apps[0].resources.demand, &request.apps[0].resources.layout);
-    let distribution = match () {
-        () if demand.arbitrary || request.apps.len() > 1 => "arbitrary",
-        () if demand.plane.is_some() => "plane",
-        () if layout.cyclic => "cyclic",
-        () => "block",
+    let demand = &request.apps[0].resources.demand;
+    let layout = &request.apps[0].resources.layout;
+    let distribution = if demand.arbitrary || request.apps.len() > 1 {
+        "arbitrary"
+    } else if demand.plane.is_some() {
+        "plane"
+    } else if layout.cyclic {
+        "cyclic"
+    } else {
+        "block"
     };
     let mut set = |names: &[&str], value: &str| plan.env.extend(names.iter().map(|name| EnvChange::set(name, value)));
     set(&[IMITATED_JOB, "SLURM_JOB_ID", "SLURM_JOBID"], &step.job.to_string());
@@ -50,13 +58,18 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
         set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], &names);
         set(&["SLURM_JOB_NUM_NODES"], &nodes);
         set(&["SLURM_JOB_CPUS_PER_NODE"], &folded(cpus));
-        let (cluster, asked) = (given.cluster.name.as_deref().unwrap_or("muster"), demand.partition.as_deref());
+        let cluster = given.cluster.name.as_deref().unwrap_or("muster");
+        let asked = demand.partition.as_deref();
         let described = given.cluster.partition(asked).ok().flatten().map(|partition| &*partition.name);
         set(&["SLURM_CLUSTER_NAME"], cluster);
         set(&["SLURM_JOB_PARTITION"], described.or(asked).unwrap_or(cluster));
     }
-    demand.plane.iter().for_each(|size| set(&["SLURM_DIST_PLANESIZE"], &size.to_string()));
-    demand.tasks_per_node.iter().for_each(|each| set(&["SLURM_NTASKS_PER_NODE"], &each.to_string()));
+    if let Some(size) = &demand.plane {
+        set(&["SLURM_DIST_PLANESIZE"], &size.to_string());
+    }
+    if let Some(each) = &demand.tasks_per_node {
+        set(&["SLURM_NTASKS_PER_NODE"], &each.to_string());
+    }
     if request.apps.len() > 1 {
         set(&["SLURM_HET_SIZE"], &request.apps.len().to_string());
     }
