@@ -77,7 +77,8 @@ pub const SUPERVISION: Section = Section {
             Takes::Nothing,
             "Let the other ranks run on when one fails, until one waits for it",
             |d, _| {
-                (d.request.supervision.keep_going, d.slurm.names_ending) = (true, true);
+                d.request.supervision.keep_going = true;
+                d.slurm.names_ending = true;
                 Ok(())
             },
         ),

@@ -79,6 +79,7 @@ const SETTINGS: &[Setting] = &[
     Setting { name: "tune", set: |to, text| put(&mut to.tune, values::switch(text)), show: |of| of.tune.to_string() },
 ];
 
+/// The settings in force, and where each value comes from.
 #[derive(Clone, Debug, Default)]
 pub struct Resolved {
     pub settings: Settings,
@@ -155,7 +156,8 @@ mod tests {
 
     #[test]
     fn a_flag_outranks_a_variable_which_outranks_the_file() {
-        let (none, flag) = (Overrides::default(), Overrides { mpi: Some(Offer::None), ..Overrides::default() });
+        let none = Overrides::default();
+        let flag = Overrides { mpi: Some(Offer::None), ..Overrides::default() };
         let chosen = |variable, flags| resolved("mpi = 'pmi2'", variable, flags).unwrap().settings.mpi.to_string();
         assert_eq!([chosen("", &none), chosen("pmix_v4", &none), chosen("pmix", &flag)], ["pmi2", "pmix", "none"]);
     }

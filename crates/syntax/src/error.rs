@@ -6,15 +6,16 @@ use std::{fmt, ops::Range};
 /// The most bytes of the user's text that are quoted; a line may be as long as its file.
 const LONGEST_QUOTE: usize = 800;
 
+/// A message for the user, perhaps with the line that it is about and with advice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SyntaxError {
     message: String,
-    place: Option<Box<Place>>,
+    place: Option<Box<ErrorPlace>>,
     help: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Place {
+struct ErrorPlace {
     file: String,
     number: usize,
     line: String,
@@ -36,7 +37,7 @@ impl SyntaxError {
     pub(crate) fn at(mut self, file: &str, number: usize, line: &str, span: Range<usize>) -> Self {
         let file = muster_model::printable(file);
         let (line, span) = excerpt(line, span);
-        self.place.get_or_insert_with(|| Box::new(Place { file, number, line, span }));
+        self.place.get_or_insert_with(|| Box::new(ErrorPlace { file, number, line, span }));
         self
     }
 
@@ -53,7 +54,8 @@ impl SyntaxError {
 fn abridged(text: impl fmt::Display) -> String {
     let mut text = text.to_string();
     if text.len() > LONGEST_QUOTE {
-        let (head, tail) = (LONGEST_QUOTE / 2, text.len() - LONGEST_QUOTE / 2);
+        let head = LONGEST_QUOTE / 2;
+        let tail = text.len() - LONGEST_QUOTE / 2;
         text.replace_range(text.floor_char_boundary(head)..text.floor_char_boundary(tail), "…");
     }
     muster_model::printable(text)
@@ -62,7 +64,8 @@ fn abridged(text: impl fmt::Display) -> String {
 /// The part of a long line that lies around the start of `span`, and the span within that.
 fn excerpt(line: &str, span: Range<usize>) -> (String, Range<usize>) {
     let start = if line.len() > LONGEST_QUOTE { span.start.saturating_sub(LONGEST_QUOTE / 2) } else { 0 };
-    let (start, end) = (line.floor_char_boundary(start), line.floor_char_boundary(start + LONGEST_QUOTE));
+    let end = line.floor_char_boundary(start + LONGEST_QUOTE);
+    let start = line.floor_char_boundary(start);
     // Tabs stay, since the renderer lines them up.
     let shown = |upto: usize| Vec::from_iter(line[start..upto].split('\t').map(muster_model::printable)).join("\t");
     (shown(end), shown(span.start).len()..shown(span.end.min(end)).len())

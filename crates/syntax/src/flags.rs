@@ -1,4 +1,9 @@
 //! The table-driven parser behind every launch command. One table feeds it, the help and the docs.
+//!
+//! - Every word is a flag of the table, a flag's value, a `:`, or part of a program. None is passed over.
+//! - A program's words end only at a lone `:`, and are kept byte for byte.
+//! - A flag's function only notes what was said. What depends on several flags is settled in the dialect's `finish`.
+//! - Files and variables are read through [`ProcessEnv`] alone, so the crate itself does no I/O.
 
 use crate::{ProcessEnv, SyntaxError, mpi, pool, signals, slurm, values};
 use muster_model::{App, Request, hostlist::Mentions, placement::CommandLine};
@@ -17,10 +22,12 @@ pub enum Takes {
     Pair,
 }
 
+/// Enters a flag's values in the request that is being read.
 pub type Apply = fn(&mut Draft, &Values) -> Result<(), SyntaxError>;
 
+/// What the parser does on meeting a flag.
 #[derive(Clone, Copy)]
-pub enum Effect {
+pub enum FlagEffect {
     Apply(Apply),
     /// Accepted so that scripts keep working; the flag's help says why nothing needs doing.
     None,
@@ -28,29 +35,31 @@ pub enum Effect {
     Refused,
 }
 
+/// One row of an option table.
 #[derive(Clone, Copy)]
 pub struct Flag {
     /// Spelled as the help shows them. Any name is accepted with one dash or two.
     pub names: &'static [&'static str],
     pub takes: Takes,
     pub help: &'static str,
-    pub effect: Effect,
+    pub effect: FlagEffect,
 }
 
 impl Flag {
     pub const fn new(names: &'static [&'static str], takes: Takes, help: &'static str, apply: Apply) -> Self {
-        Self { names, takes, help, effect: Effect::Apply(apply) }
+        Self { names, takes, help, effect: FlagEffect::Apply(apply) }
     }
 
     pub const fn no_effect(names: &'static [&'static str], takes: Takes, why: &'static str) -> Self {
-        Self { names, takes, help: why, effect: Effect::None }
+        Self { names, takes, help: why, effect: FlagEffect::None }
     }
 
     pub const fn refused(names: &'static [&'static str], why: &'static str) -> Self {
-        Self { names, takes: Takes::Optional(""), help: why, effect: Effect::Refused }
+        Self { names, takes: Takes::Optional(""), help: why, effect: FlagEffect::Refused }
     }
 }
 
+/// The flags that the help shows under one heading.
 pub struct Section {
     pub title: &'static str,
     pub flags: &'static [Flag],
@@ -98,12 +107,13 @@ pub struct Draft<'a> {
     pub answer: Option<String>,
     pub dialect: &'static Dialect,
     pub process_env: &'a dyn ProcessEnv,
-    pub mpi: mpi::Notes,
-    pub slurm: slurm::Notes,
+    pub mpi: mpi::MpiNotes,
+    pub slurm: slurm::SlurmNotes,
     pub pool: pool::PoolNotes,
     mentions: Mentions,
 }
 
+/// What a command line asks for.
 #[derive(Debug, PartialEq)]
 pub enum Parsed {
     Launch(Box<Request>),
@@ -141,16 +151,15 @@ impl Dialect {
 
     /// An empty request with the dialect's defaults.
     pub fn draft<'a>(&'static self, process_env: &'a dyn ProcessEnv) -> Result<Draft<'a>, SyntaxError> {
-        let (request, app, mpi, slurm, pool) = Default::default();
         let mut draft = Draft {
-            request,
-            app,
+            request: Request::default(),
+            app: App::default(),
             answer: None,
             dialect: self,
             process_env,
-            mpi,
-            slurm,
-            pool,
+            mpi: Default::default(),
+            slurm: Default::default(),
+            pool: Default::default(),
             mentions: Mentions::default(),
         };
         (self.begin)(&mut draft)?;
@@ -318,9 +327,9 @@ impl Draft<'_> {
     ) -> Result<(), SyntaxError> {
         let values = take_values(flag.takes, attached, rest).map_err(|problem| format!("{written} {problem}"))?;
         match flag.effect {
-            Effect::None => Ok(()),
-            Effect::Refused => Err(format!("{written} is not supported: {}", flag.help).into()),
-            Effect::Apply(apply) => apply(self, &values).map_err(|error| {
+            FlagEffect::None => Ok(()),
+            FlagEffect::Refused => Err(format!("{written} is not supported: {}", flag.help).into()),
+            FlagEffect::Apply(apply) => apply(self, &values).map_err(|error| {
                 let quoted: String = values.0.iter().map(|value| format!(" '{}'", value.to_string_lossy())).collect();
                 error.within(format!("{written}{quoted}"))
             }),

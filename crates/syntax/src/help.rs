@@ -1,6 +1,6 @@
 //! A dialect's option table as help text and as Markdown.
 
-use crate::flags::{Dialect, Effect, Flag, Section, Takes};
+use crate::flags::{Dialect, Flag, FlagEffect, Section, Takes};
 use std::fmt::Write;
 
 pub const USAGE: &str = "[OPTIONS] PROGRAM [ARGS] [: [OPTIONS] PROGRAM [ARGS]]...";
@@ -25,9 +25,9 @@ pub fn rows(dialect: &Dialect, section: &Section) -> Vec<(String, String)> {
         };
         let names: Vec<&str> = flag.names.iter().copied().filter(is_own).collect();
         let kind = match flag.effect {
-            Effect::Apply(_) => "",
-            Effect::None => "No effect: ",
-            Effect::Refused => "Refused: ",
+            FlagEffect::Apply(_) => "",
+            FlagEffect::None => "No effect: ",
+            FlagEffect::Refused => "Refused: ",
         };
         (!names.is_empty()).then(|| (names.join(", ") + &placeholder(flag.takes), format!("{kind}{}", flag.help)))
     };

@@ -57,7 +57,8 @@ pub const HOSTS: Section = Section {
             "As --bcast, with the programs' libraries from outside /lib and /usr/lib",
             |d, _| {
                 let remote = &mut d.request.placement.remote;
-                (remote.preload_binary, remote.preload_libraries) = (true, true);
+                remote.preload_binary = true;
+                remote.preload_libraries = true;
                 Ok(())
             },
         ),
@@ -79,7 +80,8 @@ pub fn launcher(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
 
 /// Whether other hosts will be reached with this one of ssh and Slurm's srun, once the allocation is known.
 pub(crate) fn is_reached_by(draft: &Draft, launcher: &str) -> Result<bool, SyntaxError> {
-    let (mut remote, scheduler) = (draft.request.placement.remote.clone(), draft.request.placement.scheduler);
+    let mut remote = draft.request.placement.remote.clone();
+    let scheduler = draft.request.placement.scheduler;
     if remote.launcher.is_none() && remote.launcher_command.is_empty() {
         choose_launcher(
             &mut remote,

@@ -27,7 +27,8 @@ pub static RUN: Dialect = Dialect {
 };
 
 fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let (mut folder, is_one_of_several) = (None, draft.request.apps.len() > 1);
+    let mut folder = None;
+    let is_one_of_several = draft.request.apps.len() > 1;
     for app in &mut draft.request.apps {
         app.count = app.count.or(is_one_of_several.then_some(1));
         folder = app.program.chdir.take().or(folder);

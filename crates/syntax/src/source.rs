@@ -31,6 +31,7 @@ impl ProcessEnv for std::collections::BTreeMap<&str, &str> {
     }
 }
 
+/// The text of one file, with the name by which messages call it.
 #[derive(Clone, Debug)]
 pub struct Source {
     name: String,
@@ -142,6 +143,7 @@ impl Source {
     }
 }
 
+/// One line of a [`Source`], or a part of one.
 #[derive(Clone, Copy, Debug)]
 pub struct Line<'a> {
     file: &'a str,

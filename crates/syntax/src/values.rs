@@ -89,7 +89,8 @@ pub fn assignment(text: &OsStr) -> Result<EnvChange, SyntaxError> {
 
 /// Text in which `%` and a letter stands for what `meaning` says, `%3r` pads a number, and `%%` is a percent sign.
 pub fn pattern(text: &OsStr, meaning: &[(char, Field)]) -> Result<Template, SyntaxError> {
-    let (mut template, mut rest) = (Template::default(), text.as_bytes());
+    let mut template = Template::default();
+    let mut rest = text.as_bytes();
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
         template = template.text(OsStr::from_bytes(&rest[..percent]));
         let after = &rest[percent + 1..];

@@ -6,7 +6,7 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 use muster_model::{printable, status};
-use muster_syntax::flags::{Dialect, Effect, Takes};
+use muster_syntax::flags::{Dialect, FlagEffect, Takes};
 use muster_syntax::help;
 use std::path::{Path, PathBuf};
 use std::{collections::HashSet, fs, io};
@@ -60,7 +60,7 @@ fn with_flags(dialect: &'static Dialect) -> Command {
     let mut taken = HashSet::new();
     for (flag, name) in dialect.flags().flat_map(|flag| flag.names.iter().map(move |name| (flag, name))) {
         let name = name.trim_start_matches('-');
-        if !taken.insert(name) || !matches!(flag.effect, Effect::Apply(_)) {
+        if !taken.insert(name) || !matches!(flag.effect, FlagEffect::Apply(_)) {
             continue;
         }
         let arg = match name.parse::<char>() {

@@ -9,15 +9,15 @@ use toml::de::{DeTable, DeValue};
 const PROTOCOL_KEYS: [&str; 3] = ["fence_timeout", "tmpdir", "env"];
 
 /// One `key = value` of a table, with its key in the spelling that the settings have.
-struct Entry<'a> {
+struct ConfigEntry<'a> {
     name: String,
     key: &'a str,
     key_span: Range<usize>,
     value: &'a toml::Spanned<DeValue<'a>>,
 }
 
-fn entries<'a>(table: &'a DeTable<'a>) -> impl Iterator<Item = Entry<'a>> {
-    table.iter().map(|(key, value)| Entry {
+fn entries<'a>(table: &'a DeTable<'a>) -> impl Iterator<Item = ConfigEntry<'a>> {
+    table.iter().map(|(key, value)| ConfigEntry {
         name: key.get_ref().to_ascii_lowercase().replace('-', "_"),
         key: key.get_ref(),
         key_span: key.span(),
@@ -25,7 +25,7 @@ fn entries<'a>(table: &'a DeTable<'a>) -> impl Iterator<Item = Entry<'a>> {
     })
 }
 
-impl<'a> Entry<'a> {
+impl<'a> ConfigEntry<'a> {
     /// Numbers and switches read alike with and without quotes.
     fn text(&self, source: &'a Source) -> Result<&'a str, SyntaxError> {
         source.check(self.key_span.start..self.value.span().end)?;
@@ -73,7 +73,7 @@ impl Resolved {
     fn read_option(
         &mut self,
         protocol: Protocol,
-        entry: &Entry,
+        entry: &ConfigEntry,
         source: &Source,
         given: &mut BTreeMap<String, String>,
     ) -> Result<(), SyntaxError> {
@@ -108,7 +108,12 @@ impl Resolved {
 }
 
 /// Records where a setting stands. Two spellings of one name leave it unclear which is meant.
-fn note(given: &mut BTreeMap<String, String>, name: String, entry: &Entry, source: &Source) -> Result<(), SyntaxError> {
+fn note(
+    given: &mut BTreeMap<String, String>,
+    name: String,
+    entry: &ConfigEntry,
+    source: &Source,
+) -> Result<(), SyntaxError> {
     let line = source.text()[..entry.key_span.start].matches('\n').count() + 1;
     match given.insert(name.clone(), format!("{}:{line}", source.name())) {
         Some(_) => {

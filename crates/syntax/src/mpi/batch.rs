@@ -6,6 +6,7 @@ use crate::{ProcessEnv, SyntaxError, values};
 use muster_model::hostlist::{self, MAX_HOSTS};
 use muster_model::placement::{HostSlots, RankList, Scheduler};
 
+/// The hosts and slots that a batch system has granted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BatchJob {
     pub scheduler: Scheduler,

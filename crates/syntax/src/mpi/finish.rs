@@ -1,7 +1,7 @@
 //! After the last word: programs from a file, then hosts, then policies.
 
 use super::files::{self, osc, segments};
-use super::{Family, ProgramFile, hosts, parameters, policy};
+use super::{LauncherFamily, ProgramFile, hosts, parameters, policy};
 use crate::SyntaxError;
 use crate::flags::Draft;
 use muster_model::placement::{DefaultBinding, DefaultCount, Mapping, Threads};
@@ -18,7 +18,7 @@ pub fn finish_run(draft: &mut Draft) -> Result<(), SyntaxError> {
     if draft.dialect.command == crate::run::RUN.command {
         leave_gpus_to_mapper(&mut draft.request);
     }
-    place(draft, Family::OpenMpi)
+    place(draft, LauncherFamily::OpenMpi)
 }
 
 /// `--gpus-per-task` is a resource flag too. With no other, the job needs no selector, and the mapper chooses each
@@ -31,31 +31,34 @@ fn leave_gpus_to_mapper(request: &mut Request) {
         && request.resources.cluster.is_none()
         && request.apps.iter().all(|app| app.resources == alone)
     {
-        request.apps.iter_mut().for_each(|app| app.resources = AppResources::default());
-        (request.placement.gpus.per_rank, request.placement.gpus.is_selected) = (Some(count), false);
+        for app in &mut request.apps {
+            app.resources = AppResources::default();
+        }
+        request.placement.gpus.per_rank = Some(count);
+        request.placement.gpus.is_selected = false;
     }
 }
 
 /// `usual` is the command's own family, which holds unless the placement flags are the other's.
-pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
+pub fn finish(draft: &mut Draft, usual: LauncherFamily) -> Result<(), SyntaxError> {
     read_program_file(draft)?;
     if draft.request.apps.is_empty() {
         return Ok(());
     }
     parameters::set_listed_variables(draft)?;
-    let is_used = |family: &Family| draft.mpi.families.contains(family);
-    let mut family = [Family::OpenMpi, Family::Hydra]
+    let is_used = |family: &LauncherFamily| draft.mpi.families.contains(family);
+    let mut family = [LauncherFamily::OpenMpi, LauncherFamily::Hydra]
         .into_iter()
         .find(is_used)
         .or_else(|| family_of_variables(draft))
         .unwrap_or(usual);
     if let Some(Mapping::FreeSlots { .. }) = draft.request.placement.mapping {
-        if is_used(&Family::OpenMpi) {
+        if is_used(&LauncherFamily::OpenMpi) {
             return Err(
                 SyntaxError::new("the file of -config places the ranks").help("leave out Open MPI's placement flags")
             );
         }
-        family = Family::Hydra;
+        family = LauncherFamily::Hydra;
     }
     for (at, app) in draft.request.apps.iter_mut().enumerate() {
         if app.program.inherit == Inherit::All && !draft.mpi.inheriting_all.contains(&at) {
@@ -70,7 +73,7 @@ pub fn finish(draft: &mut Draft, usual: Family) -> Result<(), SyntaxError> {
 }
 
 /// Intel's launcher is called mpirun too, and Open MPI's mpiexec, so their variables say more than the name.
-fn family_of_variables(draft: &Draft) -> Option<Family> {
+fn family_of_variables(draft: &Draft) -> Option<LauncherFamily> {
     const HYDRA: &[&str] = &[
         "HYDRA_HOST_FILE",
         "HYDRA_BINDING",
@@ -89,8 +92,8 @@ fn family_of_variables(draft: &Draft) -> Option<Family> {
     const OPEN_MPI: &[&str] = &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
     let is_set = |name: &&str| value_for(draft, &draft.request.apps[0], name).is_some();
     match (draft.mpi.parameters.variables_place || OPEN_MPI.iter().any(is_set), HYDRA.iter().any(is_set)) {
-        (true, false) => Some(Family::OpenMpi),
-        (false, true) => Some(Family::Hydra),
+        (true, false) => Some(LauncherFamily::OpenMpi),
+        (false, true) => Some(LauncherFamily::Hydra),
         _ => None,
     }
 }
@@ -108,7 +111,7 @@ pub fn note_gpu_variables(draft: &mut Draft) {
     }
 }
 
-fn place(draft: &mut Draft, family: Family) -> Result<(), SyntaxError> {
+fn place(draft: &mut Draft, family: LauncherFamily) -> Result<(), SyntaxError> {
     note_threads(draft);
     note_gpu_variables(draft);
     let origin = hosts::resolve(draft, family)?;

@@ -1,16 +1,17 @@
 //! Which hosts the job and each program get: from lists, hostfiles, variables or the batch job around it.
 
 use super::files::hostfile::{self, Mention};
-use super::{BatchJob, Family, batch_job, files};
+use super::{BatchJob, LauncherFamily, batch_job, files};
 use crate::flags::{Draft, Values};
 use crate::{Source, SyntaxError};
 use muster_model::hostlist::HostIndex;
 use muster_model::placement::{HostSlots, RankList, Scheduler};
 use std::collections::BTreeMap;
 
+/// What flags and parameters have said about hosts, until the last word has been read.
 #[derive(Debug, Default)]
-pub struct Notes {
-    given: Vec<Given>,
+pub struct HostNotes {
+    given: Vec<HostFlag>,
     /// The hostfile that holds when no flag names one, and the variable or parameter that says so.
     pub default_file: Option<(String, String)>,
     /// The slots of a name that a hostfile gives alone, if not its cores.
@@ -24,7 +25,7 @@ pub struct Notes {
 
 /// What one flag said.
 #[derive(Debug)]
-struct Given {
+struct HostFlag {
     /// The program that it came with; `None` for the whole job.
     program: Option<usize>,
     /// `None` for a list.
@@ -34,23 +35,25 @@ struct Given {
 
 /// What the policies need to know of the hosts' origin.
 #[derive(Debug, Default)]
-pub struct Origin {
+pub struct HostOrigin {
     pub hostfile: Option<Source>,
     pub is_batch_job: bool,
     pub batch_pins: Option<RankList>,
 }
 
-impl Notes {
+impl HostNotes {
     /// What was said so far came ahead of a file of programs, and holds for all of them.
     pub fn widen(&mut self) {
-        self.given.iter_mut().for_each(|given| given.program = None);
+        for given in &mut self.given {
+            given.program = None;
+        }
     }
 }
 
 pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
-    let (program, mentions) =
-        (Some(draft.request.apps.len()), draft.mention(hostfile::list(values.text()?, Some(1))?)?);
-    draft.mpi.hosts.given.push(Given { program, file: None, mentions });
+    let program = Some(draft.request.apps.len());
+    let mentions = draft.mention(hostfile::list(values.text()?, Some(1))?)?;
+    draft.mpi.hosts.given.push(HostFlag { program, file: None, mentions });
     // No count that is written can be zero.
     draft.request.placement.has_bare_names |=
         hostfile::list(values.text()?, Some(0))?.iter().all(|mention| mention.host.slots == Some(0));
@@ -59,14 +62,15 @@ pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> 
 
 pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
     let source = files::read(values.raw(0), draft.process_env)?;
-    let (program, mentions) = (Some(draft.request.apps.len()), draft.mention(hostfile::read(&source)?)?);
-    draft.mpi.hosts.given.push(Given { program, file: Some(source), mentions });
+    let program = Some(draft.request.apps.len());
+    let mentions = draft.mention(hostfile::read(&source)?)?;
+    draft.mpi.hosts.given.push(HostFlag { program, file: Some(source), mentions });
     Ok(())
 }
 
 /// Fills in the request's hosts.
-pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError> {
-    let Notes {
+pub fn resolve(draft: &mut Draft, family: LauncherFamily) -> Result<HostOrigin, SyntaxError> {
+    let HostNotes {
         mut given,
         default_file,
         default_slots,
@@ -85,31 +89,31 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
             .help("run the command in a batch job"));
     }
     if let Some(mentions) = default_list.filter(|_| given.is_empty()) {
-        given.push(Given { program: None, mentions, file: None });
+        given.push(HostFlag { program: None, mentions, file: None });
     }
     if let Some((variable, path)) = default_file.filter(|_| given.is_empty()) {
         let source = files::read(path.as_ref(), draft.process_env).map_err(|error| error.within(variable))?;
-        given.push(Given { program: None, mentions: hostfile::read(&source)?, file: Some(source) });
+        given.push(HostFlag { program: None, mentions: hostfile::read(&source)?, file: Some(source) });
     }
-    widen_first_program(&mut given, draft.request.apps.len(), family == Family::Hydra || batch.is_none());
+    widen_first_program(&mut given, draft.request.apps.len(), family == LauncherFamily::Hydra || batch.is_none());
 
     let placement = &mut draft.request.placement;
-    let mut origin = Origin::default();
-    let mut groups = BTreeMap::<Option<usize>, Vec<Given>>::new();
+    let mut origin = HostOrigin::default();
+    let mut groups = BTreeMap::<Option<usize>, Vec<HostFlag>>::new();
     for given in given {
         let logins = given.mentions.iter().filter_map(|one| Some((one.host.name.clone(), *one.login.clone()?)));
         placement.remote.logins.extend(logins);
         groups.entry(given.program).or_default().push(given);
     }
     for (program, group) in groups {
-        if family == Family::Hydra && group.len() > 1 {
+        if family == LauncherFamily::Hydra && group.len() > 1 {
             return Err(SyntaxError::new("the hosts are given twice").help("keep one list or one file"));
         }
         let (hostfiles, lists): (Vec<_>, Vec<_>) = group.into_iter().partition(|given| given.file.is_some());
         check_listed(&lists, &hostfiles)?;
         let mut chosen = if lists.is_empty() { hostfiles } else { lists };
         origin.hostfile = origin.hostfile.or(chosen[0].file.take());
-        let hosts = with_slots(chosen, default_slots, batch.as_ref().filter(|_| family == Family::OpenMpi));
+        let hosts = with_slots(chosen, default_slots, batch.as_ref().filter(|_| family == LauncherFamily::OpenMpi));
         match program.and_then(|program| draft.request.apps.get_mut(program)) {
             Some(app) => app.placement.hosts = hosts,
             None => placement.hosts = hosts,
@@ -120,7 +124,8 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
         let own_hosts = draft.request.apps.iter().filter(|app| !app.placement.hosts.is_empty()).count();
         if placement.hosts.is_empty() && own_hosts < draft.request.apps.len() {
             placement.hosts = hosts;
-            (origin.is_batch_job, origin.batch_pins) = (true, pins.filter(|_| own_hosts == 0));
+            origin.is_batch_job = true;
+            origin.batch_pins = pins.filter(|_| own_hosts == 0);
         }
     }
     Ok(origin)
@@ -128,22 +133,23 @@ pub fn resolve(draft: &mut Draft, family: Family) -> Result<Origin, SyntaxError>
 
 /// Hosts ahead of the first program serve all programs, unless others have their own. A list that picks from a wider
 /// choice stays with its program.
-fn widen_first_program(given: &mut [Given], programs: usize, has_no_wider_choice: bool) {
-    let is_later = |given: &Given| given.program > Some(0);
+fn widen_first_program(given: &mut [HostFlag], programs: usize, has_no_wider_choice: bool) {
+    let is_later = |given: &HostFlag| given.program > Some(0);
     let has_later_file = given.iter().any(|given| is_later(given) && given.file.is_some());
     let has_other_source = given.iter().any(|given| given.file.is_some() || given.program != Some(0));
     let widens_list =
         programs == 1 && given.iter().all(|given| given.program.is_some()) || !has_other_source && has_no_wider_choice;
     for given in given.iter_mut().filter(|given| given.program == Some(0)) {
-        if if given.file.is_some() { !has_later_file } else { widens_list } {
+        let is_for_all = if given.file.is_some() { !has_later_file } else { widens_list };
+        if is_for_all {
             given.program = None;
         }
     }
 }
 
 /// A list beside a hostfile picks from it.
-fn check_listed(lists: &[Given], files: &[Given]) -> Result<(), SyntaxError> {
-    fn names(given: &[Given]) -> impl Iterator<Item = &str> {
+fn check_listed(lists: &[HostFlag], files: &[HostFlag]) -> Result<(), SyntaxError> {
+    fn names(given: &[HostFlag]) -> impl Iterator<Item = &str> {
         given.iter().flat_map(|given| &given.mentions).map(|mention| &*mention.host.name)
     }
     let Some(file) = files.first().and_then(|given| given.file.as_ref()).filter(|_| !lists.is_empty()) else {
@@ -158,12 +164,12 @@ fn check_listed(lists: &[Given], files: &[Given]) -> Result<(), SyntaxError> {
 }
 
 /// A name without slots has one for each time that it comes, or else what the batch job or the default gives it.
-fn with_slots(given: Vec<Given>, default: Option<u32>, batch: Option<&BatchJob>) -> Vec<HostSlots> {
+fn with_slots(given: Vec<HostFlag>, default: Option<u32>, batch: Option<&BatchJob>) -> Vec<HostSlots> {
     let mentions = given.into_iter().flat_map(|given| given.mentions);
     let mut hosts = hostfile::join_neighbours(mentions.map(|mention| mention.host));
     if hosts.iter().any(|host| host.slots.is_none()) {
-        let (mentioned, allocated) =
-            (SlotCounts::of(&hosts, |_| 1), batch.map(|job| &job.hosts[..]).unwrap_or_default());
+        let mentioned = SlotCounts::of(&hosts, |_| 1);
+        let allocated = batch.map(|job| &job.hosts[..]).unwrap_or_default();
         let allocated = SlotCounts::of(allocated, |host| host.slots.unwrap_or(0));
         for host in hosts.iter_mut().filter(|host| host.slots.is_none()) {
             let is_repeated = mentioned.get(&host.name) > Some(1);
@@ -178,7 +184,8 @@ struct SlotCounts(HostIndex, Vec<u32>);
 
 impl SlotCounts {
     fn of(hosts: &[HostSlots], amount: impl Fn(&HostSlots) -> u32) -> Self {
-        let (mut index, mut sums) = (HostIndex::default(), vec![0u32; hosts.len()]);
+        let mut index = HostIndex::default();
+        let mut sums = vec![0u32; hosts.len()];
         for host in hosts {
             let sum = &mut sums[index.insert(&host.name)];
             *sum = sum.saturating_add(amount(host));

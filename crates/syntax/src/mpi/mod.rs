@@ -25,19 +25,19 @@ use std::ffi::OsString;
 
 /// Whose rules of placement hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Family {
+enum LauncherFamily {
     OpenMpi,
     Hydra,
 }
 
 /// What these dialects remember between flags.
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct MpiNotes {
     /// The families whose own placement flags were used.
-    families: Vec<Family>,
-    hosts: hosts::Notes,
-    policy: policy::Notes,
-    parameters: parameters::Notes,
+    families: Vec<LauncherFamily>,
+    hosts: hosts::HostNotes,
+    policy: policy::PolicyNotes,
+    parameters: parameters::ParameterNotes,
     program_file: Option<(ProgramFile, OsString)>,
     /// The flags come from a line of that file.
     is_in_file: bool,

@@ -14,7 +14,8 @@ pub const CLUSTER: Section = Section {
         "Take the nodes and the selection policy from a file in slurm.conf's syntax",
         |d, v| {
             let (cluster, rules) = conf::read_for_launch(v.raw(0), d.process_env)?;
-            (d.request.resources.cluster, d.slurm.task_rules) = (Some(Box::new(cluster)), rules);
+            d.request.resources.cluster = Some(Box::new(cluster));
+            d.slurm.task_rules = rules;
             Ok(())
         },
     )],
@@ -22,7 +23,8 @@ pub const CLUSTER: Section = Section {
 
 /// Comes after the dialect's own last step. Flags outrank the file.
 pub fn apply_cluster(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let (request, rules) = (&mut draft.request, std::mem::take(&mut draft.slurm.task_rules));
+    let request = &mut draft.request;
+    let rules = std::mem::take(&mut draft.slurm.task_rules);
     let Some(cluster) = &request.resources.cluster else { return Ok(()) };
     if let Some(refusal) = rules.refusal.filter(|_| !request.preview.dry_run && !request.resources.test_only) {
         return Err(refusal);

@@ -16,7 +16,8 @@ pub(super) fn list_or_file(text: &str, process_env: &dyn ProcessEnv) -> Result<V
 
 /// The names in the order written, with `name*count` spelled out.
 pub(super) fn read(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Vec<String>, SyntaxError> {
-    let (source, mut names) = (Source::read_with(path, process_env, Comments::Trailing)?, Vec::new());
+    let source = Source::read_with(path, process_env, Comments::Trailing)?;
+    let mut names = Vec::new();
     for (line, text) in source.entries() {
         check_no_count(&text.replace(char::is_whitespace, ","), "write a node's tasks after a star, as in ash*4")
             .map_err(|error| line.blame(text, error))?;

@@ -26,12 +26,12 @@ use std::collections::BTreeMap;
 
 /// What this dialect remembers between flags.
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct SlurmNotes {
     /// By the segment's place on the command line.
     segments: BTreeMap<usize, Segment>,
     /// The patterns of `--input`, `--output` and `--error`, which are read once the job's name is known.
     streams: [Option<std::ffi::OsString>; 3],
-    situation: srun::situational::Notes,
+    situation: srun::situational::SituationNotes,
     task_rules: conf::TaskRules,
     /// A flag has said whether the job goes on after a failure.
     pub(crate) names_ending: bool,

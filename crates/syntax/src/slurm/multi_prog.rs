@@ -4,14 +4,14 @@ use crate::flags::Draft;
 use crate::{Line, Source, SyntaxError};
 use muster_model::{Field, Identity, MAX_RANKS, Program, Template, ranges};
 
-struct Record<'a> {
+struct ProgramLine<'a> {
     line: Line<'a>,
     /// Empty for `*`.
     ranks: Vec<(u32, u32)>,
     argv: Vec<Template>,
 }
 
-impl Record<'_> {
+impl ProgramLine<'_> {
     /// An error about the record's ranks.
     fn blame(&self, error: impl Into<SyntaxError>) -> SyntaxError {
         self.line.blame(self.line.text.split_whitespace().next().unwrap_or_default(), error)
@@ -39,18 +39,19 @@ pub(super) fn apply(draft: &mut Draft) -> Result<(), SyntaxError> {
     app.count = app.count.or(highest.map(|highest| (highest + 1).max(implied as u32)));
     check_cover(&source, &records, app.count.unwrap_or(1))?;
 
-    let program = |record: Record| {
+    let program = |record: ProgramLine| {
         let argv = record.argv.into_iter().chain(app.program.argv[1..].iter().cloned()).collect();
         Program { argv, listed_ranks: record.ranks, ..app.program.clone() }
     };
     let listed: u64 = records.iter().flat_map(|it| &it.ranks).map(|&(first, last)| u64::from(last - first) + 1).sum();
-    let is_used = |record: &Record| !record.ranks.is_empty() || app.count.map(u64::from) != Some(listed);
+    let is_used = |record: &ProgramLine| !record.ranks.is_empty() || app.count.map(u64::from) != Some(listed);
     draft.request.resources.programs_by_rank = records.into_iter().filter(is_used).map(program).collect();
     Ok(())
 }
 
-fn records(source: &Source) -> Result<Vec<Record<'_>>, SyntaxError> {
-    let (mut lines, mut records) = (source.lines(), Vec::<Record>::new());
+fn records(source: &Source) -> Result<Vec<ProgramLine<'_>>, SyntaxError> {
+    let mut lines = source.lines();
+    let mut records = Vec::<ProgramLine>::new();
     while let Some(line) = lines.next() {
         let text = line.text.trim_start();
         if text.is_empty() || text.starts_with('#') {
@@ -58,7 +59,7 @@ fn records(source: &Source) -> Result<Vec<Record<'_>>, SyntaxError> {
         }
         let mut words = words(source, line, &mut lines)?.into_iter();
         let list = words.next().unwrap_or_default();
-        let mut record = Record { line, ranks: Vec::new(), argv: words.collect() };
+        let mut record = ProgramLine { line, ranks: Vec::new(), argv: words.collect() };
         if list != Template::from("*") {
             let usage = "start the line with ranks such as 0, 1-3,6 or *";
             let text = if list.is_fixed() { list.render(&Identity::default()) } else { "%".into() };
@@ -86,7 +87,10 @@ fn words<'a>(
     first: Line<'a>,
     following: &mut impl Iterator<Item = Line<'a>>,
 ) -> Result<Vec<Template>, SyntaxError> {
-    let (mut words, mut word, mut open_quote, mut next) = (Vec::new(), None::<Template>, None, Some(first));
+    let mut words = Vec::new();
+    let mut word = None::<Template>;
+    let mut open_quote = None;
+    let mut next = Some(first);
     while let Some(line) = next.take() {
         source.check(source.span_of(line.text))?;
         let mut letters = line.text.char_indices().peekable();
@@ -118,10 +122,11 @@ fn words<'a>(
 }
 
 /// Each of the job's ranks must have exactly one record.
-fn check_cover(source: &Source, records: &[Record], count: u32) -> Result<(), SyntaxError> {
+fn check_cover(source: &Source, records: &[ProgramLine], count: u32) -> Result<(), SyntaxError> {
     let mut listed: Vec<_> = records.iter().flat_map(|it| it.ranks.iter().map(move |&range| (range, it))).collect();
     listed.sort_by_key(|(range, record)| (range.0, record.line.number));
-    let (mut next, mut missing) = (0, None);
+    let mut next = 0;
+    let mut missing = None;
     for (at, &((first, last), record)) in listed.iter().enumerate() {
         if last >= count {
             let problem = format!("there is no rank {last}, since the job's ranks end at {}", count - 1);
@@ -132,7 +137,8 @@ fn check_cover(source: &Source, records: &[Record], count: u32) -> Result<(), Sy
             return Err(record
                 .blame(SyntaxError::new(format!("rank {first} is listed twice")).help(format!("see line {other}"))));
         }
-        (missing, next) = (missing.or((first > next).then_some(next)), last + 1);
+        missing = missing.or((first > next).then_some(next));
+        next = last + 1;
     }
     match missing.or((next < count).then_some(next)).filter(|_| records.iter().all(|record| !record.ranks.is_empty())) {
         Some(rank) => Err(SyntaxError::new(format!("'{}' has no line for rank {rank}", source.name()))

@@ -13,9 +13,10 @@ pub(super) fn all(draft: &mut Draft) -> Result<(), SyntaxError> {
         if let [first, second, ..] = Vec::from_iter(&segment.memory_flags)[..] {
             return Err(SyntaxError::new(format!("{first} and {second} exclude each other")).help("keep one"));
         }
-        match app.resources.demand.arbitrary {
-            true => list_tasks(app)?,
-            false => settle_nodes(app, &segment, &mut draft.request.warnings)?,
+        if app.resources.demand.arbitrary {
+            list_tasks(app)?
+        } else {
+            settle_nodes(app, &segment, &mut draft.request.warnings)?
         }
         settle_gpus(app, segment.tasks_per_gpu)?;
         let names_gpus = app.resources.demand.devices.iter().any(|device| device.name == GPU);
@@ -43,7 +44,8 @@ fn settle_nodes(app: &mut App, segment: &Segment, warnings: &mut Vec<String>) ->
     let demand = &mut app.resources.demand;
     let mut seen = HashSet::new();
     demand.required.retain(|name| seen.insert(name.clone()));
-    let (tasks, least) = (app.count.unwrap_or(u32::MAX), demand.nodes.map_or(0, |nodes| nodes.min));
+    let tasks = app.count.unwrap_or(u32::MAX);
+    let least = demand.nodes.map_or(0, |nodes| nodes.min);
     if tasks < least.max(demand.required.len() as u32) {
         let asked = least.max(demand.required.len() as u32);
         warnings.push(format!("{} cannot use {asked} nodes, so the job takes {tasks}", counted(tasks, "rank")));
@@ -98,7 +100,9 @@ fn total_gpus(app: &mut App) -> Result<(), SyntaxError> {
     let demand = &mut app.resources.demand;
     let count =
         |per| demand.devices.iter().filter(|it| it.name == GPU && it.per == per).map(|it| it.count).sum::<u64>();
-    let (total, on_node, for_task) = (count(Per::Job), count(Per::Node), count(Per::Task));
+    let total = count(Per::Job);
+    let on_node = count(Per::Node);
+    let for_task = count(Per::Task);
     let divide = |gpus: u64, each: u64, stated: Option<u32>, what: &str| {
         let quotient = u32::try_from(gpus / each).ok().filter(|&it| it <= MAX_RANKS && gpus.is_multiple_of(each));
         let agreed = quotient.filter(|&quotient| stated.is_none_or(|stated| stated == quotient));

@@ -46,7 +46,8 @@ pub(super) fn node_number(text: &str) -> Result<u32, SyntaxError> {
 /// `N` or `MIN-MAX`.
 pub(super) fn node_count(text: &str) -> Result<NodeCount, SyntaxError> {
     let (min, max) = text.split_once('-').unwrap_or((text, text));
-    let (min, max) = (node_number(min)?, node_number(max)?);
+    let min = node_number(min)?;
+    let max = node_number(max)?;
     if min > max {
         return Err(SyntaxError::new("the range is reversed").help(format!("write {max}-{min}")));
     }
@@ -84,7 +85,8 @@ pub(super) fn gpus(text: &str, per: Per) -> Result<Vec<DeviceDemand>, SyntaxErro
 
 /// `NODES[:SOCKETS[:CORES]][,Pack|NoPack]`. `plane_size` serves a `plane` that has no size of its own.
 pub(super) fn distribution(app: &mut App, text: &str, plane_size: Option<&str>) -> Result<(), SyntaxError> {
-    let (demand, layout) = (&mut app.resources.demand, &mut app.resources.layout);
+    let demand = &mut app.resources.demand;
+    let layout = &mut app.resources.layout;
     (demand.arbitrary, demand.plane, demand.core_order, layout.cyclic, layout.pack) = Default::default();
     let usage = |word: &str| {
         SyntaxError::new(format!("'{word}' is no distribution"))

@@ -7,7 +7,9 @@ use muster_model::App;
 const SHAPE: &str = "write '-n 2 : ./app' or 'node* : ./app'";
 
 pub fn read(source: &Source) -> Result<Vec<App>, SyntaxError> {
-    let (mut apps, mut counted_to, mut number) = (Vec::new(), 0, 1);
+    let mut apps = Vec::new();
+    let mut counted_to = 0;
+    let mut number = 1;
     for line in words::lines(source)? {
         number += source.text()[counted_to..line[0].span.start].matches('\n').count();
         counted_to = line[0].span.start;

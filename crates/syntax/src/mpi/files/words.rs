@@ -3,6 +3,7 @@
 use crate::{Source, SyntaxError};
 use std::ops::Range;
 
+/// A word without its quotes, and where it stands in the text.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Word {
     pub text: String,
@@ -20,7 +21,8 @@ impl Word {
 /// The words of each line that has any. A `#` that starts a word begins a comment, as does a `//` that starts a line,
 /// and a final backslash continues the line.
 pub fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
-    let (mut lines, mut words) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut words = Vec::new();
     for line in source.lines() {
         // A path may start with two slashes too, but then it has a third.
         let first = line.text.split_whitespace().next().and_then(|word| word.strip_prefix("//"));
@@ -49,7 +51,8 @@ const UNCLOSED: &str = "a quote is never closed";
 
 /// Says whether the line continues, or where an unclosed quote begins.
 fn scan(line: &str, offset: usize, words: &mut Vec<Word>) -> Result<bool, usize> {
-    let (mut word, mut quote) = (None::<Word>, None);
+    let mut word = None::<Word>;
+    let mut quote = None;
     let mut letters = line.char_indices().peekable();
     while let Some((at, letter)) = letters.next() {
         let kept = match (quote, letter) {

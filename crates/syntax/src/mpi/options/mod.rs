@@ -10,7 +10,7 @@ pub use output::output;
 pub use placement::RUN_PLACEMENT;
 
 use super::parameters::{self, set};
-use super::{Family, ProgramFile, choose, finish::finish};
+use super::{LauncherFamily, ProgramFile, choose, finish::finish};
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Dialect, Draft, Flag, Section, Values};
 use crate::{SyntaxError, common, signals, values};
@@ -47,7 +47,7 @@ pub static MPIRUN: Dialect = Dialect {
     sections: sections!(MPIRUN_ONLY),
     joins_letters: false,
     begin: parameters::read_defaults,
-    finish: |draft| finish(draft, Family::OpenMpi),
+    finish: |draft| finish(draft, LauncherFamily::OpenMpi),
 };
 
 pub static MPIEXEC: Dialect = Dialect {
@@ -56,7 +56,7 @@ pub static MPIEXEC: Dialect = Dialect {
     sections: sections!(MPIEXEC_ONLY),
     joins_letters: false,
     begin: parameters::read_defaults,
-    finish: |draft| finish(draft, Family::Hydra),
+    finish: |draft| finish(draft, LauncherFamily::Hydra),
 };
 
 /// Tools choose their flags by the launcher's name in this text, so each command names only one.

@@ -107,7 +107,8 @@ pub fn stdin(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
 
 /// One item of Open MPI 5's `--output`.
 pub fn output(draft: &mut Draft, item: &str) -> Result<(), SyntaxError> {
-    let (mut item, mut echo) = (item, true);
+    let mut item = item;
+    let mut echo = true;
     while let Some((before, qualifier)) = item.rsplit_once(':') {
         match &*qualifier.to_ascii_lowercase() {
             "nocopy" => echo = false,
@@ -132,10 +133,12 @@ pub fn output(draft: &mut Draft, item: &str) -> Result<(), SyntaxError> {
                 output.file = None
             }
             ("dir" | "directory", false) => {
-                (output.file, output.echo) = (around_rank(&format!("{path}/1/rank."), format!("/{stream}")), echo);
+                output.file = around_rank(&format!("{path}/1/rank."), format!("/{stream}"));
+                output.echo = echo;
             }
             ("file" | "filename", false) => {
-                (output.file, output.echo) = (around_rank(&format!("{path}.1."), format!(".{}", &stream[3..])), echo);
+                output.file = around_rank(&format!("{path}.1."), format!(".{}", &stream[3..]));
+                output.echo = echo;
             }
             ("" | "raw", true) => {}
             _ => {

@@ -5,7 +5,7 @@ use crate::flags::{Draft, Flag, Section, Values};
 use crate::mpi::parameters::{self, set, uses};
 use crate::mpi::policy::open_mpi::{self, Method};
 use crate::mpi::policy::{self, hydra};
-use crate::mpi::{Family, choose, hosts};
+use crate::mpi::{LauncherFamily, choose, hosts};
 use crate::{SyntaxError, values};
 use muster_model::placement::{CoreKind, Mapping, Unit};
 use muster_model::{Level, MAX_CPUS};
@@ -28,7 +28,7 @@ pub const RUN_PLACEMENT: Section = Section {
             |d, v| policy::note_map_by(d, v.text()?),
         ),
         Flag::new(&["--rank-by", "--rankby"], One("ORDER"), "slot, node, fill or span", |d, v| {
-            uses(d, Family::OpenMpi);
+            uses(d, LauncherFamily::OpenMpi);
             choose(&mut d.request.placement.ranking, open_mpi::rank_by(v.text()?)?, "the ranking")
         }),
         Flag::new(
@@ -38,7 +38,7 @@ pub const RUN_PLACEMENT: Section = Section {
             |d, v| policy::note_bind_to(d, v.text()?),
         ),
         Flag::new(&["--rankfile", "-rf"], One("FILE"), "Take each rank's host and cores from this file", |d, v| {
-            uses(d, Family::OpenMpi);
+            uses(d, LauncherFamily::OpenMpi);
             choose(&mut d.mpi.policy.rankfile, v.raw(0).into(), "the rankfile")
         }),
         Flag::new(&["--oversubscribe"], Nothing, "Allow more ranks than slots", |d, _| {
@@ -51,7 +51,7 @@ pub const RUN_PLACEMENT: Section = Section {
             |d, _| policy::note_oversubscribe(&mut d.request, false),
         ),
         Flag::new(&["--use-hwthread-cpus"], Nothing, "Count hardware threads as CPUs and slots", |d, _| {
-            uses(d, Family::OpenMpi);
+            uses(d, LauncherFamily::OpenMpi);
             parameters::use_hwthreads(d);
             Ok(())
         }),
@@ -98,7 +98,7 @@ pub const RUN_PLACEMENT: Section = Section {
 };
 
 fn shorthand(draft: &mut Draft, mapping: Mapping) -> Result<(), SyntaxError> {
-    uses(draft, Family::OpenMpi);
+    uses(draft, LauncherFamily::OpenMpi);
     choose(&mut draft.mpi.policy.shorthand, Method::Plain(mapping), "the mapping")
 }
 
@@ -107,7 +107,7 @@ fn per_host(draft: &mut Draft, ranks: u32) -> Result<(), SyntaxError> {
 }
 
 fn bind_to(draft: &mut Draft, level: &str) -> Result<(), SyntaxError> {
-    uses(draft, Family::OpenMpi);
+    uses(draft, LauncherFamily::OpenMpi);
     policy::note_bind_to(draft, level)
 }
 
@@ -115,7 +115,7 @@ pub const OPEN_MPI: Section = Section {
     title: "Placement in Open MPI's words",
     flags: &[
         Flag::new(&["-N"], One("N"), "The same as --map-by ppr:N:node", |d, v| {
-            uses(d, Family::OpenMpi);
+            uses(d, LauncherFamily::OpenMpi);
             per_host(d, values::count(v.text()?)?)
         }),
         Flag::new(&["--npernode"], One("N"), "N ranks on each host", |d, v| per_host(d, values::count(v.text()?)?)),
@@ -138,7 +138,7 @@ pub const OPEN_MPI: Section = Section {
             shorthand(d, open_mpi::cpu_list(v.text()?)?)
         }),
         Flag::new(&["--cpus-per-proc", "--cpus-per-rank"], One("N"), "The same as :PE=N", |d, v| {
-            uses(d, Family::OpenMpi);
+            uses(d, LauncherFamily::OpenMpi);
             set(&mut d.mpi.policy.width, values::number(v.text()?, 1, MAX_CPUS))
         }),
         Flag::new(&["--bind-to-core"], Nothing, "The same as --bind-to core", |d, _| bind_to(d, "core")),
@@ -151,12 +151,12 @@ pub const OPEN_MPI: Section = Section {
 };
 
 pub fn depth(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
-    uses(draft, Family::Hydra);
+    uses(draft, LauncherFamily::Hydra);
     choose(&mut draft.mpi.policy.depth, values::number(values.text()?, 1, MAX_CPUS)?, "the depth")
 }
 
 fn slots_each(draft: &mut Draft, ranks: u32) -> Result<(), SyntaxError> {
-    uses(draft, Family::Hydra);
+    uses(draft, LauncherFamily::Hydra);
     choose(&mut draft.request.placement.slots_each, ranks, "the number of ranks for each host")
 }
 
@@ -168,12 +168,12 @@ pub const HYDRA: Section = Section {
             One("LIST"),
             "Hosts, as for --host; the list wraps round",
             |d, v| {
-                uses(d, Family::Hydra);
+                uses(d, LauncherFamily::Hydra);
                 hosts::note_list(d, v)
             },
         ),
         Flag::new(&["-f", "-machine"], One("FILE"), "Hosts, as for --hostfile; the list wraps round", |d, v| {
-            uses(d, Family::Hydra);
+            uses(d, LauncherFamily::Hydra);
             hosts::note_file(d, v)
         }),
         Flag::new(
@@ -188,7 +188,7 @@ pub const HYDRA: Section = Section {
             One("TYPE"),
             "none, depth, thread, core, numa, socket, list:CPUS:CPUS... or mask:MASK:MASK..., perhaps after 'verbose,'",
             |d, v| {
-                uses(d, Family::Hydra);
+                uses(d, LauncherFamily::Hydra);
                 let (binding, reports) = hydra::cpu_bind(v.text()?)?;
                 d.request.preview.report |= reports;
                 binding.into_iter().try_for_each(|binding| choose(&mut d.mpi.policy.cpu_bind, binding, "the binding"))

@@ -37,9 +37,12 @@ pub const WITHOUT_EFFECT: Section = Section {
             &["--launch-agent"],
             One("DAEMON"),
             "orted and prted have no effect, and any other command is refused",
-            |_, v| match is_usual_daemon(v.text()?) {
-                true => Ok(()),
-                false => Err(SyntaxError::new("this is not supported").help(LAUNCH_AGENT_FIX)),
+            |_, v| {
+                if is_usual_daemon(v.text()?) {
+                    Ok(())
+                } else {
+                    Err(SyntaxError::new("this is not supported").help(LAUNCH_AGENT_FIX))
+                }
             },
         ),
         Flag::no_effect(

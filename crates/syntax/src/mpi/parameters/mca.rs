@@ -1,7 +1,7 @@
 //! The MCA parameters that concern the launcher, under their names in Open MPI 4 and 5. All others are the library's,
 //! or tune daemons that muster does not have.
 
-use super::{Refusal, Setter, default_hostfile, interface, is_off, launcher, launcher_command, set, tmpdir};
+use super::{RefusedSetting, Setter, default_hostfile, interface, is_off, launcher, launcher_command, set, tmpdir};
 use crate::flags::Draft;
 use crate::mpi::files::words;
 use crate::mpi::options::output;
@@ -117,7 +117,8 @@ pub(super) const OTHERS: &[(&[&str], Setter)] = &[
     }),
     (&["orte_tag_output", "prte_tag_output"], |d, text| {
         let stdio = &mut d.request.stdio;
-        (stdio.stdout.label, stdio.stderr.label) = (None, None);
+        stdio.stdout.label = None;
+        stdio.stderr.label = None;
         if values::switch(text)? { output(d, "tag") } else { Ok(()) }
     }),
     (&["orte_timestamp_output", "prte_timestamp_output"], |d, text| {
@@ -151,66 +152,74 @@ pub(super) const OTHERS: &[(&[&str], Setter)] = &[
     }),
 ];
 
-pub(super) const REFUSED: &[Refusal] = &[
-    Refusal { names: &["orte_launch_agent", "prte_launch_agent"], is_harmless: is_usual_daemon, fix: LAUNCH_AGENT_FIX },
-    Refusal {
+pub(super) const REFUSED: &[RefusedSetting] = &[
+    RefusedSetting {
+        names: &["orte_launch_agent", "prte_launch_agent"],
+        is_harmless: is_usual_daemon,
+        fix: LAUNCH_AGENT_FIX,
+    },
+    RefusedSetting {
         names: &["orte_fork_agent", "prte_fork_agent", "prte_exec_agent", "odls_base_exec_agent"],
         is_harmless: is_off,
         fix: "name the wrapper as the program",
     },
-    Refusal {
+    RefusedSetting {
         names: &["plm_rsh_pass_libpath", "plm_ssh_pass_libpath"],
         is_harmless: is_off,
         fix: "use --prepend-env LD_LIBRARY_PATH DIR",
     },
-    Refusal {
+    RefusedSetting {
         names: &["orte_max_vm_size", "prte_max_vm_size"],
         is_harmless: |size| size == "-1",
         fix: "name the hosts to use with --host",
     },
-    Refusal {
+    RefusedSetting {
         names: &["ras_slurm_use_entire_allocation"],
         is_harmless: is_off,
         fix: "name the hosts' slots with --host",
     },
-    Refusal { names: &["orte_soft_locations"], is_harmless: is_off, fix: "name only hosts that may be used" },
-    Refusal {
+    RefusedSetting { names: &["orte_soft_locations"], is_harmless: is_off, fix: "name only hosts that may be used" },
+    RefusedSetting {
         names: &["rmaps_rank_file_physical"],
         is_harmless: is_off,
         fix: "number the rankfile's cores in hwloc's logical order",
     },
-    Refusal {
+    RefusedSetting {
         names: &["hwloc_base_topo_file", "hwloc_use_topo_file", "rmaps_base_topology"],
         is_harmless: is_off,
         fix: "use --topology",
     },
-    Refusal {
+    RefusedSetting {
         names: &["orte_xml_output", "orte_xml_file", "prte_xml_output"],
         is_harmless: is_off,
         fix: "use --tag-output or --output-filename",
     },
-    Refusal { names: &["orte_xterm", "prte_xterm"], is_harmless: str::is_empty, fix: "name xterm as the program" },
-    Refusal {
+    RefusedSetting {
+        names: &["orte_xterm", "prte_xterm"],
+        is_harmless: str::is_empty,
+        fix: "name xterm as the program",
+    },
+    RefusedSetting {
         names: &["orte_max_restarts", "prte_max_restarts", "state_base_max_restarts", "state_base_autorestart"],
         is_harmless: is_off,
         fix: "ranks are not restarted; --keep-going lets the others run on",
     },
-    Refusal {
+    RefusedSetting {
         names: &["orte_allowed_exit_without_sync", "prte_allowed_exit_without_sync"],
         is_harmless: is_off,
         fix: "call MPI_Finalize; with --keep-going the other ranks run on without it",
     },
-    Refusal {
+    RefusedSetting {
         names: &["orte_report_child_jobs_separately", "prte_report_child_jobs_separately"],
         is_harmless: is_off,
         fix: "a spawned rank's failure is the job's",
     },
-    Refusal {
+    RefusedSetting {
         names: &["odls_base_signal_direct_children_only"],
         is_harmless: is_off,
         fix: "signals reach a rank's children too; have those ignore them",
     },
-    Refusal {
+    RefusedSetting {
         names: &["orte_server", "pmix_server_uri", "prte_data_server_uri"],
         is_harmless: is_off,
         fix: "published names are known only within one job; start both sides in it with ':'",
@@ -227,9 +236,10 @@ pub fn is_usual_daemon(command: &str) -> bool {
 
 /// Switching off takes back only what the same switch has set in a weaker place.
 fn switch<T: PartialEq>(text: &str, place: &mut Option<T>, value: T) -> Result<(), SyntaxError> {
-    match values::switch(text)? {
-        true => *place = Some(value),
-        false => _ = place.take_if(|old| *old == value),
+    if values::switch(text)? {
+        *place = Some(value);
+    } else {
+        let _ = place.take_if(|old| *old == value);
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ mod variables;
 pub use mca::{LAUNCH_AGENT_FIX, is_usual_daemon};
 pub use sources::{read_defaults, read_tune_file};
 
-use super::Family;
+use super::LauncherFamily;
 use super::files::{hostfile, words};
 use crate::flags::Draft;
 use crate::{SyntaxError, config, hosts, values};
@@ -19,14 +19,14 @@ use std::ffi::OsStr;
 type Setter = fn(&mut Draft, &str) -> Result<(), SyntaxError>;
 
 /// A setting that would change the result, and that muster cannot obey.
-struct Refusal {
+struct RefusedSetting {
     names: &'static [&'static str],
     /// Tells the values that ask for what muster does anyway.
     is_harmless: fn(&str) -> bool,
     fix: &'static str,
 }
 
-impl Refusal {
+impl RefusedSetting {
     fn check(&self, value: &str) -> Result<(), SyntaxError> {
         if (self.is_harmless)(value) { Ok(()) } else { Err(SyntaxError::new("this is not supported").help(self.fix)) }
     }
@@ -46,7 +46,7 @@ struct Objection {
 
 /// What parameters have said that can be judged only after the last word.
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct ParameterNotes {
     /// By the parameter's first name.
     objections: BTreeMap<&'static str, Objection>,
     /// A variable asks for a placement that only Open MPI's rules know.
@@ -66,7 +66,7 @@ pub fn hand_on(draft: &mut Draft, prefix: &str, name: &OsStr, value: &OsStr) -> 
     draft.request.env.push(EnvChange::set(format!("{prefix}{name}"), value));
     let value = value.to_string_lossy();
     if asks_for_placement(name, &value) {
-        uses(draft, Family::OpenMpi);
+        uses(draft, LauncherFamily::OpenMpi);
     }
     obey(draft, name, &value)
 }
@@ -99,7 +99,7 @@ fn obey(draft: &mut Draft, name: &str, value: &str) -> Result<(), SyntaxError> {
 
 /// Sets the variables of `mca_base_env_list`, ahead of those that flags set.
 pub fn set_listed_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let Notes { env_list, env_delimiter, .. } = &draft.mpi.parameters;
+    let ParameterNotes { env_list, env_delimiter, .. } = &draft.mpi.parameters;
     let items = env_list.iter().flat_map(|list| list.split(env_delimiter.unwrap_or(';')));
     // A name alone is inherited anyway.
     let changes = items.filter(|item| item.contains('=')).map(|item| values::assignment(item.as_ref()));
@@ -109,7 +109,7 @@ pub fn set_listed_variables(draft: &mut Draft) -> Result<(), SyntaxError> {
 }
 
 /// Raises what is wrong with a parameter that nothing has overridden.
-pub fn check(draft: &mut Draft, family: Family) -> Result<(), SyntaxError> {
+pub fn check(draft: &mut Draft, family: LauncherFamily) -> Result<(), SyntaxError> {
     let mut objections = std::mem::take(&mut draft.mpi.parameters.objections);
     for (key, has_flag) in
         [(mca::MAPPING, draft.mpi.policy.names_mapping()), (mca::BINDING, draft.mpi.policy.names_binding())]
@@ -118,13 +118,13 @@ pub fn check(draft: &mut Draft, family: Family) -> Result<(), SyntaxError> {
             objections.remove(key);
         }
     }
-    let objection = objections.into_values().find(|it| !it.is_sites || family == Family::OpenMpi);
+    let objection = objections.into_values().find(|it| !it.is_sites || family == LauncherFamily::OpenMpi);
     objection.map_or(Ok(()), |objection| Err(objection.error))
 }
 
 /// Gives ssh and srun each its own arguments, once it is known which of them starts the agents.
 pub fn settle_launcher(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let Notes { site_agent, ssh_args, srun_args, .. } = std::mem::take(&mut draft.mpi.parameters);
+    let ParameterNotes { site_agent, ssh_args, srun_args, .. } = std::mem::take(&mut draft.mpi.parameters);
     for (launcher, command, args) in [("ssh", site_agent, ssh_args), ("slurm", Vec::new(), srun_args)] {
         if (!command.is_empty() || !args.is_empty()) && hosts::is_reached_by(draft, launcher)? {
             let remote = &mut draft.request.placement.remote;
@@ -181,7 +181,8 @@ pub fn tmpdir(draft: &mut Draft, folder: &str) -> Result<(), SyntaxError> {
 
 pub fn use_hwthreads(draft: &mut Draft) {
     let placement = &mut draft.request.placement;
-    (placement.cpu_level, placement.slot_level) = (Some(Level::HwThread), Some(Level::HwThread));
+    placement.cpu_level = Some(Level::HwThread);
+    placement.slot_level = Some(Level::HwThread);
 }
 
 pub fn launcher(draft: &mut Draft, name: &str) -> Result<(), SyntaxError> {
@@ -242,6 +243,6 @@ pub fn communication(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
     set(&mut draft.request.overrides.mpi, Ok(offer))
 }
 
-pub fn uses(draft: &mut Draft, family: Family) {
+pub fn uses(draft: &mut Draft, family: LauncherFamily) {
     draft.mpi.families.push(family);
 }

@@ -61,10 +61,11 @@ fn read_site_files(draft: &mut Draft) -> Result<(), SyntaxError> {
     draft.mpi.parameters.site_agent = std::mem::take(&mut draft.request.placement.remote.launcher_command);
     // The program may be another library's, so only what waits for Open MPI's rules is kept.
     if draft.dialect.command != MPIRUN.command {
-        let (policy, objections) =
-            (std::mem::take(&mut draft.mpi.policy), std::mem::take(&mut draft.mpi.parameters.objections));
+        let policy = std::mem::take(&mut draft.mpi.policy);
+        let objections = std::mem::take(&mut draft.mpi.parameters.objections);
         (draft.request, draft.mpi) = Default::default();
-        (draft.mpi.policy, draft.mpi.parameters.objections) = (policy, objections);
+        draft.mpi.policy = policy;
+        draft.mpi.parameters.objections = objections;
         draft.mpi.policy.defaults.oversubscribe = None;
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The variables of Hydra, Intel and OSC that concern the launcher. Intel's for pinning are read with the policies.
 
-use super::{Refusal, Setter, communication, default_hostfile, default_hosts, interface, is_off, launcher};
+use super::{RefusedSetting, Setter, communication, default_hostfile, default_hosts, interface, is_off, launcher};
 use super::{launcher_args, launcher_command, resource_manager, set, start_timeout, timeout, universe};
 use crate::mpi::policy::hydra;
 use crate::values;
@@ -47,13 +47,13 @@ pub(super) const OBEYED: &[(&[&str], Setter)] = &[
     (&["MPIEXEC_COMM"], communication),
 ];
 
-pub(super) const REFUSED: &[Refusal] = &[
-    Refusal {
+pub(super) const REFUSED: &[RefusedSetting] = &[
+    RefusedSetting {
         names: &["MPIEXEC_TIMEOUT_SIGNAL", "I_MPI_JOB_TIMEOUT_SIGNAL", "I_MPI_JOB_ABORT_SIGNAL"],
         is_harmless: |name| matches!(signal::parse(name), Some(signal::TERM | signal::KILL)),
         fix: "ranks are ended with SIGTERM and then SIGKILL; --signal sends another ahead of the time limit",
     },
-    Refusal {
+    RefusedSetting {
         names: &[
             "I_MPI_OFFLOAD_CELL_LIST",
             "I_MPI_OFFLOAD_DEVICE_LIST",
@@ -63,14 +63,18 @@ pub(super) const REFUSED: &[Refusal] = &[
         is_harmless: str::is_empty,
         fix: "hand out GPUs with --gpus-per-task, and choose among them with ZE_AFFINITY_MASK",
     },
-    Refusal { names: &["I_MPI_BIND_NUMA"], is_harmless: str::is_empty, fix: "use --membind" },
-    Refusal { names: &["HYDRA_CONFIG_FILE"], is_harmless: str::is_empty, fix: "give the file's options as flags" },
-    Refusal {
+    RefusedSetting { names: &["I_MPI_BIND_NUMA"], is_harmless: str::is_empty, fix: "use --membind" },
+    RefusedSetting {
+        names: &["HYDRA_CONFIG_FILE"],
+        is_harmless: str::is_empty,
+        fix: "give the file's options as flags",
+    },
+    RefusedSetting {
         names: &["I_MPI_GTOOL"],
         is_harmless: str::is_empty,
         fix: "muster starts no analysis tool; name it as the program",
     },
-    Refusal {
+    RefusedSetting {
         names: &["I_MPI_HYDRA_NAMESERVER"],
         is_harmless: is_off,
         fix: "published names are known only within one job; start both sides in it with ':'",

@@ -11,7 +11,8 @@ use muster_model::{Level, Request};
 pub fn fill_hosts(request: &mut Request, level: Level) {
     let placement = &mut request.placement;
     if placement.mapping.is_none() && placement.slots_each.is_none() {
-        (placement.mapping, placement.slot_level) = (Some(Mapping::Slot), Some(level));
+        placement.mapping = Some(Mapping::Slot);
+        placement.slot_level = Some(level);
         placement.oversubscribe.get_or_insert(true);
         let own_hosts = request.apps.iter_mut().flat_map(|app| &mut app.placement.hosts);
         // A name alone has been given one slot; a higher count is the user's, and stands.
@@ -36,8 +37,8 @@ pub fn pin(draft: &mut Draft) -> Result<(), SyntaxError> {
     if variable("I_MPI_PIN_PROCESSOR_EXCLUDE_LIST").is_some() {
         return refuse("I_MPI_PIN_PROCESSOR_EXCLUDE_LIST", "list the CPUs to use in I_MPI_PIN_PROCESSOR_LIST");
     }
-    let (order, counts_cores) =
-        (variable("I_MPI_PIN_ORDER"), variable("I_MPI_PIN_CELL").is_some_and(|it| it == "core"));
+    let order = variable("I_MPI_PIN_ORDER");
+    let counts_cores = variable("I_MPI_PIN_CELL").is_some_and(|it| it == "core");
     let threads = draft.request.apps.iter().filter_map(|app| Some(app.placement.threads.as_ref()?.count)).max();
     let list = variable("I_MPI_PIN_PROCESSOR_LIST").or_else(|| variable("I_MPI_PIN_PROCS"));
     let mut binding = match (variable("I_MPI_PIN_DOMAIN"), list) {
@@ -48,7 +49,8 @@ pub fn pin(draft: &mut Draft) -> Result<(), SyntaxError> {
     };
     if let Some(Binding::Cycle { domain, each }) = &mut binding {
         if counts_cores && each.unit == Unit::Object(Level::HwThread) {
-            (domain.unit, each.unit) = (Unit::Object(Level::Core), Unit::Object(Level::Core));
+            domain.unit = Unit::Object(Level::Core);
+            each.unit = Unit::Object(Level::Core);
         }
         if order.as_deref() == Some("scatter") && each.unit != Unit::Host {
             *domain = Run { unit: Unit::Object(Level::Package), length: 1 };
@@ -60,6 +62,7 @@ pub fn pin(draft: &mut Draft) -> Result<(), SyntaxError> {
         (Some("scatter"), Some(_)) => {}
         _ => return refuse("I_MPI_PIN_ORDER", "use compact or bunch, or scatter with a size in I_MPI_PIN_DOMAIN"),
     }
-    (draft.request.placement.binding, draft.request.placement.default_binding) = (binding, DefaultBinding::Shares);
+    draft.request.placement.binding = binding;
+    draft.request.placement.default_binding = DefaultBinding::Shares;
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::open_mpi::Method;
 use crate::mpi::files::{hostfile, rankfile};
-use crate::mpi::hosts::Origin;
+use crate::mpi::hosts::HostOrigin;
 use crate::{Source, SyntaxError};
 use muster_model::Request;
 use muster_model::hostlist::HostIndex;
@@ -13,7 +13,7 @@ pub fn set_mapping(
     request: &mut Request,
     method: Option<Method>,
     file: Option<Source>,
-    origin: Origin,
+    origin: HostOrigin,
 ) -> Result<(), SyntaxError> {
     let needed = request.apps.iter().map(|app| app.count.map(|count| count as usize)).sum::<Option<usize>>();
     let is_unsaid = request.placement.binding.is_none() && request.apps.iter().all(|app| app.cpus_per_rank.is_none());
@@ -40,7 +40,8 @@ pub fn set_mapping(
 
 /// Once each, in order.
 fn host_names(request: &Request) -> Vec<&str> {
-    let (mut index, mut names) = (HostIndex::default(), Vec::new());
+    let mut index = HostIndex::default();
+    let mut names = Vec::new();
     for host in request.placement.hosts.iter().chain(request.apps.iter().flat_map(|app| &app.placement.hosts)) {
         if index.insert(&host.name) == names.len() {
             names.push(&*host.name);

@@ -8,7 +8,7 @@ mod settle;
 
 pub use settle::settle;
 
-use super::{Family, choose};
+use super::{LauncherFamily, choose};
 use crate::SyntaxError;
 use crate::flags::Draft;
 use muster_model::placement::{Binding, Ranking, Run};
@@ -23,8 +23,9 @@ struct Readings<O, H> {
     hydra: Option<H>,
 }
 
+/// What flags have said about mapping, ranking and binding, until the family is known.
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct PolicyNotes {
     map_by: Option<Readings<MapBy, Run>>,
     bind_to: Option<Readings<BindTo, Binding>>,
     /// A mapping that a flag of its own asks for, such as `--bynode`.
@@ -45,7 +46,7 @@ pub struct Defaults {
     pub rank_by: Option<Ranking>,
     pub bind_to: Option<BindTo>,
     pub oversubscribe: Option<bool>,
-    /// These four stand for the flags behind the fields of [`Notes`] that have their names.
+    /// These four stand for the flags behind the fields of [`PolicyNotes`] that have their names.
     pub shorthand: Option<Method>,
     pub rankfile: Option<OsString>,
     pub per_host: Option<u32>,
@@ -57,7 +58,7 @@ pub struct Defaults {
     pub rank_for_each: Option<Level>,
 }
 
-impl Notes {
+impl PolicyNotes {
     /// Whether a flag has given the mapping.
     pub fn names_mapping(&self) -> bool {
         self.map_by.is_some() || self.shorthand.is_some() || self.rankfile.is_some() || self.per_host.is_some()
@@ -74,8 +75,8 @@ fn readings<O, H>(
     hydra: Option<H>,
 ) -> Result<Readings<O, H>, SyntaxError> {
     let open_mpi = if hydra.is_some() { open_mpi.ok() } else { Some(open_mpi?) };
-    draft.mpi.families.extend(open_mpi.is_none().then_some(Family::Hydra));
-    draft.mpi.families.extend(hydra.is_none().then_some(Family::OpenMpi));
+    draft.mpi.families.extend(open_mpi.is_none().then_some(LauncherFamily::Hydra));
+    draft.mpi.families.extend(hydra.is_none().then_some(LauncherFamily::OpenMpi));
     Ok(Readings { open_mpi, hydra })
 }
 

@@ -6,6 +6,7 @@ use muster_model::{Level, MAX_CPUS, ranges};
 
 const LEVELS: &str = "package, numa, l3cache, l2cache, l1cache, core";
 
+/// The first word of `--map-by`. A sequence and a rankfile still have their file to be read.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Method {
     Plain(Mapping),
@@ -13,6 +14,7 @@ pub enum Method {
     Rankfile,
 }
 
+/// A value of `--map-by`, with its modifiers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MapBy {
     /// `None` if there are only modifiers, as in `:OVERSUBSCRIBE`.
@@ -25,6 +27,7 @@ pub struct MapBy {
     pub no_local: bool,
 }
 
+/// A value of `--bind-to`, with its modifiers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct BindTo {
     pub binding: Option<Binding>,
@@ -152,7 +155,8 @@ pub fn bind_to(text: &str) -> Result<BindTo, SyntaxError> {
             level(name).ok_or_else(|| unknown("binding", name, &format!("none, {LEVELS} or hwthread")))?,
         )),
     };
-    let (mut bind, mut overload) = (BindTo { binding, ..BindTo::default() }, None);
+    let mut bind = BindTo { binding, ..BindTo::default() };
+    let mut overload = None;
     for field in fields {
         match &*field.to_ascii_lowercase() {
             "overload-allowed" | "overload" => once(&mut overload, true, field)?,

@@ -1,23 +1,23 @@
 //! From the notes to the request's policies, under one family's rules.
 
 use super::open_mpi::{MapBy, Method};
-use super::{Notes, hydra, intel, listed, note_oversubscribe};
+use super::{PolicyNotes, hydra, intel, listed, note_oversubscribe};
 use crate::SyntaxError;
 use crate::flags::Draft;
-use crate::mpi::hosts::Origin;
-use crate::mpi::{Family, choose, files};
+use crate::mpi::hosts::HostOrigin;
+use crate::mpi::{LauncherFamily, choose, files};
 use muster_model::placement::{Binding, DefaultBinding, Mapping, Placement, Ranking, Unit};
 use std::ffi::OsString;
 
-pub fn settle(draft: &mut Draft, family: Family, origin: Origin) -> Result<(), SyntaxError> {
+pub fn settle(draft: &mut Draft, family: LauncherFamily, origin: HostOrigin) -> Result<(), SyntaxError> {
     let mut notes = std::mem::take(&mut draft.mpi.policy);
     let by_variable = notes.defaults.oversubscribe.or(notes.defaults.map_by.as_ref().and_then(|map| map.oversubscribe));
     let placement = &mut draft.request.placement;
     placement.slots_each = placement.slots_each.or(notes.defaults.slots_each);
     placement.binding = hydra_binding(&mut notes, family)?;
     match family {
-        Family::OpenMpi => settle_open_mpi(draft, notes, origin)?,
-        Family::Hydra => {
+        LauncherFamily::OpenMpi => settle_open_mpi(draft, notes, origin)?,
+        LauncherFamily::Hydra => {
             if let Some(level) =
                 notes.defaults.rank_for_each.filter(|_| !origin.is_batch_job && notes.per_host.is_none())
             {
@@ -32,7 +32,7 @@ pub fn settle(draft: &mut Draft, family: Family, origin: Origin) -> Result<(), S
 }
 
 /// The binding by local rank that the flags ask for. Open MPI's rules get one only from words that it lacks.
-fn hydra_binding(notes: &mut Notes, family: Family) -> Result<Option<Binding>, SyntaxError> {
+fn hydra_binding(notes: &mut PolicyNotes, family: LauncherFamily) -> Result<Option<Binding>, SyntaxError> {
     let pals = notes
         .cpu_bind
         .take()
@@ -40,15 +40,15 @@ fn hydra_binding(notes: &mut Notes, family: Family) -> Result<Option<Binding>, S
     if pals.is_some() && notes.bind_to.is_some() {
         return Err(SyntaxError::new("the binding is given twice").help("keep --bind-to or --cpu-bind"));
     }
-    let is_read_by_hydra = |has_open_mpi_reading: bool| family == Family::Hydra || !has_open_mpi_reading;
+    let is_read_by_hydra = |has_open_mpi_reading: bool| family == LauncherFamily::Hydra || !has_open_mpi_reading;
     let bound = notes.bind_to.take_if(|bind| is_read_by_hydra(bind.open_mpi.is_some())).and_then(|bind| bind.hydra);
     let mapped = notes.map_by.take_if(|map| is_read_by_hydra(map.open_mpi.is_some())).and_then(|map| map.hydra);
-    let mapped = mapped.or(notes.defaults.hydra_mapping.filter(|_| family == Family::Hydra));
-    let by_default = notes.defaults.hydra_binding.take().filter(|_| family == Family::Hydra);
+    let mapped = mapped.or(notes.defaults.hydra_mapping.filter(|_| family == LauncherFamily::Hydra));
+    let by_default = notes.defaults.hydra_binding.take().filter(|_| family == LauncherFamily::Hydra);
     let binding = pals.or(bound).or(by_default);
     Ok(match (binding.map(|binding| notes.depth.into_iter().fold(binding, hydra::deepened)), mapped) {
         (Some(Binding::Cycle { each, .. }), Some(domain)) => Some(Binding::Cycle { domain, each }),
-        (None, Some(_)) if family == Family::OpenMpi => {
+        (None, Some(_)) if family == LauncherFamily::OpenMpi => {
             return Err(SyntaxError::new("this --map-by is Hydra's, and the other flags are Open MPI's")
                 .help("write --map-by OBJECT:PE=N or ppr:N:OBJECT"));
         }
@@ -57,7 +57,8 @@ fn hydra_binding(notes: &mut Notes, family: Family) -> Result<Option<Binding>, S
 }
 
 fn settle_hydra(placement: &mut Placement, per_host: Option<u32>, is_batch_job: bool) {
-    (placement.most_per_host, placement.default_binding) = (per_host, DefaultBinding::Unbound);
+    placement.most_per_host = per_host;
+    placement.default_binding = DefaultBinding::Unbound;
     if placement.mapping.is_none() {
         placement.mapping = Some(Mapping::Laps);
         placement.slots_each = placement.slots_each.or(per_host.filter(|_| !is_batch_job));
@@ -66,26 +67,31 @@ fn settle_hydra(placement: &mut Placement, per_host: Option<u32>, is_batch_job: 
     }
 }
 
-fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Result<(), SyntaxError> {
+fn settle_open_mpi(draft: &mut Draft, mut notes: PolicyNotes, origin: HostOrigin) -> Result<(), SyntaxError> {
     let Draft { request, process_env, .. } = draft;
     request.placement.ranking = request.placement.ranking.or(notes.defaults.rank_by);
     let has_parameter = take_defaults(&mut notes);
-    let mut map = whole_mapping(&mut notes, &mut request.placement.ranking).map_err(|error| match has_parameter {
-        true => {
+    let mut map = whole_mapping(&mut notes, &mut request.placement.ranking).map_err(|error| {
+        if has_parameter {
             error.help("an MCA parameter gives a rankfile, a pattern or a list of CPUs; keep that or the other mapping")
+        } else {
+            error
         }
-        false => error,
     })?;
     map.width = map.width.or(notes.defaults.width);
     map.oversubscribe.into_iter().try_for_each(|is_allowed| note_oversubscribe(request, is_allowed))?;
-    request.apps.iter_mut().for_each(|app| app.cpus_per_rank = app.cpus_per_rank.or(map.width));
+    for app in &mut request.apps {
+        app.cpus_per_rank = app.cpus_per_rank.or(map.width);
+    }
 
     let placement = &mut request.placement;
     map.cpu_level.into_iter().try_for_each(|level| choose(&mut placement.cpu_level, level, "what a CPU is"))?;
-    (placement.span, placement.no_local) = (map.span, placement.no_local || map.no_local);
+    placement.span = map.span;
+    placement.no_local = placement.no_local || map.no_local;
     let by_default = notes.defaults.bind_to.filter(|_| placement.binding.is_none());
     if let Some(bind) = notes.bind_to.and_then(|bind| bind.open_mpi).or(by_default) {
-        (placement.binding, placement.overload) = (bind.binding, bind.overload);
+        placement.binding = bind.binding;
+        placement.overload = bind.overload;
         request.preview.report |= bind.report;
         if let Some(Method::Plain(Mapping::CpuList { ordered, .. })) = &mut map.method {
             *ordered |= bind.ordered;
@@ -96,7 +102,7 @@ fn settle_open_mpi(draft: &mut Draft, mut notes: Notes, origin: Origin) -> Resul
 }
 
 /// Parameters that stand for flags act as those do, unless the flag itself is given. Says whether there are any.
-fn take_defaults(notes: &mut Notes) -> bool {
+fn take_defaults(notes: &mut PolicyNotes) -> bool {
     let defaults = &mut notes.defaults;
     let has_any = defaults.shorthand.is_some() || defaults.rankfile.is_some() || defaults.per_host.is_some();
     notes.shorthand = notes.shorthand.take().or(defaults.shorthand.take());
@@ -106,7 +112,7 @@ fn take_defaults(notes: &mut Notes) -> bool {
 }
 
 /// `--map-by` together with the flags that stand for parts of it.
-fn whole_mapping(notes: &mut Notes, ranking: &mut Option<Ranking>) -> Result<MapBy, SyntaxError> {
+fn whole_mapping(notes: &mut PolicyNotes, ranking: &mut Option<Ranking>) -> Result<MapBy, SyntaxError> {
     let per_host = notes.per_host.map(|ranks| Method::Plain(Mapping::Pattern { ranks, unit: Unit::Host }));
     let shorthands = [notes.shorthand.take(), notes.rankfile.as_ref().map(|_| Method::Rankfile)];
     let by_default = notes.defaults.map_by.take().filter(|_| per_host.is_none() && shorthands == [None, None]);

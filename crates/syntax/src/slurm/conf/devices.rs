@@ -1,6 +1,6 @@
 //! A node's `Gres`, and the lines of `gres.conf` that tie its devices to cores.
 
-use super::records::Record;
+use super::records::ConfLine;
 use crate::SyntaxError;
 use crate::slurm::values::{amount, device, host_list};
 use muster_model::resources::{Cluster, Device, GPU, NodeKind, Per};
@@ -14,7 +14,8 @@ const MOST_NUMBERED: u64 = 64;
 const SLICES: [&str; 2] = ["shard", "mps"];
 
 pub(super) fn listed(text: &str) -> Result<Vec<Device>, SyntaxError> {
-    let (mut devices, mut sliced) = (Vec::<Device>::new(), Vec::new());
+    let mut devices = Vec::<Device>::new();
+    let mut sliced = Vec::new();
     for item in text.split(',').filter(|item| !item.is_empty() && !item.contains(":no_consume")) {
         let given = device(item, Per::Node)?;
         if SLICES.contains(&&*given.name) {
@@ -47,19 +48,24 @@ pub(super) fn listed(text: &str) -> Result<Vec<Device>, SyntaxError> {
     Ok(devices)
 }
 
-pub(super) fn is_description(record: &Record) -> bool {
+pub(super) fn is_description(record: &ConfLine) -> bool {
     ["NodeName", "Name", "AutoDetect"].iter().any(|key| record.0[0].is(key))
         && (record.get("Name").or(record.get("AutoDetect"))).is_some()
 }
 
 /// A node that lines describe gets a kind of its own, which it shares with the nodes that have the same lines.
-pub(super) fn describe(cluster: &mut Cluster, records: &[Record]) -> Result<(), SyntaxError> {
-    let descriptions: Vec<&Record> =
+pub(super) fn describe(cluster: &mut Cluster, records: &[ConfLine]) -> Result<(), SyntaxError> {
+    let descriptions: Vec<&ConfLine> =
         records.iter().filter(|it| is_description(it) && it.get("Name").is_some()).collect();
-    let (mut for_all, mut by_node) = (Vec::new(), HashMap::<String, Vec<usize>>::new());
+    let mut for_all = Vec::new();
+    let mut by_node = HashMap::<String, Vec<usize>>::new();
     for (number, record) in descriptions.iter().enumerate() {
         match record.read("NodeName", host_list)? {
-            Some(names) => names.into_iter().for_each(|name| by_node.entry(name).or_default().push(number)),
+            Some(names) => {
+                for name in names {
+                    by_node.entry(name).or_default().push(number);
+                }
+            }
             None => for_all.push(number),
         }
     }
@@ -81,11 +87,13 @@ pub(super) fn describe(cluster: &mut Cluster, records: &[Record]) -> Result<(), 
 }
 
 /// Each line takes the next devices of its name and type.
-fn tied<'a>(plain: &NodeKind, lines: impl Iterator<Item = &'a Record>) -> Result<NodeKind, SyntaxError> {
-    let (mut kind, mut is_taken) = (plain.clone(), vec![false; plain.devices.len()]);
+fn tied<'a>(plain: &NodeKind, lines: impl Iterator<Item = &'a ConfLine>) -> Result<NodeKind, SyntaxError> {
+    let mut kind = plain.clone();
+    let mut is_taken = vec![false; plain.devices.len()];
     for line in lines {
         let lowered = |key| line.get(key).map(|pair| pair.value.to_ascii_lowercase());
-        let (name, model) = (lowered("Name").unwrap_or_default(), lowered("Type"));
+        let name = lowered("Name").unwrap_or_default();
+        let model = lowered("Type");
         let gpus = plain.devices.iter().filter(|device| device.name == GPU).count();
         let files = line.read("File", |list| count_files(list, gpus))?;
         line.read("CPUs", |_| Err::<(), _>(SyntaxError::new("a device has no such key").help("write Cores")))?;
@@ -96,7 +104,8 @@ fn tied<'a>(plain: &NodeKind, lines: impl Iterator<Item = &'a Record>) -> Result
         };
         let open = kind.devices.iter_mut().zip(&mut is_taken).filter(|(device, is_taken)| !**is_taken && suits(device));
         for (device, is_taken) in open.take(files.or(count.map(|count| count as usize)).unwrap_or(1)) {
-            (device.cpus, *is_taken) = (cpus.clone(), true);
+            device.cpus = cpus.clone();
+            *is_taken = true;
             if let Some((count, files)) = count.zip(files).filter(|_| device.slices_of.is_some()) {
                 device.units = (count / files as u64).max(1);
             }

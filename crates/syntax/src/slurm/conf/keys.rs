@@ -1,8 +1,8 @@
 //! Which keys a line may have, and which of a file's keys muster cannot obey.
 
-use super::Purpose;
+use super::FileUse;
 use super::devices::is_description;
-use super::records::{Pair, Record, last};
+use super::records::{ConfLine, Pair, last};
 use crate::SyntaxError;
 
 /// The keys that describe a node. Those from `Port` on do not concern a job, and `TmpDisk` only one with `--tmp`.
@@ -26,7 +26,7 @@ fn is_among(pair: &Pair, keys: &str) -> bool {
     keys.split_whitespace().any(|key| pair.is(key))
 }
 
-pub(super) fn concerns_cluster(record: &Record) -> bool {
+pub(super) fn concerns_cluster(record: &ConfLine) -> bool {
     !is_among(&record.0[0], HEADS) && !is_description(record)
 }
 
@@ -45,9 +45,10 @@ pub(super) fn meant_by(key: &str) -> Option<&'static str> {
 }
 
 /// Refuses a key that stands on a line where nothing would read it.
-pub(super) fn check_places(record: &Record) -> Result<(), SyntaxError> {
+pub(super) fn check_places(record: &ConfLine) -> Result<(), SyntaxError> {
     let refuse = |pair: &Pair, problem: &str, fix: &str| Err(pair.blame(SyntaxError::new(problem).help(fix)));
-    let (head, rest) = (&record.0[0], &record.0[1..]);
+    let head = &record.0[0];
+    let rest = &record.0[1..];
     if let Some(second) = rest.iter().find(|pair| is_among(pair, HEADS) && !is_description(record)) {
         return refuse(second, "this key must come first on its line", "start a new line with it");
     }
@@ -84,7 +85,7 @@ fn unsupported(pair: &Pair, fix: &str) -> SyntaxError {
 }
 
 /// Refuses the keys that would give a job other nodes or CPUs than muster does.
-pub(super) fn check_selection(records: &[Record], widest_node: u32) -> Result<(), SyntaxError> {
+pub(super) fn check_selection(records: &[ConfLine], widest_node: u32) -> Result<(), SyntaxError> {
     let value = |pair: &&Pair| pair.value.to_ascii_lowercase();
     let is_flat_or_tree = |pair: &&Pair| ["none", "flat", "default", "tree"].iter().any(|it| value(pair).ends_with(it));
     if let Some(pair) = last(records, "TopologyPlugin").filter(|pair| !is_flat_or_tree(pair)) {
@@ -104,11 +105,11 @@ pub(super) fn check_selection(records: &[Record], widest_node: u32) -> Result<()
 }
 
 /// The refusal for a key that would change how tasks run. It matters only where they do.
-pub(super) fn check_tasks(records: &[Record], purpose: Purpose) -> Result<(), SyntaxError> {
+pub(super) fn check_tasks(records: &[ConfLine], purpose: FileUse) -> Result<(), SyntaxError> {
     let wrapper = "leave it out, and call the script from the job";
     let mut keys = ["TaskProlog", "TaskEpilog", "SrunProlog", "SrunEpilog"].map(|key| (key, wrapper)).to_vec();
     keys.push(("WaitTime", "leave it out, and use --kill-on-bad-exit or --time"));
-    if purpose == Purpose::Pool {
+    if purpose == FileUse::Pool {
         keys.push(("KillOnBadExit", "leave it out, and give srun -K"));
         keys.push(("JobFileAppend", "leave it out, and give srun --open-mode=append"));
         if let Some(pair) = last(records, "KillWait").filter(|pair| pair.value.parse().unwrap_or(u64::MAX) > KILL_WAIT)

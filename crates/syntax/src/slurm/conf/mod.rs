@@ -11,12 +11,12 @@ mod switches;
 use crate::{ProcessEnv, SyntaxError, values};
 use muster_model::hostlist::{self, Mentions};
 use muster_model::resources::Cluster;
-use records::Record;
+use records::ConfLine;
 use std::{ffi::OsStr, io, path::Path, time::Duration};
 
 /// What the file is read for, which decides what in it matters.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
+enum FileUse {
     Launch,
     Simulation,
     Pool,
@@ -34,26 +34,26 @@ pub(super) struct TaskRules {
 
 /// For a simulation.
 pub fn read_cluster(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Cluster, SyntaxError> {
-    with_nodes(describe(&read_records(path, process_env)?, Purpose::Simulation)?, path)
+    with_nodes(describe(&read_records(path, process_env)?, FileUse::Simulation)?, path)
 }
 
 /// For a pool, which may find its nodes itself, so that the file may hold a policy alone.
 pub fn read_description(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Cluster, SyntaxError> {
     let records = read_records(path, process_env)?;
-    let cluster = describe(&records, Purpose::Pool)?;
-    keys::check_tasks(&records, Purpose::Pool).map(|()| cluster)
+    let cluster = describe(&records, FileUse::Pool)?;
+    keys::check_tasks(&records, FileUse::Pool).map(|()| cluster)
 }
 
 pub(super) fn read_for_launch(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<(Cluster, TaskRules), SyntaxError> {
     let records = read_records(path, process_env)?;
-    let cluster = with_nodes(describe(&records, Purpose::Launch)?, path)?;
+    let cluster = with_nodes(describe(&records, FileUse::Launch)?, path)?;
     let is_set = |key| records::last(&records, key).is_some_and(|pair| pair.is_set());
     let grace = records::last(&records, "KillWait").map(|pair| pair.read(values::seconds)).transpose()?;
     let rules = TaskRules {
         kill_on_bad_exit: is_set("KillOnBadExit"),
         append: is_set("JobFileAppend"),
         grace: grace.filter(|grace| grace.as_secs() != keys::KILL_WAIT),
-        refusal: keys::check_tasks(&records, Purpose::Launch).err(),
+        refusal: keys::check_tasks(&records, FileUse::Launch).err(),
     };
     Ok((cluster, rules))
 }
@@ -67,9 +67,9 @@ fn with_nodes(cluster: Cluster, path: &OsStr) -> Result<Cluster, SyntaxError> {
 }
 
 /// The file's lines, and those of the files beside it that it calls for.
-fn read_records(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Vec<Record>, SyntaxError> {
+fn read_records(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Vec<ConfLine>, SyntaxError> {
     let mut records = records::read(Path::new(path), process_env)?;
-    let has = |records: &[Record], key| records.iter().any(|record| record.get(key).is_some());
+    let has = |records: &[ConfLine], key| records.iter().any(|record| record.get(key).is_some());
     let beside = |name: &str| Path::new(path).with_file_name(name);
     let is_missing =
         |path: &Path| process_env.read(path.as_ref()).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
@@ -85,7 +85,7 @@ fn read_records(path: &OsStr, process_env: &dyn ProcessEnv) -> Result<Vec<Record
     check_size(&records).map(|()| records)
 }
 
-fn describe(records: &[Record], purpose: Purpose) -> Result<Cluster, SyntaxError> {
+fn describe(records: &[ConfLine], purpose: FileUse) -> Result<Cluster, SyntaxError> {
     let mut cluster = Cluster { policy: policy::read(records)?, ..Cluster::default() };
     cluster.name = records::last(records, "ClusterName").map(|name| name.value.clone());
     nodes::add(&mut cluster, records)?;
@@ -97,8 +97,9 @@ fn describe(records: &[Record], purpose: Purpose) -> Result<Cluster, SyntaxError
 }
 
 /// Comes before any list is expanded. A list that is malformed is left to its own reader.
-fn check_size(records: &[Record]) -> Result<(), SyntaxError> {
-    let (mut mentions, keys) = (Mentions::default(), ["NodeName", "Nodes", "Switches", "File", "DownNodes"]);
+fn check_size(records: &[ConfLine]) -> Result<(), SyntaxError> {
+    let mut mentions = Mentions::default();
+    let keys = ["NodeName", "Nodes", "Switches", "File", "DownNodes"];
     let mut lists = records.iter().flat_map(|record| keys.iter().filter_map(|key| record.get(key)));
     lists.try_for_each(|list| {
         list.read(|text| mentions.add(hostlist::count(text).unwrap_or(0)).map_err(SyntaxError::new))

@@ -1,7 +1,7 @@
 //! `NodeName` and `DownNodes` lines.
 
 use super::devices;
-use super::records::{Record, last};
+use super::records::{ConfLine, last};
 use crate::slurm::values::{host_list, memory, on_node};
 use crate::{SyntaxError, values};
 use muster_model::hostlist::{HostIndex, MAX_HOSTS};
@@ -9,11 +9,13 @@ use muster_model::resources::{Cluster, NodeKind};
 use muster_model::{CpuSet, MAX_CPUS, counted};
 use std::collections::HashSet;
 
-pub(super) fn add(cluster: &mut Cluster, records: &[Record]) -> Result<(), SyntaxError> {
-    let (mut defaults, mut seen) = (Vec::new(), HashSet::new());
+pub(super) fn add(cluster: &mut Cluster, records: &[ConfLine]) -> Result<(), SyntaxError> {
+    let mut defaults = Vec::new();
+    let mut seen = HashSet::new();
     let takes_first_cores = last(records, "SchedulerParameters").is_some_and(|pair| pair.has_item("spec_cores_first"));
     for record in records.iter().filter(|record| record.0[0].is("NodeName") && !devices::is_description(record)) {
-        let (list, own) = (&record.0[0], &record.0[1..]);
+        let list = &record.0[0];
+        let own = &record.0[1..];
         if list.value.eq_ignore_ascii_case("default") {
             defaults.extend_from_slice(own);
             continue;
@@ -25,8 +27,9 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record]) -> Result<(), Synta
         if names.is_empty() || seen.len() > MAX_HOSTS {
             return Err(list.blame(format!("a line needs a name, and a cluster has at most {MAX_HOSTS} nodes")));
         }
-        let record = Record([&record.0[..1], &defaults, own].concat());
-        let (first, line) = (cluster.nodes.len(), cluster.kinds.len() as u32);
+        let record = ConfLine([&record.0[..1], &defaults, own].concat());
+        let first = cluster.nodes.len();
+        let line = cluster.kinds.len() as u32;
         if let Some(pair) = record.get("NodeAddr").or(record.get("NodeHostname")) {
             let addresses = pair.read(|text| addresses(text, names.len()))?;
             let pairs = names.iter().cloned().zip(addresses.into_iter().cycle());
@@ -36,7 +39,9 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record]) -> Result<(), Synta
         kind.system_cpus = system_cpus(&record, &kind, takes_first_cores)?;
         cluster.add(names, kind);
         let is_out = record.read("State", is_out_of_service)?.unwrap_or(false);
-        cluster.nodes[first..].iter_mut().for_each(|node| node.drained = is_out);
+        for node in cluster.nodes[first..].iter_mut() {
+            node.drained = is_out;
+        }
     }
     take_down(cluster, records)
 }
@@ -60,8 +65,8 @@ fn is_out_of_service(state: &str) -> Result<bool, SyntaxError> {
 }
 
 /// `DownNodes` lines.
-fn take_down(cluster: &mut Cluster, records: &[Record]) -> Result<(), SyntaxError> {
-    let lines: Vec<&Record> = records.iter().filter(|record| record.0[0].is("DownNodes")).collect();
+fn take_down(cluster: &mut Cluster, records: &[ConfLine]) -> Result<(), SyntaxError> {
+    let lines: Vec<&ConfLine> = records.iter().filter(|record| record.0[0].is("DownNodes")).collect();
     if lines.is_empty() {
         return Ok(());
     }
@@ -69,7 +74,9 @@ fn take_down(cluster: &mut Cluster, records: &[Record]) -> Result<(), SyntaxErro
     for record in lines {
         let nodes = record.0[0].read(|list| look_up(list, &index, cluster.nodes.len()))?;
         if record.read("State", is_out_of_service)?.unwrap_or(true) {
-            nodes.into_iter().for_each(|node| cluster.nodes[node].drained = true);
+            for node in nodes {
+                cluster.nodes[node].drained = true;
+            }
         }
     }
     Ok(())
@@ -89,7 +96,7 @@ pub(super) fn look_up(list: &str, index: &HostIndex, count: usize) -> Result<Vec
 }
 
 /// Slurm keeps the highest core of each socket in turn, from the last socket down, or else the lowest ones.
-fn system_cpus(record: &Record, kind: &NodeKind, takes_first_cores: bool) -> Result<CpuSet, SyntaxError> {
+fn system_cpus(record: &ConfLine, kind: &NodeKind, takes_first_cores: bool) -> Result<CpuSet, SyntaxError> {
     let width = kind.threads_per_core;
     let listed = record.read("CpuSpecList", |text| {
         let cpus: CpuSet = text.parse().map_err(SyntaxError::new)?;
@@ -115,7 +122,7 @@ fn system_cpus(record: &Record, kind: &NodeKind, takes_first_cores: bool) -> Res
     Ok(cores.iter().flat_map(|core| core * width..(core + 1) * width).collect())
 }
 
-fn kind(record: &Record) -> Result<NodeKind, SyntaxError> {
+fn kind(record: &ConfLine) -> Result<NodeKind, SyntaxError> {
     let (sockets, cores, threads) = shape(record)?;
     let kept_back = record.read("MemSpecLimit", memory)?.unwrap_or(0);
     let mut kind = NodeKind::new(
@@ -133,10 +140,12 @@ fn kind(record: &Record) -> Result<NodeKind, SyntaxError> {
 }
 
 /// Sockets, cores in each, and threads in each of those.
-fn shape(record: &Record) -> Result<(u32, u32, u32), SyntaxError> {
+fn shape(record: &ConfLine) -> Result<(u32, u32, u32), SyntaxError> {
     let number = |key| Ok::<_, SyntaxError>(record.read(key, on_node)?.map(u64::from));
-    let (cores, threads) = (number("CoresPerSocket")?.unwrap_or(1), number("ThreadsPerCore")?.unwrap_or(1));
-    let (cpus, boards) = (number("CPUs")?.or(number("Procs")?), number("Boards")?.unwrap_or(1));
+    let cores = number("CoresPerSocket")?.unwrap_or(1);
+    let threads = number("ThreadsPerCore")?.unwrap_or(1);
+    let cpus = number("CPUs")?.or(number("Procs")?);
+    let boards = number("Boards")?.unwrap_or(1);
     let sockets = number("SocketsPerBoard")?.map(|each| each * boards).or(number("Sockets")?);
     let sockets = sockets.or(cpus.map(|cpus| cpus / (cores * threads))).unwrap_or(boards).max(1);
     let all = (sockets * cores).saturating_mul(threads);

@@ -1,7 +1,7 @@
 //! `PartitionName` and `NodeSet` lines, and the rules for jobs that a partition or the whole cluster has.
 
-use super::records::{Pair, Record, last};
-use super::{Purpose, keys, nodes};
+use super::records::{ConfLine, Pair, last};
+use super::{FileUse, keys, nodes};
 use crate::slurm::features;
 use crate::slurm::values::{memory, node_number, on_node};
 use crate::{SyntaxError, values};
@@ -12,9 +12,9 @@ use std::time::Duration;
 
 const MOST_PARTITIONS: usize = 1024;
 
-pub(super) fn add(cluster: &mut Cluster, records: &[Record], purpose: Purpose) -> Result<(), SyntaxError> {
+pub(super) fn add(cluster: &mut Cluster, records: &[ConfLine], purpose: FileUse) -> Result<(), SyntaxError> {
     let general = records.iter().filter(|record| keys::concerns_cluster(record)).flat_map(|record| &record.0);
-    let general = Record(general.cloned().collect());
+    let general = ConfLine(general.cloned().collect());
     cluster.rules = rules(&general, &JobRules::default())?;
     cluster.rules.no_requeue = general.get("JobRequeue").is_some_and(|pair| !pair.is_set());
     if let Some(pair) = general.get("OverSubscribe").filter(|pair| shares_cpus(pair, cluster, purpose)) {
@@ -25,7 +25,8 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record], purpose: Purpose) -
         return Ok(());
     }
 
-    let (members, mut mentions) = (Members::new(cluster, records)?, Mentions::default());
+    let members = Members::new(cluster, records)?;
+    let mut mentions = Mentions::default();
     let mut tiers = Vec::new();
     for line in &lines {
         // A short line stands for a long list of the other nodes.
@@ -47,7 +48,7 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record], purpose: Purpose) -
     }
     let usual = cluster.partitions.iter().rposition(|partition| partition.is_default).unwrap_or(0);
     for (partition, &tier) in cluster.partitions.iter_mut().zip(&tiers) {
-        if purpose != Purpose::Launch && tier != tiers[usual] {
+        if purpose != FileUse::Launch && tier != tiers[usual] {
             let why =
                 format!("has PriorityTier={tier}, which is not supported; leave that out, and give jobs --priority");
             partition.refusal.get_or_insert(why);
@@ -57,10 +58,12 @@ pub(super) fn add(cluster: &mut Cluster, records: &[Record], purpose: Purpose) -
 }
 
 /// Each partition's line with the defaults that stand above it.
-fn lines(records: &[Record]) -> Result<Vec<Record>, SyntaxError> {
-    let (mut defaults, mut lines) = (Vec::new(), Vec::<Record>::new());
+fn lines(records: &[ConfLine]) -> Result<Vec<ConfLine>, SyntaxError> {
+    let mut defaults = Vec::new();
+    let mut lines = Vec::<ConfLine>::new();
     for record in records.iter().filter(|record| record.0[0].is("PartitionName")) {
-        let (name, own) = (&record.0[0], &record.0[1..]);
+        let name = &record.0[0];
+        let own = &record.0[1..];
         if name.value.eq_ignore_ascii_case("default") {
             defaults.extend_from_slice(own);
         } else if lines.iter().any(|line| line.0[0].value == name.value) {
@@ -68,16 +71,17 @@ fn lines(records: &[Record]) -> Result<Vec<Record>, SyntaxError> {
         } else if lines.len() == MOST_PARTITIONS {
             return Err(name.blame(format!("a cluster has at most {MOST_PARTITIONS} partitions")));
         } else {
-            lines.push(Record([&record.0[..1], &defaults, own].concat()));
+            lines.push(ConfLine([&record.0[..1], &defaults, own].concat()));
         }
     }
     Ok(lines)
 }
 
 /// What the pairs say, and `above` for the keys that they lack.
-fn rules(pairs: &Record, above: &JobRules) -> Result<JobRules, SyntaxError> {
+fn rules(pairs: &ConfLine, above: &JobRules) -> Result<JobRules, SyntaxError> {
     let time = |key| Ok::<_, SyntaxError>(pairs.read_if_set(key, values::time_limit)?.flatten());
-    let (per_cpu, per_node) = (pairs.read_if_set("DefMemPerCPU", memory)?, pairs.read_if_set("DefMemPerNode", memory)?);
+    let per_cpu = pairs.read_if_set("DefMemPerCPU", memory)?;
+    let per_node = pairs.read_if_set("DefMemPerNode", memory)?;
     let limit = |key, above| match pairs.get(key) {
         Some(_) => pairs.read_if_set(key, memory).map(|size| size.filter(|&size| size > 0)),
         None => Ok(above),
@@ -107,16 +111,16 @@ fn rules(pairs: &Record, above: &JobRules) -> Result<JobRules, SyntaxError> {
 const SHARING: &str = "write OverSubscribe=NO, or add PreemptMode=GANG";
 
 /// A lone launch has nobody to share with.
-fn shares_cpus(pair: &Pair, cluster: &Cluster, purpose: Purpose) -> bool {
-    purpose != Purpose::Launch && pair.has_item("force") && !pair.value.ends_with(":1") && cluster.policy.gang.is_none()
+fn shares_cpus(pair: &Pair, cluster: &Cluster, purpose: FileUse) -> bool {
+    purpose != FileUse::Launch && pair.has_item("force") && !pair.value.ends_with(":1") && cluster.policy.gang.is_none()
 }
 
 /// A site's file may have many partitions, so what is wrong with one concerns only the jobs that go there.
 fn refusal(
-    line: &Record,
+    line: &ConfLine,
     cluster: &Cluster,
-    records: &[Record],
-    purpose: Purpose,
+    records: &[ConfLine],
+    purpose: FileUse,
 ) -> Result<Option<String>, SyntaxError> {
     let is_up = line.read("State", |state| match &*state.to_ascii_lowercase() {
         "up" => Ok(true),
@@ -127,24 +131,25 @@ fn refusal(
         return Ok(Some(format!("has {}; name another with -p", state.written())));
     }
     let differs = |pair: &Pair, key| !last(records, key).map_or(!pair.is_set(), |all| all.has_item(&pair.value));
-    let is_queue = purpose != Purpose::Launch;
-    let fix = |pair: &Pair| match () {
-        () if (pair.is("MaxCPUsPerNode") || pair.is("MaxCPUsPerSocket")) && pair.is_set() => {
+    let is_queue = purpose != FileUse::Launch;
+    let fix = |pair: &Pair| {
+        if (pair.is("MaxCPUsPerNode") || pair.is("MaxCPUsPerSocket")) && pair.is_set() {
             Some("keep CPUs from jobs with the nodes' CpuSpecList")
-        }
-        () if pair.is("LLN") && pair.is_set() && !cluster.policy.parameters.has(Tweak::LeastLoadedNode) => {
+        } else if pair.is("LLN") && pair.is_set() && !cluster.policy.parameters.has(Tweak::LeastLoadedNode) {
             Some("add CR_LLN to the cluster's SelectTypeParameters")
-        }
-        () if pair.is("SelectTypeParameters") && differs(pair, "SelectTypeParameters") => {
+        } else if (pair.is("SelectTypeParameters") && differs(pair, "SelectTypeParameters"))
+            || (pair.is("PreemptMode") && is_queue && differs(pair, "PreemptMode"))
+        {
             Some("give it a line of its own")
-        }
-        () if pair.is("PreemptMode") && is_queue && differs(pair, "PreemptMode") => Some("give it a line of its own"),
-        () if pair.is("GraceTime") && is_queue && pair.is_set() && cluster.policy.preemption.is_some() => {
+        } else if pair.is("GraceTime") && is_queue && pair.is_set() && cluster.policy.preemption.is_some() {
             Some("leave that out, and give jobs --grace")
+        } else if pair.is("CpuBind") {
+            Some("leave that out, and give srun --cpu-bind")
+        } else if (pair.is("OverSubscribe") || pair.is("Shared")) && shares_cpus(pair, cluster, purpose) {
+            Some(SHARING)
+        } else {
+            None
         }
-        () if pair.is("CpuBind") => Some("leave that out, and give srun --cpu-bind"),
-        () if (pair.is("OverSubscribe") || pair.is("Shared")) && shares_cpus(pair, cluster, purpose) => Some(SHARING),
-        () => None,
     };
     let mut in_force = line.0.iter().filter(|pair| line.is_last(pair));
     Ok(in_force.find_map(|pair| Some(format!("has {}, which is not supported; {}", pair.written(), fix(pair)?))))
@@ -158,8 +163,10 @@ struct Members {
 }
 
 impl Members {
-    fn new(cluster: &Cluster, records: &[Record]) -> Result<Self, SyntaxError> {
-        let (index, count, mut sets) = (nodes::index(cluster), cluster.nodes.len(), HashMap::new());
+    fn new(cluster: &Cluster, records: &[ConfLine]) -> Result<Self, SyntaxError> {
+        let index = nodes::index(cluster);
+        let count = cluster.nodes.len();
+        let mut sets = HashMap::new();
         let mut mentions = Mentions::default();
         for record in records.iter().filter(|record| record.0[0].is("NodeSet")) {
             record.0[0].read(|_| mentions.add(count / 8).map_err(SyntaxError::new))?;
@@ -174,7 +181,8 @@ impl Members {
     }
 
     fn of(&self, list: &str) -> Result<Vec<usize>, SyntaxError> {
-        let (mut members, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        let mut members = Vec::new();
+        let mut seen = std::collections::HashSet::new();
         for item in hostlist::items(list.trim()).filter(|item| seen.insert(item.to_owned())) {
             match self.sets.get(item) {
                 Some(set) => members.extend(set),

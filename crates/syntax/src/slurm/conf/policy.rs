@@ -1,6 +1,6 @@
 //! The keys that say how resources are handed out.
 
-use super::records::{Record, last};
+use super::records::{ConfLine, last};
 use crate::slurm::values::memory;
 use crate::{SyntaxError, values};
 use muster_model::resources::{Gang, Megabytes, Memory, Parameters, Policy, Preemption, SelectorKind, Unit};
@@ -9,7 +9,7 @@ use std::time::Duration;
 /// The most jobs that may take turns on one CPU.
 const DEEPEST_GANG: u32 = 64;
 
-pub(super) fn read(records: &[Record]) -> Result<Policy, SyntaxError> {
+pub(super) fn read(records: &[ConfLine]) -> Result<Policy, SyntaxError> {
     let mut policy = Policy { parameters: Parameters::default(), ..Policy::default() };
     if let Some(pair) = last(records, "SelectType") {
         policy.selector = pair.read(|text| match text.to_ascii_lowercase().trim_start_matches("select/") {
@@ -29,8 +29,8 @@ pub(super) fn read(records: &[Record]) -> Result<Policy, SyntaxError> {
         policy.parameters.unit.get_or_insert(Unit::Core);
     }
 
-    type Per = fn(Megabytes) -> Memory;
-    for (key, per) in [("DefMemPerNode", Memory::PerNode as Per), ("DefMemPerCPU", Memory::PerCpu)] {
+    type MakeMemory = fn(Megabytes) -> Memory;
+    for (key, per) in [("DefMemPerNode", Memory::PerNode as MakeMemory), ("DefMemPerCPU", Memory::PerCpu)] {
         let is_given = |value: &str| !value.eq_ignore_ascii_case("unlimited") && value != "0";
         if let Some(pair) = last(records, key).filter(|pair| is_given(&pair.value)) {
             policy.default_memory = per(pair.read(memory)?);
@@ -41,7 +41,7 @@ pub(super) fn read(records: &[Record]) -> Result<Policy, SyntaxError> {
     Ok(policy)
 }
 
-fn read_backfill(policy: &mut Policy, records: &[Record]) -> Result<(), SyntaxError> {
+fn read_backfill(policy: &mut Policy, records: &[ConfLine]) -> Result<(), SyntaxError> {
     if let Some(pair) = last(records, "SchedulerParameters") {
         for depth in pair.value.to_ascii_lowercase().split(',').filter_map(|item| item.strip_prefix("bf_max_job_test="))
         {
@@ -58,7 +58,7 @@ fn read_backfill(policy: &mut Policy, records: &[Record]) -> Result<(), SyntaxEr
     Ok(())
 }
 
-fn read_preemption(policy: &mut Policy, records: &[Record]) -> Result<(), SyntaxError> {
+fn read_preemption(policy: &mut Policy, records: &[ConfLine]) -> Result<(), SyntaxError> {
     let Some(pair) = last(records, "PreemptMode") else { return Ok(()) };
     for mode in pair.value.to_ascii_lowercase().split(',') {
         match mode {

@@ -7,6 +7,7 @@ use std::{ops::Range, path::Path, rc::Rc};
 /// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
 const MOST_FILES: usize = 256;
 
+/// One `Key=Value`, with its place for messages.
 #[derive(Clone)]
 pub(super) struct Pair {
     key: String,
@@ -48,9 +49,9 @@ impl Pair {
 
 /// One line's pairs, of which there is at least one; or the pairs that hold for something.
 #[derive(Clone)]
-pub(super) struct Record(pub Vec<Pair>);
+pub(super) struct ConfLine(pub Vec<Pair>);
 
-impl Record {
+impl ConfLine {
     pub fn get(&self, key: &str) -> Option<&Pair> {
         self.0.iter().rfind(|pair| pair.is(key))
     }
@@ -79,38 +80,38 @@ impl Record {
 }
 
 /// The last value of a key that concerns the whole cluster.
-pub(super) fn last<'a>(records: &'a [Record], key: &str) -> Option<&'a Pair> {
+pub(super) fn last<'a>(records: &'a [ConfLine], key: &str) -> Option<&'a Pair> {
     records.iter().rev().filter(|record| keys::concerns_cluster(record)).find_map(|record| record.get(key))
 }
 
-pub(super) fn read(path: &Path, process_env: &dyn ProcessEnv) -> Result<Vec<Record>, SyntaxError> {
+pub(super) fn read(path: &Path, process_env: &dyn ProcessEnv) -> Result<Vec<ConfLine>, SyntaxError> {
     read_nested(path, process_env, &mut 0)
 }
 
-fn read_nested(path: &Path, process_env: &dyn ProcessEnv, files: &mut usize) -> Result<Vec<Record>, SyntaxError> {
+fn read_nested(path: &Path, process_env: &dyn ProcessEnv, files: &mut usize) -> Result<Vec<ConfLine>, SyntaxError> {
     *files += 1;
     if *files > MOST_FILES {
         return Err(
             SyntaxError::new(format!("more than {MOST_FILES} files are included")).help("does a file include itself?")
         );
     }
-    let (source, mut records) =
-        (Rc::new(Source::read_with(path.as_ref(), process_env, Comments::Trailing)?), Vec::new());
+    let source = Rc::new(Source::read_with(path.as_ref(), process_env, Comments::Trailing)?);
+    let mut records = Vec::new();
     for words in lines(&source)? {
         match &words[..] {
             [(first, _), (name, span)] if first.eq_ignore_ascii_case("include") => {
                 let included = read_nested(&path.parent().unwrap_or(path).join(name), process_env, files);
                 records.extend(included.map_err(|error| source.blame(span.clone(), error))?);
             }
-            _ => records.push(Record(words.into_iter().map(|word| pair(word, &source)).collect::<Result<_, _>>()?)),
+            _ => records.push(ConfLine(words.into_iter().map(|word| pair(word, &source)).collect::<Result<_, _>>()?)),
         }
     }
     Ok(records)
 }
 
-type Word = (String, Range<usize>);
+type SpannedWord = (String, Range<usize>);
 
-fn pair((word, span): Word, source: &Rc<Source>) -> Result<Pair, SyntaxError> {
+fn pair((word, span): SpannedWord, source: &Rc<Source>) -> Result<Pair, SyntaxError> {
     let Some((key, value)) = word.split_once('=') else {
         return Err(source.error(span, "expected Key=Value").help("put a value with spaces in double quotes"));
     };
@@ -121,8 +122,10 @@ fn pair((word, span): Word, source: &Rc<Source>) -> Result<Pair, SyntaxError> {
 }
 
 /// The words of each line that has any. Space beside an `=` does not end a word.
-fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
-    let (mut lines, mut words, mut is_in_word) = (Vec::new(), Vec::<Word>::new(), false);
+fn lines(source: &Source) -> Result<Vec<Vec<SpannedWord>>, SyntaxError> {
+    let mut lines = Vec::new();
+    let mut words = Vec::<SpannedWord>::new();
+    let mut is_in_word = false;
     for line in source.lines().filter(|line| !line.text.trim_start().starts_with("//")) {
         let start = source.span_of(line.text).start;
         let is_comment = |&(at, _): &(usize, &str)| !line.text[..at].ends_with('\\');
@@ -137,7 +140,8 @@ fn lines(source: &Source) -> Result<Vec<Vec<Word>>, SyntaxError> {
                 is_in_word = false;
                 continue;
             }
-            let lacks_value = |(word, span): &Word| word.ends_with('=') && source.text()[..span.end].ends_with('=');
+            let lacks_value =
+                |(word, span): &SpannedWord| word.ends_with('=') && source.text()[..span.end].ends_with('=');
             let is_next_pair = || text[offset..].split_whitespace().next().is_some_and(|word| word.contains('='));
             if !is_in_word && !words.last().is_some_and(|last| letter == '=' || (lacks_value(last) && !is_next_pair()))
             {

@@ -1,6 +1,6 @@
 //! `SwitchName` lines.
 
-use super::records::Record;
+use super::records::ConfLine;
 use crate::SyntaxError;
 use crate::slurm::values::host_list;
 use muster_model::NodeId;
@@ -9,8 +9,8 @@ use std::collections::HashMap;
 
 const MOST_LEVELS: u32 = 16;
 
-pub(super) fn read(cluster: &Cluster, records: &[Record]) -> Result<Vec<Switch>, SyntaxError> {
-    let lines: Vec<&Record> = records.iter().filter(|record| record.0[0].is("SwitchName")).collect();
+pub(super) fn read(cluster: &Cluster, records: &[ConfLine]) -> Result<Vec<Switch>, SyntaxError> {
+    let lines: Vec<&ConfLine> = records.iter().filter(|record| record.0[0].is("SwitchName")).collect();
     let mut places = HashMap::new();
     for (place, line) in lines.iter().enumerate() {
         if places.insert(&*line.0[0].value, place).is_some() {
@@ -18,12 +18,11 @@ pub(super) fn read(cluster: &Cluster, records: &[Record]) -> Result<Vec<Switch>,
         }
     }
     let ids: HashMap<&str, NodeId> = cluster.nodes.iter().map(|node| &*node.name).zip(cluster.node_ids()).collect();
-    let (mut switches, mut children) = (Vec::new(), Vec::new());
+    let mut switches = Vec::new();
+    let mut children = Vec::new();
     for line in &lines {
-        let (nodes, below) = (
-            line.read("Nodes", |list| look_up(list, &ids, "node"))?,
-            line.read("Switches", |list| look_up(list, &places, "switch"))?,
-        );
+        let nodes = line.read("Nodes", |list| look_up(list, &ids, "node"))?;
+        let below = line.read("Switches", |list| look_up(list, &places, "switch"))?;
         if nodes.is_some() == below.is_some() {
             return Err(line.0[0].blame("a switch needs either Nodes or Switches"));
         }
@@ -42,7 +41,9 @@ pub(super) fn read(cluster: &Cluster, records: &[Record]) -> Result<Vec<Switch>,
             let mut nodes: Vec<NodeId> = below.copied().collect();
             nodes.sort_unstable();
             nodes.dedup();
-            (switches[place].nodes, switches[place].level, is_settled[place]) = (nodes, level, true);
+            switches[place].nodes = nodes;
+            switches[place].level = level;
+            is_settled[place] = true;
         }
     }
     match open.first() {

@@ -31,7 +31,8 @@ pub(super) const BINDING: Section = Section {
 
 /// Takes out `verbose` and `quiet`, and splits the rest into a kind and what follows its colon.
 fn kind_and_list(draft: &mut Draft, text: &str) -> Result<(String, String), SyntaxError> {
-    let (text, mut rest) = (text.to_ascii_lowercase(), Vec::new());
+    let text = text.to_ascii_lowercase();
+    let mut rest = Vec::new();
     for word in text.split(',') {
         match word {
             "v" | "verbose" => draft.request.preview.report = true,

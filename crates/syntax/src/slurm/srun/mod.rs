@@ -54,7 +54,8 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     for app in &mut draft.request.apps[1..] {
         app.program.chdir = app.program.chdir.take().or(first.chdir.clone());
         if app.program.inherit == Inherit::All && app.program.env.is_empty() {
-            (app.program.inherit, app.program.env) = (first.inherit.clone(), first.env.clone());
+            app.program.inherit = first.inherit.clone();
+            app.program.env = first.env.clone();
         }
     }
     if step(draft).name.is_empty() {
@@ -151,9 +152,12 @@ const JOB: Section = Section {
             &["-W", "--wait"],
             Takes::One("0"),
             "Wait for all tasks after the first has ended, as without the flag",
-            |_, v| match values::seconds(v.text()?)?.is_zero() {
-                true => Ok(()),
-                false => Err(SyntaxError::new("only 0 is supported").help("use --kill-on-bad-exit or --time")),
+            |_, v| {
+                if values::seconds(v.text()?)?.is_zero() {
+                    Ok(())
+                } else {
+                    Err(SyntaxError::new("only 0 is supported").help("use --kill-on-bad-exit or --time"))
+                }
             },
         ),
         Flag::new(
@@ -209,7 +213,9 @@ fn export(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
         }
         byte == b',' && quote.is_none()
     };
-    let (mut keeps_all, mut names, mut changes) = (false, ALWAYS_EXPORTED.map(Into::into).to_vec(), Vec::new());
+    let mut keeps_all = false;
+    let mut names = ALWAYS_EXPORTED.map(Into::into).to_vec();
+    let mut changes = Vec::new();
     for item in value.raw(0).as_bytes().split(is_separator).map(OsStr::from_bytes).filter(|item| !item.is_empty()) {
         match values::split_assignment(item) {
             (_, Some(_)) => changes.push(values::assignment(item)?),

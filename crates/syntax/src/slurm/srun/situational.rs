@@ -6,7 +6,7 @@ use crate::{SyntaxError, hosts, pool, values};
 
 /// What these flags have said. It is judged after the last word, when the nodes' source is known.
 #[derive(Debug, Default)]
-pub(in crate::slurm) struct Notes {
+pub(in crate::slurm) struct SituationNotes {
     clusters: Option<String>,
     /// Flags that a pool or a cluster's file would have to obey, each with what to do in its place.
     unmet: Vec<Unmet>,

@@ -111,7 +111,8 @@ fn pattern(text: &OsStr, draft: &Draft) -> Result<Template, SyntaxError> {
     }
     let step = draft.request.resources.step.clone().unwrap_or_default();
     let var = |name| draft.process_env.var(name).map(|value| value.to_string_lossy().into_owned());
-    let (mut filled, mut rest) = (Vec::new(), text);
+    let mut filled = Vec::new();
+    let mut rest = text;
     while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
         let letter_at = percent + 1 + rest[percent + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         let width =

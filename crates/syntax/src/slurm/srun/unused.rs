@@ -26,9 +26,12 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
             &["--resv-ports"],
             Optional("N"),
             "The MPI library finds its own ports, so only a count is refused",
-            |_, v| match v.is_empty() || v.text()? == "0" {
-                true => Ok(()),
-                false => Err(SyntaxError::new("muster reserves no ports").help("bind to port 0, or use --torch")),
+            |_, v| {
+                if v.is_empty() || v.text()? == "0" {
+                    Ok(())
+                } else {
+                    Err(SyntaxError::new("muster reserves no ports").help("bind to port 0, or use --torch"))
+                }
             },
         ),
         Flag::no_effect(

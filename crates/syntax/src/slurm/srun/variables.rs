@@ -134,8 +134,8 @@ pub(super) fn read_counts(draft: &mut Draft) -> Result<(), SyntaxError> {
     if app.count.is_none() && demand.tasks_per_node.is_none() && !demand.arbitrary {
         // With a count for each node, the total follows from the nodes that this step takes.
         let names_nodes = demand.nodes.is_some() || !demand.required.is_empty();
-        (app.count, demand.tasks_per_node) =
-            (tasks.filter(|_| !names_nodes || tasks_per_node.is_none()), tasks_per_node);
+        app.count = tasks.filter(|_| !names_nodes || tasks_per_node.is_none());
+        demand.tasks_per_node = tasks_per_node;
     }
     Ok(())
 }
@@ -159,9 +159,9 @@ pub(super) fn read_nodes(draft: &mut Draft) -> Result<(), SyntaxError> {
 }
 
 /// srun counts an allocation in CPUs, where mpirun counts it in tasks.
-struct InCpus<'a>(&'a dyn ProcessEnv);
+struct CountingCpus<'a>(&'a dyn ProcessEnv);
 
-impl ProcessEnv for InCpus<'_> {
+impl ProcessEnv for CountingCpus<'_> {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
         self.0.read(path)
     }
@@ -174,9 +174,11 @@ impl ProcessEnv for InCpus<'_> {
 
 /// The hosts of the batch job around the command, and the variables that hide GPUs.
 pub(super) fn read_allocation(draft: &mut Draft) -> Result<(), SyntaxError> {
-    let (placement, process_env) = (&mut draft.request.placement, draft.process_env);
-    if let Some(job) = batch_job(&InCpus(process_env))? {
-        (placement.scheduler, placement.hosts) = (Some(job.scheduler), job.hosts);
+    let placement = &mut draft.request.placement;
+    let process_env = draft.process_env;
+    if let Some(job) = batch_job(&CountingCpus(process_env))? {
+        placement.scheduler = Some(job.scheduler);
+        placement.hosts = job.hosts;
     }
     crate::mpi::note_gpu_variables(draft);
     Ok(())

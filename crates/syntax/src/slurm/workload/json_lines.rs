@@ -14,7 +14,7 @@ use std::{io, path::Path};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a job such as {\"at\":0,\"runtime\":60,\"args\":[\"-n4\"]}")]
-struct Entry {
+struct WorkloadLine {
     #[serde(default)]
     at: f64,
     runtime: Option<f64>,
@@ -24,7 +24,7 @@ struct Entry {
     startup: f64,
     #[serde(default)]
     fails: bool,
-    event: Option<Kind>,
+    event: Option<WorkloadEvent>,
     job: Option<u32>,
     element: Option<u32>,
     from: Option<u32>,
@@ -38,7 +38,7 @@ struct Entry {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Kind {
+enum WorkloadEvent {
     Begin,
     Ready,
     Finish,
@@ -82,8 +82,9 @@ pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Work
     let mut with_mapper_flags = HashMap::new();
     let process_env = &Beside(source, process_env);
     for line in source.lines().filter(|line| !line.text.trim().is_empty() && !line.text.trim_start().starts_with('#')) {
-        let entry: Entry = serde_json::from_str(line.text).map_err(|error| malformed(&line, &error))?;
-        let (number, blame) = (line.number as u32, |error| line.blame(line.text, error));
+        let entry: WorkloadLine = serde_json::from_str(line.text).map_err(|error| malformed(&line, &error))?;
+        let number = line.number as u32;
+        let blame = |error| line.blame(line.text, error);
         let at = seconds(entry.at).map_err(blame)?;
         if let Some(kind) = entry.event {
             workload.happenings.push(Happening {
@@ -95,7 +96,8 @@ pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Work
         }
         let runtime =
             entry.runtime.ok_or_else(|| "a job needs a \"runtime\" in seconds, and anything else an \"event\"".into());
-        let (startup, runtime) = (seconds(entry.startup).map_err(blame)?, runtime.and_then(seconds).map_err(blame)?);
+        let startup = seconds(entry.startup).map_err(blame)?;
+        let runtime = runtime.and_then(seconds).map_err(blame)?;
         let (spec, request) = if let Some(known) = with_mapper_flags.get(&entry.args) {
             Clone::clone(known)
         } else {
@@ -116,12 +118,13 @@ pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Work
 }
 
 fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
-    let message = match line.text.trim_start().starts_with('[') {
-        true => "a workload is no JSON array".into(),
-        false => error
+    let message = if line.text.trim_start().starts_with('[') {
+        "a workload is no JSON array".into()
+    } else {
+        error
             .to_string()
             .replace("expected f64", "expected a number of seconds")
-            .replace("expected u32", "expected a whole number"),
+            .replace("expected u32", "expected a whole number")
     };
     let at = (0..error.column().min(line.text.len())).rfind(|&at| line.text.is_char_boundary(at)).unwrap_or(0);
     let problem = SyntaxError::new(message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem));
@@ -148,7 +151,7 @@ fn request_of(args: &[String], process_env: &dyn ProcessEnv) -> Result<Request, 
     Ok(draft.request)
 }
 
-fn event(kind: Kind, entry: Entry, process_env: &dyn ProcessEnv) -> Result<Option<Event>, SyntaxError> {
+fn event(kind: WorkloadEvent, entry: WorkloadLine, process_env: &dyn ProcessEnv) -> Result<Option<Event>, SyntaxError> {
     fn need<T: Clone>(field: &Option<T>, name: &str) -> Result<T, SyntaxError> {
         field.clone().ok_or_else(|| format!("this event needs \"{name}\"").into())
     }
@@ -157,33 +160,33 @@ fn event(kind: Kind, entry: Entry, process_env: &dyn ProcessEnv) -> Result<Optio
     let node = || need(&entry.node, "node");
     let cluster = || read_cluster(need(&entry.cluster, "cluster")?.as_ref(), process_env).map(Box::new);
     Ok(Some(match kind {
-        Kind::Begin => Event::Begin(job()?),
-        Kind::Ready => Event::Ready(run()?),
-        Kind::Finish => Event::Finish(run()?, if entry.fails { Outcome::Failed } else { Outcome::Completed }),
-        Kind::Requeue => Event::Requeue(run()?),
-        Kind::Cancel => Event::Cancel(run()?),
-        Kind::Hold => Event::Hold(job()?),
-        Kind::Release => Event::Release(job()?),
-        Kind::Suspend => Event::Suspend(run()?),
-        Kind::Yield => Event::Yield(run()?),
-        Kind::Resume => Event::Resume(run()?),
-        Kind::TakeOver => Event::TakeOver { run: run()?, from: JobId(need(&entry.from, "from")?).into() },
-        Kind::GiveUpNode => Event::GiveUpNode(run()?, node()?),
-        Kind::LowerMemory => {
+        WorkloadEvent::Begin => Event::Begin(job()?),
+        WorkloadEvent::Ready => Event::Ready(run()?),
+        WorkloadEvent::Finish => Event::Finish(run()?, if entry.fails { Outcome::Failed } else { Outcome::Completed }),
+        WorkloadEvent::Requeue => Event::Requeue(run()?),
+        WorkloadEvent::Cancel => Event::Cancel(run()?),
+        WorkloadEvent::Hold => Event::Hold(job()?),
+        WorkloadEvent::Release => Event::Release(job()?),
+        WorkloadEvent::Suspend => Event::Suspend(run()?),
+        WorkloadEvent::Yield => Event::Yield(run()?),
+        WorkloadEvent::Resume => Event::Resume(run()?),
+        WorkloadEvent::TakeOver => Event::TakeOver { run: run()?, from: JobId(need(&entry.from, "from")?).into() },
+        WorkloadEvent::GiveUpNode => Event::GiveUpNode(run()?, node()?),
+        WorkloadEvent::LowerMemory => {
             Event::LowerMemory(run()?, values::memory(need(&entry.mem, "mem")?.to_string().trim_matches('"'))?)
         }
-        Kind::Reserve => Event::Reserve(Box::new(ReservationSpec {
+        WorkloadEvent::Reserve => Event::Reserve(Box::new(ReservationSpec {
             name: need(&entry.name, "name")?,
             start: seconds(entry.start.unwrap_or(entry.at))?,
             end: entry.end.map_or(Ok(NEVER), seconds)?,
             components: JobDemand::of(&request_of(&entry.args, process_env)?).components,
         })),
-        Kind::Unreserve => Event::Unreserve(need(&entry.name, "name")?),
-        Kind::Reconfigure => Event::Reconfigure(cluster()?),
-        Kind::Join => Event::Join(cluster()?),
-        Kind::Drain => Event::Drain(node()?),
-        Kind::Restore => Event::Restore(node()?),
-        Kind::Lose => Event::Lose(node()?),
-        Kind::Totals => return Ok(None),
+        WorkloadEvent::Unreserve => Event::Unreserve(need(&entry.name, "name")?),
+        WorkloadEvent::Reconfigure => Event::Reconfigure(cluster()?),
+        WorkloadEvent::Join => Event::Join(cluster()?),
+        WorkloadEvent::Drain => Event::Drain(node()?),
+        WorkloadEvent::Restore => Event::Restore(node()?),
+        WorkloadEvent::Lose => Event::Lose(node()?),
+        WorkloadEvent::Totals => return Ok(None),
     }))
 }

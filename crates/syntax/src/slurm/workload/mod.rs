@@ -50,8 +50,9 @@ impl SharedDemands {
 const LATEST_SECONDS: f64 = 1e10;
 
 fn seconds(number: f64) -> Result<Duration, SyntaxError> {
-    match (0.0..=LATEST_SECONDS).contains(&number) {
-        true => Ok(Duration::from_secs_f64(number)),
-        false => Err(format!("expected seconds from 0 to {LATEST_SECONDS}").into()),
+    if (0.0..=LATEST_SECONDS).contains(&number) {
+        Ok(Duration::from_secs_f64(number))
+    } else {
+        Err(format!("expected seconds from 0 to {LATEST_SECONDS}").into())
     }
 }

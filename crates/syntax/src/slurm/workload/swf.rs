@@ -17,7 +17,9 @@ const STATUS: usize = 10;
 const PRECEDING_JOB: usize = 16;
 
 pub(super) fn read(source: &Source) -> Result<Workload, SyntaxError> {
-    let (mut jobs, mut shared, mut ids) = (Vec::new(), SharedDemands::default(), HashMap::new());
+    let mut jobs = Vec::new();
+    let mut shared = SharedDemands::default();
+    let mut ids = HashMap::new();
     for line in source.lines().filter(|line| !line.text.trim().is_empty() && !line.text.trim_start().starts_with(';')) {
         let fields = fields(&line)?;
         let known = |field: usize| Some(fields[field]).filter(|&value| value > 0.0);
@@ -43,7 +45,8 @@ pub(super) fn read(source: &Source) -> Result<Workload, SyntaxError> {
             }
             _ => Err("the trace lacks its processors or its run time".into()),
         };
-        let (at, fails) = (time(fields[SUBMITTED].max(0.0))?, fields[STATUS] == 0.0);
+        let at = time(fields[SUBMITTED].max(0.0))?;
+        let fails = fields[STATUS] == 0.0;
         jobs.push(WorkloadJob {
             line: line.number as u32,
             at,
