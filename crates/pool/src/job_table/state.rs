@@ -7,8 +7,8 @@ impl Stage {
     pub fn state(&self) -> JobState {
         match self {
             Self::Waiting => JobState::Pending,
-            Self::HoldingRecord(HoldingRecord { pause: None, .. }) => JobState::Running,
-            Self::HoldingRecord(_) => JobState::Suspended,
+            Self::Holding(HoldingRecord { pause: None, .. }) => JobState::Running,
+            Self::Holding(_) => JobState::Suspended,
             Self::Ended(ending) => ending.state(),
         }
     }
