@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::journal::codec;
+use crate::keeper::protocol::{Next, Verdict};
 use crate::nodes::{Cores, Node};
 use crate::protocol::KeeperState;
 use muster_api::JobState;
@@ -63,8 +64,8 @@ impl Keeper {
             Command::Suspend(run) => _ = self.suspended.insert(run),
             Command::Resume(run) => _ = self.suspended.remove(&run),
             Command::Halt(run, cause) => {
-                for it in self.running.get_mut(&run) {
-                    it.2 = Some(cause);
+                if let Some((_, _, halted)) = self.running.get_mut(&run) {
+                    *halted = Some(cause);
                 }
             }
             Command::Settle(run) => _ = self.verdicts.remove(&run),
