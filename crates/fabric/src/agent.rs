@@ -5,6 +5,7 @@ use crate::hub::Hub;
 use crate::login::READY;
 use crate::protocol::{Down, Greeting, HostId, Up};
 use crate::{addresses, tree};
+use muster_batch::slurm::StepTask;
 use muster_io::{HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller, wait_for};
 use muster_message::{Order, Origin};
 use muster_model::signal;
@@ -38,6 +39,7 @@ pub struct Dial {
     pub meant_for: Option<String>,
     /// Let another agent become the parent.
     pub listens: bool,
+    pub step: Option<StepTask>,
 }
 
 pub fn is_build(build: &str) -> bool {
@@ -68,7 +70,8 @@ fn take_stdio(poller: &Poller) -> io::Result<Link> {
     Link::new(input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?, poller, PARENT)
 }
 
-fn dial_in(Dial { addresses, key_file, who, meant_for, listens }: Dial, poller: &Poller) -> io::Result<(Link, Key)> {
+fn dial_in(dial: Dial, poller: &Poller) -> io::Result<(Link, Key)> {
+    let Dial { addresses, key_file, who, meant_for, listens, step } = dial;
     let text = key_file.map_or_else(|| io::stdin().lines().next().unwrap_or(Ok(String::new())), fs::read_to_string);
     let key = text
         .and_then(|text| text.parse())
@@ -81,7 +84,7 @@ fn dial_in(Dial { addresses, key_file, who, meant_for, listens }: Dial, poller: 
         noise_listener.reach_any(&addresses).or_else(|_| noise_listener.reach_any(&addresses)).map_err(unreachable)?;
     let address = listens.then(|| noise_listener.listen(root.socket.local_addr()?.ip())).transpose()?;
     let wrong_host = meant_for.filter(|name| !addresses::is_this_machine(name)).map(|_| machine::host_name());
-    root.greet(&Greeting { who, address, wrong_host })?;
+    root.greet(&Greeting { who, address, wrong_host, step })?;
     let give_up = Instant::now() + LONGEST_WAIT;
     let parent = loop {
         let [from_root, _] =

@@ -5,7 +5,7 @@ use crate::engine::{Engine, Kind};
 use crate::hub::FAREWELL;
 use crate::launcher::Launcher;
 use crate::protocol::{Greeting, HostId, Target, Way};
-use crate::step;
+use muster_batch::slurm::{self, StepTask};
 use muster_io::{Channel, HandshakeResult, Interest, Key, NoiseListener, Poller};
 use muster_model::{CpuSet, hostlist, printable};
 use std::collections::BTreeMap;
@@ -49,9 +49,68 @@ pub struct DialInLauncher {
     launchers: BTreeMap<u64, (Launcher, Vec<HostId>)>,
     /// The names of the hosts that have not dialled in.
     expected: BTreeMap<HostId, String>,
+    /// For a step whose nodes Slurm chooses.
+    open_step: Option<OpenStep>,
     arrived: Vec<Target>,
     /// Kept until an agent has a parent, since the root takes on those that no other can dial.
     channels: BTreeMap<HostId, Channel>,
+}
+
+/// A step of which only its agents can tell where it runs.
+#[derive(Debug)]
+struct OpenStep {
+    /// The id of its first node. The others follow.
+    first: HostId,
+    tasks: BTreeMap<HostId, StepTask>,
+    /// Why srun has given up.
+    failure: Option<String>,
+}
+
+impl OpenStep {
+    fn is_awaited(&self) -> bool {
+        self.tasks.values().next().is_none_or(|task| self.tasks.len() < task.nodes as usize)
+    }
+}
+
+/// Where agents are to be started.
+pub enum Invitation<'a> {
+    Hosts(BTreeMap<HostId, String>),
+    /// On the nodes that Slurm chooses for these flags of srun, which get the ids from `first` on.
+    SlurmStep {
+        flags: &'a [String],
+        first: HostId,
+    },
+}
+
+/// A command that starts agents, with their hosts as far as those are known.
+struct AgentCommand {
+    words: Vec<OsString>,
+    hosts: Vec<HostId>,
+}
+
+fn commands(engine: &Engine, agent: &[OsString], invitation: &Invitation) -> Result<Vec<AgentCommand>, String> {
+    match invitation {
+        Invitation::SlurmStep { flags, .. } => {
+            let words = [&engine.srun_with(flags), agent, &["--slurm-step".into()]].concat();
+            Ok(vec![AgentCommand { words, hosts: Vec::new() }])
+        }
+        Invitation::Hosts(hosts) if engine.kind == Kind::Srun => {
+            let ids: Vec<_> = hosts.keys().copied().collect();
+            let names: Vec<_> = hosts.values().map(String::as_str).collect();
+            let command = |step: slurm::OverlapStep| AgentCommand {
+                words: [&engine.srun_with(&step.flags), agent].concat(),
+                hosts: ids[step.hosts].into(),
+            };
+            Ok(slurm::overlap_steps(&names).into_iter().map(command).collect())
+        }
+        Invitation::Hosts(hosts) => {
+            let command = |(host, name): (&HostId, &String)| {
+                let own = ["--host", &host.to_string(), "--name", engine.remote.address_of(name)].map(Into::into);
+                Ok(AgentCommand { words: [&engine.command_for(name)?, agent, &own].concat(), hosts: vec![*host] })
+            };
+            hosts.iter().map(command).collect()
+        }
+    }
 }
 
 pub struct DialInConfig<'a> {
@@ -73,7 +132,7 @@ pub struct Arrivals {
 }
 
 impl DialInLauncher {
-    pub fn open(dial_in_config: DialInConfig, hosts: BTreeMap<HostId, String>) -> Result<Self, String> {
+    pub fn open(dial_in_config: DialInConfig, invitation: Invitation) -> Result<Self, String> {
         let DialInConfig { engine, binary, key, .. } = dial_in_config;
         let no_port = |error| format!("cannot open a port for the agents: {error}");
         let (poller, mut noise_listener) = (Poller::new().map_err(no_port)?, NoiseListener::new(key).map_err(no_port)?);
@@ -94,38 +153,31 @@ impl DialInLauncher {
         agent.extend(dial_in_config.cpus.iter().flat_map(|cpus| ["--cpus".into(), cpus.to_string().into()]));
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
-        let commands: Vec<(Vec<OsString>, Vec<HostId>)> = if engine.kind == Kind::Srun {
-            let (ids, names): (Vec<_>, Vec<_>) = hosts.iter().map(|(&host, name)| (host, name.as_str())).unzip();
-            let steps = step::commands(&engine.words, &names).into_iter();
-            steps.map(|(srun, served)| ([srun, agent.clone()].concat(), ids[served].into())).collect()
-        } else {
-            let own = |host: &HostId, name: &str| ["--host", &host.to_string(), "--name", name].map(Into::into).into();
-            let command = |(host, name): (&HostId, &String)| {
-                Ok((
-                    [engine.command_for(name)?, agent.clone(), own(host, engine.remote.address_of(name))].concat(),
-                    vec![*host],
-                ))
-            };
-            hosts.iter().map(command).collect::<Result<_, String>>()?
-        };
         let mut launchers = BTreeMap::new();
-        for ((words, served), token) in commands.into_iter().zip(0..) {
+        for (AgentCommand { words, hosts }, token) in commands(engine, &agent, &invitation)?.into_iter().zip(0..) {
             let mut command = Launcher::command(&words);
-            std::env::vars_os()
-                .filter(|(name, _)| step::is_shaped_by(name))
-                .for_each(|(name, _)| _ = command.env_remove(name));
+            for (name, _) in std::env::vars_os().filter(|(name, _)| slurm::shapes_a_step(name)) {
+                command.env_remove(name);
+            }
             command.stdout(Stdio::null());
             // Its agents end when their links do. Killing it would kill them before they have cleared up.
             let mut launcher = Launcher::start(command, false, &poller, token)?;
             let _ = launcher.child.stdin.take().map(|mut input| writeln!(input, "{key}"));
-            launchers.insert(token, (launcher, served));
+            launchers.insert(token, (launcher, hosts));
         }
+        let (expected, open_step) = match invitation {
+            Invitation::Hosts(hosts) => (hosts, None),
+            Invitation::SlurmStep { first, .. } => {
+                (BTreeMap::new(), Some(OpenStep { first, tasks: BTreeMap::new(), failure: None }))
+            }
+        };
         Ok(Self {
             poller,
             noise_listener,
             key_file,
             launchers,
-            expected: hosts,
+            expected,
+            open_step,
             arrived: Vec::new(),
             channels: BTreeMap::new(),
         })
@@ -139,8 +191,23 @@ impl DialInLauncher {
         self.noise_listener.deadline()
     }
 
+    fn is_waiting(&self) -> bool {
+        !self.expected.is_empty() || self.open_step.as_ref().is_some_and(OpenStep::is_awaited)
+    }
+
+    /// What the agents that have come so far say of the step whose nodes Slurm has chosen, in those nodes' order.
+    pub fn step_tasks(&self) -> impl Iterator<Item = &StepTask> {
+        self.open_step.iter().flat_map(|step| step.tasks.values())
+    }
+
+    /// Why that step's other agents will not come.
+    pub fn step_failure(&self) -> Option<&str> {
+        self.open_step.as_ref()?.failure.as_deref()
+    }
+
     pub fn poll(&mut self, now: Instant) -> Arrivals {
-        let (mut arrivals, was_waiting) = (Arrivals::default(), !self.expected.is_empty());
+        let mut arrivals = Arrivals::default();
+        let was_waiting = self.is_waiting();
         for handshake_result in self.noise_listener.poll(now) {
             if let HandshakeResult::Admitted(channel, greeting) = handshake_result {
                 arrivals.failed.extend(self.admit(channel, greeting));
@@ -156,6 +223,9 @@ impl DialInLauncher {
                 if self.key_file.is_some() {
                     reason += "; PBS writes what the agent said to the batch job's error file";
                 }
+                if let Some(step) = self.open_step.as_mut().filter(|step| step.is_awaited()) {
+                    step.failure = Some(reason.clone());
+                }
                 let missing = hosts.iter().filter(|host| self.expected.remove(host).is_some());
                 arrivals.failed.extend(missing.map(|&host| (host, reason.clone())));
             }
@@ -163,7 +233,7 @@ impl DialInLauncher {
                 self.launchers.remove(&token).into_iter().for_each(|(launcher, _)| launcher.end(now, &self.poller));
             }
         }
-        if was_waiting && self.expected.is_empty() {
+        if was_waiting && !self.is_waiting() {
             self.noise_listener.shut();
             self.key_file = None;
             self.arrived.sort_by_key(|target| target.host);
@@ -173,7 +243,14 @@ impl DialInLauncher {
     }
 
     /// Gives the host whose agent has come up on another machine, with the message for that.
-    fn admit(&mut self, channel: Channel, Greeting { who, address, wrong_host }: Greeting) -> Option<(HostId, String)> {
+    fn admit(&mut self, channel: Channel, greeting: Greeting) -> Option<(HostId, String)> {
+        let Greeting { who, address, wrong_host, step } = greeting;
+        if let (Some(open_step), Some(task)) = (&mut self.open_step, step) {
+            let host = HostId(open_step.first.0 + task.node);
+            open_step.tasks.insert(host, task);
+            self.keep(host, who, address, channel);
+            return None;
+        }
         let by_name = |fits: fn(&str, &str) -> bool| {
             self.expected.iter().find(|(_, name)| fits(name, &who)).map(|(&host, _)| host)
         };
@@ -183,10 +260,14 @@ impl DialInLauncher {
             let fix = "name the hosts as the batch system does, or use --launcher ssh";
             return Some((host, format!("the batch system has started its agent on {}; {fix}", printable(actual))));
         }
+        self.keep(host, name, address, channel);
+        None
+    }
+
+    fn keep(&mut self, host: HostId, name: String, address: Option<SocketAddr>, channel: Channel) {
         let address = address.unwrap_or(SocketAddr::from(([0; 4], 0)));
         self.arrived.push(Target { host, name, way: Way::Dial(address) });
         self.channels.insert(host, channel);
-        None
     }
 
     /// The connection on which the host's agent has dialled in, unless it has been taken before.
@@ -207,7 +288,7 @@ impl DialInLauncher {
     pub fn close(mut self, all_is_well: bool) {
         self.noise_listener.shut();
         self.channels.clear();
-        let deadline = Instant::now() + if all_is_well && self.expected.is_empty() { FAREWELL } else { FAREWELL / 10 };
+        let deadline = Instant::now() + if all_is_well && !self.is_waiting() { FAREWELL } else { FAREWELL / 10 };
         self.launchers.into_values().for_each(|(launcher, _)| launcher.end(deadline, &self.poller));
     }
 }

@@ -67,7 +67,7 @@ impl Engine {
     /// For a launch on this machine alone: a step, if it runs in a Slurm batch script and the user has chosen no other
     /// launcher.
     pub fn for_own_node(remote: &Remote) -> Option<Self> {
-        let own_node = crate::step::own_node()?;
+        let own_node = muster_batch::slurm::own_node()?;
         let engine = Self::choose(remote, Some((Scheduler::Slurm, Vec::new()))).ok()?;
         (engine.kind == Kind::Srun).then_some(Self { own_node: Some(own_node), ..engine })
     }
@@ -101,7 +101,7 @@ impl Engine {
     /// list that pbsdsh counts in.
     pub fn locate(&mut self, path: &OsStr) -> Result<(), String> {
         if self.kind == Kind::Pbsdsh
-            && let Some(slots) = crate::pbs::slots()
+            && let Some(slots) = muster_batch::pbs::slots()
         {
             self.lines = slots.into_iter().map(|host| (host, 1)).collect();
         }
@@ -124,6 +124,13 @@ impl Engine {
             self.words[0] = real.into();
         }
         Ok(())
+    }
+
+    /// srun with these flags. The user's own arguments come last, and so prevail.
+    pub(crate) fn srun_with(&self, flags: &[String]) -> Vec<OsString> {
+        let mut words = self.words.clone();
+        words.splice(1..1, flags.iter().map(Into::into));
+        words
     }
 
     /// The command that runs what follows it on the host.

@@ -95,9 +95,13 @@ impl Hub {
     /// Makes this machine stand for the hosts.
     pub fn serve(&mut self, hosts: &[HostId]) {
         let mut surveyed = machine::survey(self.agent_config.wants_gpus);
-        if let (Ok(topology), true) = (&mut surveyed, self.agent_config.reuses_shepherds) {
-            topology.set_memory(machine::memory::usable());
-            self.shepherds.keep_idle(topology.count(Level::Core) as usize + 1);
+        if let Ok(topology) = &mut surveyed {
+            if self.agent_config.wants_memory {
+                topology.set_memory(machine::memory::usable());
+            }
+            if self.agent_config.reuses_shepherds {
+                self.shepherds.keep_idle(topology.count(Level::Core) as usize + 1);
+            }
         }
         for &host in hosts {
             let message = match &surveyed {

@@ -11,13 +11,11 @@ mod engine;
 mod hub;
 mod launcher;
 mod login;
-mod pbs;
 pub mod protocol;
 mod root;
 pub mod router;
-mod step;
 pub mod tree;
 
 pub use engine::{Engine, find_real_program};
 pub use protocol::HostId;
-pub use root::{Event, Fabric};
+pub use root::{Event, Fabric, SlurmStep, SlurmStepNode, StepFailure, StepRequest};

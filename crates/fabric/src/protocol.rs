@@ -1,5 +1,6 @@
 //! What agents say to each other. All of them run the same binary, so the encoding needs no version of its own.
 
+use muster_batch::slurm::StepTask;
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{HostSettings, NodeId, Topology};
 use muster_node::limits::Limits;
@@ -17,6 +18,8 @@ pub struct AgentConfig {
     pub settings: HostSettings,
     /// Looking for GPUs takes time, so topologies hold them only on request.
     pub wants_gpus: bool,
+    /// Topologies hold the memory that jobs may use.
+    pub wants_memory: bool,
     /// Keep shepherds for later jobs.
     pub reuses_shepherds: bool,
 }
@@ -103,4 +106,6 @@ pub struct Greeting {
     pub address: Option<SocketAddr>,
     /// The name of its machine, if that is not the one that it was meant for.
     pub wrong_host: Option<String>,
+    /// Its part of a step whose nodes Slurm has chosen.
+    pub step: Option<StepTask>,
 }

@@ -1,8 +1,11 @@
 //! The root of the tree: reaches the hosts, and carries jobs' orders and reports to and from them.
 
+mod slurm_step;
 mod waiting;
 
-use crate::dial_in::{DialInConfig, DialInLauncher};
+pub use slurm_step::{SlurmStep, SlurmStepNode, StepFailure, StepRequest};
+
+use crate::dial_in::{DialInConfig, DialInLauncher, Invitation};
 use crate::engine::{Engine, Kind};
 use crate::hub::Hub;
 use crate::protocol::{AgentConfig, Down, HostId, Target, Up, Way};
@@ -18,6 +21,9 @@ use std::{io, rc::Rc};
 
 /// Only wakes the hub's poller; the hub passes over it.
 const DIAL_IN: u64 = u64::MAX - 2;
+
+/// An agent on this machine needs no other network, and so no port is open to one.
+const LOOPBACK: &str = "127.0.0.1";
 
 /// What has happened on the hosts.
 #[derive(Debug)]
@@ -168,8 +174,7 @@ impl Fabric {
             reachability,
             limits,
         });
-        // Its agent needs no other network, and so no port is open to one.
-        engine.remote.interface = Some("127.0.0.1".into());
+        engine.remote.interface = Some(LOOPBACK.into());
         let cpus = machine::topology().ok().map(|topology| topology.cpus());
         let located = engine.locate(&std::env::var_os("PATH").unwrap_or_default());
         if let Err(problem) = located.and_then(|()| self.invite(&engine, BTreeMap::from([(host, node)]), cpus)) {
@@ -186,20 +191,32 @@ impl Fabric {
     }
 
     fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>, cpus: Option<CpuSet>) -> Result<(), String> {
+        let dial_in = self.open_dial_in(engine, hosts.len(), Invitation::Hosts(hosts), cpus)?;
+        self.add_dial_in(dial_in)
+    }
+
+    fn open_dial_in(
+        &mut self,
+        engine: &Engine,
+        most_hosts: usize,
+        invitation: Invitation,
+        cpus: Option<CpuSet>,
+    ) -> Result<DialInLauncher, String> {
         let settings = &self.hub.agent_config().settings;
         let addresses = addresses::own(engine.remote.interface.as_deref().or(settings.iface.as_deref()))?;
-        let forms_tree = hosts.len() > settings.fanout as usize;
-        let cannot = |error| format!("cannot prepare for the agents: {error}");
-        let binary = self.hub.binary().map_err(cannot)?;
-        let key = Key::fresh().map_err(cannot)?;
-        let dial_in = DialInLauncher::open(
-            DialInConfig { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus },
-            hosts,
-        )?;
+        let forms_tree = most_hosts > settings.fanout as usize;
+        let binary = self.hub.binary().map_err(cannot_prepare)?;
+        let key = Key::fresh().map_err(cannot_prepare)?;
+        let config = DialInConfig { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus };
+        let dial_in = DialInLauncher::open(config, invitation)?;
         for pid in dial_in.launcher_ids() {
             self.hub.shepherds.spare(pid);
         }
-        self.hub.poller.add(&dial_in, DIAL_IN, Interest::IN).map_err(cannot)?;
+        Ok(dial_in)
+    }
+
+    fn add_dial_in(&mut self, dial_in: DialInLauncher) -> Result<(), String> {
+        self.hub.poller.add(&dial_in, DIAL_IN, Interest::IN).map_err(cannot_prepare)?;
         self.dial_ins.push(dial_in);
         Ok(())
     }
@@ -330,6 +347,10 @@ impl Fabric {
             dial_in.close(all_is_well);
         }
     }
+}
+
+fn cannot_prepare(error: io::Error) -> String {
+    format!("cannot prepare for the agents: {error}")
 }
 
 impl AsFd for Fabric {

@@ -1,4 +1,4 @@
-//! The variables by which a pool tells a job about itself.
+//! The variables by which a job is told about itself, and a rank about its step.
 
 use std::ffi::OsStr;
 
@@ -12,13 +12,15 @@ pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
 pub const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
 /// The number of the step that a rank belongs to, in a pool's job or a batch job. A script has none.
 pub const STEP_ID: &str = "MUSTER_STEP_ID";
+/// Under a batch system, tells the job to which that step belongs from any other.
+pub const STEP_JOB: &str = "MUSTER_STEP_JOB";
 /// Under a batch system, the hosts of a step that has resources of its own.
 pub const STEP_HOSTS: &str = "MUSTER_STEP_HOSTS";
 
 /// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
 /// own, so it must not see these.
 pub fn describes_allocation(name: &OsStr) -> bool {
-    const NAMES: [&str; 17] = [
+    const NAMES: [&str; 18] = [
         "PBS_NODEFILE",
         "PBS_JOBID",
         "PBS_ENVIRONMENT",
@@ -35,6 +37,7 @@ pub fn describes_allocation(name: &OsStr) -> bool {
         ARRAY_INDEX,
         ATTEMPT,
         STEP_ID,
+        STEP_JOB,
         STEP_HOSTS,
     ];
     const OF_SLURM: [&str; 15] = [

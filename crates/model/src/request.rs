@@ -4,7 +4,8 @@ use crate::placement::{AppPlacement, DefaultCount, HostSlots, Placement};
 use crate::resources::{AppResources, Resources};
 use crate::{EnvChange, Field, Identity, Inherit, Input, Overrides, Rank, Stdio, Template};
 use serde::{Deserialize, Serialize};
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::path::{Path, PathBuf};
+use std::{ffi::OsString, time::Duration};
 
 /// How to start the ranks of one program.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +131,15 @@ impl Request {
         self.resources.step.is_some() || self.apps.iter().any(|app| app.resources != AppResources::default())
     }
 
+    /// What listings call it as a step: the name that srun was given, or else the first program's.
+    pub fn step_name(&self) -> String {
+        if let Some(step) = &self.resources.step {
+            return step.name.clone();
+        }
+        let program = self.apps[0].program.argv_for(&Identity::default()).into_iter().next().unwrap_or_default();
+        Path::new(&program).file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
     /// Whether the mapper's flags bear on which nodes are selected.
     pub fn constrains_selection(&self) -> bool {
         let placement = &self.placement;
@@ -159,6 +169,7 @@ impl Request {
         let input = if let Input::File(file) = &mut stdio.input { Some(file) } else { None };
         for file in [input, stdio.stdout.file.as_mut(), stdio.stderr.file.as_mut()].into_iter().flatten() {
             file.fill(Field::Job, &job);
+            file.fill(Field::ArrayJob, &step.job.to_string());
             file.fill(Field::Step, &step.number.to_string());
         }
         stdio

@@ -23,6 +23,8 @@ pub enum Field {
     /// The ids of the job and of the step, which [`Template::fill`] puts in once they are known.
     Job,
     Step,
+    /// The job's id without the index of an array's element.
+    ArrayJob,
 }
 
 /// The values of the fields for one rank.
@@ -147,7 +149,7 @@ impl Identity<'_> {
             Field::Node => self.node.0,
             Field::App => self.app.0,
             Field::Offset => self.offset,
-            Field::Job | Field::Step => 0,
+            Field::Job | Field::Step | Field::ArrayJob => 0,
         };
         format!("{number:0digits$}")
     }

@@ -1,8 +1,7 @@
 //! A dry run that touches nothing, for the fuzzer and for the tests that replay its findings.
 
-use crate::planning::{self, Planned};
+use crate::launch::planning::{self, Planned};
 use crate::render::preview;
-use crate::slurm;
 use muster_model::{Inventory, Request, Topology};
 use std::io::{self, Write};
 
@@ -10,11 +9,9 @@ use std::io::{self, Write};
 pub fn rehearse(mut request: Request, topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
     (request.preview.dry_run, request.preview.probe, request.preview.topology) = (true, true, None);
     let mut probe = |names: &[String]| Ok(Inventory::uniform(names.iter().cloned(), topology.clone()));
-    let planned = slurm::plan(&request, &mut probe).transpose().unwrap_or_else(|| planning::plan(&request, &mut probe));
-    match planned {
-        Ok(Planned::Job { plan, .. }) if request.preview.json => preview::json(out, &plan, &[], &io::stdout()),
-        Ok(Planned::Job { plan, .. }) => preview::picture(out, &plan, &[], &io::stdout()),
-        Ok(Planned::Answer(text)) => out.write_all(text.as_bytes()),
+    match planning::plan(&request, &mut probe) {
+        Ok(Planned { plan, .. }) if request.preview.json => preview::json(out, &plan, &[], &io::stdout()),
+        Ok(Planned { plan, .. }) => preview::picture(out, &plan, &[], &io::stdout()),
         Err(refusal) => write!(out, "{refusal:?}"),
     }
 }

@@ -1,18 +1,14 @@
 //! The `muster` command, and everything that a person reads.
 
-mod allocation;
 mod commands;
 mod error;
 mod format_1;
 mod front;
 pub mod fuzz_entry;
-mod hosts;
 mod inspection;
 mod launch;
-mod planning;
 mod pool;
 mod render;
-mod slurm;
 mod staging;
 mod this_process;
 

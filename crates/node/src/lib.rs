@@ -1,6 +1,5 @@
 //! All that touches one machine: its topology, spawning, supervision, stdio and the shepherd's loop.
 
-pub mod batch;
 pub mod cache;
 mod cleanup;
 pub mod container;

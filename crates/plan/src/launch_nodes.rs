@@ -58,6 +58,11 @@ impl LaunchNodes {
         &self.request
     }
 
+    /// Takes over the ids that the request's step has been given.
+    pub fn name_step(&mut self, named: &Request) {
+        self.request.resources.step.clone_from(&named.resources.step);
+    }
+
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
     }
@@ -190,8 +195,8 @@ impl LaunchNodes {
     /// What a launch without resource flags would like as a step. `plan` is what the mapper gives it alone.
     pub fn plain_step_demand(&self, plan: &Plan) -> StepDemand {
         let fits = |demands: &Vec<Demand>| select_idle(&self.cluster, demands).is_ok();
-        let elsewhere = self.demands(&self.counted(plan)).ok().filter(fits);
-        let movable = elsewhere.filter(|demands| self.may_move() && demands.iter().all(|demand| !demand.overcommit));
+        let elsewhere = self.may_move().then(|| self.demands(&self.counted(plan)).ok()).flatten();
+        let movable = elsewhere.filter(|demands| demands.iter().all(|demand| !demand.overcommit) && fits(demands));
         let is_crowded = movable.is_none();
         let hosts = || plan.nodes.iter().map(|node| node.host.clone()).collect();
         let nodes = Some(NodeCount::exactly(plan.nodes.len() as u32));

@@ -1,9 +1,8 @@
 //! Fitting a launch to what its job has been granted.
 
 use muster_job::Launch;
-use muster_model::resources::{Allocation, Cluster, Demand};
-use muster_model::{GpuVendor, Plan, RankBinding, Request};
-use muster_plan::PlanError;
+use muster_model::{GpuVendor, Request};
+use muster_plan::{Grant, PlanError};
 use std::time::Duration;
 
 /// What to tell a user whose `--signal` has no end to count back from.
@@ -13,7 +12,7 @@ pub fn idle_signal_warning(request: &Request, time_left: Option<Duration>) -> Op
 }
 
 /// Fits a launch to the job's nodes, wherever it was typed.
-pub fn confine(launch: &mut Launch, grant: &muster_plan::Grant) -> Result<(), PlanError> {
+pub fn confine(launch: &mut Launch, grant: &Grant) -> Result<(), PlanError> {
     // The other nodes' shepherds replace the caller's GPU variables themselves.
     let home = launch.setup.home.map(|node| &launch.places[node.index()].host);
     if let Some(node) = grant.nodes().iter().find(|node| Some(&node.name) == home) {
@@ -28,48 +27,4 @@ pub fn confine(launch: &mut Launch, grant: &muster_plan::Grant) -> Result<(), Pl
         launch.confine_spawns(&node.name, &whole);
     }
     Ok(())
-}
-
-/// What to ask the selector for.
-pub fn components(request: &Request, cluster: &Cluster) -> Result<Vec<Demand>, String> {
-    muster_plan::queued_demands(request, cluster).map_err(|refusal| refusal.to_string())
-}
-
-/// Whether the job's demands depend on which nodes there are.
-pub fn names_hosts(request: &Request) -> bool {
-    request.constrains_selection()
-}
-
-/// A job's share of the pool's nodes.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Grant(muster_plan::Grant);
-
-impl std::ops::Deref for Grant {
-    type Target = muster_plan::Grant;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl Grant {
-    pub fn new<'a>(whole: &Cluster, held: &Allocation, find: impl Fn(&str) -> &'a crate::nodes::Node) -> Self {
-        Self(muster_plan::Grant::new(whole, held, |name| find(name).granted()))
-    }
-
-    pub fn time_left(&self, of_limit: Option<Duration>) -> Option<Duration> {
-        self.0.time_left(of_limit, crate::wall_clock())
-    }
-
-    pub fn plan(&self, request: &Request, is_script: bool) -> Result<Plan, String> {
-        self.0.plan(request, is_script).map_err(|refusal| refusal.to_string())
-    }
-
-    pub fn rank_bindings(&self) -> Result<Vec<RankBinding>, PlanError> {
-        self.0.whole_bindings()
-    }
-
-    pub fn confine(&self, launch: &mut Launch) -> Result<(), String> {
-        confine(launch, self).map_err(|refusal| refusal.to_string())
-    }
 }

@@ -16,8 +16,9 @@ pub(crate) fn reach(
     settings: HostSettings,
     engine: Engine,
 ) -> Result<(Fabric, Vec<(HostId, Node)>), String> {
-    let mut fabric = Fabric::new(AgentConfig { settings, wants_gpus: true, reuses_shepherds: true })
-        .map_err(|error| error.to_string())?;
+    let mut fabric =
+        Fabric::new(AgentConfig { settings, wants_gpus: true, wants_memory: true, reuses_shepherds: true })
+            .map_err(|error| error.to_string())?;
     let names: Vec<_> = wanted.hosts.iter().map(|(name, _)| name.clone()).collect();
     let reached = fabric.reach(&names, engine).and_then(|ids| Ok((fabric.await_hosts(&ids, &mut |_, _| {})?, ids)));
     match reached {

@@ -86,6 +86,6 @@ impl Fabric {
     }
 }
 
-fn no_answer(limit: Duration) -> String {
+pub(super) fn no_answer(limit: Duration) -> String {
     format!("no answer within {} (--start-timeout allows more)", humantime::format_duration(limit))
 }

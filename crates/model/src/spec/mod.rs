@@ -9,8 +9,8 @@ pub use script::*;
 
 use crate::resources::RunId;
 use crate::{
-    CallerLimits, EnvChange, Environment, Identity, Input, Request, Settings, Stdio, Template, job_env, shell_line,
-    shell_word,
+    CallerLimits, EnvChange, Environment, Identity, Input, Offer, Request, Settings, Stdio, Template, job_env,
+    shell_line, shell_word,
 };
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -64,6 +64,7 @@ impl JobSpec {
         request.env.push(EnvChange::set(job_env::FOLDER, pool));
         if let Some(step) = &mut request.resources.step {
             step.job = run.job.0;
+            step.element = run.element;
         }
         request.stdio = self.streams_of(run);
         if !self.is_attached {
@@ -71,6 +72,16 @@ impl JobSpec {
             request.supervision.report = self.report_of(run);
         }
         request
+    }
+
+    /// A script is no rank. It gets no wire-up and no tuning, so that any launcher works inside it.
+    pub fn launch_settings(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        if self.is_script {
+            settings.mpi = Offer::None;
+            settings.tune = false;
+        }
+        settings
     }
 
     /// Where the input and output of a run's first attempt go.

@@ -1,6 +1,7 @@
 //! `muster agent`: what muster starts on other hosts. It is no command for users.
 
 use crate::error::Error;
+use muster_batch::slurm::StepTask;
 use muster_fabric::agent::{self, Dial, WRONG_BUILD};
 use muster_model::{CpuSet, status};
 use std::{net::SocketAddr, path::PathBuf};
@@ -27,11 +28,16 @@ pub struct Command {
     /// Let another agent become the parent
     #[arg(long)]
     listen: bool,
+    /// Slurm has chosen the step's nodes, and may have started several tasks on each
+    #[arg(long)]
+    slurm_step: bool,
 }
 
 impl Command {
     pub fn run(self) -> Result<u8, Error> {
-        if !agent::is_build(&self.build) {
+        if self.slurm_step && StepTask::is_spare() {
+            return Ok(status::SUCCESS);
+        } else if !agent::is_build(&self.build) {
             return Err(Error::new(
                 WRONG_BUILD,
                 "this host's muster is another build than the one that has started it",
@@ -42,8 +48,16 @@ impl Command {
             moved.map_err(|error| Error::internal(format!("cannot move to the caller's CPUs {cpus}: {error}")))?;
         }
         let who = self.host.or_else(|| std::env::var("SLURMD_NODENAME").ok()).unwrap_or_default();
-        let dial =
-            Dial { addresses: self.dial, key_file: self.key_file, who, meant_for: self.name, listens: self.listen };
+        let unknown = || Error::internal("Slurm has not told this task of its step");
+        let step = self.slurm_step.then(|| StepTask::own().ok_or_else(unknown)).transpose()?;
+        let dial = Dial {
+            addresses: self.dial,
+            key_file: self.key_file,
+            who,
+            meant_for: self.name,
+            listens: self.listen,
+            step,
+        };
         agent::run(Some(dial).filter(|dial| !dial.addresses.is_empty())).map_err(Error::internal)?;
         Ok(status::SUCCESS)
     }

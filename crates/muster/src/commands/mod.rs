@@ -30,12 +30,12 @@ struct Cli {
 enum Command {
     /// Start a parallel job
     #[command(disable_help_flag = true)]
-    Run(launch::Words),
+    Run(Words),
     #[command(flatten)]
     Mpi(mpi::Command),
     /// Start a parallel job in the words of Slurm's srun
     #[command(disable_help_flag = true)]
-    Srun(launch::Words),
+    Srun(Words),
     /// Run the scheduler on a workload under simulated time
     Simulate(simulate::Options),
     #[command(flatten)]
@@ -107,4 +107,11 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Agent(command) => command.run(),
         Command::Manuals(options) => options.run(),
     }
+}
+
+/// Lets clap list a launch command, whose words its own dialect reads.
+#[derive(clap::Args)]
+pub struct Words {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    pub words: Vec<std::ffi::OsString>,
 }

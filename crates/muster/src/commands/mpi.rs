@@ -1,8 +1,9 @@
 //! The commands that stand in for mpirun and mpiexec.
 
+use super::Words;
 use super::link;
 use crate::error::Error;
-use crate::launch::{Words, launch};
+use crate::launch::launch;
 use muster_syntax::mpi::{MPIEXEC, MPIRUN};
 
 #[derive(clap::Subcommand)]

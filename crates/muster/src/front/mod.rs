@@ -61,15 +61,19 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Status(status) => *status,
+            Self::Interrupted => Exit::Signal(signals::SIGINT).status(),
+        }
+    }
+
     /// Call it when nothing is left to clear up.
     pub fn conclude(self) -> u8 {
-        match self {
-            Self::Status(status) => status,
-            Self::Interrupted => {
-                signals::suffer(signals::SIGINT);
-                Exit::Signal(signals::SIGINT).status()
-            }
+        if matches!(self, Self::Interrupted) {
+            signals::suffer(signals::SIGINT);
         }
+        self.status()
     }
 }
 
@@ -256,7 +260,7 @@ impl Front<'_> {
     fn take_signal(&mut self, caught: Caught, now: Instant) {
         let origin = if caught.from_batch_system {
             Origin::BatchToFront
-        } else if !caught.from_terminal && muster_node::batch::is_in_job() {
+        } else if !caught.from_terminal && muster_batch::job::is_in_job() {
             Origin::Relayed
         } else {
             Origin::Request

@@ -52,7 +52,7 @@ pub fn survey(with_gpus: bool) -> Result<Topology, TopologyError> {
     if with_gpus {
         let variables = gpu_variables();
         let mut gpus = gpus::usable(Path::new("/"), &topology.cpus());
-        if gpus.is_empty() && crate::batch::is_in_job() {
+        if gpus.is_empty() && muster_batch::job::is_in_job() {
             gpus = gpus::granted(&variables, &topology.cpus());
         }
         topology.set_gpus(gpus);

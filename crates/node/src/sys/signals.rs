@@ -80,7 +80,7 @@ impl Signals {
         Some(Caught {
             signal: field(0),
             from_terminal: code == libc::SI_KERNEL,
-            from_batch_system: code == libc::SI_USER && crate::batch::is_daemon(pid, uid as u32),
+            from_batch_system: code == libc::SI_USER && muster_batch::is_daemon(pid, uid as u32),
         })
     }
 }

@@ -16,6 +16,7 @@ mod variables;
 
 pub use hardware::{kind_of, topology_of};
 pub use programs::assign_programs;
+pub use variables::job_variables;
 
 use crate::{Claimed, Placed};
 use hardware::CpuMap;

@@ -43,6 +43,10 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     let mut set = |names: &[&str], value: &str| plan.env.extend(names.iter().map(|name| EnvChange::set(name, value)));
     set(&[IMITATED_JOB, "SLURM_JOB_ID", "SLURM_JOBID"], &step.job.to_string());
     set(&["SLURM_JOB_NAME"], &step.name);
+    if let Some(element) = step.element {
+        set(&["SLURM_ARRAY_JOB_ID"], &step.job.to_string());
+        set(&["SLURM_ARRAY_TASK_ID"], &element.to_string());
+    }
     set(&["SLURM_STEP_ID", "SLURM_STEPID"], &step.number.to_string());
     set(&["SLURM_STEP_NODELIST"], &names);
     set(&["SLURM_STEP_NUM_NODES"], &nodes);
@@ -84,6 +88,18 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
         // Open MPI 4, finding no PMIx server, would take this for a real step and insist on Slurm's own PMI library.
         plan.env.push(EnvChange::Unset("SLURM_STEP_ID".into()));
     }
+}
+
+/// What a step's tasks are told of the whole job around it, from each of that job's nodes with its CPUs.
+pub fn job_variables<'a>(nodes: impl Iterator<Item = (&'a str, u32)>) -> [EnvChange; 4] {
+    let (names, cpus): (Vec<_>, Vec<_>) = nodes.unzip();
+    let list = hostlist::fold(names.iter().copied());
+    [
+        EnvChange::set("SLURM_JOB_NODELIST", &list),
+        EnvChange::set("SLURM_NODELIST", &list),
+        EnvChange::set("SLURM_JOB_NUM_NODES", names.len().to_string()),
+        EnvChange::set("SLURM_JOB_CPUS_PER_NODE", folded(cpus)),
+    ]
 }
 
 fn listed<'a>(numbers: impl IntoIterator<Item = &'a u32>) -> String {

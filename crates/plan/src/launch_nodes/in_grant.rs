@@ -56,7 +56,10 @@ impl LaunchNodes {
         }
         // Too many ranks crowd only each other.
         let is_elastic = request.placement.oversubscribe.unwrap_or(true);
-        if !request.asks_for_resources() {
+        if request.asks_for_resources() {
+            // The GPUs are counted among those that each node has for the pool, as the job's own were.
+            request.placement.gpus.assigned.clear();
+        } else {
             if request.placement.hosts.is_empty() && request.apps.iter().any(|app| app.placement.hosts.is_empty()) {
                 let slots = grant.amounts().map(|(name, cpus, _)| HostSlots::new(name, Some(cpus)));
                 request.placement.hosts = slots.collect();

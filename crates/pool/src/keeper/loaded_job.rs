@@ -3,13 +3,14 @@
 use super::files::{self, JobFiles, LaunchDraft, NamedFiles};
 use super::protocol::{Next, Verdict};
 use crate::folder::Folder;
-use crate::grant::{Grant, idle_signal_warning};
+use crate::grant::{confine, idle_signal_warning};
 use crate::journal::format::{EndCause, Micros, RunEnd};
 use muster_job::{Caller, Launch};
 use muster_message::{JobKey, Refusal};
 use muster_model::resources::RunId;
 use muster_model::{JobSpec, hostlist, status};
 use muster_node::staging;
+use muster_plan::{Grant, PlanError};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -110,22 +111,23 @@ impl LoadedJob {
         let mut request = spec.request_for(attempt.run, attempt.number, pool.path());
         // The pool keeps the time, and tells the driver when it is up.
         request.supervision.time_limit = None;
-        let unplaced = if self.is_inherited { StartFailure::held } else { StartFailure::refused };
+        let failure = if self.is_inherited { StartFailure::held } else { StartFailure::refused };
+        let unplaced = |refusal: PlanError| failure(refusal.to_string());
         let mut plan = grant.plan(&request, spec.is_script).map_err(unplaced)?;
         let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, own_name));
         let caller = Caller {
             job_name: muster_job::name(attempt.key.0),
             own_hosts: own.map(|node| node.host.clone()).collect(),
-            settings: spec.settings.clone(),
+            settings: spec.launch_settings(),
             environment: spec.environment.clone(),
             folder: spec.folder.clone().into(),
             limits: spec.limits,
             ..Caller::default()
         };
         let mut launch = Launch::new(&plan, &request, caller);
-        grant.confine(&mut launch).map_err(unplaced)?;
+        confine(&mut launch, grant).map_err(unplaced)?;
         let mut warnings = std::mem::take(&mut plan.warnings);
-        warnings.extend(idle_signal_warning(&request, grant.time_left(time_limit)));
+        warnings.extend(idle_signal_warning(&request, grant.time_left(time_limit, crate::wall_clock())));
         let prepared = Box::new(PreparedLaunch {
             files: NamedFiles::new(files::output_paths(&launch, &plan)),
             report: launch.supervision.report.as_ref().map(|path| spec.folder.join(path)),

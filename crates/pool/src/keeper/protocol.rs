@@ -1,6 +1,5 @@
 //! What the keeper and its clients say to each other: the controller, fronts and workers.
 
-use crate::grant::Grant;
 use crate::journal::format::{EndCause, Micros, RunEnd, StepRecord};
 use crate::nodes::Node;
 use crate::protocol::Description;
@@ -8,6 +7,8 @@ use muster_fabric::HostId;
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::{Allocation, Cluster, JobId, RunId};
 use muster_model::{JobSpec, NodeId};
+use muster_plan::Grant;
+use muster_plan::steps::{StepAnswer, StepDemand, StepHolding};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -134,6 +135,16 @@ pub enum FromFront {
     Queue,
     /// Gets the grant of a running job, for a launch inside it.
     Enter(RunId),
+    /// After `Enter`: gets [`ToFront::FoundStep`] for the job's step of this number.
+    FindStep(u32),
+    /// After `Enter`: gets [`ToFront::Step`], or `Granted` again if the job's share changes while it waits.
+    AskStep(Box<StepDemand>),
+    /// The step has been planned, and goes into the job's record.
+    StepStarted {
+        name: String,
+        nodes: String,
+        tasks: u32,
+    },
     Open {
         /// Those of the job's nodes, in their order.
         hosts: Vec<String>,
@@ -158,6 +169,8 @@ pub enum ToFront {
         /// Until the job's time limit, or the end of one of its nodes.
         time_left: Option<Duration>,
     },
+    Step(StepAnswer),
+    FoundStep(Option<StepHolding>),
     Report(NodeId, Report),
     /// The job must end, or will never start, with this status and for this reason.
     Halt(u8, String),

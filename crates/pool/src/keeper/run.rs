@@ -15,7 +15,6 @@ use super::files::{FileResult, FileTask, NamedFiles};
 use super::hosts::HostRoute;
 use super::loaded_job::{Preparation, PreparedLaunch, StartFailure};
 use super::protocol::{Measurement, ToFront};
-use crate::grant::Grant;
 use crate::journal::format::EndCause;
 use ending::{Halt, TimeLimit};
 use inspections::{InspectionQueue, InspectionTurn, Inspector};
@@ -23,6 +22,7 @@ use muster_io::ClientId;
 use muster_message::{JobKey, NodeView, Order, RangeSet, Report};
 use muster_model::resources::RunId;
 use muster_model::{Grace, NodeId, printable, signal};
+use muster_plan::{Grant, steps::Steps};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use submitted::SubmittedJob;
@@ -82,6 +82,10 @@ pub struct ActiveRun {
     pub parent: Option<JobKey>,
     /// The launches inside it.
     pub steps: Vec<JobKey>,
+    /// Which of those hold what of its grant, and which wait.
+    pub step_queue: Steps<JobKey>,
+    /// For a launch inside a job: its number, if it is a step of its own and has started.
+    pub step_number: Option<u32>,
     /// By `NodeId`, as `nodes` is.
     pub routes: Vec<HostRoute>,
     /// The deadline under which the keeper has filed it.
@@ -135,6 +139,8 @@ impl ActiveRun {
             grant,
             parent: None,
             steps: Vec::new(),
+            step_queue: Steps::default(),
+            step_number: None,
             routes: Vec::new(),
             timer: None,
             wants_stacks: false,

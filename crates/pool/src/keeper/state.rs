@@ -9,6 +9,7 @@ mod commands;
 mod fronts;
 mod runs;
 mod stacks;
+mod steps;
 mod stopping;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use super::loaded_job::LoadedJob;
 use super::protocol::{FromWorker, KeeperEvent, Measurement, ToFront, ToKeeper, ToWorker, Verdict};
 use super::run::ActiveRun;
 use crate::folder::Folder;
+use crate::journal::format::StepRecord;
 use crate::nodes::Node;
 use crate::protocol::Description;
 use fronts::FrontStage;
@@ -106,6 +108,8 @@ pub struct KeeperCore {
     following: BTreeSet<JobKey>,
     timers: BTreeSet<(Instant, JobKey)>,
     verdicts: BTreeMap<RunId, Verdict>,
+    /// By run and number, each with its attempt. They are kept for a new controller until the run is settled.
+    step_records: BTreeMap<(RunId, u32), (u32, StepRecord)>,
     /// The fronts that wait, by their attach tokens.
     queued: HashMap<u64, ClientId>,
     fronts: HashMap<ClientId, FrontStage>,
@@ -141,6 +145,7 @@ impl KeeperCore {
             following: BTreeSet::new(),
             timers: BTreeSet::new(),
             verdicts: BTreeMap::new(),
+            step_records: BTreeMap::new(),
             queued: HashMap::new(),
             fronts: HashMap::new(),
             stack_requests: HashMap::new(),

@@ -1,12 +1,12 @@
 //! Taking submissions. One is in the job table before it is on the disk, and with the scheduler only after.
 
 use super::Queue;
-use crate::grant::{self, Grant};
 use crate::journal::format::Record;
 use crate::micros;
 use muster_api::Change;
 use muster_model::resources::{Allocation, Event, JobDemand, JobId};
 use muster_model::{JobSpec, Request};
+use muster_plan::Grant;
 use muster_select::{Ask, Question};
 use std::sync::Arc;
 
@@ -20,8 +20,9 @@ pub struct Admitted {
 impl Queue {
     /// What the job asks of the cluster as it is now.
     pub(super) fn demand(&mut self, request: &Request) -> Result<JobDemand, String> {
-        self.has_named_hosts |= grant::names_hosts(request);
-        let components = grant::components(request, self.scheduler.selector().cluster())?;
+        self.has_named_hosts |= request.constrains_selection();
+        let components = muster_plan::queued_demands(request, self.scheduler.selector().cluster())
+            .map_err(|refusal| refusal.to_string())?;
         let is_as_before = *components == *self.last_demand.components;
         let components = if is_as_before { self.last_demand.components.clone() } else { components.into() };
         Ok(JobDemand { components, ..JobDemand::of(request) })
@@ -44,7 +45,7 @@ impl Queue {
     }
 
     pub(super) fn grant(&self, allocation: &Allocation) -> Grant {
-        Grant::new(self.scheduler.selector().cluster(), allocation, |name| &self.nodes[name])
+        Grant::new(self.scheduler.selector().cluster(), allocation, |name| self.nodes[name].granted())
     }
 
     /// Refuses a job that could never run.
@@ -56,7 +57,7 @@ impl Queue {
         }
         let answer = self.scheduler.selector().select(&Ask::from(&demand), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
-        self.grant(&allocation).plan(&spec.request, spec.is_script)?;
+        self.grant(&allocation).plan(&spec.request, spec.is_script).map_err(|refusal| refusal.to_string())?;
         Ok(demand)
     }
 

@@ -101,7 +101,7 @@ impl Command {
 /// Hosts with the same findings share a section.
 fn examine_hosts(request: &Request, settings: &Settings) -> Result<Vec<Section>, Error> {
     let names = muster_place::hosts_wanted(request, &machine::host_name());
-    let engine = crate::hosts::engine(&request.placement.remote, &settings.hosts, &names)?;
+    let engine = crate::launch::hosts::engine(&request.placement.remote, &settings.hosts, &names)?;
     let allocation =
         muster_syntax::mpi::batch_job(&ThisProcess)?.map_or("no batch allocation is around".into(), |batch| {
             let hosts = hostlist::fold(batch.hosts.iter().map(|host| host.name.as_str()));

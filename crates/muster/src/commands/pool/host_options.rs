@@ -1,8 +1,8 @@
 //! Which hosts a pool takes: those that are named, or the surrounding allocation's, or this machine.
 
-use crate::allocation::{number, time_left};
 use crate::error::Error;
 use crate::this_process::ThisProcess;
+use muster_batch::job::{number, time_left};
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::placement::{Placement, Scheduler};
 use muster_model::resources::Cluster;

@@ -5,7 +5,7 @@ use super::host_options::HostOptions;
 use super::last_start::{LastStart, NodeOptions};
 use super::with_command;
 use crate::error::{Error, say};
-use crate::hosts::engine;
+use crate::launch::hosts::engine;
 use crate::pool::client::{self, Pool};
 use crate::pool::lookup;
 use crate::render::pool::extent;

@@ -18,8 +18,8 @@ mod with_command;
 
 pub use submit::submit;
 
+use super::Words;
 use crate::error::Error;
-use crate::launch::Words;
 use flags::PoolFlags;
 use muster_api::Verb;
 

@@ -52,7 +52,7 @@ impl ReserveOptions {
             || request.resources.test_only
             || request.preview.dry_run
             || request.placement.mapping.is_some()
-            || muster_pool::grant::names_hosts(request);
+            || request.constrains_selection();
         if request.apps.iter().any(|app| app.program.argv.len() > 1) || has_other_flags {
             return Err(Error::refused(
                 "a reservation takes only resource flags, as in: muster reserve night -w n1 -n 8 --time 8h",

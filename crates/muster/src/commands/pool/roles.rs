@@ -1,7 +1,7 @@
 //! The pool's own two processes. These are no commands for users.
 
 use crate::error::Error;
-use crate::hosts::engine;
+use crate::launch::hosts::engine;
 use muster_model::status;
 use muster_pool::controller::{Controller, announce, read_pool_config};
 use muster_pool::folder::Folder;

@@ -67,11 +67,12 @@ impl ActiveRun {
 
     /// Until its time limit, or the end of one of its nodes.
     pub fn time_left(&self, now: Instant) -> Option<Duration> {
-        self.grant.time_left(match self.time_limit {
+        let of_limit = match self.time_limit {
             TimeLimit::None => None,
             TimeLimit::PassesAt(at) => Some(at.saturating_duration_since(self.suspended_since.unwrap_or(now))),
             TimeLimit::AwaitsStacks(_) | TimeLimit::Passed => Some(Duration::ZERO),
-        })
+        };
+        self.grant.time_left(of_limit, crate::wall_clock())
     }
 
     pub(super) fn time_limit_deadline(&self) -> Option<Instant> {

@@ -2,7 +2,6 @@
 
 use super::fronts::FrontStage;
 use super::{ControllerLink, KeeperAction, KeeperCore};
-use crate::grant::Grant;
 use crate::journal::format::EndCause;
 use crate::keeper::loaded_job::{Attempt, LoadedJob, StartFailure};
 use crate::keeper::protocol::{Command, KeeperEvent, KeeperState, ToFront};
@@ -11,6 +10,7 @@ use muster_io::ClientId;
 use muster_message::JobKey;
 use muster_model::resources::Allocation;
 use muster_model::{printable, status};
+use muster_plan::Grant;
 use std::time::Duration;
 
 impl KeeperCore {
@@ -45,6 +45,7 @@ impl KeeperCore {
             Command::Reallocate(run, allocation) => {
                 let grant = self.grant(&allocation);
                 self.change_with_steps(run, |run| run.reallocate(grant.clone()));
+                self.ask_waiting_steps_anew(run);
             }
             Command::Suspend(run) => self.change_with_steps(run, |run| run.suspend(now)),
             Command::Resume(run) => self.change_with_steps(run, |run| run.resume(now)),
@@ -59,7 +60,10 @@ impl KeeperCore {
                     self.tell_front(front, ToFront::Halt(status_of(cause), cause.words().1.into()));
                 }
             }
-            Command::Settle(run) => _ = self.verdicts.remove(&run),
+            Command::Settle(run) => {
+                self.verdicts.remove(&run);
+                self.step_records.extract_if((run, 0)..=(run, u32::MAX), |_, _| true).for_each(drop);
+            }
             Command::Close => self.is_closed = true,
         }
     }
@@ -79,7 +83,7 @@ impl KeeperCore {
             nodes: self.hosts.nodes().collect(),
             description: self.description.clone(),
             runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
-            steps: Vec::new(),
+            steps: self.step_records.iter().map(|(&(run, _), (attempt, step))| (run, *attempt, step.clone())).collect(),
             verdicts: self.verdicts.values().cloned().collect(),
             attach_tokens: self.queued.keys().copied().collect(),
         };
@@ -87,7 +91,7 @@ impl KeeperCore {
     }
 
     fn grant(&self, allocation: &Allocation) -> Grant {
-        Grant::new(&self.cluster, allocation, |name| &self.hosts.find(name).node)
+        Grant::new(&self.cluster, allocation, |name| self.hosts.find(name).node.granted())
     }
 
     /// Why no run can start on these nodes, if so.
@@ -118,7 +122,7 @@ impl KeeperCore {
             return Err(failure);
         }
         let front = front.ok_or_else(|| StartFailure::new(EndCause::Cancelled, "its launch command has ended"))?;
-        let time_left = grant.time_left(time_limit);
+        let time_left = grant.time_left(time_limit, self.wall_clock);
         self.tell_front(front, ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
         let mut run = ActiveRun::relayed(attempt.run, attempt.number, grant, front);
         run.limit_time(time_limit, self.now);

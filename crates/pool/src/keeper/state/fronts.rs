@@ -21,6 +21,11 @@ impl KeeperCore {
         match (message, self.fronts.get(&client).copied()) {
             (FromFront::Queue, None) => self.queue(client),
             (FromFront::Enter(id), None) => self.enter(client, id),
+            (FromFront::FindStep(number), Some(FrontStage::Driving(key))) => self.find_step(client, key, number),
+            (FromFront::AskStep(demand), Some(FrontStage::Driving(key))) => self.ask_for_step(key, *demand),
+            (FromFront::StepStarted { name, nodes, tasks }, Some(FrontStage::Driving(key))) => {
+                self.record_step_start(key, name, nodes, tasks);
+            }
             (FromFront::Open { hosts, wants_stacks }, Some(FrontStage::Driving(key))) => {
                 if self.runs.get(&key).is_some_and(|run| hosts.iter().all(|host| run.has_node(host))) {
                     self.place(key, hosts);
@@ -56,9 +61,7 @@ impl KeeperCore {
             return self.tell_front(client, ToFront::Halt(status::REFUSED, format!("job {id} is not running")));
         };
         let job = &self.runs[&parent];
-        let all = job.steps.iter().map(|step| &self.runs[step]).chain([job]);
-        let busy = all.flat_map(ActiveRun::busy_hosts).cloned().collect();
-        let granted = ToFront::Granted { grant: Box::new(job.grant.clone()), busy, time_left: job.time_left(self.now) };
+        let granted = self.granted(parent);
         let mut step = ActiveRun::relayed(id, job.attempt, job.grant.clone(), client);
         step.parent = Some(parent);
         if job.is_suspended() {
@@ -68,6 +71,14 @@ impl KeeperCore {
         let key = JobKey(self.fresh_number());
         self.add(key, step);
         self.fronts.insert(client, FrontStage::Driving(key));
+    }
+
+    /// What a launch inside the job is told of it.
+    pub(super) fn granted(&self, job: JobKey) -> ToFront {
+        let job = &self.runs[&job];
+        let all = job.steps.iter().map(|step| &self.runs[step]).chain([job]);
+        let busy = all.flat_map(ActiveRun::busy_hosts).cloned().collect();
+        ToFront::Granted { grant: Box::new(job.grant.clone()), busy, time_left: job.time_left(self.now) }
     }
 
     pub(super) fn lose_front(&mut self, client: ClientId) {

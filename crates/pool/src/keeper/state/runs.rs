@@ -161,6 +161,7 @@ impl KeeperCore {
         }
         if let Some(parent) = run.parent {
             self.change(parent, |parent| parent.end_step(key, &run));
+            self.release_step(parent, key, run);
         } else if self.keys.get(&run.id) == Some(&key) {
             self.keys.remove(&run.id);
             self.deliver(run.verdict(self.wall_clock));

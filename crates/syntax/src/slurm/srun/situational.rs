@@ -43,7 +43,7 @@ pub(super) const SITUATIONAL: Section = Section {
         Flag::new(
             &["-I", "--immediate"],
             Optional("SECONDS"),
-            "In a pool: drop the job unless it can start at once",
+            "In a pool or inside a job: give up unless it can start at once",
             immediate,
         ),
         Flag::new(&["--deadline"], One("TIME"), "Refused in a pool; elsewhere the job starts at once", |d, _| {
@@ -82,6 +82,15 @@ pub(super) const SITUATIONAL: Section = Section {
             "The tasks have CPUs of their own, as they do in a pool and with --cluster",
             |d, _| {
                 d.slurm.situation.exact.push(d.request.apps.len());
+                Ok(())
+            },
+        ),
+        Flag::new(
+            &["--overlap"],
+            Nothing,
+            "Inside a job: wait for no other step, and let none wait for this",
+            |d, _| {
+                super::step(d).overlaps = true;
                 Ok(())
             },
         ),

@@ -3,7 +3,7 @@
 use crate::flags::{Draft, Flag, Section, Takes, Values};
 use crate::{SyntaxError, values};
 use muster_model::resources::Demand;
-use muster_model::{Field, Input, Rank, Template};
+use muster_model::{Field, Input, Rank, Template, job_env};
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 pub(super) const STREAMS: Section = Section {
@@ -103,7 +103,17 @@ fn file(text: Option<&OsStr>, draft: &Draft) -> Result<Option<Template>, SyntaxE
     }
 }
 
-/// Fills in what is the same for all tasks, and leaves the rest to the reader of patterns.
+/// The job's id and the step's number are not known until the step starts.
+const FIELDS: [(char, Field); 6] = [
+    ('t', Field::Rank),
+    ('n', Field::Node),
+    ('N', Field::Host),
+    ('j', Field::Job),
+    ('A', Field::ArrayJob),
+    ('s', Field::Step),
+];
+
+/// Fills in what is known already, and leaves the rest to the reader of patterns.
 fn pattern(text: &OsStr, draft: &Draft) -> Result<Template, SyntaxError> {
     let text = text.as_bytes();
     if text.contains(&b'\\') {
@@ -118,11 +128,11 @@ fn pattern(text: &OsStr, draft: &Draft) -> Result<Template, SyntaxError> {
         let width =
             String::from_utf8_lossy(&rest[percent + 1..letter_at]).parse().map_or(0, |width: usize| width.min(10));
         let fixed = match rest.get(letter_at) {
-            Some(b'j') => Some(format!("{:0width$}", step.job)),
-            Some(b's') => Some(format!("{:0width$}", step.number)),
-            Some(b'J') => Some(format!("{:0width$}.{}", step.job, step.number)),
-            Some(b'A') => Some(format!("{:0>width$}", var("SLURM_ARRAY_JOB_ID").unwrap_or(step.job.to_string()))),
-            Some(b'a') => Some(format!("{:0>width$}", var("SLURM_ARRAY_TASK_ID").unwrap_or("0".into()))),
+            Some(b'A') => var("SLURM_ARRAY_JOB_ID").map(|id| format!("{id:0>width$}")),
+            Some(b'a') => {
+                let element = var(job_env::ARRAY_INDEX).or(var("SLURM_ARRAY_TASK_ID"));
+                Some(format!("{:0>width$}", element.unwrap_or("0".into())))
+            }
             Some(b'x') => Some(step.name.clone()),
             Some(b'u') => Some(var("USER").or(var("LOGNAME")).ok_or("%u needs the variable USER")?),
             _ => None,
@@ -130,11 +140,12 @@ fn pattern(text: &OsStr, draft: &Draft) -> Result<Template, SyntaxError> {
         let (through_letter, after) = rest.split_at((letter_at + 1).min(rest.len()));
         match fixed {
             Some(fixed) => filled.extend(rest[..percent].iter().chain(fixed.replace('%', "%%").as_bytes())),
+            None if through_letter.ends_with(b"J") => filled.extend(rest[..letter_at].iter().chain(b"j.%s")),
             None => filled.extend(through_letter),
         }
         rest = after;
     }
     filled.extend(rest);
-    values::pattern(OsStr::from_bytes(&filled), &[('t', Field::Rank), ('n', Field::Node), ('N', Field::Host)])
+    values::pattern(OsStr::from_bytes(&filled), &FIELDS)
         .map_err(|error| error.help("use %t, %n, %N, %j, %s, %J, %A, %a, %x, %u, or %% for a percent sign"))
 }

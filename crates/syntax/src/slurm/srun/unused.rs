@@ -20,7 +20,7 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
         Flag::no_effect(&["--time-min"], One("TIME"), "the job always gets its whole time"),
         Flag::no_effect(&["--nice"], Optional("N"), "it would only delay the start; see --priority"),
         Flag::no_effect(&["--mail-type", "--mail-user"], One("VALUE"), "muster sends no mail"),
-        Flag::no_effect(&["--overlap", "-s", "--oversubscribe"], Nothing, "a launch does not wait for other launches"),
+        Flag::no_effect(&["-s", "--oversubscribe"], Nothing, "a step shares CPUs only with --overlap"),
         Flag::no_effect(&["-X", "--disable-status", "--quit-on-interrupt"], Nothing, "one Ctrl-C always ends the job"),
         Flag::new(
             &["--resv-ports"],

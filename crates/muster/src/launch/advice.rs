@@ -5,6 +5,7 @@ use crate::this_process::ThisProcess;
 use muster_model::placement::{CommandLine, Mapping};
 use muster_model::{Inventory, Request};
 use muster_place::{Claimed, Refusal};
+use muster_plan::PlanError;
 use muster_syntax::flags::Parsed;
 use muster_syntax::values::shell_word;
 use muster_syntax::{Comments, ProcessEnv, Source};
@@ -17,7 +18,8 @@ type Edit<'a> = (&'a [&'a str], &'a [&'a str]);
 const BINDINGS: &[&str] = &["--bind-to", "--bind-to-core", "--bind-to-socket", "--cpu-bind", "--depth", "-d"];
 const PATTERNS: &[&str] = &["--map-by", "-N", "--npernode", "--pernode", "--npersocket", "--ppr", "--cpu-set"];
 
-pub fn explain(refusal: &Refusal, request: &Request, inventory: &Inventory) -> Error {
+pub fn explain(refusal: PlanError, request: &Request, inventory: &Inventory) -> Error {
+    let PlanError::Mapper(refusal) = &refusal else { return Error::refused(refusal) };
     if let (Refusal::InList { cause, span }, Some(Mapping::Listed(list))) = (refusal, &request.placement.mapping)
         && let Ok(source) = Source::new_with(&list.file, list.text.as_bytes(), Comments::Trailing)
         && !span.is_empty()

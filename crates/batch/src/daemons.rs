@@ -3,17 +3,12 @@
 /// The daemons that signal a job's processes, by the names that the kernel has for them.
 const DAEMONS: [&str; 7] = ["slurmstepd", "slurmd", "pbs_mom", "res", "sbatchd", "sge_shepherd", "sge_execd"];
 
-/// Whether this process runs in a job of Slurm, PBS, LSF or Grid Engine.
-pub fn is_in_job() -> bool {
-    ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"].iter().any(|name| std::env::var_os(name).is_some())
-}
-
 /// Whether a signal's sender is one of those daemons. A site may hide other users' processes, but inside a job hardly
 /// any other user can send a signal.
-pub(crate) fn is_daemon(pid: i32, uid: u32) -> bool {
+pub fn is_daemon(pid: i32, uid: u32) -> bool {
     match std::fs::read_to_string(format!("/proc/{pid}/comm")) {
         // Debian's have a suffix.
         Ok(name) => DAEMONS.contains(&name.trim_end().trim_end_matches("-wlm")),
-        Err(_) => uid != rustix::process::geteuid().as_raw() && is_in_job(),
+        Err(_) => uid != rustix::process::geteuid().as_raw() && crate::job::is_in_job(),
     }
 }

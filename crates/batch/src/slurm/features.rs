@@ -1,6 +1,5 @@
 //! Inside a Slurm allocation, Slurm knows which nodes have the features and the GPU types that a step asks for.
 
-use crate::error::Error;
 use muster_model::resources::{Demand, GPU};
 use muster_model::{Request, hostlist, printable};
 use std::process::{Command, Stdio};
@@ -22,13 +21,13 @@ fn is_particular(demand: &Demand) -> bool {
 }
 
 /// Excludes the allocation's nodes that lack what a component asks for.
-pub(super) fn exclude_unsuitable(request: &mut Request) -> Result<(), Error> {
+pub fn exclude_unsuitable(request: &mut Request) -> Result<(), String> {
     if !request.apps.iter().any(|app| is_particular(&app.resources.demand)) {
         return Ok(());
     }
     let names = hostlist::fold(request.placement.hosts.iter().map(|host| &*host.name));
     let nodes = ask_slurm(&names).map_err(|problem| {
-        Error::refused(format!("cannot ask sinfo for the nodes' features: {problem}; name the nodes with -w instead"))
+        format!("cannot ask sinfo for the nodes' features: {problem}; name the nodes with -w instead")
     })?;
     for demand in request.apps.iter_mut().map(|app| &mut app.resources.demand).filter(|it| is_particular(it)) {
         let suits = |node: &Node, choice| {
@@ -41,7 +40,7 @@ pub(super) fn exclude_unsuitable(request: &mut Request) -> Result<(), Error> {
         let named = demand.required.iter().find(|name| unsuitable.contains(name));
         if let Some(lacking) = named.or((unsuitable.len() == nodes.len()).then_some(&names)) {
             let problem = format!("the features or the GPU type that the step asks for are not on {lacking}");
-            return Err(Error::refused(printable(problem)));
+            return Err(printable(problem));
         }
         demand.excluded.extend(unsuitable);
     }

@@ -3,12 +3,26 @@
 use crate::error::Error;
 use crate::front::{self, Carrier, Interruption, Outcome};
 use muster_io::Connection;
-use muster_job::{Cause, Launch, Verdict};
+use muster_job::{Caller, Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
-use muster_model::NodeId;
+use muster_model::{NodeId, Plan, Settings, hostlist};
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
+
+/// What a job on the pool's agents takes over from this process.
+pub fn caller(plan: &Plan, settings: Settings) -> Caller {
+    let own_name = muster_node::machine::host_name();
+    let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, &own_name));
+    Caller { own_hosts: own.map(|node| node.host.clone()).collect(), offers_input: false, ..front::caller(settings) }
+}
+
+/// Waits until the keeper has the verdict, so that the pool's account is never behind the command's status.
+pub fn conclude(keeper: &mut Connection, status: u8, message: String) {
+    keeper.send(&ToKeeper::Front(FromFront::Concluded(status, message)));
+    while !matches!(keeper.receive(), Ok(ToFront::Released) | Err(_)) {}
+    keeper.hang_up();
+}
 
 /// Runs the job on nodes that the keeper has granted on this connection.
 pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
@@ -62,7 +76,6 @@ impl Carrier for Relay {
                 Ok(ToFront::TimeIsUp(status, message)) => {
                     self.interruptions.push(Interruption::TimeLimit(Cause::Halted { status, message }))
                 }
-                Ok(ToFront::AttachToken(_) | ToFront::Crowded | ToFront::Granted { .. } | ToFront::Stacks(_)) => {}
                 Ok(ToFront::Released) | Err(_) => {
                     if message.is_err() && self.interruptions.is_empty() {
                         self.interruptions.push(Interruption::Halt(Cause::internal("the pool has ended")));
@@ -71,6 +84,7 @@ impl Carrier for Relay {
                     self.keeper.hang_up();
                     reports.extend((0..self.nodes).map(|node| (NodeId(node), Report::Done)));
                 }
+                Ok(_) => {}
             }
         }
         reports
@@ -80,14 +94,10 @@ impl Carrier for Relay {
         std::mem::take(&mut self.interruptions)
     }
 
-    /// Waits until the keeper has it, so that the pool's account is never behind the command's status.
     fn conclude(&mut self, verdict: &Verdict) {
-        let message = verdict.lines().into_iter().next().unwrap_or_default();
-        self.keeper.send(&ToKeeper::Front(FromFront::Concluded(verdict.status(), message)));
-        while !self.is_released {
-            self.is_released = matches!(self.keeper.receive(), Ok(ToFront::Released) | Err(_));
+        if !std::mem::replace(&mut self.is_released, true) {
+            conclude(&mut self.keeper, verdict.status(), verdict.lines().into_iter().next().unwrap_or_default());
         }
-        self.keeper.hang_up();
     }
 }
 

@@ -1,24 +1,23 @@
 //! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
 
-use super::capture::capture;
-use super::client::{Pool, not_running, running_keeper};
-use super::forecast::{folder_for, forecast};
-use super::lookup::folder_in_variable;
-use super::relay::drive;
-use crate::error::{Error, answer, say};
-use crate::front::{self, Outcome};
-use crate::render::preview;
+use super::{relay, start};
+use crate::error::{Error, answer};
+use crate::front::Outcome;
+use crate::pool::capture::capture;
+use crate::pool::client::{Pool, not_running, running_keeper};
+use crate::pool::forecast::{folder_for, forecast};
+use crate::pool::lookup::folder_in_variable;
 use crate::this_process::ThisProcess;
 use muster_io::Connection;
-use muster_job::Launch;
-use muster_model::{JobSpec, Plan, Request, Settings, hostlist, printable};
+use muster_job::Caller;
+use muster_model::{JobSpec, printable};
 use muster_pool::folder::Folder;
 use muster_pool::grant;
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, ATTACHED, Reading};
 use muster_syntax::run::RUN;
-use std::{ffi::OsString, io, path::Path, time::Duration};
+use std::{ffi::OsString, path::Path, time::Duration};
 
 pub enum Way {
     /// The launch has gone through the pool, and ended with this status.
@@ -81,29 +80,13 @@ fn queue(folder: &Folder, spec: JobSpec) -> Result<Outcome, Error> {
     let mut request = spec.request_for(id.into(), 1, folder.path());
     // The pool keeps the time, since only it knows when the job is suspended.
     request.supervision.time_limit = None;
-    let mut plan = grant.plan(&request, spec.is_script).map_err(Error::refused)?;
-    plan.warnings.extend(grant::idle_signal_warning(&request, time_left));
-    let mut launch = prepare(&plan, &request, spec.settings)?;
-    launch.setup.environment = spec.environment;
-    launch.time_left = time_left;
-    grant.confine(&mut launch).map_err(Error::refused)?;
-    drive(launch, keeper)
-}
-
-/// Also shows what the user should see of the plan.
-pub fn prepare(plan: &Plan, request: &Request, settings: Settings) -> Result<Launch, Error> {
-    crate::launch::check_input(plan, request)?;
-    plan.warnings.iter().filter(|_| !request.supervision.quiet).for_each(|warning| say(format!("warning: {warning}")));
-    if request.preview.report {
-        let _ = preview::picture(&mut io::BufWriter::new(io::stderr()), plan, &[], &io::stderr());
-    }
-    let staged = crate::staging::gather(plan, &request.placement.remote)?;
-    let own_name = muster_node::machine::host_name();
-    let own_hosts =
-        plan.nodes.iter().map(|node| node.host.clone()).filter(|host| hostlist::is_local(host, &own_name)).collect();
-    Ok(Launch::new(
-        plan,
-        request,
-        muster_job::Caller { own_hosts, staged, offers_input: false, ..front::caller(settings) },
-    ))
+    // They were given before the job was queued.
+    request.warnings.clear();
+    let plan = grant.plan(&request, spec.is_script).map_err(Error::refused)?;
+    start::carry_out(plan, &request, spec.launch_settings(), |plan, settings| {
+        let caller = Caller { time_left, environment: spec.environment, ..relay::caller(plan, settings) };
+        let mut launch = start::prepare(plan, &request, caller)?;
+        grant::confine(&mut launch, &grant).map_err(Error::refused)?;
+        relay::drive(launch, keeper)
+    })
 }

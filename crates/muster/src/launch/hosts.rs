@@ -4,11 +4,12 @@ use crate::error::{Error, say};
 use crate::front::{self, Carrier};
 use crate::render::progress::Bar;
 use crate::this_process::ThisProcess;
-use muster_fabric::{Engine, Event, Fabric, HostId, protocol::AgentConfig};
+use muster_fabric::{Engine, Event, Fabric, HostId, SlurmStep, StepFailure, StepRequest, protocol::AgentConfig};
 use muster_job::{Caller, Place};
 use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::{HostSettings, Inventory, Node, NodeId, Remote, Settings, hostlist};
-use muster_node::machine;
+use muster_model::resources::Megabytes;
+use muster_model::{HostSettings, Inventory, Node, NodeId, Plan, Remote, Request, Settings, Topology, hostlist};
+use muster_node::{machine, sys::signals};
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
@@ -16,14 +17,28 @@ use std::time::Instant;
 /// A launch has one job.
 const JOB: JobKey = JobKey(0);
 
+/// The agents of one launch.
 pub struct Hosts {
     fabric: Fabric,
     remote: Remote,
-    /// By name as written, with an index into `topologies`.
-    reached: HashMap<String, (HostId, usize)>,
-    topologies: Vec<muster_model::Topology>,
+    /// By name as written.
+    reached: HashMap<String, ReachedHost>,
+    topologies: Vec<Topology>,
     /// Slurm has started the agents, with the limits and the umask that its own rules give.
     is_under_slurm: bool,
+}
+
+#[derive(Clone, Copy)]
+struct ReachedHost {
+    id: HostId,
+    /// An index into `topologies`.
+    topology: usize,
+    /// Zero unless it was asked for.
+    memory: Megabytes,
+}
+
+fn warn_of_no_step(problem: &str) {
+    say(format!("warning: the ranks run outside any step, where Slurm's warnings miss them: {problem}"));
 }
 
 /// The way to reach the hosts: what the request says, or else the settings, or else the surrounding allocation.
@@ -44,7 +59,13 @@ pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Res
 }
 
 impl Hosts {
-    pub fn new(remote: &Remote, agent_config: AgentConfig) -> Result<Self, Error> {
+    pub fn new(request: &Request, remote: &Remote, settings: &Settings, wants_memory: bool) -> Result<Self, Error> {
+        let agent_config = AgentConfig {
+            settings: settings.hosts.clone(),
+            wants_gpus: request.placement.needs_gpus(),
+            wants_memory,
+            reuses_shepherds: false,
+        };
         let fabric = Fabric::new(agent_config).map_err(Error::internal)?;
         Ok(Self {
             fabric,
@@ -65,33 +86,71 @@ impl Hosts {
     pub fn reach(&mut self, names: &[String]) -> Result<Inventory, Error> {
         let new: Vec<_> = names.iter().filter(|name| !self.reached.contains_key(*name)).cloned().collect();
         if !new.is_empty() {
+            // Agents that are starting could not be told of the pause, so Ctrl-Z takes effect once the job runs.
+            signals::block(&[signals::SIGTSTP]);
             let engine = engine(&self.remote, self.fabric.settings(), &new)?;
             self.is_under_slurm |= engine.is_slurm();
-            let (ids, mut bar) = (self.fabric.reach(&new, engine).map_err(Error::refused)?, Bar::new("starting"));
-            let found = self
-                .fabric
-                .await_hosts(&ids, &mut |done, all| bar.show(done, all, || format!("{done} of {all} hosts")));
-            for ((name, id), topology) in new.into_iter().zip(ids).zip(found.map_err(Error::internal)?) {
-                let index =
-                    self.topologies.iter().position(|known| *known == topology).unwrap_or(self.topologies.len());
-                if index == self.topologies.len() {
-                    self.topologies.push(topology);
-                }
-                self.reached.insert(name, (id, index));
-            }
+            let ids = self.fabric.reach(&new, engine).map_err(Error::refused)?;
+            self.await_hosts(new, ids).map_err(Error::internal)?;
             if let Some(problem) = self.fabric.step_failure() {
-                say(format!("warning: the ranks run outside any step, where Slurm's warnings miss them: {problem}"));
+                warn_of_no_step(problem);
             }
-            // Planning and hashing files may take longer than an agent waits for a sign of life.
-            self.fabric.pause();
         }
-        let node = |name: &String| Node { name: name.clone(), topology: self.reached[name].1 };
+        let node = |name: &String| Node { name: name.clone(), topology: self.reached[name].topology };
         Ok(Inventory { topologies: self.topologies.clone(), nodes: names.iter().map(node).collect() })
+    }
+
+    fn await_hosts(&mut self, names: Vec<String>, ids: Vec<HostId>) -> Result<(), String> {
+        let mut bar = Bar::new("starting");
+        let mut progress = |done, all| bar.show(done, all, || format!("{done} of {all} hosts"));
+        let found = self.fabric.await_hosts(&ids, &mut progress)?;
+        for ((name, id), mut topology) in names.into_iter().zip(ids).zip(found) {
+            // Hosts that differ only in their memory share one topology.
+            let memory = topology.take_memory();
+            let known = self.topologies.iter().position(|known| *known == topology);
+            let index = known.unwrap_or(self.topologies.len());
+            if known.is_none() {
+                self.topologies.push(topology);
+            }
+            self.reached.insert(name, ReachedHost { id, topology: index, memory });
+        }
+        // Planning and hashing files may take longer than an agent waits for a sign of life.
+        self.fabric.pause();
+        Ok(())
+    }
+
+    pub fn reach_those_of(&mut self, plan: &Plan) -> Result<(), Error> {
+        self.reach(&Vec::from_iter(plan.hosts.iter().map(|host| host.name.clone()))).map(drop)
+    }
+
+    pub fn memory_of(&self, name: &str) -> Option<Megabytes> {
+        Some(self.reached.get(name)?.memory).filter(|&megabytes| megabytes > 0)
+    }
+
+    /// The engine for all of a Slurm job's hosts, if that is srun.
+    pub fn slurm_engine(&self, all: &[String]) -> Result<Option<Engine>, Error> {
+        Ok(Some(engine(&self.remote, self.fabric.settings(), all)?).filter(Engine::is_slurm))
+    }
+
+    /// Starts agents on the nodes that Slurm chooses.
+    pub fn start_step(&mut self, request: StepRequest) -> Result<SlurmStep, StepFailure> {
+        let step = self.fabric.start_step(request)?;
+        signals::block(&[signals::SIGTSTP]);
+        self.is_under_slurm = true;
+        let (names, ids) = step.nodes.iter().map(|node| (node.name.clone(), node.host)).unzip();
+        self.await_hosts(names, ids).map_err(StepFailure::NoAgents)?;
+        Ok(step)
+    }
+
+    /// For a job of this machine alone, whose ranks can run all the same.
+    pub fn do_without_steps(&mut self, problem: &str) {
+        warn_of_no_step(problem);
+        self.remote.launcher = Some("fork".into());
     }
 
     /// What the job takes over from this process on these hosts.
     pub fn caller(&self, settings: Settings) -> Caller {
-        let own = self.reached.iter().filter(|(_, (id, _))| self.fabric.is_home(*id));
+        let own = self.reached.iter().filter(|(_, host)| self.fabric.is_home(host.id));
         let mut caller = Caller { own_hosts: own.map(|(name, _)| name.clone()).collect(), ..front::caller(settings) };
         caller.limits.take_if(|_| self.is_under_slurm);
         caller
@@ -99,12 +158,12 @@ impl Hosts {
 
     /// Whether this machine's shepherd is an agent's child, and so has to be handed the caller's input.
     pub fn home_is_a_step(&self) -> bool {
-        self.reached.values().any(|&(id, _)| self.fabric.is_home(id) && !self.fabric.is_here(id))
+        self.reached.values().any(|host| self.fabric.is_home(host.id) && !self.fabric.is_here(host.id))
     }
 
     /// Makes the job's nodes stand for these hosts, which have been reached.
     pub fn open(&mut self, places: &[Place]) {
-        self.fabric.open(JOB, places.iter().map(|place| self.reached[&place.host].0).collect());
+        self.fabric.open(JOB, places.iter().map(|place| self.reached[&place.host].id).collect());
     }
 
     pub fn close(self) {

@@ -1,0 +1,100 @@
+//! The step of agents that overlaps the job's other steps, and asks for all that the job has on its nodes.
+
+use super::OF_AGENTS;
+use muster_model::{hostlist, resources::GPU};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::process::{Command, Stdio};
+
+/// A host's generic resources that are devices, by name.
+type Resources = BTreeMap<String, u32>;
+
+/// The flags of one srun command, and which of the hosts it serves.
+#[derive(Debug)]
+pub struct OverlapStep {
+    pub flags: Vec<String>,
+    pub hosts: Range<usize>,
+}
+
+/// It is one step, unless the hosts must ask for unlike numbers of GPUs, which no single step can.
+pub fn overlap_steps(hosts: &[&str]) -> Vec<OverlapStep> {
+    let by_host = held_by_host();
+    let nothing = Resources::new();
+    let held: Vec<_> = hosts.iter().map(|&host| by_host.get(host).unwrap_or(&nothing)).collect();
+    if let Some(devices) = common_devices(held.iter().copied()) {
+        return vec![OverlapStep { flags: flags(hosts, devices), hosts: 0..hosts.len() }];
+    }
+    let alone = |index: usize| {
+        let mut others = held[index].clone();
+        let devices = match others.remove(GPU) {
+            Some(count) => {
+                [format!("--gpus={count}"), "--gpus-per-task=0".into()].into_iter().chain(gres(&others)).collect()
+            }
+            None => vec![gres(&others).unwrap_or("--gres=none".into())],
+        };
+        OverlapStep { flags: flags(&[hosts[index]], devices), hosts: index..index + 1 }
+    };
+    (0..hosts.len()).map(alone).collect()
+}
+
+fn gres(resources: &Resources) -> Option<String> {
+    let items: Vec<_> = resources.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+    (!items.is_empty()).then(|| format!("--gres={}", items.join(",")))
+}
+
+/// The flags with which one step sees all the GPUs of these hosts. `None` if they are unlike.
+pub(super) fn common_devices<'a>(held: impl Iterator<Item = &'a Resources>) -> Option<Vec<String>> {
+    let held: Vec<_> = held.collect();
+    if held.iter().all(|resources| !resources.contains_key(GPU)) {
+        return Some(Vec::new());
+    }
+    held.iter().all(|&resources| resources == held[0]).then(|| Vec::from_iter(gres(held[0])))
+}
+
+fn flags(hosts: &[&str], devices: Vec<String>) -> Vec<String> {
+    let count = hosts.len();
+    let list = hostlist::fold(hosts.iter().copied());
+    let mut flags: Vec<String> = OF_AGENTS.map(Into::into).into();
+    flags.extend(["--ntasks-per-node=1", "--overlap", "--whole", "--job-name=muster"].map(Into::into));
+    flags.extend([format!("--nodes={count}"), format!("--ntasks={count}"), format!("--nodelist={list}")]);
+    flags.extend(devices);
+    flags
+}
+
+/// A step must ask for GPUs by number: it inherits none that come with exclusive nodes, and of those that were asked
+/// for per job, task or socket only as many as its own tasks need. It then inherits no other resource either.
+pub(super) fn held_by_host() -> BTreeMap<String, Resources> {
+    let Ok(job) = std::env::var("SLURM_JOB_ID") else { return BTreeMap::new() };
+    let details = Command::new("scontrol").args(["--details", "show", "job", &job]).stdin(Stdio::null()).output();
+    details.map(|details| held_in(&String::from_utf8_lossy(&details.stdout), &job)).unwrap_or_default()
+}
+
+/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0-1)`. An array's id shows all its jobs.
+fn held_in(details: &str, job: &str) -> BTreeMap<String, Resources> {
+    let own = details.split("\n\n").find(|record| record.starts_with(&format!("JobId={job} "))).unwrap_or_default();
+    let line = |line: &str| {
+        let (hosts, rest) = line.trim().strip_prefix("Nodes=")?.split_once(' ')?;
+        let mut resources = Resources::new();
+        for (name, count) in rest.split_once("GRES=")?.1.split(',').filter_map(devices) {
+            *resources.entry(name.into()).or_default() += count;
+        }
+        Some(hostlist::expand(hosts).ok()?.into_iter().map(move |host| (host, resources.clone())))
+    };
+    own.lines().filter_map(line).flatten().collect()
+}
+
+fn devices(item: &str) -> Option<(&str, u32)> {
+    let counted = item.split_once("(IDX:")?.0;
+    Some((counted.split_once(':')?.0, counted.rsplit_once(':')?.1.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn devices_of_several_types_add_up_and_other_jobs_do_not_count() {
+        let details = "JobId=12 ArrayJobId=1\n  Nodes=b CPU_IDs=1 Mem=0 GRES=gpu:1(IDX:0)\n\n\
+            JobId=1 ArrayJobId=1\n  Nodes=a CPU_IDs=0 Mem=0 GRES=gpu:x:2(IDX:0,2),nic:1(IDX:0),gpu:y:1(IDX:3)\n  \
+            Nodes=b CPU_IDs=0 Mem=0 GRES=\n";
+        assert_eq!(format!("{:?}", super::held_in(details, "1")), r#"{"a": {"gpu": 3, "nic": 1}, "b": {}}"#);
+    }
+}

@@ -1,0 +1,49 @@
+//! The road that every launch command takes: words, request, plan, job.
+//!
+//! The ways differ only in where the plan's nodes come from, and in what carries the job to them:
+//!
+//! | Module | Nodes | Carrier |
+//! |---|---|---|
+//! | `direct` | the command's own hosts | its own agents |
+//! | `in_batch_job` | a step of the batch job around it | its own agents |
+//! | `queued` | a new job of a pool | the pool's agents |
+//! | `in_pool_job` | a step of the pool's job around it | the pool's agents, or its own shepherd on one node |
+//!
+//! All of them end in `start`.
+
+mod advice;
+mod claims;
+mod direct;
+pub mod hosts;
+mod in_batch_job;
+mod in_pool_job;
+mod ledger;
+pub mod planning;
+mod queued;
+mod relay;
+mod start;
+
+use crate::error::{Error, answer};
+use crate::front::Outcome;
+use crate::this_process::ThisProcess;
+use muster_syntax::flags::{Dialect, Parsed};
+use queued::Way;
+use std::ffi::OsString;
+
+/// Reads the words in the dialect, runs the job, and gives its exit status.
+pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error> {
+    let dialect = match queued::choose_way(dialect, words)? {
+        Way::Pool(status) => return Ok(status),
+        Way::Direct(dialect) => dialect,
+    };
+    let mut request = match dialect.parse(words, &ThisProcess)? {
+        Parsed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
+        Parsed::Launch(request) => *request,
+    };
+    let settings = muster_syntax::config::resolve(&request.overrides, &ThisProcess)?.settings;
+    let outcome = match in_pool_job::enter(&mut request)? {
+        Some(job) => job.run(request, settings),
+        None => direct::run(request, settings),
+    };
+    outcome.map(Outcome::conclude)
+}
