@@ -14,10 +14,9 @@ fn ranks_find_their_place_under_every_usual_name() {
 fn each_program_has_its_own_variables_and_folder() {
     let scratch = Scratch::new();
     scratch.install("ranks/show_variables_and_folder", "sub/show");
-    let ran =
-        scratch.shell("$MUSTER run --env A=1 --chdir sub ./show : -n 2 --env B='2 *' -D /usr sub/show").succeeded();
-    assert_eq!(ran.lines()[0], "0 1 sub");
-    assert!(ran.lines()[2].starts_with("2 1 2 bin ") && ran.lines()[2].ends_with(" usr"), "{ran:?}");
+    scratch.install("ranks/show_variables_and_folder", "other/sub/show");
+    let ran = scratch.shell("$MUSTER run --env A=1 --chdir sub ./show : -n 2 --env B='2 *' -D other sub/show");
+    assert_eq!(ran.succeeded().lines(), ["0 1 sub", "1 1 2 sub other", "2 1 2 sub other"]);
 }
 
 #[test]

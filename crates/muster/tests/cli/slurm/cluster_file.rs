@@ -68,7 +68,7 @@ fn a_job_keeps_to_its_partition() {
 fn a_hosts_slots_cap_its_ranks() {
     let run = |line| dry_run(&Scratch::new(), "NodeName=n[1-3] CPUs=4", line);
     assert_eq!(column(run("mpirun -H n2:2,n3:2 prog"), "host"), "n2 n2 n3 n3");
-    run("mpirun -H n2:2,n3:3 prog").ended_with(2).said("same number of slots");
+    assert_eq!(column(run("mpirun -H n2:2,n3:3 prog"), "host"), "n2 n2 n3 n3 n3");
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn the_other_commands_are_mapped_inside_their_allocation() {
     assert_eq!(on(FOUR_NODES, "run -n2 --bind-to none", "cpus"), "0,4 0,4");
     assert_eq!(on(THREADED, "run -n2", "cpus"), "0 1");
     assert_eq!(on(WITH_GPUS, "run -n2 --gpus-per-task=1", "gpus"), "[1] [0]");
-    assert_eq!(on(FOUR_NODES, "mpirun -n 10 --map-by node", "host"), "n1 n2 n1 n2 n1 n1 n1 n1 n1 n1");
+    assert_eq!(on(FOUR_NODES, "mpirun -n 10 --map-by node", "host"), "n1 n2 n3 n4 n1 n2 n3 n4 n1 n2");
     assert_eq!(on(FOUR_NODES, "mpirun --map-by ppr:1:package --host n2:8,n4:8", "host"), "n2 n2 n4 n4");
     assert_eq!(on(FOUR_NODES, "mpiexec", "host").split(' ').count(), 32);
 }
