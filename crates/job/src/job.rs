@@ -46,6 +46,8 @@ pub struct Job {
     inspections: Inspections,
     /// The nodes' parts of the first world, until the job begins.
     first_shares: Vec<Share>,
+    /// What all nodes that have spoken so far have chosen.
+    quick_start: Option<Vec<(String, String)>>,
     /// When a pool or a batch system will end the job.
     allocation_ends: Option<Instant>,
     time_is_up: Option<Instant>,
@@ -78,6 +80,7 @@ impl Job {
         let mut job = Self {
             running: vec![0; places.len()],
             first_shares: Vec::new(),
+            quick_start: None,
             allocation_ends: time_left.and_then(|left| now.checked_add(left)),
             time_is_up: None,
             limit_cause: None,
@@ -200,6 +203,9 @@ impl Job {
         }
         let host = |job: &Self| printable(&job.places[node.index()].host);
         match report {
+            Report::QuickStart(chosen) => {
+                self.quick_start.get_or_insert_with(|| chosen.clone()).retain(|variable| chosen.contains(variable));
+            }
             Report::Prepared { world, port } => self.prepared(world, port),
             Report::Refused { world, refusal } => self.refused(world, refusal),
             Report::Ended(ending) => self.rank_ended(node, ending),

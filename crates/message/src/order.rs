@@ -22,6 +22,8 @@ pub enum Order {
     },
     /// Check the node's part of a world and open its files, but start nothing yet.
     Prepare(Box<Share>),
+    /// The variables of the quick start that every node has chosen. It comes ahead of the first world's `Start`.
+    QuickStart(Vec<(String, String)>),
     /// Start a prepared world. `port` is the rendezvous port, if another node has chosen it.
     Start {
         world: WorldId,

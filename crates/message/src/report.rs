@@ -12,6 +12,8 @@ pub enum Report {
     Lacks(Vec<u32>),
     /// One more piece is stored, and if it was a file's last, the file has the right hash.
     Stored,
+    /// The variables of the quick start that suit this node, ahead of `Prepared` for a first world that spans nodes.
+    QuickStart(Vec<(String, String)>),
     /// `port` is free for the rendezvous, if one is wanted and rank 0 is on this node.
     Prepared {
         world: WorldId,

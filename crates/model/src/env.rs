@@ -11,6 +11,11 @@ pub type Environment = BTreeMap<OsString, OsString>;
 /// The variable that lists what muster chose for a rank's launch alone, as `NAME=VALUE;NAME=VALUE`.
 pub const DEFAULTS: &str = "MUSTER_DEFAULTS";
 
+/// The file name in `LD_PRELOAD` of the object that makes waiting ranks yield. AddressSanitizer stops a program whose
+/// first library lacks `libasan.so` in its name, lest that replace `malloc`, which this one does not.
+pub const YIELD_OBJECT: &str = "muster-yield-ahead-of-libasan.so";
+pub const PRELOADS: &str = "LD_PRELOAD";
+
 /// Whether the variable still has the value that an enclosing launch chose. `record` is the value of [`DEFAULTS`].
 pub fn is_inherited_default(record: &OsStr, name: &OsStr, value: &OsStr) -> bool {
     let mut entries = record.as_bytes().split(|&byte| byte == b';');
@@ -23,6 +28,14 @@ pub fn is_inherited_default(record: &OsStr, name: &OsStr, value: &OsStr) -> bool
 pub fn drop_inherited_defaults(env: &mut Environment) {
     if let Some(record) = env.remove(OsStr::new(DEFAULTS)) {
         env.retain(|name, value| !is_inherited_default(&record, name, value));
+    }
+    let Some(list) = env.get(OsStr::new(PRELOADS)) else { return };
+    let entries = list.as_bytes().split(|byte| b": ".contains(byte));
+    let (own, kept): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.ends_with(YIELD_OBJECT.as_bytes()));
+    if kept.is_empty() {
+        env.remove(OsStr::new(PRELOADS));
+    } else if !own.is_empty() {
+        env.insert(PRELOADS.into(), OsStr::from_bytes(&kept.join(&b':')).into());
     }
 }
 
@@ -140,6 +153,18 @@ mod tests {
         let all: Vec<_> =
             overlay.iter().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect();
         assert_eq!(all, ["KEPT=mine", "R=r007"]);
+    }
+
+    #[test]
+    fn a_nested_launch_keeps_only_the_users_preloads() {
+        let left = |list: String| {
+            let mut env = Environment::from([(PRELOADS.into(), list.into())]);
+            drop_inherited_defaults(&mut env);
+            env.into_values().next()
+        };
+        assert_eq!(left(format!("/dev/shm/a/{YIELD_OBJECT}")), None);
+        assert_eq!(left(format!("a.so:/tmp/{YIELD_OBJECT} b.so")).unwrap(), "a.so:b.so");
+        assert_eq!(left("a.so b.so".into()).unwrap(), "a.so b.so");
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod pool;
 mod render;
 mod staging;
 mod this_process;
+mod tuning;
 
 use error::Error;
 use muster_syntax::flags::Dialect;

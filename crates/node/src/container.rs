@@ -5,9 +5,39 @@
 
 use crate::program::Executable;
 use muster_model::EnvChange;
-use std::ffi::OsString;
+use std::{ffi::OsString, path::Path};
 
 const RUNTIMES: [&str; 5] = ["apptainer", "bwrap", "ch-run", "enroot", "singularity"];
+
+/// The commands behind which the host's files may be out of sight. `sys/yield.c` has the same list.
+pub const OWN_FILE_TREES: [&str; 17] = [
+    "apptainer",
+    "bwrap",
+    "ch-run",
+    "chroot",
+    "docker",
+    "enroot",
+    "firejail",
+    "flatpak",
+    "nsenter",
+    "podman",
+    "podman-hpc",
+    "proot",
+    "sarus",
+    "shifter",
+    "singularity",
+    "udocker",
+    "unshare",
+];
+
+/// Whether the command names one of [`OWN_FILE_TREES`], or is an image that runs itself.
+pub fn may_start(program: &Executable, arguments: &[OsString]) -> bool {
+    let is_runtime = |word: &Path| OWN_FILE_TREES.iter().any(|name| word.ends_with(name));
+    let names_runtime = |argument: &OsString| argument.to_string_lossy().split(' ').map(Path::new).any(is_runtime);
+    is_runtime(&program.path)
+        || program.interpreter.as_ref().is_some_and(|interpreter| interpreter.ends_with("run-singularity"))
+        || (!program.links_mpi() && arguments.iter().any(names_runtime))
+}
 
 /// They make the libraries share memory by the names of files alone.
 const VARIABLES: [(&str, &str); 5] = [

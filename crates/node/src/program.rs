@@ -22,6 +22,8 @@ use std::{fs::File, io};
 /// The ends of the names of MPI's calls that reach another world, in C's spelling and in Fortran's, and the call that
 /// loads code which may make them.
 const CONNECTING_CALLS: [&str; 6] = ["omm_spawn", "omm_accept", "omm_connect", "omm_join", "pen_port", "dlopen"];
+/// Parts of the names of the calls that run another program or load further code.
+const RUNNING_CALLS: [&str; 6] = ["exec", "spawn", "system", "popen", "dlopen", "dlmopen"];
 /// A longer table of symbols' names is not searched.
 const MAX_NAMES: u64 = 1 << 20;
 
@@ -35,6 +37,10 @@ pub struct Executable {
     pub interpreter: Option<PathBuf>,
     /// Its symbols show that it makes no call that spawns, connects or accepts, and that it loads no further code.
     pub keeps_to_its_world: bool,
+    /// Its symbols show that it runs no other program, and loads no further code.
+    runs_nothing_else: bool,
+    /// It is built for another word size than muster.
+    pub is_foreign: bool,
     /// The libraries that it names itself.
     pub needed: Vec<String>,
     /// Where it looks for them first.
@@ -98,6 +104,7 @@ impl Executable {
         let mut start = [0; 128];
         let length = file.read_at(&mut start, 0).unwrap_or_default();
         if start.starts_with(&object::elf::ELFMAG) {
+            found.is_foreign = start[object::elf::ELFMAG.len()] != object::elf::ELFCLASS64;
             found.read_dynamic_section(&ReadCache::new(file));
         } else {
             found.needs_shell = !start.starts_with(b"#!") && !start[..length].contains(&0);
@@ -125,8 +132,9 @@ impl Executable {
         self.needed = values(DT_NEEDED).filter_map(text).map(Into::into).collect();
         let size = values(DT_STRSZ).next().filter(|&size| size <= MAX_NAMES);
         if let Some(names) = size.and_then(|size| data.read_bytes_at(strings, size).ok()) {
-            self.keeps_to_its_world =
-                CONNECTING_CALLS.iter().all(|call| memchr::memmem::find(names, call.as_bytes()).is_none());
+            let lacks = |call: &&str| memchr::memmem::find(names, call.as_bytes()).is_none();
+            self.keeps_to_its_world = CONNECTING_CALLS.iter().all(lacks);
+            self.runs_nothing_else = RUNNING_CALLS.iter().all(lacks);
         }
         let origin = self.path.parent()?.to_string_lossy();
         for list in values(DT_RUNPATH).chain(values(DT_RPATH)).filter_map(text) {
@@ -144,6 +152,11 @@ impl Executable {
     /// Whether it names no library but MPI's and the system's.
     pub fn links_nothing_else(&self) -> bool {
         self.needed.iter().all(|name| is_mpi_library(name) || library::is_of_the_system(name))
+    }
+
+    /// False only for a program such as `true` or `cat`, which neither links, loads nor starts anything of note.
+    pub fn may_lead_to_mpi(&self) -> bool {
+        !self.runs_nothing_else || !self.needed.iter().all(|name| library::is_of_the_system(name))
     }
 
     pub fn links_mpi(&self) -> bool {
@@ -199,6 +212,12 @@ mod tests {
     fn the_test_program_links_libc_and_no_mpi() {
         let own = Executable::inspect(std::env::current_exe().unwrap());
         assert!(own.needed.iter().any(|library| library.starts_with("libc.so")) && !own.is_client(), "{own:?}");
+    }
+
+    #[test]
+    fn a_wrapper_may_lead_to_mpi() {
+        let may = |name: &str| Executable::inspect(Path::new("/usr/bin").join(name)).may_lead_to_mpi();
+        assert_eq!(["true", "cat", "env", "sh", "python3", "ldd"].map(may), [false, false, true, true, true, true]);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Quick start: variables that spare an MPI library from probing for a fabric on a machine that has none.
 
+pub mod crowding;
 mod files;
+pub mod yielding;
 
 use crate::program::{self, Executable, Search};
 use muster_model::{EnvOverlay, Environment, Topology};
@@ -23,8 +25,29 @@ const FRESH: Duration = Duration::from_millis(100);
 /// Names and values.
 pub type Assignments = Vec<(String, String)>;
 
+/// Where a job's first world lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spread {
+    OneHost,
+    /// Each host chooses, and the job keeps what all have chosen.
+    AllHosts,
+    /// A spawn could go to a host that has no say.
+    SomeHosts,
+}
+
+impl Spread {
+    pub fn of(hosts_with_ranks: usize, hosts: usize) -> Self {
+        match hosts {
+            1 => Self::OneHost,
+            _ if hosts_with_ranks == hosts => Self::AllHosts,
+            _ => Self::SomeHosts,
+        }
+    }
+}
+
 #[derive(Debug)]
 struct Choice {
+    spread: Spread,
     made: Instant,
     env: Environment,
     programs: Vec<Executable>,
@@ -36,54 +59,69 @@ struct Choice {
 pub struct Tuner {
     /// A pool's shepherd may start a thousand like jobs a second.
     last: Option<Choice>,
-    /// What the present job's first world got. Its spawned worlds need the same to reach it.
-    pub of_first_world: Assignments,
 }
 
 impl Tuner {
-    /// The variables for ranks that would otherwise have `env`. The job must lie on this one machine. A variable
-    /// outranks every parameter file, so there are none for a command that may hide what the user has chosen.
+    /// The variables for ranks that would otherwise have `env`. A variable outranks every parameter file,
+    /// so there are none for a command that may hide what the user has chosen.
     pub fn choose_for_command(
         &mut self,
         topology: &Topology,
+        spread: Spread,
         env: &EnvOverlay,
         program: &Executable,
         arguments: &[OsString],
         search: Search,
     ) -> Assignments {
         let Some(programs) = program::see_through(program, arguments, search, &HEEDED) else { return Vec::new() };
-        self.choose(topology, env, &Vec::from_iter(&programs))
+        self.choose(topology, spread, env, &Vec::from_iter(&programs))
     }
 
     /// As [`choose_for_command`](Self::choose_for_command), for programs whose arguments hide nothing.
-    pub fn choose(&mut self, topology: &Topology, env: &EnvOverlay, programs: &[&Executable]) -> Assignments {
+    pub fn choose(
+        &mut self,
+        topology: &Topology,
+        spread: Spread,
+        env: &EnvOverlay,
+        programs: &[&Executable],
+    ) -> Assignments {
         let is_heeded = |name: &OsStr| HEEDED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
         let env = env.iter().filter(|(name, _)| is_heeded(name));
         let env: Environment = env.map(|(name, value)| (name.clone(), value.clone())).collect();
         self.last.take_if(|last| {
-            last.made.elapsed() > FRESH || last.env != env || last.programs.iter().ne(programs.iter().copied())
+            last.made.elapsed() > FRESH
+                || last.spread != spread
+                || last.env != env
+                || last.programs.iter().ne(programs.iter().copied())
         });
         let choice = self.last.get_or_insert_with(|| {
-            let variables = choose(topology, &env, programs);
-            Choice { made: Instant::now(), env, programs: programs.iter().copied().cloned().collect(), variables }
+            let variables = choose(topology, spread, &env, programs);
+            Choice {
+                spread,
+                made: Instant::now(),
+                env,
+                programs: programs.iter().copied().cloned().collect(),
+                variables,
+            }
         });
         choice.variables.clone()
     }
 }
 
-fn choose(topology: &Topology, env: &Environment, programs: &[&Executable]) -> Assignments {
-    if has_device(topology) || programs.iter().any(|program| program.is_opaque_script()) {
+fn choose(topology: &Topology, spread: Spread, env: &Environment, programs: &[&Executable]) -> Assignments {
+    let is_opaque = programs.iter().any(|program| program.is_opaque_script());
+    if is_opaque || !topology.gpus().is_empty() || has_device(Path::new("/")) {
         return Vec::new();
     }
-    decide(env, &files::settings(env, programs), programs)
+    decide(spread, env, &files::settings(env, programs), programs)
 }
 
-fn has_device(topology: &Topology) -> bool {
+/// Whether the machine below `root` has the driver of a fabric or of a GPU at work.
+pub(crate) fn has_device(root: &Path) -> bool {
     let has_members =
-        |class: &str| fs::read_dir(Path::new("/sys/class").join(class)).is_ok_and(|mut all| all.next().is_some());
-    !topology.gpus().is_empty()
-        || ["infiniband", "cxi", "kfd"].into_iter().any(has_members)
-        || ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
+        |class| fs::read_dir(root.join("sys/class").join(class)).is_ok_and(|mut all| all.next().is_some());
+    ["infiniband", "cxi", "bxi", "gni", "kfd"].into_iter().any(has_members)
+        || ["dev/nvidiactl", "dev/nvidia0", "dev/dxg"].iter().any(|device| root.join(device).exists())
 }
 
 /// Whether the setting of Open MPI needs a `pml` other than `ob1`, or one that lies on top of it.
@@ -115,7 +153,11 @@ fn needs_memory_events(name: &str) -> bool {
 }
 
 /// `in_files` holds what the libraries' files set, under the names of the variables that would do the same.
-fn decide(env: &Environment, in_files: &[(String, String)], programs: &[&Executable]) -> Assignments {
+fn decide(spread: Spread, env: &Environment, in_files: &[(String, String)], programs: &[&Executable]) -> Assignments {
+    let keeps_to_its_world = programs.iter().all(|program| program.keeps_to_its_world && program.links_nothing_else());
+    if spread == Spread::SomeHosts && !keeps_to_its_world {
+        return Vec::new();
+    }
     let is_set = |name: &str| env.contains_key(OsStr::new(name));
     let in_env = env.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
     let settings: Vec<_> = in_env.chain(in_files.iter().map(|(name, value)| (name.as_str(), value.as_str()))).collect();
@@ -137,11 +179,11 @@ fn decide(env: &Environment, in_files: &[(String, String)], programs: &[&Executa
         chosen.push(("OMPI_MCA_btl", format!("^{}", Vec::from_iter(excluded).join(","))));
     }
     // Intel MPI reaches another world only through libfabric, and crashes when it tries without.
-    let keeps_to_its_world = |program: &&Executable| program.keeps_to_its_world && program.links_nothing_else();
     let is_for_libfabric = |name: &str| name == "I_MPI_SPAWN" || name.starts_with("I_MPI_OFI") || name == "I_MPI_SHM";
     if !wants_libfabric
         && !settings.iter().any(|(name, _)| is_for_libfabric(name))
-        && programs.iter().all(keeps_to_its_world)
+        && keeps_to_its_world
+        && spread == Spread::OneHost
     {
         chosen.push(("I_MPI_FABRICS", "shm".into()));
     }
@@ -161,7 +203,7 @@ mod tests {
     fn chosen(env: &[&str], parameters: &str, name: &str) -> Option<String> {
         let env = env.iter().map(|name| (name.into(), "x".into())).collect();
         let in_files: Vec<_> = parameters.lines().flat_map(files::settings_in_line).collect();
-        decide(&env, &in_files, &[]).into_iter().find(|(set, _)| set == name).map(|(_, value)| value)
+        decide(Spread::OneHost, &env, &in_files, &[]).into_iter().find(|(set, _)| set == name).map(|(_, value)| value)
     }
 
     #[test]
@@ -194,10 +236,26 @@ mod tests {
         let hides = |needed: &[&str]| {
             let mut program = Executable::default();
             program.needed = needed.iter().map(|name| name.to_string()).collect();
-            decide(&Environment::new(), &[], &[&program]).iter().any(|(name, _)| name == "HWLOC_COMPONENTS")
+            decide(Spread::OneHost, &Environment::new(), &[], &[&program])
+                .iter()
+                .any(|(name, _)| name == "HWLOC_COMPONENTS")
         };
         assert!(hides(&["libmpi.so.40", "libc.so.6"]));
         assert!(!hides(&["libmpi.so.40", "libhwloc.so.15"]) && !hides(&["libc.so.6"]));
+    }
+
+    #[test]
+    fn other_hosts_keep_their_network_and_their_say() {
+        let names = |spread, keeps_to_its_world| {
+            let mut program = Executable::default();
+            program.keeps_to_its_world = keeps_to_its_world;
+            let chosen = decide(spread, &Environment::new(), &[], &[&program]);
+            Vec::from_iter(chosen.into_iter().map(|(name, _)| name)).join(" ")
+        };
+        let common = "UCX_MEM_EVENTS OMPI_MCA_pml OMPI_MCA_btl";
+        assert_eq!(names(Spread::OneHost, true), format!("{common} I_MPI_FABRICS"));
+        assert_eq!([names(Spread::AllHosts, true), names(Spread::AllHosts, false)], [common; 2]);
+        assert_eq!([names(Spread::SomeHosts, true), names(Spread::SomeHosts, false)], [common, ""]);
     }
 
     #[test]

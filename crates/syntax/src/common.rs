@@ -29,7 +29,7 @@ pub const WIRE_UP: Section = Section {
         Flag::new(
             &["--no-tune"],
             Takes::Nothing,
-            "Let the MPI library probe for fabrics even on one machine that has none",
+            "Let the MPI library probe for fabrics where there are none, and spin on a crowded host",
             |d, _| {
                 d.request.overrides.tune = Some(false);
                 Ok(())

@@ -117,7 +117,7 @@ impl Exchange {
         &self.worlds[&id]
     }
 
-    fn world_mut(&mut self, id: WorldId) -> &mut LocalWorld {
+    pub fn world_mut(&mut self, id: WorldId) -> &mut LocalWorld {
         self.worlds.get_mut(&id).expect("the job announces a world before it speaks of it")
     }
 

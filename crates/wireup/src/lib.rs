@@ -15,8 +15,8 @@ mod world;
 pub use exchange::{Effect, ServerConfig};
 pub use muster_message::Family;
 pub use server::{ConnectionId, FamilyOfParent, Server};
-pub use variables::{PmiChannel, is_stale_variable, rank_variables};
-pub use world::world_name;
+pub use variables::{PmiChannel, YIELDING, is_stale_variable, rank_variables};
+pub use world::{SharedTopology, world_name};
 
 /// On failure, what was wrong with the client's bytes. That costs it the connection.
 type WireResult<T> = Result<T, String>;

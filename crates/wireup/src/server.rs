@@ -181,6 +181,11 @@ impl Server {
         self.exchange.add_ranks(share);
     }
 
+    /// Offers the node's topology to a world's ranks.
+    pub fn share_topology(&mut self, world: WorldId, topology: std::rc::Rc<dyn crate::SharedTopology>) {
+        self.exchange.world_mut(world).shared_topology = Some(topology);
+    }
+
     /// Says that the rank's own program is of this family, so that a client of the other is a subprocess.
     pub fn set_family(&mut self, proc: Proc, family: Family) {
         self.exchange.set_family(proc, family);

@@ -8,6 +8,10 @@ use muster_message::World;
 use muster_model::{EnvChange, Field, Protocol};
 use std::ffi::OsStr;
 
+/// What the launchers of Open MPI and Intel MPI would set for ranks that outnumber their CPUs.
+pub const YIELDING: [(&str, &str); 3] =
+    [("OMPI_MCA_mpi_yield_when_idle", "1"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")];
+
 /// How a PMI-1 or PMI-2 client reaches the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PmiChannel {
@@ -79,8 +83,7 @@ pub fn rank_variables(
         }
     }
     if config.crowded {
-        let yielding = [("OMPI_MCA_mpi_yield_when_idle", "1"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")];
-        changes.extend(yielding.map(|(name, value)| EnvChange::default(name, value)));
+        changes.extend(YIELDING.map(|(name, value)| EnvChange::default(name, value)));
     }
     changes
 }

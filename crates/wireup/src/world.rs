@@ -5,11 +5,19 @@ use crate::server::ConnectionId;
 use muster_message::{Committed, Phase, Proc, Procs, RangeSet, Share, WorldId};
 use muster_model::{CpuSet, NodeId, Rank, RankMap, Topology};
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Write;
+use std::fmt::{self, Write};
+use std::rc::Rc;
 
 /// The kvsname of PMI and the namespace of PMIx. Open MPI 5 reads the number after `@` as a job within a family.
 pub fn world_name(job: &str, world: WorldId) -> String {
     format!("{job}@{}", world.0 + 1)
+}
+
+/// The node's topology in hwloc's format, which spares each rank from reading it. `None` leaves the ranks to do that.
+pub trait SharedTopology: fmt::Debug {
+    fn xml(&self) -> Option<&str>;
+    /// The path of a file that holds the same.
+    fn file(&self) -> Option<&str>;
 }
 
 /// One of a world's ranks on this node.
@@ -38,6 +46,7 @@ pub struct LocalWorld {
     /// The first program's words, which Open MPI shows in `MPI_INFO_ENV`.
     pub command: String,
     pub topology: Topology,
+    pub shared_topology: Option<Rc<dyn SharedTopology>>,
     /// The world's ranks on this node.
     pub members: BTreeMap<Rank, LocalMember>,
     pub store: HashMap<String, String>,

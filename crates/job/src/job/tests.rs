@@ -61,6 +61,20 @@ fn nothing_starts_unless_every_node_has_prepared() {
 }
 
 #[test]
+fn the_quick_start_is_what_every_node_has_chosen() {
+    let now = Instant::now();
+    let variables = |names: &[&str]| Vec::from_iter(names.iter().map(|name| (name.to_string(), "1".to_owned())));
+    let mut job = Job::start(launch(Supervision::default()), now);
+    job.actions();
+    for (node, names) in [(NodeId(0), ["A", "B"]), (NodeId(1), ["B", "C"])] {
+        job.hear(node, Report::QuickStart(variables(&names)), now);
+        job.hear(node, Report::Prepared { world: WorldId(0), port: None }, now);
+    }
+    let orders = [Order::QuickStart(variables(&["B"])), Order::Start { world: WorldId(0), port: None }];
+    assert_eq!(job.actions(), orders.map(|order| Action::Send((0..2).into(), order)));
+}
+
+#[test]
 fn the_report_keeps_the_culprit_apart_from_those_that_were_stopped() {
     let mut job = running(Supervision::default(), Instant::now());
     end(&mut job, 2, Exit::Signal(11), Phase::Connected, false);

@@ -60,6 +60,9 @@ impl Job {
             let nodes = state.nodes.clone();
             let port = state.port;
             self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
+            if let Some(agreed) = self.quick_start.take() {
+                self.broadcast(Order::QuickStart(agreed));
+            }
             if nodes.len() > 1 {
                 self.send(&nodes, Order::Start { world: id, port });
             }

@@ -3,12 +3,11 @@
 use crate::error::{Error, answer, say};
 use crate::front::Outcome;
 use crate::render::preview;
-use crate::staging;
+use crate::{staging, tuning};
 use muster_job::{Caller, Launch};
-use muster_model::{EnvChange, EnvOverlay, Environment, Input, NodeId, Plan, Request, Settings};
+use muster_model::{EnvChange, Input, Plan, Request, Settings};
 use muster_model::{counted, hostlist, printable, status};
-use muster_node::{machine, program::Search, tuning::Tuner};
-use std::ffi::{OsStr, OsString};
+use muster_node::machine;
 use std::io;
 
 pub fn warn(request: &Request, warning: &str) {
@@ -54,7 +53,7 @@ pub fn carry_out(
     }
     if !preview.dry_run {
         if preview.report {
-            let tuning = tuning(&plan, request, &settings);
+            let tuning = tuning::forecast(&plan, request, &settings);
             let _ = preview::picture(&mut io::BufWriter::new(io::stderr()), &plan, &tuning, &io::stderr());
         }
         return run(&plan, settings);
@@ -69,7 +68,7 @@ pub fn carry_out(
         }
     }
     let show = if preview.json { preview::json } else { preview::picture };
-    answer(|out| show(out, &plan, &tuning(&plan, request, &settings), &io::stdout())).map(Outcome::Status)
+    answer(|out| show(out, &plan, &tuning::forecast(&plan, request, &settings), &io::stdout())).map(Outcome::Status)
 }
 
 /// The job, with the files that it sends.
@@ -91,31 +90,4 @@ fn check_input(plan: &Plan, request: &Request) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
-}
-
-/// What the shepherd will choose for the first rank.
-fn tuning(plan: &Plan, request: &Request, settings: &Settings) -> Vec<(String, String)> {
-    let Some((who, rank_binding)) = plan.ranks().next().filter(|_| settings.tune && plan.hosts.len() == 1) else {
-        return Vec::new();
-    };
-    let mut base: Environment = std::env::vars_os().collect();
-    muster_model::drop_inherited_defaults(&mut base);
-    let mut env = EnvOverlay::new(&base);
-    env.apply(
-        [&plan.env, &request.env, &plan.programs[who.app.index()].env, &rank_binding.env].into_iter().flatten(),
-        &who,
-    );
-    let may_look = !request.preview.dry_run || request.preview.probe;
-    let programs = may_look.then(|| staging::find_programs(plan).ok()).flatten().unwrap_or_default();
-    let argv = plan.programs[who.app.index()].argv_for(&who);
-    let topology = plan.topology_of(NodeId(0));
-    let path = env.get("PATH".as_ref()).map(OsString::as_os_str);
-    let search = Search { first: &[], path, folders: [".".as_ref(); 2] };
-    let mut chosen = match programs.get(&argv[0]) {
-        Some(program) => Tuner::default().choose_for_command(topology, &env, program, &argv[1..], search),
-        None => Tuner::default().choose(topology, &env, &[]),
-    };
-    let programs: Vec<_> = programs.values().collect();
-    chosen.extend(muster_node::container::variables(&programs).filter(|(name, _)| env.get(OsStr::new(name)).is_none()));
-    chosen
 }

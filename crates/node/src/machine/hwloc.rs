@@ -1,5 +1,13 @@
 //! The topology as hwloc's XML describes it, in versions 1 to 3. Objects come in the file in their logical order.
 
+mod devices;
+mod element;
+mod export;
+#[cfg(test)]
+mod tests;
+
+pub use export::export;
+
 use muster_model::{CpuSet, Gpu, GpuVendor, Level, Object, Topology};
 use roxmltree::{Document, Node, ParsingOptions};
 use std::io::Read;

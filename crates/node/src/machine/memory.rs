@@ -10,7 +10,7 @@ pub fn own_cgroup(controller: &str) -> Option<PathBuf> {
     cgroup_in(&fs::read_to_string("/proc/self/cgroup").ok()?, controller, CGROUPS.as_ref())
 }
 
-fn cgroup_in(listing: &str, controller: &str, root: &Path) -> Option<PathBuf> {
+pub(super) fn cgroup_in(listing: &str, controller: &str, root: &Path) -> Option<PathBuf> {
     listing.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
         controllers.split(',').any(|name| name == controller).then(|| root.join(controller).join(path))

@@ -17,6 +17,7 @@ mod start;
 mod store;
 mod teardown;
 mod token;
+mod topology;
 mod tracer;
 
 use crate::sys::signals::{self, Signals};

@@ -10,17 +10,19 @@ mod signals;
 mod wire;
 mod worlds;
 
+use super::topology::NodeTopology;
 use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::MemoryGuard, output::RankOutputs};
 use super::{delivery::Delivery, ranks::Ranks, store::Store, teardown::Teardown, token::Token, tracer::Tracing};
 use crate::cleanup;
 use crate::descendants::Pipe;
+use crate::tuning::{Assignments, yielding::PlacedObject};
 use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
 use muster_model::{Grace, Input, hostlist, signal};
 use muster_wireup::{Server, ServerConfig};
 use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
-use std::{fmt, net::TcpListener, path::PathBuf};
+use std::{fmt, net::TcpListener, path::PathBuf, rc::Rc};
 use worlds::PreparedWorld;
 
 /// All that a shepherd holds for one job. Nothing in it outlasts the job.
@@ -32,6 +34,10 @@ pub struct Service<'a> {
     worlds: BTreeMap<WorldId, World>,
     prepared: BTreeMap<WorldId, PreparedWorld>,
     held_ports: Vec<TcpListener>,
+    /// What the first world gets. Spawned worlds need the same to reach it.
+    quick_start: Assignments,
+    yield_object: Option<PlacedObject>,
+    topology: Rc<NodeTopology>,
     started: u32,
     ranks: Ranks,
     delivery: Delivery,
@@ -69,11 +75,14 @@ impl<'a> Service<'a> {
         Self {
             base,
             host: config.host(config.node).into(),
+            topology: Rc::new(NodeTopology::new(&config.folder)),
             server: Server::new(config),
             setup,
             worlds: BTreeMap::new(),
             prepared: BTreeMap::new(),
             held_ports: Vec::new(),
+            quick_start: Assignments::new(),
+            yield_object: None,
             started: 0,
             ranks: Ranks::default(),
             delivery: Delivery::default(),
@@ -198,6 +207,9 @@ impl<'a> Service<'a> {
             }
             Token::Client(index) => {
                 self.clients.serve(index, &mut self.server, &self.ranks, poller, now);
+                if let Some(folder) = self.topology.take_new_folder() {
+                    self.remove_at_end(folder);
+                }
                 self.apply_effects();
             }
             Token::Output(index) => _ = self.outputs.read(index, poller, now),
@@ -264,6 +276,7 @@ impl<'a> Service<'a> {
                     Err(refusal) => self.refuse(world, refusal),
                 }
             }
+            Order::QuickStart(agreed) => self.quick_start = agreed,
             Order::Start { world, port } => self.allow_start(world, port),
             Order::Abandon(world) => {
                 self.prepared.remove(&world);

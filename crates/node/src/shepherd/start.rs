@@ -2,15 +2,16 @@
 
 mod additions;
 
-pub use additions::{Additions, check_protocol};
+pub use additions::{Additions, check_protocol, quick_start};
 
 use super::environment::{self, tmpdir};
 use super::lines::Lines;
 use super::output::{Pace, RankStream};
 use super::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::{Recipe, SpawnStep, Spawner, Strings};
+use crate::tuning::yielding;
 use muster_message::{Proc, Refusal, Window};
-use muster_model::{EnvChange, EnvOverlay, Identity, Input, Stream, printable, status};
+use muster_model::{EnvChange, EnvOverlay, Identity, Input, PRELOADS, Stream, printable, status};
 use muster_wireup::PmiChannel;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
@@ -67,6 +68,10 @@ pub fn start(
     let base = environment::inherited(&part.setup.environment, &program.inherit);
     let mut overlay = part.overlay(&base, &who);
     overlay.apply(&added.changes, &who);
+    if let Some(object) = additions.yield_object.as_ref().filter(|_| added.needs_yield_object) {
+        let list = yielding::preloads(overlay.get(PRELOADS.as_ref()), object);
+        overlay.apply([&EnvChange::set(PRELOADS, list)], &who);
+    }
     // The caller's own value has been seen to, but not one that a flag sets.
     if let Some(Some(written)) = overlay.changed().get(std::ffi::OsStr::new(tmpdir::NAME)) {
         let change = match tmpdir::settle(written, prepared_rank.folder.as_deref().unwrap_or(".".as_ref()), true) {

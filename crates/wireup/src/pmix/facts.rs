@@ -36,6 +36,12 @@ pub fn write_job_data(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) 
     }
 }
 
+pub fn write_topology(to: &mut Packer, world: &LocalWorld) {
+    if let Some(xml) = world.shared_topology.as_ref().and_then(|topology| topology.xml()) {
+        write_pair(to, "pmix.hwlocxml2", &PmixValue::text(xml));
+    }
+}
+
 /// Where all ranks are. Clients look for this in their own store, and never ask.
 fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
     let mut ranks_by_node = BTreeMap::<NodeId, Vec<Rank>>::new();

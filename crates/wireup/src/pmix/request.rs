@@ -138,7 +138,10 @@ fn resolve(exchange: &Exchange, names: &[ProcName]) -> Option<Procs> {
 
 fn job_data(request: &mut PmixRequest) -> WireResult<()> {
     let world = request.client.proc.world;
-    request.send(|body, exchange| facts::write_job_data(body, exchange, exchange.world(world)))
+    request.send(|body, exchange| {
+        facts::write_job_data(body, exchange, exchange.world(world));
+        facts::write_topology(body, exchange.world(world));
+    })
 }
 
 fn abort(request: &mut PmixRequest) -> WireResult<()> {

@@ -1,7 +1,10 @@
 //! The plan as a picture. Nodes that are alike in all but their ranks' numbers are drawn once.
 
 use super::{Screen, Tuning, cores};
-use muster_model::{Identity, NodeId, Plan, Rank, RankBinding, Template, counted, hostlist, printable, ranges};
+use muster_model::{
+    Identity, NodeId, PRELOADS, Plan, Rank, RankBinding, Template, counted, hostlist, printable, ranges,
+};
+use muster_node::tuning::yielding;
 use muster_syntax::values::shell_word;
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -33,7 +36,12 @@ pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -
         writeln!(page.out)?;
         page.line(0, &format!("no ranks on {}", hostlist::fold(idle())))?;
     }
-    tuning.iter().try_for_each(|(name, value)| page.line(0, &format!("quick start: {name}={value}")))
+    let quick_start = if plan.hosts.len() == 1 { "quick start" } else { "quick start, if it suits every host" };
+    for (name, value) in tuning {
+        let makes_yield = name == PRELOADS || yielding::all_switches().any(|(switch, _)| switch == name);
+        page.line(0, &format!("{}: {name}={}", if makes_yield { "yielding" } else { quick_start }, printable(value)))?;
+    }
+    Ok(())
 }
 
 /// The items with equal keys, in the order in which the keys first come.

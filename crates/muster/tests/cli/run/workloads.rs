@@ -38,27 +38,13 @@ fn lammps() {
 
 #[test]
 fn scalapack() {
-    for (family, ranks, tests) in [("openmpi", 4, 240), ("mpich", 2, 120)] {
-        let (scratch, folder) =
-            (Scratch::new(), format!("/usr/lib/{}-linux-gnu/scalapack/{family}-tests", std::env::consts::ARCH));
-        // MPICH spins while it waits, so its grids must fit two cores.
-        let on_two = |line: &str| match line {
-            _ if line.contains("number of process grids") => "2".into(),
-            _ if line.contains("values of P") => "1 2".into(),
-            _ if line.contains("values of Q") => "2 1".into(),
-            _ => line.to_owned(),
-        };
-        let input = std::fs::read_to_string(format!("{folder}/LU.dat")).unwrap();
-        scratch
-            .write("LU.dat", if ranks == 2 { input.lines().map(|line| on_two(line) + "\n").collect() } else { input });
-        for ran in both_ways(&scratch, &format!("-n {ranks} {folder}/xdlu")) {
-            let lines = [
-                format!("{tests} tests completed and passed"),
-                " 0 tests completed and failed".into(),
-                " 0 tests skipped".into(),
-            ];
-            assert!(lines.iter().all(|line| ran.stdout.contains(line)), "{ran:?}");
-        }
+    // MPICH finishes four ranks on two cores only if they yield.
+    for (family, flags) in [("openmpi", ""), ("openmpi", "--no-tune"), ("mpich", "")] {
+        let scratch = Scratch::new();
+        let folder = format!("/usr/lib/{}-linux-gnu/scalapack/{family}-tests", std::env::consts::ARCH);
+        let ran = scratch.shell(&format!("cp {folder}/LU.dat . && $MUSTER run -n 4 {flags} {folder}/xdlu")).succeeded();
+        let lines = ["240 tests completed and passed", " 0 tests completed and failed", " 0 tests skipped"];
+        assert!(lines.iter().all(|line| ran.stdout.contains(line)), "{ran:?}");
     }
 }
 

@@ -4,6 +4,7 @@ use super::Service;
 use crate::cleanup;
 use crate::shepherd::environment::tmpdir;
 use crate::shepherd::store::Store;
+use crate::tuning::yielding::PlacedObject;
 use muster_message::{RangeSet, Report, Setup, WorldId};
 use muster_model::{Protocol, printable};
 use std::fs;
@@ -61,6 +62,18 @@ impl Service<'_> {
                 self.remove_at_end(folder);
             }
         }
+    }
+
+    /// Where the object that makes ranks yield lies. Without it they are only slow, so the job goes on.
+    pub(super) fn yield_object(&mut self) -> Option<PathBuf> {
+        if self.yield_object.is_none() {
+            let private = Path::new(&self.server.config().folder);
+            let parents = ["/dev/shm".as_ref(), private.parent()?, "/tmp".as_ref(), "/var/tmp".as_ref()];
+            let placed = PlacedObject::place(&parents, &format!("{}.yield", private.file_name()?.display()))?;
+            self.remove_at_end(placed.folder.clone());
+            self.yield_object = Some(placed);
+        }
+        self.yield_object.as_ref().map(PlacedObject::path)
     }
 
     pub(super) fn remove_at_end(&mut self, path: PathBuf) {

@@ -45,8 +45,7 @@ impl Service<'_> {
                 key.file = Some(read_hostfile(&path).map(Into::into).map_err(|error| error.to_string()));
             }
             // Open MPI passes its variables on, which would make the quick start look like the user's choice.
-            let tuning = &self.base.tuner.of_first_world;
-            app.env.retain(|(name, value)| !tuning.iter().any(|own| *name == *own.0 && *value == *own.1));
+            app.env.retain(|(name, value)| !self.quick_start.iter().any(|own| *name == *own.0 && *value == *own.1));
         }
     }
 }

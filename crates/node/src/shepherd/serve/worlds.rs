@@ -5,7 +5,8 @@ use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::shepherd::ranks::Running;
 use crate::shepherd::start::{self, Additions, StartedRank};
 use crate::shepherd::{clients, environment};
-use muster_message::{Proc, Refusal, Report, Share, WorldId};
+use crate::tuning::{Spread, crowding};
+use muster_message::{Proc, RangeSet, Refusal, Report, Share, WorldId};
 use muster_model::{EnvChange, Offer, Rank, printable, status};
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, TcpListener};
@@ -43,6 +44,18 @@ impl Service<'_> {
         let mut prepared_ranks = part.check()?;
         start::check_protocol(part, &prepared_ranks)?;
         part.check_open_files(self.ranks.running().len())?;
+        if share.world == WorldId(0) && self.setup.settings.tune {
+            let blocks = part.world.map.blocks().iter();
+            let mut nodes = RangeSet::default();
+            blocks.for_each(|block| nodes.insert_range(block.first_node..block.first_node + block.nodes));
+            let spread = Spread::of(nodes.len() as usize, self.server.config().hosts.len());
+            let chosen = start::quick_start(part, &prepared_ranks, spread, &mut self.base.tuner);
+            if nodes.len() == 1 {
+                self.quick_start = chosen;
+            } else {
+                self.outputs.reports.push(Report::QuickStart(chosen));
+            }
+        }
         if self.setup.is_probe {
             return Ok(None);
         }
@@ -63,7 +76,7 @@ impl Service<'_> {
         }
         part.deliver_files(&prepared_ranks)?;
         part.open_files(&mut prepared_ranks)?;
-        let crowded = self.ranks.running().len() + prepared_ranks.len() > share.topology.cpus().len() as usize;
+        let crowded = self.is_crowded(&share, &prepared_ranks);
         self.server.add_ranks(&share, crowded);
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);
         self.prepared.insert(
@@ -71,6 +84,16 @@ impl Service<'_> {
             PreparedWorld { share, prepared_ranks: prepared_ranks.into(), port, rendezvous, additions: None },
         );
         Ok(chosen)
+    }
+
+    fn is_crowded(&self, share: &Share, prepared_ranks: &[PreparedRank]) -> bool {
+        let waiting: usize = self.prepared.values().map(|prepared| prepared.prepared_ranks.len()).sum();
+        let others = self.ranks.running().len() + waiting;
+        let bindings = share.rank_bindings.iter().map(|rank_binding| rank_binding.cpus.as_ref());
+        // Reading the quota takes a tenth of a millisecond.
+        let may_wait = || prepared_ranks.iter().any(|prepared_rank| prepared_rank.executable.may_lead_to_mpi());
+        crowding::exceeds_cpus(&share.topology, bindings, others)
+            || (may_wait() && crowding::exceeds_quota(others + prepared_ranks.len()))
     }
 
     pub(super) fn allow_start(&mut self, id: WorldId, rendezvous_port: Option<u16>) {
@@ -87,14 +110,20 @@ impl Service<'_> {
         programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
         let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
         further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
-        let additions =
-            Additions::new(config, part, prepared.prepared_ranks.iter(), prepared.port, &further, &mut self.base.tuner);
+        let mut additions =
+            Additions::new(config, part, prepared.prepared_ranks.iter(), prepared.port, &further, &self.quick_start);
         for prepared_rank in &prepared.prepared_ranks {
             if let Some(family) = additions.of(part, prepared_rank).family {
                 self.server.set_family(Proc { world: id, rank: prepared_rank.rank }, family);
             }
         }
-        prepared.additions = Some(additions);
+        if !additions.has_own_topology() {
+            self.server.share_topology(id, self.topology.clone());
+        }
+        if additions.needs_yield_object() {
+            additions.yield_object = self.yield_object();
+        }
+        self.prepared.entry(id).and_modify(|prepared| prepared.additions = Some(additions));
     }
 
     pub(super) fn next_to_start(&self) -> Option<WorldId> {

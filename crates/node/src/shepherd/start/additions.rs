@@ -5,7 +5,7 @@ use crate::program::{Executable, Library, Search};
 use crate::shepherd::environment;
 use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::PMI_FD;
-use crate::tuning::{Assignments, Tuner};
+use crate::tuning::{Assignments, Spread, Tuner, yielding};
 use muster_message::Refusal;
 use muster_model::{AppId, EnvChange, EnvOverlay, Environment, Offer, Protocol, printable, status};
 use muster_wireup::{Family, PmiChannel, ServerConfig};
@@ -27,11 +27,19 @@ pub struct ForProgram {
     pub family: Option<Family>,
     pub channel: PmiChannel,
     pub changes: Vec<EnvChange>,
+    /// Its ranks outnumber their CPUs, and its library may have no switch for that.
+    pub needs_yield_object: bool,
+    /// Its variables say where the topology is to come from, or its container may see another machine.
+    has_own_topology: bool,
 }
 
 /// The variables and the wire-up channel of each of a world's programs.
 #[derive(Debug)]
-pub struct Additions(HashMap<ProgramKey, ForProgram>);
+pub struct Additions {
+    programs: HashMap<ProgramKey, ForProgram>,
+    /// Where the object lies, once it has been placed.
+    pub yield_object: Option<PathBuf>,
+}
 
 /// One program, as the first of its ranks on this node will run it.
 struct RankCommand<'a> {
@@ -55,10 +63,43 @@ impl<'a> RankCommand<'a> {
         Search { first: &[], path: self.env.get("PATH".as_ref()).map(OsString::as_os_str), folders: [self.folder; 2] }
     }
 
-    fn family(&self) -> Option<Family> {
+    fn library(&self) -> Library {
         let variable = |name: &str| self.env.get(name.as_ref()).cloned();
-        Library::loaded_by(self.program, &self.arguments, self.search(), &variable).family
+        Library::loaded_by(self.program, &self.arguments, self.search(), &variable)
     }
+
+    fn has_own_topology(&self) -> bool {
+        let is_for_hwloc = |name: &[u8]| name.starts_with(b"HWLOC_") || name == b"OMPI_MCA_hwloc_base_topo_file";
+        self.env.iter().any(|(name, _)| is_for_hwloc(name.as_encoded_bytes()))
+            || container::may_start(self.program, &self.arguments)
+    }
+}
+
+/// Calls `visit` with the first rank of each program.
+fn for_each_command<'a>(
+    part: WorldPart,
+    prepared_ranks: impl IntoIterator<Item = &'a PreparedRank>,
+    mut visit: impl FnMut(ProgramKey, &RankCommand),
+) {
+    let mut seen = HashSet::new();
+    for prepared_rank in prepared_ranks {
+        let key = key_of(part, prepared_rank);
+        if seen.insert(key.clone()) {
+            let base = environment::inherited(&part.setup.environment, &part.world.programs[key.0.index()].inherit);
+            visit(key, &RankCommand::new(part, prepared_rank, &base));
+        }
+    }
+}
+
+/// The quick start that suits all of this node's programs, since the ranks of a world must agree on their transports.
+pub fn quick_start(part: WorldPart, prepared_ranks: &[PreparedRank], spread: Spread, tuner: &mut Tuner) -> Assignments {
+    let mut common: Option<Assignments> = None;
+    for_each_command(part, prepared_ranks, |_, command| {
+        let RankCommand { program, arguments, env, .. } = command;
+        let own = tuner.choose_for_command(&part.share.topology, spread, env, program, arguments, command.search());
+        common.get_or_insert_with(|| own.clone()).retain(|variable| own.contains(variable));
+    });
+    common.unwrap_or_default()
 }
 
 impl Additions {
@@ -69,52 +110,48 @@ impl Additions {
         prepared_ranks: impl Iterator<Item = &'a PreparedRank>,
         port: u16,
         further: &[EnvChange],
-        tuner: &mut Tuner,
+        quick_start: &Assignments,
     ) -> Self {
         // Intel MPI cannot resolve even the loopback address on a machine that has no other.
         let is_outward = |found: &if_addrs::Interface| found.ip().is_ipv4() && found.ip() != Ipv4Addr::LOCALHOST;
         let port_is_useless =
             config.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
-        let is_first_world = part.world.parent.is_none();
-        let tunes = is_first_world && part.setup.settings.tune && config.hosts.len() == 1;
+        let yields = config.crowded && part.setup.settings.tune;
 
         let mut programs = HashMap::new();
-        let mut tuning: Option<Assignments> = None;
-        for prepared_rank in prepared_ranks {
-            let key = key_of(part, prepared_rank);
-            if programs.contains_key(&key) {
-                continue;
-            }
-            let base = environment::inherited(&part.setup.environment, &part.world.programs[key.0.index()].inherit);
-            let command = RankCommand::new(part, prepared_rank, &base);
-            let family = if config.offer == Offer::Auto { command.family() } else { None };
-            let channel = channel(config.offer, command.program, family, port_is_useless);
+        for_each_command(part, prepared_ranks, |key, command| {
+            let RankCommand { program, arguments, .. } = command;
+            let library = if config.offer == Offer::Auto || yields { command.library() } else { Library::default() };
+            let family = library.family.filter(|_| config.offer == Offer::Auto);
+            let channel = channel(config.offer, program, family, port_is_useless);
             let mut changes = muster_wireup::rank_variables(config, part.world, port, channel, family);
-            if family == Some(Family::Mpich) && command.program.links_mpi() {
+            if family == Some(Family::Mpich) && program.links_mpi() {
                 // A subprocess on Open MPI 4 would take itself for a task of srun, and insist on a PMIx server.
                 changes.push(EnvChange::Unset("SLURM_STEP_ID".into()));
             }
-            changes.extend_from_slice(further);
-            changes.extend(container::past_cleaning(command.program, &command.arguments, &changes));
-            programs.insert(key, ForProgram { family, channel, changes });
-            if tunes {
-                let RankCommand { program, arguments, env, .. } = &command;
-                let own = tuner.choose_for_command(&part.share.topology, env, program, arguments, command.search());
-                // The ranks of one world must agree on their transports.
-                tuning.get_or_insert_with(|| own.clone()).retain(|variable| own.contains(variable));
+            if yields {
+                changes.extend(yielding::VARIABLES.map(|(name, value)| EnvChange::default(name, value)));
             }
-        }
-        if is_first_world {
-            tuner.of_first_world = tuning.unwrap_or_default();
-        }
-        for program in programs.values_mut() {
-            program.changes.extend(tuner.of_first_world.iter().map(|(name, value)| EnvChange::default(name, value)));
-        }
-        Self(programs)
+            changes.extend_from_slice(further);
+            changes.extend(container::past_cleaning(program, arguments, &changes));
+            changes.extend(quick_start.iter().map(|(name, value)| EnvChange::default(name, value)));
+            let needs_yield_object = yields && yielding::needs_object(program, arguments, &library);
+            let has_own_topology = command.has_own_topology();
+            programs.insert(key, ForProgram { family, channel, changes, needs_yield_object, has_own_topology });
+        });
+        Self { programs, yield_object: None }
     }
 
     pub fn of(&self, part: WorldPart, prepared_rank: &PreparedRank) -> &ForProgram {
-        &self.0[&key_of(part, prepared_rank)]
+        &self.programs[&key_of(part, prepared_rank)]
+    }
+
+    pub fn needs_yield_object(&self) -> bool {
+        self.programs.values().any(|program| program.needs_yield_object)
+    }
+
+    pub fn has_own_topology(&self) -> bool {
+        self.programs.values().any(|program| program.has_own_topology)
     }
 }
 
@@ -129,7 +166,7 @@ pub fn check_protocol(part: WorldPart, prepared_ranks: &[PreparedRank]) -> Resul
         let inherit = &part.world.programs[part.world.map.app_of(prepared_rank.rank).index()].inherit;
         let base = environment::inherited(&part.setup.environment, inherit);
         if let Some(family) =
-            RankCommand::new(part, prepared_rank, &base).family().filter(|&own| own != protocol.into())
+            RankCommand::new(part, prepared_rank, &base).library().family.filter(|&own| own != protocol.into())
         {
             let message = format!(
                 "'{}' uses {family}, but only {protocol} is offered, so each rank would run alone; use --mpi=auto \
