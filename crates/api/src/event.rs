@@ -47,6 +47,9 @@ pub enum Change {
     Requeued,
     Ended,
     Joined,
+    Silent,
+    /// A silent node has been heard again.
+    Heard,
     Lost,
     Drained,
     Restored,

@@ -11,7 +11,7 @@ use std::fmt;
 pub struct NodeRow {
     pub name: String,
     pub state: NodeState,
-    /// Why it is lost.
+    /// Why it is lost, or is kept from some jobs.
     pub reason: Option<String>,
     /// When its allocation ends.
     #[serde(with = "seconds::optional")]
@@ -40,6 +40,8 @@ pub enum NodeState {
     Busy,
     Draining,
     Drained,
+    /// It keeps its jobs, and takes no more until it is heard again.
+    Silent,
     Lost,
     /// A state that a later release has added.
     #[serde(other)]

@@ -368,6 +368,8 @@ pub struct PoolStatus {
     pub reservations: Vec<ReservationRow>,
     /// Why the journal cannot be written, if it cannot.
     pub journal_error: Option<String>,
+    /// Why none of the waiting jobs will start unless somebody acts, once that has lasted for a while.
+    pub standstill: Option<String>,
 }
 
 /// Follows what happens. It gets any number of answers, starting with `listening`, until an error ends them.

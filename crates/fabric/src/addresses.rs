@@ -10,11 +10,13 @@ pub fn own(wanted: Option<&str>) -> Result<Vec<IpAddr>, String> {
     choose(&all.iter().map(|found| (found.name.as_str(), found.ip())).collect::<Vec<_>>(), wanted)
 }
 
+pub fn has_interface_with(address: IpAddr) -> bool {
+    if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|found| found.ip() == address))
+}
+
 /// Whether the name stands for this machine. It is looked up only if its text does not tell.
 pub fn is_this_machine(name: &str) -> bool {
-    let is_own = |address: IpAddr| {
-        address.is_loopback() || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|found| found.ip() == address))
-    };
+    let is_own = |address: IpAddr| address.is_loopback() || has_interface_with(address);
     hostlist::is_local(name, &muster_node::machine::host_name())
         || (name, 0).to_socket_addrs().is_ok_and(|mut found| found.any(|address| is_own(address.ip())))
 }

@@ -8,7 +8,7 @@ use crate::{addresses, tree};
 use muster_batch::slurm::StepTask;
 use muster_io::{HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller, wait_for};
 use muster_message::{Order, Origin};
-use muster_model::signal;
+use muster_model::{Grace, signal};
 use muster_node::machine;
 use muster_node::sys::signals::{self, Caught, Signals};
 use std::io::{self, Write};
@@ -100,9 +100,9 @@ fn dial_in(dial: Dial, poller: &Poller) -> io::Result<(Link, Key)> {
 
 fn serve(mut parent: Link, key: Option<Key>, signals: &Signals, poller: &Poller) -> io::Result<()> {
     let give_up = Instant::now() + LONGEST_WAIT;
-    let (host, below, agent_config) = loop {
+    let (host, name, below, agent_config) = loop {
         match parent.receive()? {
-            Some(Down::Assign { host, below, agent_config }) => break (host, below, agent_config),
+            Some(Down::Assign { host, name, below, agent_config }) => break (host, name, below, agent_config),
             None if Instant::now() < give_up => poller.wait(Some(give_up)),
             _ => return Ok(()),
         };
@@ -115,9 +115,20 @@ fn serve(mut parent: Link, key: Option<Key>, signals: &Signals, poller: &Poller)
     poller.add(signals, SIGNALS, Interest::IN)?;
     key.map_or(Ok(()), |key| hub.use_key(key))?;
     hub.reach(tree::branches(below, settings.fanout), now);
-    hub.serve(&[host]);
+    hub.serve(&[host], &name);
+    let is_for_pool = hub.agent_config().pool.is_some();
+    if is_for_pool {
+        hub.beat_for_shepherds(now);
+    }
     let mut relay = SignalRelay { signals, host, is_batch_task: key.is_some(), is_terminated: false };
-    let ended = forward(&mut parent, &mut hub, &mut relay, Heartbeat::new(settings.host_timeout, now), poller);
+    let mut watch = ParentWatch::new(settings.host_timeout, now);
+    let ended = forward(&mut parent, &mut hub, &mut relay, &mut watch, poller);
+    if is_for_pool && watch.was_given_up(Instant::now()) {
+        // The jobs may be running elsewhere by now, where a late checkpoint would do harm.
+        let grace = Grace::fixed(Duration::ZERO);
+        hub.shepherds.send_to_all(&Order::Stop { signal: signal::KILL, origin: Origin::Failure, grace });
+        hub.shepherds.flush();
+    }
     relay.await_termination(&mut hub);
     hub.close();
     ended
@@ -157,29 +168,57 @@ impl SignalRelay<'_> {
     }
 }
 
+/// The heartbeat with the parent.
+struct ParentWatch {
+    heartbeat: Heartbeat<()>,
+    timeout: Duration,
+    /// When this process last woke from a stop that was as long as the timeout.
+    woke_at: Option<Instant>,
+}
+
+impl ParentWatch {
+    fn new(timeout: Duration, now: Instant) -> Self {
+        let mut heartbeat = Heartbeat::new(timeout, now);
+        heartbeat.heard(());
+        Self { heartbeat, timeout, woke_at: None }
+    }
+
+    fn notice_stop(&mut self, now: Instant) {
+        if self.heartbeat.stall(now).is_some_and(|stall| stall >= self.timeout) {
+            self.woke_at = Some(now);
+        }
+    }
+
+    /// Whether the link has ended because the parent lost patience while this machine stood still.
+    fn was_given_up(&self, now: Instant) -> bool {
+        self.woke_at.is_some_and(|at| now < at + 2 * self.timeout)
+    }
+}
+
 fn forward(
     parent: &mut Link,
     hub: &mut Hub,
     relay: &mut SignalRelay,
-    mut heartbeat: Heartbeat<()>,
+    watch: &mut ParentWatch,
     poller: &Poller,
 ) -> io::Result<()> {
-    heartbeat.heard(());
     loop {
+        let heartbeat = &mut watch.heartbeat;
         while let Some(message) = parent.receive()? {
-            if matches!(message, Down::Pause) {
-                heartbeat.forget(())
-            } else {
-                heartbeat.heard(())
+            match message {
+                Down::Pause => heartbeat.forget(()),
+                Down::Beat(beats_ago) => heartbeat.heard_of((), beats_ago),
+                _ => _ = heartbeat.heard(()),
             }
             hub.send(message);
         }
         let now = Instant::now();
+        hub.silence_above = heartbeat.silence_of(());
         for message in hub.poll(now).iter() {
             parent.send(message);
         }
-        if let Some(silent) = heartbeat.beat(now) {
-            if !silent.is_empty() {
+        if let Some(beat) = heartbeat.beat(now) {
+            if !beat.lost.is_empty() {
                 return Err(io::ErrorKind::TimedOut.into());
             } else if parent.backlog() == 0 {
                 parent.send(&Up::Beat);
@@ -189,6 +228,7 @@ fn forward(
         parent.flush(poller);
         let deadline = hub.deadline().into_iter().chain([heartbeat.deadline()]).min();
         let ready = poller.wait(deadline);
+        watch.notice_stop(Instant::now());
         if ready.contains(&SIGNALS)
             && let Some(message) = relay.pass_on(hub)
         {
@@ -196,7 +236,7 @@ fn forward(
         }
         // A long message counts as a sign of life while it is still coming.
         if ready.contains(&PARENT) && parent.fill()? > 0 {
-            heartbeat.heard(());
+            watch.heartbeat.heard(());
         }
     }
 }

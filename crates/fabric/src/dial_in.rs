@@ -234,12 +234,34 @@ impl DialInLauncher {
             }
         }
         if was_waiting && !self.is_waiting() {
-            self.noise_listener.shut();
-            self.key_file = None;
-            self.arrived.sort_by_key(|target| target.host);
-            arrivals.complete = std::mem::take(&mut self.arrived);
+            arrivals.complete = self.complete();
         }
         arrivals
+    }
+
+    fn complete(&mut self) -> Vec<Target> {
+        self.noise_listener.shut();
+        self.key_file = None;
+        self.arrived.sort_by_key(|target| target.host);
+        std::mem::take(&mut self.arrived)
+    }
+
+    /// Goes on with the agents that have come, and ends the launchers that have brought none.
+    pub fn stop_waiting(&mut self, problem: &str, now: Instant) -> Arrivals {
+        let missing = std::mem::take(&mut self.expected);
+        let explained = |&host: &HostId| (host, self.explain_delay(host, problem).unwrap_or(problem.into()));
+        let failed = missing.keys().map(explained).collect();
+        let in_vain =
+            self.launchers.extract_if(.., |_, (_, hosts)| hosts.iter().all(|host| missing.contains_key(host)));
+        for (_, (launcher, _)) in in_vain {
+            launcher.end(now, &self.poller);
+        }
+        Arrivals { failed, complete: self.complete() }
+    }
+
+    /// Nothing is left of it.
+    pub fn is_spent(&self) -> bool {
+        self.launchers.is_empty() && self.channels.is_empty() && !self.is_waiting()
     }
 
     /// Gives the host whose agent has come up on another machine, with the message for that.

@@ -86,6 +86,7 @@ impl Engine {
     pub fn serves_here(&self, host: &str, all: &[String], own_name: &str) -> bool {
         let is_here = |host: &str| {
             hostlist::is_local(self.remote.address_of(host), own_name)
+                || self.remote.address_of(host).parse().is_ok_and(crate::addresses::has_interface_with)
                 || self.remote.local_name.as_deref() == Some(host)
         };
         let has_own_login =

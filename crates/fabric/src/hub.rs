@@ -5,9 +5,11 @@ use crate::launcher::Launcher;
 use crate::login::{LoginStage, ShellLogin};
 use crate::protocol::{AgentConfig, Down, Greeting, HostId, Target, Up, Way};
 use crate::router::{Hop, Router};
-use muster_io::{Channel, HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller};
+use crate::succession::Succession;
+use muster_io::{Beat, Channel, HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller};
+use muster_message::Order;
 use muster_model::{Level, NodeId, printable};
-use muster_node::{ShepherdSet, machine};
+use muster_node::{ShepherdSet, machine, marker::Marker};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -53,6 +55,15 @@ pub struct Hub {
     waiting: VecDeque<Vec<Target>>,
     unflushed: BTreeSet<HostId>,
     heartbeat: Heartbeat<HostId>,
+    /// The beats for which this branch has not heard of the root.
+    pub silence_above: u32,
+    /// The children have been told not to expect the next beat in time.
+    is_paused: bool,
+    /// How long this process has last been silent itself, if its children must have noticed.
+    pub stall: Option<Duration>,
+    /// Says when the shepherds get a sign of life, if they are to end their jobs without.
+    shepherds_beat: Option<Heartbeat<()>>,
+    succession: Option<Succession>,
     binary: Option<Rc<Binary>>,
     noise_listener: Option<NoiseListener>,
 }
@@ -61,7 +72,7 @@ impl Hub {
     pub fn new(agent_config: AgentConfig, is_root: bool, now: Instant) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
         let poller = Poller::new()?;
-        let shepherds = ShepherdSet::new(is_root && !agent_config.reuses_shepherds)?;
+        let shepherds = ShepherdSet::new(is_root && agent_config.pool.is_none())?;
         poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
         Ok(Self {
             heartbeat: Heartbeat::new(agent_config.settings.host_timeout, now),
@@ -73,6 +84,11 @@ impl Hub {
             children: BTreeMap::new(),
             waiting: VecDeque::new(),
             unflushed: BTreeSet::new(),
+            silence_above: 0,
+            is_paused: false,
+            stall: None,
+            shepherds_beat: None,
+            succession: None,
             binary: None,
             noise_listener: None,
         })
@@ -92,14 +108,24 @@ impl Hub {
         self.poller.add(&*self.noise_listener.insert(NoiseListener::new(key)?), NOISE_LISTENER, Interest::IN)
     }
 
-    /// Makes this machine stand for the hosts.
-    pub fn serve(&mut self, hosts: &[HostId]) {
+    /// From now on, jobs on this machine end when this process is silent for the timeout. That is for those which a pool
+    /// would then start again.
+    pub fn beat_for_shepherds(&mut self, now: Instant) {
+        self.shepherds_beat = Some(Heartbeat::within_host(self.agent_config.settings.host_timeout, now));
+    }
+
+    /// Makes this machine stand for the hosts. `name` is that of the first.
+    pub fn serve(&mut self, hosts: &[HostId], name: &str) {
+        if let Some(pool) = self.agent_config.pool {
+            self.shepherds.marker = Marker::new(pool, name).ok();
+            self.succession = Some(Succession::new(hosts.into(), Instant::now()));
+        }
         let mut surveyed = machine::survey(self.agent_config.wants_gpus);
         if let Ok(topology) = &mut surveyed {
             if self.agent_config.wants_memory {
                 topology.set_memory(machine::memory::usable());
             }
-            if self.agent_config.reuses_shepherds {
+            if self.agent_config.pool.is_some() {
                 self.shepherds.keep_idle(topology.count(Level::Core) as usize + 1);
             }
         }
@@ -108,10 +134,34 @@ impl Hub {
                 Ok(topology) => {
                     Up::Ready { host, topology: Box::new(topology.clone()), limits: muster_node::limits::Limits::own() }
                 }
-                Err(error) => Up::Lost { host, below: Vec::new(), reason: error.to_string() },
+                Err(error) => {
+                    Up::Lost { host, below: Vec::new(), reason: error.to_string(), unaware_for: Duration::ZERO }
+                }
             };
             self.router.up(Hop::Here, message);
         }
+        self.look_for_earlier_agents(Instant::now());
+    }
+
+    fn look_for_earlier_agents(&mut self, now: Instant) {
+        let Some(marker) = &self.shepherds.marker else {
+            self.succession = None;
+            return;
+        };
+        if let Some(succession) = self.succession.take_if(|it| it.is_complete(marker, now)) {
+            self.router.ups.extend(succession.hosts.into_iter().map(Up::Alone));
+        }
+    }
+
+    pub fn has_child(&self, host: HostId) -> bool {
+        self.children.contains_key(&host)
+    }
+
+    fn add_child(&mut self, host: HostId, child: ChildAgent) {
+        if self.children.is_empty() {
+            self.heartbeat.restart(Instant::now());
+        }
+        self.children.insert(host, child);
     }
 
     /// Links the first host of each branch, which then reaches the rest.
@@ -122,7 +172,7 @@ impl Hub {
             let Some(mut below) = self.waiting.pop_front() else { break };
             let Target { host, name, way } = below.remove(0);
             match self.approach(host, way, now) {
-                Ok((state, launcher)) => _ = self.children.insert(host, ChildAgent { name, below, launcher, state }),
+                Ok((state, launcher)) => self.add_child(host, ChildAgent { name, below, launcher, state }),
                 Err(reason) => self.router.up(Hop::Here, Up::Unreachable { host, below: hosts_of(&below), reason }),
             }
         }
@@ -159,7 +209,7 @@ impl Hub {
     /// Takes an agent that has dialled in as the first host of a branch.
     pub fn adopt(&mut self, mut below: Vec<Target>, channel: Channel) {
         let Target { host, name, .. } = below.remove(0);
-        self.children.insert(host, ChildAgent { name, below, launcher: None, state: LinkState::Dialling });
+        self.add_child(host, ChildAgent { name, below, launcher: None, state: LinkState::Dialling });
         self.link(host, channel.into_link(&self.poller, host.0.into()));
     }
 
@@ -172,7 +222,8 @@ impl Hub {
         if let Some(launcher) = &mut child.launcher {
             launcher.forget_words(&self.poller);
         }
-        link.send(&Down::Assign { host, below: child.below.clone(), agent_config: self.agent_config.clone() });
+        let name = child.name.clone();
+        link.send(&Down::Assign { host, name, below: child.below.clone(), agent_config: self.agent_config.clone() });
         child.state = LinkState::Linked(link);
         self.heartbeat.heard(host);
         self.unflushed.insert(host);
@@ -195,8 +246,14 @@ impl Hub {
         }
     }
 
+    /// Tells the children that this process will be silent for a while.
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+        self.tell_children(&Down::Pause);
+    }
+
     /// For a message that concerns each link by itself.
-    pub fn tell_children(&mut self, message: &Down) {
+    fn tell_children(&mut self, message: &Down) {
         let children: Vec<_> = self.children.keys().copied().collect();
         for host in children {
             self.tell(host, message);
@@ -208,10 +265,13 @@ impl Hub {
             Down::Order { job, to, order } => {
                 for node in to.iter() {
                     self.shepherds.send((job, NodeId(node)), &order);
+                    if self.shepherds_beat.is_some() && matches!(*order, Order::Setup(_)) {
+                        self.shepherds.send((job, NodeId(node)), &Order::Beat(self.agent_config.settings.host_timeout));
+                    }
                 }
             }
             Down::Abandon(job) => self.shepherds.abandon(job),
-            Down::Assign { .. } | Down::Open { .. } | Down::Beat | Down::Pause => {}
+            Down::Assign { .. } | Down::Open { .. } | Down::Beat(_) | Down::Pause => {}
         }
     }
 
@@ -231,15 +291,26 @@ impl Hub {
     pub fn deadline(&self) -> Option<Instant> {
         let has_work = !self.router.ups.is_empty() || self.shepherds.has_reports();
         let beat = (!self.children.is_empty()).then(|| self.heartbeat.deadline());
-        [has_work.then(Instant::now), beat, self.noise_listener.as_ref().and_then(NoiseListener::deadline)]
-            .into_iter()
-            .flatten()
-            .min()
+        let timers = [
+            has_work.then(Instant::now),
+            beat,
+            self.shepherds_beat.as_ref().map(Heartbeat::deadline),
+            self.succession.as_ref().map(Succession::deadline),
+            self.noise_listener.as_ref().and_then(NoiseListener::deadline),
+        ];
+        timers.into_iter().flatten().min()
     }
 
     /// What must go up the tree.
     pub fn poll(&mut self, now: Instant) -> Vec<Up> {
         let ready = self.poller.ready();
+        if std::mem::take(&mut self.is_paused) {
+            // The caller's time may be from before the pause.
+            self.heartbeat.restart(Instant::now());
+        } else if !self.children.is_empty() {
+            // This comes first, since the end of the last link would hide that it was this side's doing.
+            self.stall = self.stall.or(self.heartbeat.stall(now));
+        }
         if ready.contains(&SHEPHERDS) || self.shepherds.has_reports() {
             for ((job, node), report) in self.shepherds.poll() {
                 self.router.up(Hop::Here, Up::Report { job, node, report });
@@ -263,10 +334,14 @@ impl Hub {
             }
         }
         if !self.children.is_empty()
-            && let Some(silent) = self.heartbeat.beat(now)
+            && let Some(beat) = self.heartbeat.beat(now)
         {
-            self.beat(silent, now);
+            self.beat(beat, now);
         }
+        if self.shepherds_beat.as_mut().is_some_and(|heartbeat| heartbeat.beat(now).is_some()) {
+            self.shepherds.send_to_all(&Order::Beat(self.agent_config.settings.host_timeout));
+        }
+        self.look_for_earlier_agents(now);
         if !self.waiting.is_empty() {
             self.reach(Vec::new(), now);
         }
@@ -296,8 +371,8 @@ impl Hub {
                 }
             },
             LinkState::Linked(link) => {
-                if link.fill().map_err(describe)? > 0 {
-                    self.heartbeat.heard(host);
+                if link.fill().map_err(describe)? > 0 && self.heartbeat.heard(host) {
+                    self.router.up(Hop::Child(host), Up::Heard(host));
                 }
                 while let Some(message) = link.receive().map_err(describe)? {
                     self.router.up(Hop::Child(host), message);
@@ -321,9 +396,14 @@ impl Hub {
         }
     }
 
-    fn beat(&mut self, silent: Vec<HostId>, now: Instant) {
+    fn beat(&mut self, Beat { silent, lost }: Beat<HostId>, now: Instant) {
         for host in silent {
-            self.fail(host, &self.heartbeat.complaint());
+            let hosts = [host].into_iter().chain(hosts_of(&self.children[&host].below)).collect();
+            self.router.up(Hop::Child(host), Up::Silent(hosts));
+        }
+        let lag = muster_io::lag_of_cut_off_side(self.agent_config.settings.host_timeout);
+        for host in lost {
+            self.cut_off(host, &self.heartbeat.complaint(), lag);
         }
         let is_late =
             |child: &ChildAgent| matches!(child.state, LinkState::LoggingIn(_, Some(deadline)) if deadline <= now);
@@ -331,21 +411,26 @@ impl Hub {
         for host in late {
             self.fail(host, "the login takes too long");
         }
-        self.tell_children(&Down::Beat);
+        self.tell_children(&Down::Beat(self.silence_above));
     }
 
     /// Gives up on a child, and on all below it.
     pub fn fail(&mut self, host: HostId, problem: &str) {
+        self.cut_off(host, problem, self.heartbeat.unaware_for(host));
+    }
+
+    fn cut_off(&mut self, host: HostId, problem: &str, unaware_for: Duration) {
         let Some(ChildAgent { name, below, mut launcher, state }) = self.children.remove(&host) else { return };
         let reason = launcher.as_mut().map_or(problem.into(), |launcher| launcher.explain(problem, &self.poller));
         if let LinkState::Linked(link) = state {
             self.heartbeat.forget(host);
             link.close(&self.poller);
-            self.router.lose(host, &printable(name), &hosts_of(&below), &reason);
+            self.router.lose(host, &printable(name), &hosts_of(&below), &reason, unaware_for);
         } else {
             self.router.up(Hop::Here, Up::Unreachable { host, below: hosts_of(&below), reason });
         }
         if let Some(launcher) = launcher {
+            self.shepherds.stop_sparing(launcher.child.id());
             launcher.end(Instant::now(), &self.poller);
         }
     }

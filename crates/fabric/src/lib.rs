@@ -14,8 +14,9 @@ mod login;
 pub mod protocol;
 mod root;
 pub mod router;
+mod succession;
 pub mod tree;
 
 pub use engine::{Engine, find_real_program};
 pub use protocol::HostId;
-pub use root::{Event, Fabric, SlurmStep, SlurmStepNode, StepFailure, StepRequest};
+pub use root::{Event, Fabric, Loss, SlurmStep, SlurmStepNode, StepFailure, StepRequest};

@@ -3,9 +3,9 @@
 use muster_batch::slurm::StepTask;
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{HostSettings, NodeId, Topology};
-use muster_node::limits::Limits;
+use muster_node::{limits::Limits, marker::PoolIdentity};
 use serde::{Deserialize, Serialize};
-use std::{ffi::OsString, net::SocketAddr, rc::Rc};
+use std::{ffi::OsString, net::SocketAddr, rc::Rc, time::Duration};
 
 muster_model::id! {
     /// A host's place among all that a fabric has been asked to reach.
@@ -20,8 +20,8 @@ pub struct AgentConfig {
     pub wants_gpus: bool,
     /// Topologies hold the memory that jobs may use.
     pub wants_memory: bool,
-    /// Keep shepherds for later jobs.
-    pub reuses_shepherds: bool,
+    /// A pool's agents keep their shepherds for later jobs, and its lost hosts are reached again.
+    pub pool: Option<PoolIdentity>,
 }
 
 /// How a link to a host's agent comes about.
@@ -47,6 +47,7 @@ pub enum Down {
     /// The first message on a link: who the agent is, and whom it must reach.
     Assign {
         host: HostId,
+        name: String,
         below: Vec<Target>,
         agent_config: AgentConfig,
     },
@@ -62,7 +63,8 @@ pub enum Down {
     },
     /// End the job, and say no more of it.
     Abandon(JobKey),
-    Beat,
+    /// With the beats for which the sender has not heard of the root, so that a cut-off branch gives up all at once.
+    Beat(u32),
     /// No beat will come until the next message.
     Pause,
 }
@@ -86,7 +88,15 @@ pub enum Up {
         host: HostId,
         below: Vec<HostId>,
         reason: String,
+        /// How long the agents there may go on without knowing. Zero if the link has worked until it was closed.
+        unaware_for: Duration,
     },
+    /// The link to the first of these hosts, behind which the others lie, has fallen silent.
+    Silent(Vec<HostId>),
+    /// The silence of the link to this host is over.
+    Heard(HostId),
+    /// No process of an earlier agent of the pool is left on the host.
+    Alone(HostId),
     Report {
         job: JobKey,
         node: NodeId,

@@ -1,11 +1,13 @@
 //! The root of the tree: reaches the hosts, and carries jobs' orders and reports to and from them.
 
+mod redial;
+mod silence;
 mod slurm_step;
 mod waiting;
 
 pub use slurm_step::{SlurmStep, SlurmStepNode, StepFailure, StepRequest};
 
-use crate::dial_in::{DialInConfig, DialInLauncher, Invitation};
+use crate::dial_in::{Arrivals, DialInConfig, DialInLauncher, Invitation};
 use crate::engine::{Engine, Kind};
 use crate::hub::Hub;
 use crate::protocol::{AgentConfig, Down, HostId, Target, Up, Way};
@@ -14,6 +16,8 @@ use muster_io::{Interest, Key};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{CpuSet, NodeId, Topology, printable};
 use muster_node::{limits::Limits, machine};
+use redial::{Redials, Reinvitation};
+use silence::{SilenceChange, Silences};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -25,12 +29,40 @@ const DIAL_IN: u64 = u64::MAX - 2;
 /// An agent on this machine needs no other network, and so no port is open to one.
 const LOOPBACK: &str = "127.0.0.1";
 
+/// After a stop of this process that was as long as the timeout, the links take this long to end.
+const AFTERMATH_OF_STOP: Duration = Duration::from_secs(10);
+
+/// How a host has been lost.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Loss {
+    pub reason: String,
+    /// How long its agent may go on without knowing.
+    pub unaware_for: Duration,
+    /// It is neither the root's doing, nor that of an agent on the way.
+    pub is_its_own: bool,
+    /// The fabric goes on trying to reach it.
+    pub is_redialled: bool,
+}
+
+impl Loss {
+    /// For a host that has not been reached.
+    fn of_try(reason: String) -> Self {
+        Self { reason, unaware_for: Duration::ZERO, is_its_own: false, is_redialled: false }
+    }
+}
+
 /// What has happened on the hosts.
 #[derive(Debug)]
 pub enum Event {
+    /// In a pool it comes again when a lost host is back.
     Ready(HostId, Topology),
+    /// In a pool: no process of an earlier agent is left on the host.
+    Alone(HostId),
+    /// In a pool. A launch gets `Report::Silent` instead.
+    Silent(Vec<HostId>),
+    Heard(Vec<HostId>),
     /// The host could not be reached, or no longer can. Its jobs get `Report::Lost`.
-    Lost(HostId, String),
+    Lost(HostId, Loss),
     /// A batch system has sent SIGTERM to the host's agent, and will soon kill it.
     Terminated(HostId),
     Report(JobKey, NodeId, Report),
@@ -56,6 +88,22 @@ struct FabricHost {
     way: Option<Way>,
     reachability: Reachability,
     limits: Limits,
+    /// For a host whose agent a batch system has started.
+    reinvitation: Option<Reinvitation>,
+}
+
+impl FabricHost {
+    fn new(name: String) -> Self {
+        Self {
+            name,
+            is_here: false,
+            is_own_step: false,
+            way: None,
+            reachability: Reachability::Delegated,
+            limits: Limits::default(),
+            reinvitation: None,
+        }
+    }
 }
 
 /// Readable when [`Fabric::poll`] has work. It forks whenever a job takes a node on this machine, so the process must
@@ -68,6 +116,12 @@ pub struct Fabric {
     /// By `NodeId`, each job's hosts.
     jobs: HashMap<JobKey, Vec<HostId>>,
     step_failure: Option<String>,
+    silences: Silences,
+    redials: Redials,
+    /// A batch system is ending the allocation.
+    is_terminated: bool,
+    /// Until then, an agent that ends has probably given up on this process.
+    is_to_blame_until: Option<Instant>,
 }
 
 impl Fabric {
@@ -78,7 +132,20 @@ impl Fabric {
             dial_ins: Vec::new(),
             jobs: HashMap::new(),
             step_failure: None,
+            silences: Silences::default(),
+            redials: Redials::default(),
+            is_terminated: false,
+            is_to_blame_until: None,
         })
+    }
+
+    fn is_for_pool(&self) -> bool {
+        self.hub.agent_config().pool.is_some()
+    }
+
+    /// Makes the jobs on this machine end when this process is silent for the timeout, as those of a pool's agents do.
+    pub fn beat_for_shepherds(&mut self) {
+        self.hub.beat_for_shepherds(Instant::now());
     }
 
     pub fn settings(&self) -> &muster_model::HostSettings {
@@ -119,6 +186,11 @@ impl Fabric {
         let own_name = machine::host_name();
         let now = Instant::now();
         let ids: Vec<_> = (self.hosts.len() as u32..).take(names.len()).map(HostId).collect();
+        if self.is_for_pool() {
+            for &host in &ids {
+                self.redials.set_timer(host, Some(now + self.settings().start_timeout));
+            }
+        }
         if let ([name], Some(node)) = (names, engine.own_node.clone()) {
             self.reach_own_node(name, node, engine);
             return Ok(ids);
@@ -140,13 +212,12 @@ impl Fabric {
         } else if !away.is_empty() {
             self.invite(&engine, away.clone(), None)?;
         }
-        let host = |(id, name): (&HostId, &String)| FabricHost {
-            name: name.clone(),
-            is_here: !away.contains_key(id),
-            is_own_step: false,
-            way: None,
-            reachability: Reachability::Delegated,
-            limits: Limits::default(),
+        let is_invited = targets.is_empty();
+        let engine = Rc::new(engine);
+        let host = |(id, name): (&HostId, &String)| {
+            let reinvitation =
+                is_invited.then(|| Reinvitation { engine: engine.clone(), name: name.clone(), cpus: None });
+            FabricHost { is_here: !away.contains_key(id), reinvitation, ..FabricHost::new(name.clone()) }
         };
         self.hosts.extend(ids.iter().zip(names).map(host));
         // A template's command, such as kubectl, is seldom there on the hosts that it reaches.
@@ -155,8 +226,8 @@ impl Fabric {
             if engine.kind == Kind::Template { u32::MAX } else { self.hub.agent_config().settings.fanout },
             now,
         );
-        if !here.is_empty() {
-            self.hub.serve(&here);
+        if let Some(first) = here.first() {
+            self.hub.serve(&here, &self.hosts[first.index()].name);
         }
         Ok(ids)
     }
@@ -164,20 +235,13 @@ impl Fabric {
     /// `node` is Slurm's name for this machine.
     fn reach_own_node(&mut self, name: &str, node: String, mut engine: Engine) {
         let host = HostId(self.hosts.len() as u32);
-        let reachability = Reachability::Delegated;
-        let limits = Limits::default();
-        self.hosts.push(FabricHost {
-            name: name.into(),
-            is_here: false,
-            is_own_step: true,
-            way: None,
-            reachability,
-            limits,
-        });
         engine.remote.interface = Some(LOOPBACK.into());
         let cpus = machine::topology().ok().map(|topology| topology.cpus());
         let located = engine.locate(&std::env::var_os("PATH").unwrap_or_default());
-        if let Err(problem) = located.and_then(|()| self.invite(&engine, BTreeMap::from([(host, node)]), cpus)) {
+        let invited = located.and_then(|()| self.invite(&engine, BTreeMap::from([(host, node.clone())]), cpus.clone()));
+        let reinvitation = Some(Reinvitation { engine: Rc::new(engine), name: node, cpus });
+        self.hosts.push(FabricHost { is_own_step: true, reinvitation, ..FabricHost::new(name.into()) });
+        if let Err(problem) = invited {
             self.serve_without_step(host, problem);
         }
     }
@@ -187,7 +251,7 @@ impl Fabric {
         self.step_failure = Some(problem);
         self.hosts[host.index()].is_own_step = false;
         self.hosts[host.index()].is_here = true;
-        self.hub.serve(&[host]);
+        self.hub.serve(&[host], &self.hosts[host.index()].name);
     }
 
     fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>, cpus: Option<CpuSet>) -> Result<(), String> {
@@ -265,7 +329,7 @@ impl Fabric {
 
     /// Tells the agents that this process will be silent for a while, and waits a little for all to be sent.
     pub fn pause(&mut self) {
-        self.hub.tell_children(&Down::Pause);
+        self.hub.pause();
         let give_up = Instant::now() + Duration::from_secs(1);
         while !self.hub.flush() && Instant::now() < give_up {
             std::thread::sleep(Duration::from_millis(1));
@@ -273,60 +337,139 @@ impl Fabric {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.dial_ins.iter().filter_map(DialInLauncher::deadline).chain(self.hub.deadline()).min()
+        self.dial_ins
+            .iter()
+            .filter_map(DialInLauncher::deadline)
+            .chain(self.hub.deadline())
+            .chain(self.redials.deadline())
+            .min()
     }
 
     pub fn poll(&mut self, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
         for arrivals in self.dial_ins.iter_mut().map(|dial_in| dial_in.poll(now)).collect::<Vec<_>>() {
-            for (host, reason) in arrivals.failed {
-                if self.hosts[host.index()].is_own_step {
-                    self.serve_without_step(host, reason);
-                } else {
-                    events.extend(self.lose(host, reason));
-                }
-            }
-            self.branch_out(arrivals.complete, self.hub.agent_config().settings.fanout, now);
+            self.take_arrivals(arrivals, now, &mut events);
         }
-        for message in self.hub.poll(now) {
-            match message {
-                Up::Report { job, node, report } => events.push(Event::Report(job, node, report)),
-                Up::Ready { host, mut topology, limits } => {
-                    // The script may have narrowed the GPUs that Slurm shows to a step.
-                    if self.hosts[host.index()].is_own_step && topology.gpu_variables().is_some() {
-                        topology.set_gpu_variables(machine::gpu_variables());
-                    }
-                    self.hosts[host.index()].limits = limits;
-                    self.hosts[host.index()].reachability = Reachability::Ready;
-                    self.take_channel(host);
-                    events.push(Event::Ready(host, *topology));
-                }
-                Up::Unreachable { host, below, reason } => {
-                    if self.hosts[host.index()].reachability == Reachability::Approached {
-                        events.extend(self.lose(host, reason));
-                    }
-                    self.go_direct([host].into_iter().chain(below), now);
-                }
-                Up::Lost { host, below, reason } => {
-                    let through = format!("it was reached through {}, and {reason}", printable(self.name(host)));
-                    events.extend(self.lose(host, reason));
-                    for &host in &below {
-                        if self.hosts[host.index()].reachability == Reachability::Ready {
-                            events.extend(self.lose(host, through.clone()));
-                        }
-                    }
-                    self.go_direct(below.into_iter(), now);
-                }
-                Up::Terminated(host) => events.push(Event::Terminated(host)),
-                Up::Beat => {}
-            }
+        let messages = self.hub.poll(now);
+        if let Some(stall) = self.hub.stall.take() {
+            self.own_up_to(stall, now, &mut events);
         }
+        for message in messages {
+            self.hear(message, now, &mut events);
+        }
+        self.run_redial_timers(now, &mut events);
         events
     }
 
-    fn lose(&mut self, host: HostId, reason: String) -> Option<Event> {
-        let was = std::mem::replace(&mut self.hosts[host.index()].reachability, Reachability::Lost);
-        (was != Reachability::Lost).then_some(Event::Lost(host, reason))
+    fn take_arrivals(&mut self, arrivals: Arrivals, now: Instant, events: &mut Vec<Event>) {
+        for (host, reason) in arrivals.failed {
+            if self.hosts[host.index()].is_own_step {
+                self.serve_without_step(host, reason);
+            } else {
+                events.extend(self.lose(host, Loss::of_try(reason), now));
+            }
+        }
+        self.branch_out(arrivals.complete, self.hub.agent_config().settings.fanout, now);
+    }
+
+    /// This process has been stopped or starved for so long that its agents have noticed.
+    fn own_up_to(&mut self, stall: Duration, now: Instant, events: &mut Vec<Event>) {
+        let timeout = self.settings().host_timeout;
+        if stall >= timeout / 2 {
+            self.is_to_blame_until = Some(now + AFTERMATH_OF_STOP);
+        }
+        if !self.is_for_pool() {
+            let stall = humantime::format_duration(Duration::from_secs(stall.as_secs_f64().round() as u64));
+            let timeout = humantime::format_duration(timeout);
+            let line =
+                format!("this command has stood still for {stall}; the hosts wait {timeout} for it (--host-timeout)");
+            events.extend(self.jobs.keys().map(|&job| Event::Report(job, NodeId(0), Report::Notice(line.clone()))));
+        }
+    }
+
+    fn hear(&mut self, message: Up, now: Instant, events: &mut Vec<Event>) {
+        match message {
+            Up::Report { job, node, report } => events.push(Event::Report(job, node, report)),
+            Up::Ready { host, mut topology, limits } => {
+                // The script may have narrowed the GPUs that Slurm shows to a step.
+                if self.hosts[host.index()].is_own_step && topology.gpu_variables().is_some() {
+                    topology.set_gpu_variables(machine::gpu_variables());
+                }
+                self.hosts[host.index()].limits = limits;
+                self.hosts[host.index()].reachability = Reachability::Ready;
+                self.take_channel(host);
+                if self.is_for_pool() {
+                    self.redials.reached(host, now);
+                }
+                events.push(Event::Ready(host, *topology));
+            }
+            Up::Unreachable { host, below, reason } => {
+                if self.hosts[host.index()].reachability == Reachability::Approached {
+                    events.extend(self.lose(host, Loss::of_try(reason), now));
+                }
+                self.go_direct([host].into_iter().chain(below), now);
+            }
+            Up::Lost { host, below, reason, unaware_for } => {
+                let timeout = self.settings().host_timeout;
+                // The links of an agent that has ended may have been cut before it could tell of that.
+                let unknown = timeout + muster_io::lag_of_cut_off_side(timeout);
+                let through = Loss {
+                    unaware_for: if unaware_for.is_zero() { unknown } else { unaware_for },
+                    ..Loss::of_try(format!("it was reached through {}, and {reason}", printable(self.name(host))))
+                };
+                let is_its_own = self.is_to_blame_until.is_none_or(|until| now >= until);
+                events.extend(self.lose(host, Loss { unaware_for, is_its_own, ..Loss::of_try(reason) }, now));
+                for &host in &below {
+                    if self.hosts[host.index()].reachability == Reachability::Ready {
+                        events.extend(self.lose(host, through.clone(), now));
+                    }
+                }
+                self.go_direct(below.into_iter(), now);
+            }
+            Up::Silent(mut hosts) => {
+                let Some(&link) = hosts.first() else { return };
+                hosts.retain(|host| self.hosts[host.index()].reachability == Reachability::Ready);
+                let change = self.silences.begin(link, hosts);
+                self.tell_of(change, events);
+            }
+            Up::Heard(link) => {
+                let change = self.silences.end(link);
+                self.tell_of(change, events);
+            }
+            Up::Alone(host) => events.push(Event::Alone(host)),
+            Up::Terminated(host) => {
+                self.is_terminated = true;
+                events.push(Event::Terminated(host));
+            }
+            Up::Beat => {}
+        }
+    }
+
+    fn tell_of(&self, SilenceChange { silent, heard }: SilenceChange, events: &mut Vec<Event>) {
+        if self.is_for_pool() {
+            return events.extend([Event::Silent(silent), Event::Heard(heard)]);
+        }
+        for (&job, hosts) in &self.jobs {
+            for (node, host) in (0..).map(NodeId).zip(hosts) {
+                if silent.binary_search(host).is_ok() {
+                    events.push(Event::Report(job, node, Report::Silent(self.settings().host_timeout)));
+                } else if heard.binary_search(host).is_ok() {
+                    events.push(Event::Report(job, node, Report::Heard));
+                }
+            }
+        }
+    }
+
+    fn lose(&mut self, host: HostId, mut loss: Loss, now: Instant) -> Option<Event> {
+        if std::mem::replace(&mut self.hosts[host.index()].reachability, Reachability::Lost) == Reachability::Lost {
+            return None;
+        }
+        self.silences.forget(host);
+        loss.is_redialled = self.redials(host);
+        if loss.is_redialled {
+            self.redials.failed(host, now);
+        }
+        Some(Event::Lost(host, loss))
     }
 
     /// Where one host cannot log in to another, the rest are unlikely to, so each becomes a child of the root.

@@ -4,6 +4,7 @@ use crate::protocol::{Down, HostId, Up};
 use muster_message::{Gather, JobKey, RangeSet, Report, WireReport};
 use muster_model::NodeId;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 /// The next step towards a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,21 +66,24 @@ impl Router {
                 let live = self.routes.remove(&job).into_iter().flat_map(|route| route.live.into_values());
                 BTreeSet::from_iter(live.map(|(hop, _)| hop)).into_iter().map(|hop| (hop, Down::Abandon(job))).collect()
             }
-            Down::Assign { .. } | Down::Beat | Down::Pause => Vec::new(),
+            Down::Assign { .. } | Down::Beat(_) | Down::Pause => Vec::new(),
         }
     }
 
-    pub fn up(&mut self, from: Hop, message: Up) {
+    pub fn up(&mut self, from: Hop, mut message: Up) {
         match message {
             Up::Beat => return,
             Up::Report { job, node, report } => return self.report(job, node, report),
             Up::Ready { host, .. } => _ = self.hops.insert(host, from),
-            Up::Lost { host, ref below, .. } => {
+            Up::Lost { host, ref mut below, .. } => {
+                // A host that was to lie behind that link may have been reached another way since.
+                below.retain(|host| self.hops.get(host).is_none_or(|&via| via == from));
                 for host in below.iter().chain([&host]) {
-                    let _ = self.hops.remove(host);
+                    self.hops.remove(host);
                 }
             }
-            Up::Unreachable { .. } | Up::Terminated(_) => {}
+            Up::Silent(ref mut hosts) => hosts.retain(|host| self.hops.get(host).is_none_or(|&via| via == from)),
+            Up::Unreachable { .. } | Up::Terminated(_) | Up::Heard(_) | Up::Alone(_) => {}
         }
         self.ups.push(message);
     }
@@ -99,7 +103,7 @@ impl Router {
     }
 
     /// The link to `child` has failed. `assigned` are the hosts that it was told to reach.
-    pub fn lose(&mut self, child: HostId, name: &str, assigned: &[HostId], reason: &str) {
+    pub fn lose(&mut self, child: HostId, name: &str, assigned: &[HostId], reason: &str, unaware_for: Duration) {
         let hop = Hop::Child(child);
         let on_route = |(&job, route): (&JobKey, &JobRoute)| {
             let cut_off = route.live.iter().filter(|(_, (via, _))| *via == hop);
@@ -107,9 +111,7 @@ impl Router {
         };
         let mut cut_off: Vec<_> = self.routes.iter().flat_map(on_route).collect();
         cut_off.sort_unstable();
-        // A host that the child could not reach has been reached another way.
-        let below = assigned.iter().copied().filter(|host| self.hops.get(host).is_none_or(|&via| via == hop)).collect();
-        self.up(hop, Up::Lost { host: child, below, reason: reason.into() });
+        self.up(hop, Up::Lost { host: child, below: assigned.into(), reason: reason.into(), unaware_for });
         for (is_below, job, node) in cut_off {
             let reason = if is_below { format!("it was reached through {name}, and {reason}") } else { reason.into() };
             self.report(job, node, Report::Lost(reason));
@@ -156,9 +158,19 @@ mod tests {
     }
 
     #[test]
+    fn a_host_with_a_new_parent_outlives_its_old_one() {
+        let mut router = router();
+        let ready = Up::Ready { host: HostId(3), topology: Default::default(), limits: Default::default() };
+        router.up(Hop::Child(HostId(3)), ready);
+        let lost = |below| Up::Lost { host: HostId(2), below, reason: String::new(), unaware_for: Duration::ZERO };
+        router.up(Hop::Child(HostId(1)), lost(vec![HostId(3)]));
+        assert_eq!((&router.ups[1], router.hops[&HostId(3)]), (&lost(vec![]), Hop::Child(HostId(3))));
+    }
+
+    #[test]
     fn a_lost_child_is_named_before_those_behind_it() {
         let mut router = router();
-        router.lose(HostId(1), "ash", &[HostId(2)], "it is silent");
+        router.lose(HostId(1), "ash", &[HostId(2)], "it is silent", Duration::ZERO);
         let lost =
             |node, reason: &str| Up::Report { job: JOB, node: NodeId(node), report: Report::Lost(reason.into()) };
         assert_eq!(router.ups[1..], [lost(1, "it is silent"), lost(2, "it was reached through ash, and it is silent")]);

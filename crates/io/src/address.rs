@@ -96,10 +96,11 @@ pub(crate) fn is_own(socket: &UnixStream) -> bool {
     sockopt::socket_peercred(socket).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
 }
 
-/// A peer whose host has died must not hold its place for good.
+/// A peer whose host has died must not hold its place for good, but an outage of ten minutes costs no connection.
 pub(crate) fn over_tcp(channel: Channel, poller: &Poller, token: u64) -> io::Result<Link> {
     sockopt::set_socket_keepalive(&channel.socket, true)?;
     sockopt::set_tcp_keepidle(&channel.socket, Duration::from_secs(30))?;
-    sockopt::set_tcp_keepintvl(&channel.socket, Duration::from_secs(5))?;
+    sockopt::set_tcp_keepintvl(&channel.socket, Duration::from_secs(15))?;
+    sockopt::set_tcp_keepcnt(&channel.socket, 40)?;
     channel.into_link(poller, token)
 }

@@ -22,7 +22,7 @@ pub use background::Background;
 pub use build::{build_id, release};
 pub use connection::Connection;
 pub use framing::{Framing, Postcard, Unframe};
-pub use heartbeat::Heartbeat;
+pub use heartbeat::{Beat, Heartbeat, lag_of_cut_off_side};
 pub use link::Link;
 pub use listener::{ClientEvent, ClientId, Listener, OWN_TOKENS};
 pub use noise::Key;

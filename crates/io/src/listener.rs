@@ -41,6 +41,7 @@ pub struct Listener<F = Postcard> {
     links: HashMap<ClientId, Link>,
     unflushed: BTreeSet<ClientId>,
     next_token: u64,
+    newest_at_last_look: u64,
     most_clients: usize,
     is_open: bool,
     framing: PhantomData<F>,
@@ -74,6 +75,7 @@ impl<F: Framing> Listener<F> {
             links: HashMap::new(),
             unflushed: BTreeSet::new(),
             next_token: NOISE_LISTENER,
+            newest_at_last_look: 0,
             is_open: false,
             framing: PhantomData,
         };
@@ -150,6 +152,12 @@ impl<F: Framing> Listener<F> {
             link.send_as::<F>(message);
             self.unflushed.insert(client);
         }
+    }
+
+    /// Those who were let in before the last call, and so have had a while to speak.
+    pub fn older_clients(&mut self) -> impl Iterator<Item = ClientId> + use<F> {
+        let newest = std::mem::replace(&mut self.newest_at_last_look, self.next_token);
+        Vec::from_iter(self.links.keys().copied().filter(|client| client.0 <= newest)).into_iter()
     }
 
     /// How many more may come in.

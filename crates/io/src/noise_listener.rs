@@ -223,7 +223,14 @@ impl NoiseListener {
     /// Dials all the addresses at once, and waits for the first that holds the key.
     pub fn reach_any(&mut self, addresses: &[SocketAddr]) -> io::Result<Channel> {
         let mut problems = Vec::new();
-        let mut note = |index: u64, error| problems.push(format!("{}: {error}", addresses[index as usize]));
+        let mut kind = io::ErrorKind::Other;
+        let mut note = |index: u64, error: io::Error| {
+            // A host that refuses is there, whatever has become of the tries at its other addresses.
+            if error.kind() == io::ErrorKind::ConnectionRefused && !addresses[index as usize].ip().is_loopback() {
+                kind = error.kind();
+            }
+            problems.push(format!("{}: {error}", addresses[index as usize]));
+        };
         for (&address, index) in addresses.iter().zip(0..) {
             self.dial(address, index, Instant::now()).unwrap_or_else(|error| note(index, error));
         }
@@ -240,7 +247,7 @@ impl NoiseListener {
                 }
             }
         }
-        Err(io::Error::other(problems.join("; ")))
+        Err(io::Error::new(kind, problems.join("; ")))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The life of a job: prepare, start, run, stop and finish, on all its nodes.
 
 mod clock;
+mod silence;
 mod stop;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,6 +16,7 @@ use crate::{Cause, Launch, Place, Verdict, stacks};
 use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
 use muster_message::{Setup, Share, WireOrder, WireReport, World, WorldId};
 use muster_model::{NodeId, Supervision, Topology, printable, signal, status};
+use silence::Silences;
 use std::time::Instant;
 use worlds::WorldState;
 
@@ -44,6 +46,7 @@ pub struct Job {
     fences: JobFences,
     names: NameTable,
     inspections: Inspections,
+    silences: Silences,
     /// The nodes' parts of the first world, until the job begins.
     first_shares: Vec<Share>,
     /// What all nodes that have spoken so far have chosen.
@@ -98,6 +101,7 @@ impl Job {
             fences: JobFences::default(),
             names: NameTable::default(),
             inspections: Inspections::default(),
+            silences: Silences::default(),
             suspended_since: None,
             is_stopping: false,
             has_warned: false,
@@ -171,6 +175,7 @@ impl Job {
         for ((node, id), answer) in std::mem::take(&mut self.names.answers) {
             self.send_to(node, Order::Wire(WireOrder::Answer { id, answer }));
         }
+        self.announce_silences();
         std::mem::take(&mut self.actions)
     }
 
@@ -225,7 +230,12 @@ impl Job {
                 self.open = self.open.difference(&RangeSet::one(node.0));
                 self.fail_for_loss(Cause::internal(format!("lost {}: {reason}", host(self))));
             }
-            Report::Done => self.open = self.open.difference(&RangeSet::one(node.0)),
+            Report::Silent(timeout) => self.silences.begin(node, timeout),
+            Report::Heard => self.silences.end(node),
+            Report::Done => {
+                self.open = self.open.difference(&RangeSet::one(node.0));
+                self.drop_needless_time_limit();
+            }
             Report::Inspected(view) => self.inspections.hear(node, view),
             Report::Wire(_)
             | Report::Lacks(_)

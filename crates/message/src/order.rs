@@ -5,7 +5,7 @@ use muster_model::{
     CallerLimits, EnvChange, Environment, Grace, NodeId, Program, RankBinding, RankMap, Settings, Stdio, Topology,
 };
 use serde::{Deserialize, Serialize};
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 /// One message from a job to a shepherd. Each shepherd gets its orders in the order sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ pub enum Order {
     /// The most bytes of memory that the job may use on the node. It comes ahead of the ranks, and can only lower the limit.
     LimitMemory(u64),
     Wire(WireOrder),
+    /// A sign of life of the shepherd's parent. After the first, a silence of this length ends the job.
+    Beat(Duration),
     /// Answer with `Report::Measured`, which is for the pool and not for the job.
     Measure,
     /// Answer with `Report::Inspected`.

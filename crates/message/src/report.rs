@@ -48,6 +48,10 @@ pub enum Report {
     Wire(WireReport),
     Inspected(NodeView),
     Measured(NodeView),
+    /// The node has fallen silent, and will count as lost after this time. Whoever noticed says so in its name.
+    Silent(Duration),
+    /// The silence is over.
+    Heard,
     /// The shepherd is gone or out of reach, for this reason. Whoever noticed says so in its name.
     Lost(String),
     /// Nothing of the job is left on the node, and all its output has been sent.

@@ -102,6 +102,10 @@ pub struct Grace {
 }
 
 impl Grace {
+    /// The most that ranks get when their job has lost its driver. With nobody left to wait for, a long grace would
+    /// only leave processes about.
+    pub const ORPHANED: Duration = Duration::from_secs(2);
+
     /// The same for every rank.
     pub const fn fixed(span: Duration) -> Self {
         Self { short: span, long: span }
@@ -121,7 +125,7 @@ pub struct HostSettings {
     /// As `--launcher` takes it, in words. Empty leaves the choice to muster.
     pub launcher: Vec<String>,
     pub iface: Option<String>,
-    /// A job ends within this time of a host's falling silent.
+    /// A host that is silent for this long is lost.
     #[serde(with = "crate::plain")]
     pub host_timeout: Duration,
     /// All hosts must have been reached within this time.
@@ -135,8 +139,14 @@ pub struct HostSettings {
 
 impl Default for HostSettings {
     fn default() -> Self {
-        let (host_timeout, start_timeout) = (Duration::from_secs(10), Duration::from_secs(60));
-        Self { launcher: Vec::new(), iface: None, host_timeout, start_timeout, fanout: 32, cache: "/var/tmp".into() }
+        Self {
+            launcher: Vec::new(),
+            iface: None,
+            host_timeout: Duration::from_secs(300),
+            start_timeout: Duration::from_secs(60),
+            fanout: 32,
+            cache: "/var/tmp".into(),
+        }
     }
 }
 

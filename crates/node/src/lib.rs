@@ -7,6 +7,7 @@ mod descendants;
 pub mod handover;
 pub mod limits;
 pub mod machine;
+pub mod marker;
 mod peer;
 pub mod program;
 mod report_file;
@@ -17,6 +18,7 @@ pub mod sys;
 pub mod tuning;
 
 pub use report_file::ReportFile;
+pub use shepherd_set::NO_SHEPHERD;
 pub use shepherd_set::{JobNode, ShepherdSet};
 
 /// For names that no other job or process has, on any machine.

@@ -1,6 +1,7 @@
 //! The shepherds of one machine, as their parent sees them: forked on demand, reused, and cleared up after.
 
 use crate::descendants::Census;
+use crate::marker::Marker;
 use crate::sys::{process, signals};
 use crate::{cleanup, shepherd};
 use muster_io::{Background, Interest, Link, Poller, Waker};
@@ -15,6 +16,9 @@ use std::{io, path::PathBuf};
 
 /// Which job a shepherd serves, and as which of its nodes.
 pub type JobNode = (JobKey, NodeId);
+
+/// How the reason of a `Report::Lost` begins if nothing of the job has run on the node.
+pub const NO_SHEPHERD: &str = "cannot start a shepherd";
 
 /// How long the orphans of a killed shepherd get to die of SIGKILL.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -45,6 +49,8 @@ pub struct ShepherdSet {
     spared: Vec<u32>,
     /// This process is the command that was typed, and its shepherds inherit its input and its working folder.
     is_front: bool,
+    /// Every shepherd holds it too.
+    pub marker: Option<Marker>,
     /// Removes the files of killed shepherds, whose disk may stall.
     cleaner: Background<u64, ()>,
 }
@@ -66,6 +72,7 @@ impl ShepherdSet {
             reports: Vec::new(),
             spared: Vec::new(),
             is_front,
+            marker: None,
             cleaner: Background::new(Waker::new()?),
         })
     }
@@ -86,6 +93,11 @@ impl ShepherdSet {
         self.spared.push(pid);
     }
 
+    /// That child has been collected, so its id may be another's.
+    pub fn stop_sparing(&mut self, pid: u32) {
+        self.spared.retain(|&spared| spared != pid);
+    }
+
     /// Queues the order. `Order::Setup` may fork a shepherd, so the process must then have no further threads but those
     /// of a [`muster_io::Background`].
     pub fn send(&mut self, job_node: JobNode, order: &Order) {
@@ -93,7 +105,7 @@ impl ShepherdSet {
             let token = match self.idle.pop().map_or_else(|| self.fork(setup.hands_over_input), Ok) {
                 Ok(token) => token,
                 Err(error) => {
-                    return self.reports.push((job_node, Report::Lost(format!("cannot start a shepherd: {error}"))));
+                    return self.reports.push((job_node, Report::Lost(format!("{NO_SHEPHERD}: {error}"))));
                 }
             };
             self.job_nodes.insert(job_node, token);
@@ -146,7 +158,8 @@ impl ShepherdSet {
             serves_many: self.most_idle > 0,
         };
         self.next_token += 2;
-        let pid = process::fork(&[far.as_raw_fd()], || shepherd::run(far, role))?;
+        let kept: Vec<_> = self.marker.iter().map(|it| it.as_fd().as_raw_fd()).chain([far.as_raw_fd()]).collect();
+        let pid = process::fork(&kept, || shepherd::run(far, role))?;
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
         self.poller.add(&pidfd, token + 1, Interest::IN)?;
         let link = Some(Link::over(near, &self.poller, token)?);

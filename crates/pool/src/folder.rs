@@ -8,6 +8,7 @@ use muster_io::Address;
 use muster_model::printable;
 use muster_model::resources::{JobId, RunId};
 use muster_model::shell_word;
+use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -20,6 +21,7 @@ pub(crate) const ACKNOWLEDGED: &str = "acknowledged";
 /// Holds the byte at which a start has found the journal damaged.
 pub(crate) const DAMAGE: &str = "damage";
 const KEEPER: &str = "keeper";
+const TAKEN: &str = "a pool is running in";
 
 /// How often a controller touches its epoch's file.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -27,6 +29,15 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 const STILLNESS: Duration = Duration::from_secs(8);
 /// No clock is wrong by this much, so a file this old need not be watched.
 const LONG_AGO: Duration = Duration::from_secs(3600);
+
+/// What tells a later start how long the jobs of a keeper that it cannot reach may go on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct KeeperNote {
+    pub host_timeout: Duration,
+    pub linger: Duration,
+    /// It has no host, and ends once a change to the stopped pool is recorded.
+    pub is_only_recording: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -173,8 +184,20 @@ impl Folder {
         read_address(&self.state().join(KEEPER))
     }
 
-    pub fn set_keeper(&self, address: &Address) -> io::Result<()> {
-        fs::rename(self.draft(address)?, self.state().join(KEEPER))
+    /// An older release has noted none.
+    pub fn keeper_note(&self) -> Option<KeeperNote> {
+        serde_json::from_slice(&fs::read(self.state().join(KEEPER)).ok()?).ok()
+    }
+
+    pub fn set_keeper(&self, address: &Address, note: KeeperNote) -> io::Result<()> {
+        fs::rename(self.draft(address, Some(note))?, self.state().join(KEEPER))
+    }
+
+    /// The same by whatever path the folder is named.
+    pub fn identity(&self) -> u64 {
+        let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let hash = blake3::hash(path.as_os_str().as_encoded_bytes());
+        u64::from_le_bytes(*hash.as_bytes().first_chunk().expect("a hash is longer"))
     }
 
     pub fn forget_keeper(&self) {
@@ -182,9 +205,17 @@ impl Folder {
         let _ = fs::remove_file(self.state().join(KEEPER));
     }
 
-    fn draft(&self, address: &Address) -> io::Result<PathBuf> {
+    fn draft(&self, address: &Address, note: Option<KeeperNote>) -> io::Result<PathBuf> {
+        #[derive(Serialize)]
+        struct Content<'a> {
+            #[serde(flatten)]
+            address: &'a Address,
+            #[serde(flatten)]
+            note: Option<KeeperNote>,
+        }
         let path = self.state().join(format!("{}.address", address.socket));
-        let written = create_private(&path).and_then(|mut file| file.write_all(&serde_json::to_vec(address)?));
+        let written =
+            create_private(&path).and_then(|mut file| file.write_all(&serde_json::to_vec(&Content { address, note })?));
         written.inspect_err(|_| _ = fs::remove_file(&path)).map(|()| path)
     }
 
@@ -199,10 +230,10 @@ impl Folder {
                 let folder = printable(&self.path);
                 let host = printable(host);
                 return Err(format!(
-                    "a pool is running in '{folder}' already (pid {pid} on {host}); stop it, or set MUSTER_POOL to another folder"
+                    "{TAKEN} '{folder}' already (pid {pid} on {host}); stop it, or set MUSTER_POOL to another folder"
                 ));
             }
-            let draft = self.draft(own).map_err(failed)?;
+            let draft = self.draft(own, None).map_err(failed)?;
             let path = self.numbered(EPOCH, last + 1);
             let linked = fs::hard_link(&draft, &path);
             // NFS may lose the answer to a link that it has made, and then the count of links tells.
@@ -217,6 +248,11 @@ impl Folder {
                 |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(failed(error)) },
             )?;
         }
+    }
+
+    /// Whether this is how [`Self::take`] has failed because of a living controller.
+    pub fn is_taken(problem: &str) -> bool {
+        problem.starts_with(TAKEN)
     }
 
     fn is_alive(&self, holder: &Address, epoch: u64) -> bool {
@@ -257,6 +293,11 @@ impl FolderLease {
     pub fn journal(&self) -> Paths {
         let path = |kind| self.folder.numbered(kind, self.epoch);
         Paths { journal: path(JOURNAL), acknowledged: path(ACKNOWLEDGED) }
+    }
+
+    /// How long ago the last controller has shown a sign of life, until [`Self::remove_earlier`].
+    pub fn time_since_predecessor(&self) -> Option<Duration> {
+        fs::metadata(self.folder.numbered(EPOCH, self.epoch - 1)).and_then(|it| it.modified()).ok()?.elapsed().ok()
     }
 
     /// Call it once this epoch's journal holds all that the earlier ones do.

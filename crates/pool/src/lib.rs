@@ -4,6 +4,7 @@
 //! [`journal`]. The [`keeper`] holds the agents and drives the running jobs. It outlives a controller that is killed,
 //! and keeps each verdict until one has journalled it.
 
+mod agents;
 pub mod controller;
 pub mod folder;
 pub mod grant;
@@ -19,15 +20,18 @@ pub mod signals;
 pub mod worker;
 
 use journal::format::Micros;
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
 
 pub fn micros(span: Duration) -> Micros {
     span.as_micros().try_into().unwrap_or(Micros::MAX)
 }
 
-/// The time since 1970.
+/// The time since 1970. It runs on steadily from the first call, however the machine's clock is set later.
 pub fn wall_clock() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    static FIRST: LazyLock<(Duration, Instant)> =
+        LazyLock::new(|| (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()));
+    FIRST.0 + FIRST.1.elapsed()
 }
 
 /// A line for the pool's own log, which is the stderr of its processes.

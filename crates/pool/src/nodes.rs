@@ -6,7 +6,7 @@ use muster_model::{MAX_CPUS, NodeId, Topology};
 use muster_place::slurm;
 use muster_plan::GrantedNode;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 /// How many of a host's cores are the pool's.
@@ -33,6 +33,38 @@ pub struct PoolHosts {
     pub ends: Option<Time>,
 }
 
+/// How well the pool hears a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contact {
+    /// Its agent is up, but an earlier one's jobs may not all have ended.
+    Fresh,
+    /// Only its present agent runs jobs there.
+    Sound,
+    Silent,
+    /// It is lost for this reason, and the pool tries to reach it again.
+    Redialled(String),
+    /// It is lost for this reason, and comes back only by joining.
+    Gone(String),
+}
+
+impl Contact {
+    pub fn why_lost(&self) -> Option<&str> {
+        match self {
+            Self::Redialled(reason) | Self::Gone(reason) => Some(reason),
+            Self::Fresh | Self::Sound | Self::Silent => None,
+        }
+    }
+
+    pub fn takes_jobs(&self) -> bool {
+        matches!(self, Self::Fresh | Self::Sound)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Gone(_))
+    }
+}
+
+/// A host of the pool. One that has never been reached has another's topology for now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
@@ -42,30 +74,29 @@ pub struct Node {
     /// Somebody may take it away, by signalling all that runs there.
     pub is_lent: bool,
     pub topology: Rc<Topology>,
-    /// Why it is gone, if it is.
-    pub lost: Option<String>,
+    pub contact: Contact,
 }
 
 pub type Nodes = BTreeMap<String, Node>;
 
 impl PoolHosts {
-    /// The topologies are the hosts', in their order.
-    pub fn nodes(&self, topologies: Vec<Topology>) -> Vec<Node> {
-        let mut shared = HashMap::new();
-        let node = |((name, cores), mut topology): (&(String, Cores), Topology)| Node {
-            name: name.clone(),
-            cores: *cores,
-            memory: topology.take_memory().min(self.memory.unwrap_or(Megabytes::MAX)),
-            ends: self.ends,
-            is_lent: self.is_allocation || self.ends.is_some(),
-            topology: shared.entry(topology).or_insert_with_key(|topology| Rc::new(topology.clone())).clone(),
-            lost: None,
-        };
-        self.hosts.iter().zip(topologies).map(node).collect()
+    /// The node for the host at this place in the list. `known` lets equal topologies be stored once.
+    pub fn node(&self, index: usize, mut topology: Topology, known: &mut HashSet<Rc<Topology>>) -> Node {
+        let (name, cores) = self.hosts[index].clone();
+        let memory = topology.take_memory().min(self.memory.unwrap_or(Megabytes::MAX));
+        let topology = known.get(&topology).cloned().unwrap_or_else(|| Rc::new(topology));
+        known.insert(topology.clone());
+        let is_lent = self.is_allocation || self.ends.is_some();
+        Node { name, cores, memory, ends: self.ends, is_lent, topology, contact: Contact::Fresh }
     }
 }
 
 impl Node {
+    /// For a user who has just asked for it.
+    pub fn describe_absence(&self) -> Option<String> {
+        self.contact.why_lost().map(|reason| describe_absence(&self.name, reason))
+    }
+
     pub fn granted(&self) -> GrantedNode {
         GrantedNode { name: self.name.clone(), topology: self.topology.clone(), is_lent: self.is_lent }
     }
@@ -88,6 +119,11 @@ impl Node {
     }
 }
 
+/// What to tell a user of a host that could not be reached at first.
+pub fn describe_absence(name: &str, reason: &str) -> String {
+    format!("warning: going on without {}, which joins once it can be reached: {reason}", muster_model::printable(name))
+}
+
 /// By core and memory, with a job's cores together, and no memory for a job that names none.
 fn default_policy() -> Policy {
     let mut policy = Policy { default_memory: Memory::NONE, ..Policy::default() };
@@ -96,10 +132,10 @@ fn default_policy() -> Policy {
     policy
 }
 
-/// Whether jobs may be placed on the node, under a cluster's file or none.
+/// Whether jobs may be placed on the node, now or when it is back, under a cluster's file or none.
 pub fn is_member(node: &Node, described: Option<&Cluster>) -> bool {
     let is_described = || described.is_some_and(|cluster| cluster.nodes.iter().any(|known| known.name == node.name));
-    node.lost.is_none() && (node.cores != Cores::AsDescribed || is_described())
+    !node.contact.is_gone() && (node.cores != Cores::AsDescribed || is_described())
 }
 
 /// A cluster of these nodes. What the file says about a node outranks what was found there.

@@ -36,7 +36,7 @@ pub const HOSTS: Section = Section {
         Flag::new(
             &["--host-timeout"],
             One("SECONDS"),
-            "End the job within this time of a host's falling silent (default 10)",
+            "End the job when a host has been silent for this long (default 300)",
             |d, v| {
                 d.request.overrides.host_timeout = Some(config::timeout(v.text()?)?);
                 Ok(())

@@ -1,12 +1,11 @@
 //! Agents in a step whose nodes Slurm chooses, and for which it may make the launch wait.
 
-use super::{Fabric, FabricHost, LOOPBACK, Reachability};
+use super::{Fabric, FabricHost, LOOPBACK};
 use crate::dial_in::{DialInLauncher, Invitation};
 use crate::engine::Engine;
 use crate::protocol::{HostId, Target};
 use muster_io::wait_for;
 use muster_model::signal;
-use muster_node::limits::Limits;
 use muster_node::sys::signals::{self, Signals};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -67,14 +66,8 @@ impl Fabric {
         let mut step = SlurmStep { number: 0, nodes: Vec::new() };
         for (target, task) in targets.iter().zip(dial_in.step_tasks()) {
             let name = target.name.clone();
-            self.hosts.push(FabricHost {
-                name: name.clone(),
-                is_here: false,
-                is_own_step: own_node.as_ref() == Some(&name),
-                way: None,
-                reachability: Reachability::Delegated,
-                limits: Limits::default(),
-            });
+            self.hosts
+                .push(FabricHost { is_own_step: own_node.as_ref() == Some(&name), ..FabricHost::new(name.clone()) });
             step.number = task.step;
             step.nodes.push(SlurmStepNode { host: target.host, name, tasks: task.tasks, cpus: task.cpus });
         }

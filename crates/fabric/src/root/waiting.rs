@@ -1,6 +1,6 @@
 //! Waiting for the hosts to arrive, before any job runs.
 
-use super::{Event, Fabric, Reachability};
+use super::{Event, Fabric, Loss, Reachability};
 use crate::protocol::HostId;
 use muster_io::wait_for;
 use muster_model::{Topology, hostlist, printable};
@@ -10,32 +10,39 @@ use std::time::{Duration, Instant};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
+const SECOND_ROUND: Duration = Duration::from_secs(5);
+/// A wait that takes this much longer than it should shows that this process has been stopped.
+const OVERSLEPT: Duration = Duration::from_secs(1);
+
 /// Is told now and then how much of a total is done.
 type OnProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
 impl Fabric {
-    fn wait(&mut self, limit: Instant) -> Vec<Event> {
+    /// Waits for a moment. The time for which this process is stopped meanwhile is added to `give_up`.
+    fn wait(&mut self, give_up: &mut Instant) -> Vec<Event> {
+        let began = Instant::now();
         self.flush();
-        wait_for([self.as_fd()], self.deadline().into_iter().chain([limit]).min());
+        wait_for([self.as_fd()], self.deadline().into_iter().chain([*give_up, began + PROGRESS_INTERVAL]).min());
+        *give_up += began.elapsed().saturating_sub(OVERSLEPT);
         self.poll(Instant::now())
     }
 
     /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
     pub fn await_hosts(&mut self, hosts: &[HostId], progress: OnProgress) -> Result<Vec<Topology>, String> {
         let limit = self.hub.agent_config().settings.start_timeout;
-        let give_up = Instant::now() + limit;
+        let mut give_up = Instant::now() + limit;
         let mut found = BTreeMap::new();
         while found.len() < hosts.len() {
-            for event in self.wait(give_up.min(Instant::now() + PROGRESS_INTERVAL)) {
+            for event in self.wait(&mut give_up) {
                 match event {
                     Event::Ready(host, topology) => _ = found.insert(host, topology),
-                    Event::Lost(host, reason) => {
-                        return Err(format!("cannot reach {}: {reason}", printable(self.name(host))));
+                    Event::Lost(host, loss) => {
+                        return Err(format!("cannot reach {}: {}", printable(self.name(host)), loss.reason));
                     }
                     Event::Terminated(host) => {
                         return Err(format!("the batch system is ending the job on {}", printable(self.name(host))));
                     }
-                    Event::Report(..) => {}
+                    _ => {}
                 }
             }
             progress(found.len() as u64, hosts.len() as u64);
@@ -48,23 +55,26 @@ impl Fabric {
         Ok(found.into_values().collect())
     }
 
-    /// Waits until each of the hosts is there or is known not to come.
-    pub fn await_each(&mut self, hosts: &[HostId]) -> Vec<Result<Topology, String>> {
+    /// Waits until each of the hosts is there or is known not to come. Also gives what else has happened meanwhile.
+    pub fn await_each(&mut self, hosts: &[HostId]) -> (Vec<Result<Topology, Loss>>, Vec<Event>) {
         let limit = self.hub.agent_config().settings.start_timeout;
-        let give_up = Instant::now() + limit;
+        // A pool's fabric gives up on the late hosts at the limit, and only then turns to those behind them.
+        let mut give_up = Instant::now() + limit + if self.is_for_pool() { SECOND_ROUND } else { Duration::ZERO };
         let mut found = HashMap::new();
+        let mut others = Vec::new();
         while found.len() < hosts.len() && Instant::now() < give_up {
-            found.extend(self.wait(give_up).into_iter().filter_map(|event| match event {
-                Event::Ready(host, topology) => Some((host, Ok(topology))),
-                Event::Lost(host, reason) => Some((host, Err(reason))),
-                Event::Terminated(_) | Event::Report(..) => None,
-            }));
+            for event in self.wait(&mut give_up) {
+                match event {
+                    Event::Ready(host, topology) if !found.contains_key(&host) => _ = found.insert(host, Ok(topology)),
+                    Event::Lost(host, loss) if !found.contains_key(&host) => _ = found.insert(host, Err(loss)),
+                    event => others.push(event),
+                }
+            }
         }
         let problem = no_answer(limit);
-        hosts
-            .iter()
-            .map(|&host| found.remove(&host).unwrap_or_else(|| Err(self.add_launchers_words(host, &problem))))
-            .collect()
+        let mut late =
+            |host| Loss { is_redialled: self.redials(host), ..Loss::of_try(self.add_launchers_words(host, &problem)) };
+        (hosts.iter().map(|&host| found.remove(&host).unwrap_or_else(|| Err(late(host)))).collect(), others)
     }
 
     fn add_launchers_words(&mut self, host: HostId, problem: &str) -> String {

@@ -3,7 +3,7 @@
 use super::Job;
 use crate::Cause;
 use crate::inspection::InspectionPurpose;
-use muster_message::{Order, Origin};
+use muster_message::{Ending, Exit, Order, Origin};
 use muster_model::Supervision;
 use std::time::{Duration, Instant};
 
@@ -53,7 +53,27 @@ impl Job {
         }
     }
 
+    /// Whether all ranks had ended well before the one cause for stopping the job could reach them, as after an outage.
+    pub fn has_outrun_its_stop(&self) -> bool {
+        let has_ended_well = |ending: &Ending| !ending.was_stopped && ending.exit == Exit::Code(0);
+        self.verdict.causes.len() == 1
+            && self.is_over()
+            && !self.is_busy()
+            && !self.verdict.endings.is_empty()
+            && self.verdict.endings.iter().all(has_ended_well)
+    }
+
+    pub(super) fn drop_needless_time_limit(&mut self) {
+        if matches!(self.verdict.causes[..], [Cause::TimeLimit(_)]) && self.has_outrun_its_stop() {
+            self.verdict.causes.clear();
+        }
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
+        self.timer().into_iter().chain(self.silence_deadline()).min()
+    }
+
+    fn timer(&self) -> Option<Instant> {
         let is_timed = self.suspended_since.is_none() && !self.is_stopping;
         // Output that waits for a slow reader does not count against the limit.
         let time_is_up = self.time_is_up.filter(|_| self.is_busy());
@@ -69,9 +89,13 @@ impl Job {
     }
 
     pub fn tick(&mut self, now: Instant) {
-        if self.deadline().is_none_or(|deadline| now < deadline) {
-            return;
+        if self.timer().is_some_and(|at| at <= now) {
+            self.run_timers(now);
         }
+        self.check_silences(now);
+    }
+
+    fn run_timers(&mut self, now: Instant) {
         self.names.tick(now);
         if self.warning_is_due.take_if(|at| *at <= now).is_some()
             && let Some(warning) = self.supervision.warning

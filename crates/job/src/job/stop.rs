@@ -17,20 +17,26 @@ impl Job {
     pub fn interrupt(&mut self, signal: i32, origin: Origin) {
         let grace = self.setup.settings.grace;
         let allows_checkpoint = signal == signal::TERM || signal == signal::HUP;
-        self.stop(signal, origin, if allows_checkpoint { grace } else { Grace::fixed(grace.short) });
+        let grace = if allows_checkpoint { grace } else { Grace::fixed(grace.short) };
+        self.stop(signal, origin, grace);
+        self.silences.limit_wait(grace.long);
         self.record(Cause::Signal(signal));
     }
 
     /// Cuts the grace short.
     pub fn kill(&mut self) {
         let grace = Grace::fixed(Duration::ZERO);
+        self.silences.limit_wait(grace.long);
         self.broadcast(Order::Stop { signal: signal::KILL, origin: Origin::Request, grace });
     }
 
     pub(super) fn end_for(&mut self, cause: &Cause) {
         let grace = self.setup.settings.grace;
         match cause {
-            Cause::TimeLimit(_) | Cause::Halted { .. } => self.stop(signal::TERM, Origin::Request, grace),
+            Cause::TimeLimit(_) | Cause::Halted { .. } => {
+                self.stop(signal::TERM, Origin::Request, grace);
+                self.silences.limit_wait(grace.long);
+            }
             // Whoever has sent that SIGTERM is probably ending the whole job.
             Cause::Rank { ending, .. } if ending.exit.status() == Exit::Signal(signal::TERM).status() => {
                 self.stop(signal::TERM, Origin::Relayed, grace)
@@ -46,9 +52,8 @@ impl Job {
 
     /// Ranks that are writing a checkpoint already keep their time.
     pub(super) fn fail_for_loss(&mut self, cause: Cause) {
-        // Most of the promised time has gone into noticing the loss.
-        let settings = &self.setup.settings;
-        self.end_within(signal::TERM, settings.grace.short.min(settings.hosts.host_timeout / 5));
+        // That is what the ranks on the lost node get.
+        self.end_within(signal::TERM, self.setup.settings.grace.short.min(Grace::ORPHANED));
         self.record(cause);
     }
 

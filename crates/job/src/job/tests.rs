@@ -153,6 +153,58 @@ fn a_spawn_opens_an_unused_host_and_a_refused_one_frees_it() {
     assert_eq!(job.verdict().status(), 0);
 }
 
+fn said(job: &mut Job) -> Vec<String> {
+    job.actions()
+        .into_iter()
+        .filter_map(|action| if let Action::Say(line) = action { Some(line) } else { None })
+        .collect()
+}
+
+#[test]
+fn silence_gets_one_notice_and_ends_nothing() {
+    let now = Instant::now();
+    let mut job = running(Supervision::default(), now);
+    for node in 0..2 {
+        job.hear(NodeId(node), Report::Silent(300 * SECOND), now);
+    }
+    assert_eq!(said(&mut job), ["no word from a,b; the job waits, and ends if that lasts 5m (--host-timeout)"]);
+    job.tick(now + 3600 * SECOND);
+    job.hear(NodeId(1), Report::Heard, now);
+    assert_eq!((said(&mut job), job.is_stopping()), (vec!["b can be heard again".into()], false));
+}
+
+#[test]
+fn after_a_signal_a_silent_node_is_waited_for_until_its_grace_is_over() {
+    for (number, grace) in [(signal::INT, 2), (signal::TERM, 30)] {
+        let now = Instant::now();
+        let mut job = running(Supervision::default(), now);
+        job.interrupt(number, muster_message::Origin::Request);
+        job.tick(now);
+        job.hear(NodeId(0), Report::Done, now);
+        assert_eq!(job.deadline(), None);
+        job.hear(NodeId(1), Report::Silent(300 * SECOND), now);
+        assert_eq!(job.deadline(), Some(now + grace * SECOND));
+        job.tick(now + grace * SECOND);
+        assert_eq!((job.is_over(), job.verdict().status()), (true, 128 + number as u8));
+    }
+}
+
+#[test]
+fn a_time_limit_that_has_stopped_no_rank_is_no_failure() {
+    for (was_stopped, status) in [(false, 0), (true, 124)] {
+        let now = Instant::now();
+        let mut job = running(Supervision { time_limit: Some(SECOND), ..Supervision::default() }, now);
+        job.tick(now + SECOND);
+        for rank in 0..4 {
+            end(&mut job, rank, Exit::Code(0), Phase::Finalized, was_stopped && rank == 3);
+        }
+        for node in 0..2 {
+            job.hear(NodeId(node), Report::Done, now);
+        }
+        assert_eq!(job.verdict().status(), status);
+    }
+}
+
 proptest! {
     #[test]
     fn the_status_is_the_first_failure_and_the_job_always_finishes(

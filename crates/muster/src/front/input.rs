@@ -7,11 +7,15 @@ use muster_model::{Input, NodeId};
 use rustix::io::Errno;
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::{Duration, Instant};
 
 const PIECE: usize = 256 << 10;
 /// How often a job in the background looks whether it has got the terminal back.
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(100);
+
+/// How often the input is looked at while the system refuses a thread for it.
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Reads the next piece only when every node has passed on the last.
 pub struct InputRelay {
@@ -23,6 +27,7 @@ pub struct InputRelay {
     waker: Waker,
     /// Asks the thread for a piece, and brings it.
     thread: Option<(Sender<()>, Receiver<Vec<u8>>)>,
+    next_look: Option<Instant>,
 }
 
 impl InputRelay {
@@ -32,7 +37,14 @@ impl InputRelay {
             Input::All => (0..launch.shares.len() as u32).into(),
             _ => RangeSet::default(),
         };
-        Self { readers, busy: RangeSet::default(), is_reading: false, waker: waker.clone(), thread: None }
+        Self {
+            readers,
+            busy: RangeSet::default(),
+            is_reading: false,
+            waker: waker.clone(),
+            thread: None,
+            next_look: None,
+        }
     }
 
     pub fn taken(&mut self, NodeId(node): NodeId, more: bool) {
@@ -47,38 +59,61 @@ impl InputRelay {
         if self.readers.is_empty() || !self.busy.is_empty() {
             return None;
         }
-        let (ask, pieces) = self.thread.get_or_insert_with(|| start(self.waker.clone()));
-        if !std::mem::replace(&mut self.is_reading, true) {
-            let _ = ask.send(());
+        if self.thread.is_none() {
+            self.thread = start(self.waker.clone());
         }
-        let piece = pieces.try_recv().ok()?;
+        let piece = match &self.thread {
+            Some((ask, pieces)) => {
+                if !std::mem::replace(&mut self.is_reading, true) {
+                    let _ = ask.send(());
+                }
+                pieces.try_recv().ok()?
+            }
+            None => {
+                self.next_look = Some(Instant::now() + LOOK_INTERVAL);
+                let [is_readable] = muster_io::wait_for([rustix::stdio::stdin()], Some(Instant::now()));
+                is_readable.then(read_once)?.ok()?
+            }
+        };
         self.is_reading = false;
         self.busy = self.readers.clone();
         Some((self.readers.clone(), piece))
     }
+
+    /// When [`Self::next`] must be called again, if the last call had no thread to wake the front.
+    pub fn take_deadline(&mut self) -> Option<Instant> {
+        self.next_look.take()
+    }
 }
 
 /// Reading may block, and the caller's descriptor must not be made non-blocking, so a thread does it.
-fn start(waker: Waker) -> (Sender<()>, Receiver<Vec<u8>>) {
+fn start(waker: Waker) -> Option<(Sender<()>, Receiver<Vec<u8>>)> {
     let (ask, asked) = mpsc::channel();
     let (bring, pieces) = mpsc::channel();
-    thread::spawn(move || {
+    let thread = thread::Builder::new().spawn(move || {
         while asked.recv().is_ok() && bring.send(read()).is_ok() {
             waker.ring();
         }
     });
-    (ask, pieces)
+    thread.ok().map(|_| (ask, pieces))
 }
 
-/// An input that cannot be read has ended.
-fn read() -> Vec<u8> {
+/// The error says why it is worth another try. An input that cannot be read has ended.
+fn read_once() -> Result<Vec<u8>, Errno> {
     let mut piece = Vec::with_capacity(PIECE);
+    match rustix::io::read(io::stdin(), rustix::buffer::spare_capacity(&mut piece)) {
+        Err(error @ (Errno::AGAIN | Errno::INTR)) => Err(error),
+        Err(Errno::IO) if io::stdin().is_terminal() => Err(Errno::IO),
+        Ok(_) | Err(_) => Ok(piece),
+    }
+}
+
+fn read() -> Vec<u8> {
     loop {
-        match rustix::io::read(io::stdin(), rustix::buffer::spare_capacity(&mut piece)) {
-            Err(Errno::AGAIN) => _ = muster_io::wait_for([rustix::stdio::stdin()], None),
-            Err(Errno::IO) if io::stdin().is_terminal() => thread::sleep(BACKGROUND_PAUSE),
-            Err(Errno::INTR) => {}
-            Ok(_) | Err(_) => return piece,
+        match read_once() {
+            Ok(piece) => return piece,
+            Err(Errno::IO) => thread::sleep(BACKGROUND_PAUSE),
+            Err(_) => _ = muster_io::wait_for([rustix::stdio::stdin()], None),
         }
     }
 }

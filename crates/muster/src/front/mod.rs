@@ -172,8 +172,14 @@ impl Front<'_> {
     fn turn(&mut self, limit: Option<Instant>) {
         self.act();
         self.carrier.flush();
-        let deadlines =
-            [self.driver.job.deadline(), self.carrier.deadline(), self.output.deadline(), self.timeout_ends(), limit];
+        let deadlines = [
+            self.driver.job.deadline(),
+            self.carrier.deadline(),
+            self.output.deadline(),
+            self.input.take_deadline(),
+            self.timeout_ends(),
+            limit,
+        ];
         let fds = [self.signals.as_fd(), self.waker.as_fd(), self.inspection_server.as_fd(), self.carrier.as_fd()];
         let [signalled, rung, asked, _] = muster_io::wait_for(fds, deadlines.into_iter().flatten().min());
         let now = Instant::now();

@@ -34,6 +34,16 @@ struct Outlet {
     shared: Arc<WriterState>,
     /// Started at the first output, which comes after the shepherds have been forked.
     writer: Option<mpsc::Sender<(Stream, Vec<u8>)>>,
+    /// Does the writing while the system refuses a thread. A stalled reader then holds up the front.
+    own_writer: Writer,
+}
+
+/// Writes to one file, and blocks.
+#[derive(Clone, Debug)]
+struct Writer {
+    shared: Arc<WriterState>,
+    has_failed: [bool; 2],
+    is_widened: bool,
 }
 
 /// Takes output without blocking, and says when its readers are behind.
@@ -67,30 +77,31 @@ fn widen(fd: BorrowedFd) {
     }
 }
 
-fn start_writer(shared: Arc<WriterState>) -> mpsc::Sender<(Stream, Vec<u8>)> {
-    let (sender, queue) = mpsc::channel::<(Stream, Vec<u8>)>();
-    let mut has_failed = [false; 2];
-    let mut is_widened = false;
-    let mut write = move |(stream, bytes): (Stream, Vec<u8>)| {
-        if bytes.len() > USUAL_PIPE && !std::mem::replace(&mut is_widened, true) {
+impl Writer {
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        if bytes.len() > USUAL_PIPE && !std::mem::replace(&mut self.is_widened, true) {
             widen(descriptor(stream));
         }
-        let failure = (!has_failed[stream as usize]).then(|| write_all(descriptor(stream), &bytes).err()).flatten();
+        let failure = (!self.has_failed[stream as usize]).then(|| write_all(descriptor(stream), bytes).err()).flatten();
         if let Some(error) = failure {
-            has_failed[stream as usize] = true;
-            *shared.failure.lock().expect("no holder panics") = Some((stream, error));
+            self.has_failed[stream as usize] = true;
+            *self.shared.failure.lock().expect("no holder panics") = Some((stream, error));
         }
-        let before = shared.backlog.fetch_sub(bytes.len(), SeqCst);
+        let before = self.shared.backlog.fetch_sub(bytes.len(), SeqCst);
         if failure.is_some() || before == bytes.len() || (before - bytes.len()..before).contains(&MOST_BACKLOG) {
-            shared.waker.ring();
+            self.shared.waker.ring();
         }
-    };
-    thread::spawn(move || {
-        for output in queue {
-            write(output);
-        }
-    });
-    sender
+    }
+
+    fn move_to_thread(mut self) -> Option<mpsc::Sender<(Stream, Vec<u8>)>> {
+        let (sender, queue) = mpsc::channel::<(Stream, Vec<u8>)>();
+        let thread = thread::Builder::new().spawn(move || {
+            for (stream, bytes) in queue {
+                self.write(stream, &bytes);
+            }
+        });
+        thread.ok().map(|_| sender)
+    }
 }
 
 impl Outlet {
@@ -101,7 +112,13 @@ impl Outlet {
     fn pass_on(&mut self) {
         for (stream, bytes) in self.merger.merged.drain(..) {
             self.shared.backlog.fetch_add(bytes.len(), SeqCst);
-            let _ = self.writer.get_or_insert_with(|| start_writer(self.shared.clone())).send((stream, bytes));
+            if self.writer.is_none() {
+                self.writer = self.own_writer.clone().move_to_thread();
+            }
+            match &self.writer {
+                Some(writer) => _ = writer.send((stream, bytes)),
+                None => self.own_writer.write(stream, &bytes),
+            }
         }
     }
 }
@@ -110,14 +127,15 @@ impl OutputStreams {
     pub fn new(stdio: &Stdio, waker: &Waker) -> Self {
         let file = |stream| rustix::fs::fstat(descriptor(stream)).map(|found| (found.st_dev, found.st_ino));
         let streams = [Stream::Stdout, Stream::Stderr];
-        let outlet = |&stream: &Stream| Outlet {
-            merger: Merger::new(stdio.timestamps || stdio.output(stream).label.is_some()),
-            shared: Arc::new(WriterState {
-                backlog: AtomicUsize::new(0),
-                failure: Mutex::new(None),
-                waker: waker.clone(),
-            }),
-            writer: None,
+        let outlet = |&stream: &Stream| {
+            let shared =
+                Arc::new(WriterState { backlog: AtomicUsize::new(0), failure: Mutex::new(None), waker: waker.clone() });
+            Outlet {
+                merger: Merger::new(stdio.timestamps || stdio.output(stream).label.is_some()),
+                own_writer: Writer { shared: shared.clone(), has_failed: [false; 2], is_widened: false },
+                shared,
+                writer: None,
+            }
         };
         let count = if file(Stream::Stdout) == file(Stream::Stderr) { 1 } else { 2 };
         Self { outlets: streams[..count].iter().map(outlet).collect(), last_chance: None }

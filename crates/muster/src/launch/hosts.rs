@@ -64,7 +64,7 @@ impl Hosts {
             settings: settings.hosts.clone(),
             wants_gpus: request.placement.needs_gpus(),
             wants_memory,
-            reuses_shepherds: false,
+            pool: None,
         };
         let fabric = Fabric::new(agent_config).map_err(Error::internal)?;
         Ok(Self {

@@ -10,7 +10,8 @@ use crate::pool::lookup::folder_in_variable;
 use crate::this_process::ThisProcess;
 use muster_io::Connection;
 use muster_job::Caller;
-use muster_model::{JobSpec, printable};
+use muster_model::{JobSpec, printable, resources::JobId, signal};
+use muster_node::sys::signals;
 use muster_pool::folder::Folder;
 use muster_pool::grant;
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
@@ -70,6 +71,25 @@ fn queue(folder: &Folder, spec: JobSpec) -> Result<Outcome, Error> {
     let (mut keeper, attach_token) = get_attach_token(folder)?;
     let submit = muster_api::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
     let id = Pool::open(folder.clone())?.call(&submit)?.id;
+    loop {
+        let mut waits_again = false;
+        let outcome = take_turn(folder, id, &spec, &mut keeper, &mut waits_again)?;
+        if !waits_again {
+            return Ok(outcome);
+        }
+        // The front has caught them.
+        signals::unblock(&[&signal::ENDING[..], &[signal::TSTP]].concat());
+    }
+}
+
+/// Waits for a grant, and drives the job on it.
+fn take_turn(
+    folder: &Folder,
+    id: JobId,
+    spec: &JobSpec,
+    keeper: &mut Connection,
+    waits_again: &mut bool,
+) -> Result<Outcome, Error> {
     let (grant, time_left) = match keeper.receive() {
         Ok(ToFront::Granted { grant, time_left, .. }) => (grant, time_left),
         Ok(ToFront::Halt(status, reason)) => {
@@ -84,9 +104,9 @@ fn queue(folder: &Folder, spec: JobSpec) -> Result<Outcome, Error> {
     request.warnings.clear();
     let plan = grant.plan(&request, spec.is_script).map_err(Error::refused)?;
     start::carry_out(plan, &request, spec.launch_settings(), |plan, settings| {
-        let caller = Caller { time_left, environment: spec.environment, ..relay::caller(plan, settings) };
+        let caller = Caller { time_left, environment: spec.environment.clone(), ..relay::caller(plan, settings) };
         let mut launch = start::prepare(plan, &request, caller)?;
         grant::confine(&mut launch, &grant).map_err(Error::refused)?;
-        relay::drive(launch, keeper)
+        relay::try_to_drive(launch, keeper, waits_again)
     })
 }

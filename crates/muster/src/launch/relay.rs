@@ -5,7 +5,7 @@ use crate::front::{self, Carrier, Interruption, Outcome};
 use muster_io::Connection;
 use muster_job::{Caller, Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
-use muster_model::{NodeId, Plan, Settings, hostlist};
+use muster_model::{NodeId, Plan, Settings, hostlist, status};
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
@@ -19,13 +19,22 @@ pub fn caller(plan: &Plan, settings: Settings) -> Caller {
 
 /// Waits until the keeper has the verdict, so that the pool's account is never behind the command's status.
 pub fn conclude(keeper: &mut Connection, status: u8, message: String) {
+    hand_in(keeper, status, message);
+    keeper.hang_up();
+}
+
+fn hand_in(keeper: &mut Connection, status: u8, message: String) {
     keeper.send(&ToKeeper::Front(FromFront::Concluded(status, message)));
     while !matches!(keeper.receive(), Ok(ToFront::Released) | Err(_)) {}
-    keeper.hang_up();
 }
 
 /// Runs the job on nodes that the keeper has granted on this connection.
 pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
+    try_to_drive(launch, &mut keeper, &mut false)
+}
+
+/// As [`drive`]. `waits_again` is set if a node has refused the job, and the keeper will say where else it may start.
+pub fn try_to_drive(launch: Launch, keeper: &mut Connection, waits_again: &mut bool) -> Result<Outcome, Error> {
     let hosts = launch.places.iter().map(|place| place.host.clone()).collect();
     keeper.send(&ToKeeper::Front(FromFront::Open { hosts, wants_stacks: launch.supervision.stacks }));
     let mut relay = Relay {
@@ -34,12 +43,14 @@ pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
         interruptions: Vec::new(),
         is_released: false,
         is_fresh: true,
+        waits_again,
     };
     front::run(launch, &mut relay)
 }
 
-struct Relay {
-    keeper: Connection,
+struct Relay<'a> {
+    keeper: &'a mut Connection,
+    waits_again: &'a mut bool,
     nodes: u32,
     interruptions: Vec<Interruption>,
     is_released: bool,
@@ -47,7 +58,7 @@ struct Relay {
     is_fresh: bool,
 }
 
-impl Carrier for Relay {
+impl Carrier for Relay<'_> {
     fn send(&mut self, to: RangeSet, order: Order) {
         self.keeper.send(&ToKeeper::Front(FromFront::Order(to, order)));
     }
@@ -76,7 +87,13 @@ impl Carrier for Relay {
                 Ok(ToFront::TimeIsUp(status, message)) => {
                     self.interruptions.push(Interruption::TimeLimit(Cause::Halted { status, message }))
                 }
+                Ok(ToFront::TryElsewhere) => {
+                    *self.waits_again = true;
+                    let unsaid = Cause::Other { status: status::INTERNAL, message: String::new() };
+                    self.interruptions.push(Interruption::Halt(unsaid));
+                }
                 Ok(ToFront::Released) | Err(_) => {
+                    *self.waits_again = false;
                     if message.is_err() && self.interruptions.is_empty() {
                         self.interruptions.push(Interruption::Halt(Cause::internal("the pool has ended")));
                     }
@@ -96,12 +113,14 @@ impl Carrier for Relay {
 
     fn conclude(&mut self, verdict: &Verdict) {
         if !std::mem::replace(&mut self.is_released, true) {
-            conclude(&mut self.keeper, verdict.status(), verdict.lines().into_iter().next().unwrap_or_default());
+            *self.waits_again &= !verdict.causes.iter().any(|cause| matches!(cause, Cause::Signal(_)));
+            let conclude = if *self.waits_again { hand_in } else { conclude };
+            conclude(self.keeper, verdict.status(), verdict.lines().into_iter().next().unwrap_or_default());
         }
     }
 }
 
-impl AsFd for Relay {
+impl AsFd for Relay<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.keeper.as_fd()
     }

@@ -121,14 +121,17 @@ impl Pool {
 
     /// `None` if there is no controller, or it has gone meanwhile.
     fn ask<T: DeserializeOwned>(&mut self, request: &impl Method) -> Option<Result<T, ApiError>> {
-        let controller = self.controller.as_mut()?;
-        controller.send(request);
-        match controller.receive() {
-            Err(error) if matches!(error.kind, ErrorKind::Disconnected | ErrorKind::Busy) => {
-                self.controller = None;
-                None
+        loop {
+            let controller = self.controller.as_mut()?;
+            controller.send(request);
+            match controller.receive() {
+                // The pool has made room for others, and has not acted on the request.
+                Err(error) if error.kind == ErrorKind::Busy => {
+                    self.controller = reach(&self.folder, self.folder.controller(), Client::connect).ok().flatten();
+                }
+                Err(error) if error.kind == ErrorKind::Disconnected => self.controller = None,
+                answer => return Some(answer),
             }
-            answer => Some(answer),
         }
     }
 

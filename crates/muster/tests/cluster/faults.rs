@@ -31,7 +31,7 @@ fn a_killed_front() {
 #[test]
 fn a_frozen_host() {
     let ran = after("frozen-host");
-    assert_eq!(ran.said("muster: lost h1: it has been silent for 2s 400ms").stdout, "status 125\n");
+    assert_eq!(ran.said("muster: lost h1: it has been silent for 4s").stdout, "status 125\n");
 }
 
 #[test]
@@ -43,4 +43,11 @@ fn a_cut_link() {
 fn a_job_stopped_with_ctrl_z_or_on_a_busy_host_is_not_taken_for_dead() {
     let ran = after("stopped-or-busy");
     assert!(ran.stdout == "6\n" && !ran.stderr.contains("muster:"), "{ran:?}");
+}
+
+#[test]
+fn a_pool_loses_no_job_and_runs_none_twice_at_once_amid_random_faults() {
+    let soak = in_repository("tests/bed/soak-pool");
+    let ran = over_ssh(8, &Scratch::new(), &["soak", soak.to_str().unwrap()]).succeeded();
+    assert!(ran.stdout.contains("150 jobs: ") && ran.stdout.contains(" 0 lost, 0 twice at once"), "{ran:?}");
 }

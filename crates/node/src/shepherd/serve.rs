@@ -16,6 +16,7 @@ use super::{delivery::Delivery, ranks::Ranks, store::Store, teardown::Teardown, 
 use crate::cleanup;
 use crate::descendants::Pipe;
 use crate::tuning::{Assignments, yielding::PlacedObject};
+use muster_io::Heartbeat;
 use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
 use muster_model::{Grace, Input, hostlist, signal};
 use muster_wireup::{Server, ServerConfig};
@@ -47,6 +48,8 @@ pub struct Service<'a> {
     inputs: Inputs,
     tracing: Tracing,
     memory: MemoryGuard,
+    /// Once the parent has promised signs of life.
+    heartbeat: Option<Heartbeat<()>>,
     /// While files may come in.
     store: Option<Store>,
     cleanup: BTreeSet<PathBuf>,
@@ -92,6 +95,7 @@ impl<'a> Service<'a> {
             inputs,
             tracing: Tracing::default(),
             memory: MemoryGuard::default(),
+            heartbeat: None,
             store: None,
             cleanup: BTreeSet::new(),
             is_suspended: false,
@@ -116,6 +120,7 @@ impl<'a> Service<'a> {
                 self.server.deadline(),
                 self.tracing.deadline(),
                 self.memory.deadline(),
+                self.heartbeat.as_ref().map(Heartbeat::deadline),
             ];
             let deadline = timers.into_iter().chain([self.next_to_start().map(|_| Instant::now())]).flatten().min();
             for token in Token::sort(self.base.poller.wait(deadline)) {
@@ -165,6 +170,13 @@ impl<'a> Service<'a> {
 
     /// Does what has become due. True once nothing of the job is left.
     fn advance(&mut self, now: Instant) -> bool {
+        if self.heartbeat.as_mut().and_then(|it| it.beat(now)).is_some_and(|beat| !beat.lost.is_empty()) {
+            self.lose_link(now);
+        }
+        // A file that has stalled the preparation may have done so until the pool has given the job to another node.
+        if self.heartbeat.is_some() && self.next_to_start().is_some() {
+            self.handle(Token::Link, now);
+        }
         if self.next_to_start().is_some() {
             self.memory.enter();
             self.start_batch();
@@ -255,6 +267,7 @@ impl<'a> Service<'a> {
         if let Some(link) = self.base.link.take() {
             link.close(&self.base.poller);
         }
+        self.heartbeat = None;
         // Ranks that write while they shut down must not block.
         self.grant(i64::MAX);
         self.stop_as_orphan(now);
@@ -300,6 +313,9 @@ impl<'a> Service<'a> {
                 }
             }
             Order::Wire(order) => self.server.obey(order),
+            Order::Beat(timeout) => {
+                self.heartbeat.get_or_insert_with(|| Heartbeat::within_host(timeout, now)).heard(());
+            }
             Order::Measure => self.report(Report::Measured(inspect::view(self.ranks.running(), &self.server, false))),
             Order::Inspect { stacks } => {
                 let view = inspect::view(self.ranks.running(), &self.server, stacks);

@@ -54,6 +54,7 @@ impl Controller {
 
     pub(super) fn take_line(&mut self, client: ClientId, Incoming { tag, call }: Incoming) {
         let asker = Asker { client, tag };
+        self.speakers.insert(client);
         match call {
             _ if self.listener.backlog(client) > LONGEST_BACKLOG => {
                 self.turn_away(asker, ApiError::new(ErrorKind::TooSlow, "the answers were read too slowly"));

@@ -39,7 +39,7 @@ const LONGEST_BACKLOG: usize = 256 << 20;
 /// The journal is compacted when it has half as many records again as it needs, and this many more.
 const SPARE_RECORDS: u64 = 10_000;
 
-/// The time since 1970, as a clock that is never set would have it.
+/// The time since 1970, as the keeper's clock has it. That is never set, and outlasts a controller.
 #[derive(Clone, Copy, Debug)]
 struct Clock {
     began: Instant,
@@ -47,8 +47,8 @@ struct Clock {
 }
 
 impl Clock {
-    fn start() -> Self {
-        Self { began: Instant::now(), time_then: crate::wall_clock() }
+    fn start(now: Time) -> Self {
+        Self { began: Instant::now(), time_then: now }
     }
 
     fn now(self) -> Time {
@@ -113,6 +113,8 @@ pub struct Controller {
     /// Those who have asked for events in this turn, each with the place to go on from.
     new_watchers: Vec<(Asker, Option<Cursor>)>,
     leases: BTreeSet<ClientId>,
+    /// Those who have said something since the last beat.
+    speakers: BTreeSet<ClientId>,
     /// Those who wait to hear how the stop went.
     stoppers: Vec<Asker>,
     /// A controller that was started only to stop the pool gives its client this long to ask.
@@ -330,15 +332,23 @@ impl Controller {
         }
     }
 
-    /// Those who only wait must not lock out the command that they wait for. They come back by themselves.
+    /// Those who only wait or read must not lock out the command that they wait for. They come back by themselves.
     fn make_room(&mut self) {
+        let speakers = std::mem::take(&mut self.speakers);
         if self.listener.room() > 0 {
             return;
         }
-        let idle: Vec<_> = self.waiters.extract_if(.., |waiter| !self.leases.contains(&waiter.asker.client)).collect();
-        for waiter in idle {
-            let error = ApiError::new(ErrorKind::Busy, "the pool has no room for more connections; connect again");
-            self.turn_away(waiter.asker, error);
+        let busy = ApiError::new(ErrorKind::Busy, "the pool has no room for more connections; connect again");
+        let readers = self.waiters.iter().map(|waiter| waiter.asker).chain(self.watchers.iter().copied());
+        let mut leaving: Vec<_> = readers.filter(|asker| !self.leases.contains(&asker.client)).collect();
+        if leaving.is_empty() {
+            let is_needed =
+                |client: &ClientId| self.leases.contains(client) || self.stoppers.iter().any(|it| it.client == *client);
+            let idle = self.listener.older_clients().filter(|client| !is_needed(client) && !speakers.contains(client));
+            leaving.extend(idle.map(|client| Asker { client, tag: None }));
+        }
+        for asker in leaving {
+            self.turn_away(asker, busy.clone());
         }
     }
 

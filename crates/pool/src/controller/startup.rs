@@ -5,16 +5,16 @@
 use super::event_log::EventLog;
 use super::watchers::{ROOM_WITHOUT_WATCHERS, log_path};
 use super::{Clock, Controller, KEEPER, SIGNALS};
-use crate::folder::{Folder, FolderLease, HEARTBEAT};
+use crate::folder::{Folder, FolderLease, HEARTBEAT, KeeperNote};
 use crate::journal::Journal;
 use crate::journal::format::Micros;
-use crate::protocol::{Command, KeeperEvent, KeeperState, PoolConfig, ToKeeper};
+use crate::protocol::{Command, KeeperEvent, KeeperState, Orphans, PoolConfig, ToKeeper};
 use crate::queue::Queue;
 use crate::recovery::{Convert, Recovered};
 use crate::signals::Signals;
 use muster_api::Counts;
 use muster_io::{Address, Interest, Link, Listener, Poller, wait_for};
-use muster_model::{printable, resources::JobId};
+use muster_model::{Grace, printable, resources::JobId};
 use muster_node::sys::signals;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeSet;
@@ -110,26 +110,49 @@ struct FoundKeeper {
     link: Link,
     state: KeeperState,
     address: Address,
-    /// It has served an earlier controller.
-    was_there: bool,
+    /// What may be left of an earlier keeper's jobs. `None` if this one has served the last controller.
+    orphans: Option<Orphans>,
 }
 
-fn find_keeper(folder: &Folder, pool_config: &PoolConfig, poller: &Poller) -> Result<FoundKeeper, String> {
+/// For a keeper that does not answer. `is_dead` says that its host has vouched for that, and `age` is the time since its
+/// last controller was known to live.
+fn orphans_of(KeeperNote { host_timeout, linger, .. }: KeeperNote, is_dead: bool, age: Duration) -> Orphans {
+    let of_dead = Orphans::of_dead_keeper(host_timeout);
+    let left = of_dead.longest.max(linger.saturating_add(Grace::default().long)).saturating_sub(age);
+    if is_dead {
+        Orphans { expected: of_dead.expected.min(left), longest: of_dead.longest.min(left) }
+    } else {
+        Orphans { expected: left, longest: left }
+    }
+}
+
+fn find_keeper(
+    folder: &Folder,
+    lease: &FolderLease,
+    pool_config: &PoolConfig,
+    poller: &Poller,
+) -> Result<FoundKeeper, String> {
+    use io::ErrorKind::{ConnectionRefused, NotFound, UnexpectedEof, Unsupported};
+    let mut orphans = Orphans::default();
     if let Some(address) = folder.keeper() {
-        match greet(&address, folder, poller) {
-            Ok((link, state)) => return Ok(FoundKeeper { link, state, address, was_there: true }),
-            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-                return Err(format!(
-                    "the pool still has running jobs, but {error}; start it with that muster, or end them with 'muster pool stop'"
-                ));
-            }
-            Err(_) => folder.forget_keeper(),
+        let error = match greet(&address, folder, poller) {
+            Ok((link, state)) => return Ok(FoundKeeper { link, state, address, orphans: None }),
+            Err(error) => error,
+        };
+        if error.kind() == Unsupported {
+            return Err(format!(
+                "the pool still has running jobs, but {error}; start it with that muster, or end them with 'muster pool stop'"
+            ));
+        } else if let Some(note) = folder.keeper_note() {
+            let is_dead = matches!(error.kind(), ConnectionRefused | NotFound | UnexpectedEof);
+            orphans = orphans_of(note, is_dead, lease.time_since_predecessor().unwrap_or_default());
         }
+        address.remove_socket(&folder.state());
     }
     let address: Address = spawn("keeper", folder, pool_config)?;
     let (link, state) =
         greet(&address, folder, poller).map_err(|error| format!("cannot reach the pool's keeper: {error}"))?;
-    Ok(FoundKeeper { link, state, address, was_there: false })
+    Ok(FoundKeeper { link, state, address, orphans: Some(orphans) })
 }
 
 /// Gives the socket a name that clients can know without reading an address.
@@ -143,7 +166,8 @@ fn link_socket(folder: &Folder, address: &Address) -> io::Result<()> {
 fn with_heartbeat<T>(lease: &FolderLease, work: impl FnOnce() -> T) -> T {
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
-        scope.spawn(move || {
+        // Without the thread, another host may take the folder, which this controller then notices.
+        let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
             while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                 lease.beat();
             }
@@ -161,6 +185,7 @@ struct Takeover {
     event_log: Option<EventLog>,
     keeper: Link,
     keeper_pid: u32,
+    clock: Clock,
     started: Started,
 }
 
@@ -171,7 +196,6 @@ impl Takeover {
         pool_config: &PoolConfig,
         convert: Convert,
         poller: &Poller,
-        clock: Clock,
     ) -> Result<Self, String> {
         let failed = |error| folder.problem("write to", error);
         let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss, convert)?;
@@ -179,10 +203,13 @@ impl Takeover {
             EventLog::remove(&log_path(folder));
         }
         let mut event_log = EventLog::recover(&log_path(folder), &job_table);
-        let FoundKeeper { link, mut state, address, was_there } = find_keeper(folder, pool_config, poller)?;
+        let FoundKeeper { link, mut state, address, orphans } = find_keeper(folder, lease, pool_config, poller)?;
+        let clock = Clock::start(state.now);
+        let is_only_recording = pool_config.is_closing && orphans.is_some();
+        let note = KeeperNote { host_timeout: state.host_timeout, linger: state.linger, is_only_recording };
         state.description = pool_config.description.clone().or(state.description);
         let event_room = if event_log.is_some() { usize::MAX } else { 0 };
-        let mut queue = Queue::resume(job_table, state, was_there, event_room, clock.now())?;
+        let mut queue = Queue::resume(job_table, state, orphans, event_room, clock.now())?;
         queue.output.records.clear();
         if let Some(log) = &mut event_log {
             log.append(std::mem::take(&mut queue.output.events), crate::micros(clock.now()));
@@ -190,11 +217,11 @@ impl Takeover {
         }
         let journal = Journal::create(&lease.journal(), queue.job_table().records()).map_err(failed)?;
         // Only now does the journal hold no run of an earlier keeper, which this one would be taken to know.
-        folder.set_keeper(&address).map_err(failed)?;
+        folder.set_keeper(&address, note).map_err(failed)?;
         let job_table = queue.job_table();
         let unfinished = job_table.entries().filter(|(_, entry)| entry.counts().unfinished() > 0);
         let started = Started {
-            has_taken_back: was_there,
+            has_taken_back: orphans.is_none(),
             counts: job_table.counts(),
             // What has ended on the way here, such as a job whose agent is gone, is not this start's doing.
             at: crate::micros(clock.now()),
@@ -204,7 +231,7 @@ impl Takeover {
             torn_bytes: torn_bytes as u64,
             lost_jobs,
         };
-        Ok(Self { journal, queue, event_log, keeper: link, keeper_pid: address.pid, started })
+        Ok(Self { journal, queue, event_log, keeper: link, keeper_pid: address.pid, clock, started })
     }
 }
 
@@ -218,10 +245,9 @@ impl Controller {
         let listener = Listener::open(&folder.state(), "controller", &pool_config.addresses).map_err(failed)?;
         listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;
         let lease = folder.take(&listener.address)?;
-        let clock = Clock::start();
         let takeover =
-            with_heartbeat(&lease, || Takeover::run(&folder, &lease, pool_config, convert, &listener.poller, clock))?;
-        let Takeover { journal, queue, event_log, keeper, keeper_pid, started } = takeover;
+            with_heartbeat(&lease, || Takeover::run(&folder, &lease, pool_config, convert, &listener.poller))?;
+        let Takeover { journal, queue, event_log, keeper, keeper_pid, clock, started } = takeover;
         lease.remove_earlier();
         if let Err(error) = link_socket(&folder, &listener.address) {
             crate::note(format!(
@@ -252,6 +278,7 @@ impl Controller {
             watchers: Vec::new(),
             new_watchers: Vec::new(),
             leases: BTreeSet::new(),
+            speakers: BTreeSet::new(),
             stoppers: Vec::new(),
             awaits_stopper_until: pool_config.is_closing.then(|| Instant::now() + STOPPER_TIMEOUT),
             is_stopping: false,
@@ -261,5 +288,21 @@ impl Controller {
             controller.stop();
         }
         Ok((controller, started))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_jobs_of_a_keeper_that_may_live_are_waited_for_longest() {
+        let seconds = |is_dead, age| {
+            let five_minutes = Duration::from_secs(300);
+            let note = KeeperNote { host_timeout: five_minutes, linger: five_minutes, is_only_recording: false };
+            let orphans = orphans_of(note, is_dead, Duration::from_secs(age));
+            [orphans.expected.as_secs(), orphans.longest.as_secs()]
+        };
+        assert_eq!([seconds(true, 0), seconds(false, 30), seconds(false, 3600)], [[3, 318], [300, 300], [0, 0]]);
     }
 }

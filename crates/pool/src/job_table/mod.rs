@@ -13,8 +13,8 @@ pub use specs::Unreadable;
 
 use crate::journal::codec::{self, Damage};
 use crate::journal::format::{
-    EndCause, Flags, JobRecord, Micros, Record, ReservationRecord, RunEnd, RunRecord, Stage, StepRecord, StoredSpec,
-    TextId,
+    EndCause, Flags, JobRecord, Micros, Record, ReservationRecord, RunEnd, RunRecord, SetbackRecord, Stage, StepRecord,
+    StoredSpec, TextId,
 };
 use muster_api::{ApiError, Counts, JobState};
 use muster_model::resources::{JobId, RunId, Span};
@@ -85,6 +85,8 @@ pub struct JobTable {
     runs: BTreeMap<RunId, RunRecord>,
     /// Those of each run's latest attempt, by their numbers.
     steps: BTreeMap<(RunId, u32), StepRecord>,
+    /// Of the few runs that have had any.
+    setbacks: BTreeMap<RunId, SetbackRecord>,
     counts: Counts,
     pub reservations: BTreeMap<String, ReservationRecord>,
     pub drained: BTreeSet<String>,
@@ -107,6 +109,11 @@ impl JobTable {
                 let id = RunId { job: JobId(job), element };
                 self.runs.get(&id).ok_or("is about an unknown run")?;
                 self.steps.insert((id, step.number), step);
+            }
+            Record::Setbacks { job, element, setbacks } => {
+                let id = RunId { job: JobId(job), element };
+                self.runs.get(&id).ok_or("is about an unknown run")?;
+                self.setbacks.insert(id, setbacks);
             }
             Record::Reservation { name, reservation: Some(new) } => _ = self.reservations.insert(name, new),
             Record::Reservation { name, reservation: None } => _ = self.reservations.remove(&name),
@@ -139,6 +146,7 @@ impl JobTable {
         if run.stage == Stage::Waiting {
             self.steps.extract_if((id, 0)..=(id, u32::MAX), |_, _| true).for_each(drop);
         }
+        self.outdate_setbacks(id, &run.stage);
         let counted = run.stage.counts();
         let before = self.runs.insert(id, run);
         self.change(id.job, |entry| {
@@ -149,6 +157,17 @@ impl JobTable {
                 None => entry.untouched -= 1,
             }
         })
+    }
+
+    /// A run that is retried by hand begins afresh, but not beside what is left of its last attempt.
+    fn outdate_setbacks(&mut self, id: RunId, stage: &Stage) {
+        let Some(setbacks) = self.setbacks.get_mut(&id) else { return };
+        match stage {
+            Stage::Waiting => {}
+            Stage::Holding(_) => setbacks.remnant = None,
+            Stage::Ended(_) if setbacks.remnant.is_none() => _ = self.setbacks.remove(&id),
+            Stage::Ended(_) => *setbacks = SetbackRecord { remnant: setbacks.remnant.take(), ..Default::default() },
+        }
     }
 
     fn change(&mut self, id: JobId, change: impl FnOnce(&mut JobEntry)) -> Result<(), &'static str> {
@@ -211,6 +230,9 @@ impl JobTable {
         let steps = self.steps.iter();
         let steps =
             steps.map(|((id, _), step)| Record::Step { job: id.job.0, element: id.element, step: step.clone() });
+        let setbacks = self.setbacks.iter();
+        let setbacks =
+            setbacks.map(|(id, it)| Record::Setbacks { job: id.job.0, element: id.element, setbacks: it.clone() });
         let reservations = self.reservations.clone().into_iter();
         let reservations = reservations.map(|(name, it)| Record::Reservation { name, reservation: Some(it) });
         let drains = self.drained.iter().map(|node| Record::Drain { node: node.clone(), is_drained: true });
@@ -220,13 +242,15 @@ impl JobTable {
             .chain(jobs)
             .chain(runs)
             .chain(steps)
+            .chain(setbacks)
             .chain(reservations)
             .chain(drains)
     }
 
     /// About as many as [`Self::records`] gives.
     pub fn size(&self) -> u64 {
-        u64::from(self.texts.next_id().0) + (self.entries.len() + self.runs.len() + self.steps.len()) as u64
+        u64::from(self.texts.next_id().0)
+            + (self.entries.len() + self.runs.len() + self.steps.len() + self.setbacks.len()) as u64
     }
 
     pub fn next_id(&self) -> JobId {
@@ -268,6 +292,20 @@ impl JobTable {
 
     pub fn step(&self, id: RunId, number: u32) -> Option<&StepRecord> {
         self.steps.get(&(id, number))
+    }
+
+    pub fn setbacks(&self, id: RunId) -> Option<&SetbackRecord> {
+        self.setbacks.get(&id)
+    }
+
+    /// Those of a whole job's runs, or of the one element.
+    pub fn setbacks_of(&self, target: RunId) -> impl Iterator<Item = (RunId, &SetbackRecord)> {
+        let last = RunId { element: target.element.or(Some(u32::MAX)), ..target };
+        self.setbacks.range(target..=last).map(|(id, setbacks)| (*id, setbacks))
+    }
+
+    pub fn runs_with_setbacks(&self) -> impl Iterator<Item = RunId> {
+        self.setbacks.keys().copied()
     }
 
     pub fn holders(&self) -> impl Iterator<Item = (RunId, &RunRecord)> {

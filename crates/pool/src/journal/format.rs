@@ -52,6 +52,35 @@ pub enum Record {
         element: Option<u32>,
         step: StepRecord,
     },
+    /// It comes ahead of the `Run` that ends the attempt. What a later `Run` makes needless is dropped with that.
+    Setbacks {
+        job: u32,
+        element: Option<u32>,
+        setbacks: SetbackRecord,
+    },
+}
+
+/// What a run's earlier attempts mean for its next one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetbackRecord {
+    /// The latest attempt that has been taken into account.
+    pub attempt: u32,
+    /// How many have ended because a node went down under them.
+    pub losses: u32,
+    /// The nodes on which it has failed, the latest last.
+    pub failed_on: Vec<String>,
+    pub remnant: Option<Remnant>,
+}
+
+/// Processes of an attempt that may be left on nodes which were out of reach when it ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remnant {
+    pub nodes: Vec<String>,
+    pub since: Micros,
+    /// How long they last as far as is known, which must do for a node that the pool no longer has.
+    pub expected: Micros,
+    /// How long they last if their node has been cut off without anybody's knowledge.
+    pub longest: Micros,
 }
 
 /// A submitted job. What has a field here is stored nowhere else, so the queue can keep a job whose spec it cannot read.

@@ -7,6 +7,7 @@ mod prepare;
 
 pub use disk::{NamedFiles, RoomAnswer, RoomQuestion};
 pub use log::{Append, Appended, FIRST_LOOK, LongestLog, WriteFailure};
+pub use outputs::SharedFiles;
 pub use outputs::paths as output_paths;
 pub use prepare::{JobFiles, LaunchDraft};
 

@@ -1,7 +1,7 @@
 //! All the pool's hosts: those of the keeper's own fabric, and those that a worker reaches for it.
 
 use super::protocol::ToWorker;
-use crate::nodes::Node;
+use crate::nodes::{Contact, Node};
 use muster_fabric::HostId;
 use muster_io::ClientId;
 use muster_message::{JobKey, Order, RangeSet};
@@ -23,8 +23,18 @@ pub struct HostRoute {
 /// A host, and the way to it.
 #[derive(Debug)]
 pub struct KnownHost {
+    /// With its contact as the controller has been told.
     pub node: Node,
     pub route: HostRoute,
+    /// As far as its own fabric knows, and never `Silent`.
+    pub own_contact: Contact,
+    pub is_silent: bool,
+}
+
+impl KnownHost {
+    pub fn is_lost(&self) -> bool {
+        self.own_contact.why_lost().is_some()
+    }
 }
 
 /// Every host that the pool has had, by name.
@@ -35,39 +45,32 @@ pub struct HostTable {
     indexes: HashMap<String, usize>,
     /// The fabrics whose hosts take no more jobs, but still serve those that are ending.
     pub leaving: BTreeSet<Via>,
+    pub silent_workers: BTreeSet<ClientId>,
 }
 
 impl HostTable {
     /// A host that was lost may come back. If one is in the pool already, none is added.
     pub fn add(&mut self, via: Via, nodes: Vec<(HostId, Node)>) -> Result<(), String> {
-        let is_present = |name: &String| self.indexes.get(name).is_some_and(|&at| self.known[at].node.lost.is_none());
+        let is_present = |name: &String| self.indexes.get(name).is_some_and(|&at| !self.known[at].is_lost());
         if let Some((_, node)) = nodes.iter().find(|(_, node)| is_present(&node.name)) {
             let name = printable(&node.name);
             return Err(format!("{name} is in the pool already, and its cores must not be counted twice"));
         }
         for (host, node) in nodes {
             let at = *self.indexes.entry(node.name.clone()).or_insert(self.known.len());
-            let known = KnownHost { node, route: HostRoute { via, host } };
+            let own_contact = node.contact.clone();
+            let known = KnownHost { node, route: HostRoute { via, host }, own_contact, is_silent: false };
             if at < self.known.len() { self.known[at] = known } else { self.known.push(known) }
         }
         Ok(())
     }
 
-    /// As a controller must see them.
-    pub fn nodes(&self) -> impl Iterator<Item = Node> {
-        let seen = |node: &Node| Node { lost: self.why_unusable(&node.name).map(Into::into), ..node.clone() };
-        self.known.iter().map(move |known| seen(&known.node))
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Node> {
+        self.known.iter().map(|known| &known.node)
     }
 
     pub fn why_unusable(&self, name: &str) -> Option<&str> {
-        let KnownHost { node, route } = self.find(name);
-        node.lost.as_deref().or(self.leaving.contains(&route.via).then_some(LEAVING))
-    }
-
-    /// The names of those that are not lost.
-    pub fn reached_by(&self, via: Via) -> Vec<String> {
-        let reached = self.known.iter().filter(|known| known.route.via == via && known.node.lost.is_none());
-        reached.map(|known| known.node.name.clone()).collect()
+        self.find(name).node.contact.why_lost()
     }
 
     /// The name must be that of a node which the keeper has told of.
@@ -75,16 +78,36 @@ impl HostTable {
         &self.known[self.indexes[name]]
     }
 
-    /// Marks the hosts on these routes as lost, and gives their names.
-    pub fn lose(&mut self, is_cut: impl Fn(HostRoute) -> bool, reason: &str) -> Vec<String> {
-        let mut names = Vec::new();
-        for KnownHost { node, route } in &mut self.known {
-            if node.lost.is_none() && is_cut(*route) {
-                node.lost = Some(reason.into());
-                names.push(node.name.clone());
+    /// Follow a change with [`Self::review`].
+    pub fn behind(&mut self, via: Via) -> impl Iterator<Item = &mut KnownHost> {
+        self.known.iter_mut().filter(move |known| known.route.via == via)
+    }
+
+    pub fn is_silent(&self, name: &str) -> bool {
+        let known = self.find(name);
+        !known.is_lost() && (known.is_silent || known.route.via.is_some_and(|it| self.silent_workers.contains(&it)))
+    }
+
+    /// Brings each node's contact up to date, and gives the names of those that have changed, with the new one.
+    pub fn review(&mut self) -> Vec<(Vec<String>, Contact)> {
+        let mut changes: Vec<(Vec<String>, Contact)> = Vec::new();
+        for KnownHost { node, route, own_contact, is_silent } in &mut self.known {
+            let is_cut_off = *is_silent || route.via.is_some_and(|worker| self.silent_workers.contains(&worker));
+            let contact = match &*own_contact {
+                contact if self.leaving.contains(&route.via) && !contact.is_gone() => Contact::Gone(LEAVING.into()),
+                Contact::Fresh | Contact::Sound if is_cut_off => Contact::Silent,
+                contact => contact.clone(),
+            };
+            if node.contact == contact || node.contact.is_gone() {
+                continue;
+            }
+            node.contact = contact.clone();
+            match changes.last_mut().filter(|(_, last)| *last == contact) {
+                Some((names, _)) => names.push(node.name.clone()),
+                None => changes.push((vec![node.name.clone()], contact)),
             }
         }
-        names
+        changes
     }
 }
 

@@ -1,6 +1,6 @@
 //! A job whose spec the keeper has, and the launch that each of its runs makes of it.
 
-use super::files::{self, JobFiles, LaunchDraft, NamedFiles};
+use super::files::{self, JobFiles, LaunchDraft, NamedFiles, SharedFiles};
 use super::protocol::{Next, Verdict};
 use crate::folder::Folder;
 use crate::grant::{confine, idle_signal_warning};
@@ -42,7 +42,7 @@ impl StartFailure {
         let Self { cause, status, message, next } = self;
         let ending =
             RunEnd { at: crate::micros(at), cause, status, message: message.into(), usage: Default::default() };
-        Verdict { run, attempt, ending, next }
+        Verdict { run, attempt, ending, next, blame: None, remnant: None }
     }
 }
 
@@ -65,8 +65,7 @@ pub struct Attempt {
 pub struct PreparedLaunch {
     pub launch: Launch,
     pub warnings: Vec<String>,
-    /// These runs must have opened their output files first.
-    pub follows: Vec<JobKey>,
+    pub shared_files: SharedFiles,
     pub files: NamedFiles,
     /// The file of `--report`.
     pub report: Option<PathBuf>,
@@ -131,7 +130,7 @@ impl LoadedJob {
         let prepared = Box::new(PreparedLaunch {
             files: NamedFiles::new(files::output_paths(&launch, &plan)),
             report: launch.supervision.report.as_ref().map(|path| spec.folder.join(path)),
-            follows: Vec::new(),
+            shared_files: SharedFiles::default(),
             launch,
             warnings,
         });

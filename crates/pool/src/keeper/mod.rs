@@ -11,16 +11,16 @@ pub mod protocol;
 mod run;
 mod state;
 
+use crate::agents::Agents;
 use crate::folder::Folder;
 use crate::protocol::PoolConfig;
 use crate::signals::Signals;
-use crate::worker;
 use daemon_log::DaemonLog;
 use files::{FileResult, Lane, LongestLog};
-use muster_fabric::{Engine, Fabric};
+use muster_fabric::Engine;
 use muster_io::{Address, Background, ClientEvent, Interest, Listener, Waker, wait_for};
 use muster_message::JobKey;
-use muster_node::sys::signals;
+use muster_node::{marker::PoolIdentity, sys::signals};
 use state::{CoreConfig, KeeperAction, KeeperCore, KeeperInput};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -45,7 +45,7 @@ pub struct Keeper {
     folder: Folder,
     listener: Listener,
     signals: Signals,
-    fabric: Fabric,
+    agents: Agents,
     waker: Waker,
     background: Background<Lane, Finished>,
     daemon_log: DaemonLog,
@@ -55,13 +55,17 @@ pub struct Keeper {
 impl Keeper {
     pub fn start(folder: Folder, pool_config: PoolConfig, engine: Engine) -> Result<Self, String> {
         signals::block(&[signals::SIGXFSZ]);
-        let (mut fabric, nodes) = worker::reach(&pool_config.wanted, pool_config.settings, engine)?;
+        // The pool's time begins now, while it agrees with that of the command which has named the hosts' end.
+        crate::wall_clock();
+        let pool = PoolIdentity { folder: folder.identity(), keeper: muster_node::random() };
+        let (mut agents, nodes) = Agents::start(pool_config.wanted, pool_config.settings, pool, engine)?;
         // The socket is a file, which may be slow to make.
-        fabric.pause();
+        agents.fabric.pause();
         let config = CoreConfig {
             folder: folder.clone(),
             linger: pool_config.linger,
-            host_timeout: fabric.settings().host_timeout,
+            pool,
+            host_timeout: agents.fabric.settings().host_timeout,
             own_name: muster_node::machine::host_name(),
             first_key: muster_node::random() >> 1,
         };
@@ -69,7 +73,7 @@ impl Keeper {
         let signals = Signals::catch().map_err(failed)?;
         let waker = Waker::new().map_err(failed)?;
         let listener = Listener::open(&folder.state(), "keeper", &pool_config.addresses).map_err(failed)?;
-        for (part, token) in [(fabric.as_fd(), FABRIC), (signals.as_fd(), SIGNALS), (waker.as_fd(), FILES)] {
+        for (part, token) in [(agents.fabric.as_fd(), FABRIC), (signals.as_fd(), SIGNALS), (waker.as_fd(), FILES)] {
             listener.poller.add(part, token, Interest::IN).map_err(failed)?;
         }
         Ok(Self {
@@ -80,7 +84,7 @@ impl Keeper {
             folder,
             listener,
             signals,
-            fabric,
+            agents,
             waker,
         })
     }
@@ -98,7 +102,7 @@ impl Keeper {
             }
             self.write_daemon_log();
             self.listener.flush();
-            self.fabric.flush();
+            self.agents.fabric.flush();
         }
         let give_up = Instant::now() + LAST_WRITES;
         while !self.background.is_idle() && Instant::now() < give_up {
@@ -106,12 +110,12 @@ impl Keeper {
             self.take_results();
             self.write_daemon_log();
         }
-        self.fabric.close();
+        self.agents.fabric.close();
     }
 
     /// Waits for something to happen.
     fn take_events(&mut self) {
-        let deadline = self.state.deadline().into_iter().chain(self.fabric.deadline()).min();
+        let deadline = self.state.deadline().into_iter().chain(self.agents.deadline()).min();
         let (tokens, client_events) = self.listener.wait(deadline);
         let now = Instant::now();
         self.state.begin_turn(now, crate::wall_clock(), self.listener.room());
@@ -125,8 +129,8 @@ impl Keeper {
                 ClientEvent::Left(client) => KeeperInput::Left(client),
             });
         }
-        if tokens.contains(&FABRIC) || self.fabric.deadline().is_some_and(|due| due <= now) {
-            for message in worker::poll(&mut self.fabric, now) {
+        if tokens.contains(&FABRIC) || self.agents.deadline().is_some_and(|due| due <= Instant::now()) {
+            for message in self.agents.poll(now) {
                 self.state.handle(KeeperInput::OwnHosts(message));
             }
         }
@@ -152,7 +156,7 @@ impl Keeper {
             KeeperAction::TellFront(client, message) => self.listener.send(client, &message),
             KeeperAction::TellWatcher(client, measurements) => self.listener.send(client, &measurements),
             KeeperAction::TellHosts(Some(worker), message) => self.listener.send(worker, &message),
-            KeeperAction::TellHosts(None, message) => worker::pass_on(&mut self.fabric, message),
+            KeeperAction::TellHosts(None, message) => self.agents.pass_on(message),
             KeeperAction::Dismiss(client) => {
                 self.listener.flush();
                 self.listener.dismiss(client);

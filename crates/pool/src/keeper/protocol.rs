@@ -1,12 +1,13 @@
 //! What the keeper and its clients say to each other: the controller, fronts and workers.
 
-use crate::journal::format::{EndCause, Micros, RunEnd, StepRecord};
-use crate::nodes::Node;
+use crate::journal::format::{EndCause, Micros, Remnant, RunEnd, StepRecord};
+use crate::nodes::{Contact, Node};
 use crate::protocol::Description;
-use muster_fabric::HostId;
+use muster_fabric::{HostId, Loss};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::{Allocation, Cluster, JobId, RunId};
-use muster_model::{JobSpec, NodeId};
+use muster_model::{Grace, JobSpec, NodeId};
+use muster_node::marker::PoolIdentity;
 use muster_plan::Grant;
 use muster_plan::steps::{StepAnswer, StepDemand, StepHolding};
 use serde::{Deserialize, Serialize};
@@ -80,6 +81,44 @@ pub struct Verdict {
     pub attempt: u32,
     pub ending: RunEnd,
     pub next: Next,
+    pub blame: Option<Blame>,
+    /// Only if the pool is stopping. Otherwise the verdict waits until nothing of the attempt can be left.
+    pub remnant: Option<Remnant>,
+}
+
+/// What one node has to do with the end of an attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Blame {
+    /// The first rank to fail ran there.
+    Failed { node: String },
+    /// It could not start its ranks, though some ranks of the job may have begun.
+    Refused { node: String, reason: String, has_begun: bool },
+    /// It went down under the attempt, which may be the attempt's doing or that of another run there.
+    Lost { runs_on_node: u32 },
+}
+
+/// How long the ranks of a job may go on after their shepherds have lost the pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Orphans {
+    /// As far as is known.
+    pub expected: Duration,
+    /// If their node has been cut off without anybody's knowledge.
+    pub longest: Duration,
+}
+
+impl Orphans {
+    /// From the end of a shepherd's link to the end of its ranks, with a second to spare.
+    pub const TEARDOWN: Duration = Grace::ORPHANED.saturating_add(Duration::from_secs(1));
+
+    /// For a node whose agent takes this long to learn of its loss.
+    pub fn of_lost_node(unaware_for: Duration, host_timeout: Duration) -> Self {
+        let longest = host_timeout + muster_io::lag_of_cut_off_side(host_timeout);
+        Self { expected: unaware_for.min(longest) + Self::TEARDOWN, longest: longest + Self::TEARDOWN }
+    }
+
+    pub fn of_dead_keeper(host_timeout: Duration) -> Self {
+        Self::of_lost_node(Duration::ZERO, host_timeout)
+    }
 }
 
 /// What is to become of a run after its verdict.
@@ -104,10 +143,7 @@ pub enum KeeperEvent {
         step: StepRecord,
     },
     Joined(Vec<Node>),
-    Lost {
-        node: String,
-        reason: String,
-    },
+    Contact(Vec<String>, Contact),
     /// The front with this attach token no longer waits.
     Left(u64),
     /// The keeper has been told to end. It ends its jobs, and starts no more.
@@ -126,6 +162,11 @@ pub struct KeeperState {
     pub verdicts: Vec<Verdict>,
     /// Of the fronts that wait.
     pub attach_tokens: Vec<u64>,
+    pub host_timeout: Duration,
+    /// How long the keeper goes on without a controller.
+    pub linger: Duration,
+    /// The time since 1970 by the keeper's clock, which is never set. It is the pool's time.
+    pub now: Duration,
 }
 
 /// From a launch command that drives its own job on the pool's agents.
@@ -174,6 +215,8 @@ pub enum ToFront {
     Report(NodeId, Report),
     /// The job must end, or will never start, with this status and for this reason.
     Halt(u8, String),
+    /// A node cannot start the job. End it without a word, and after `Released` wait for `Granted` or `Halt` again.
+    TryElsewhere,
     /// The verdict has been taken.
     Released,
     Stacks(Vec<String>),
@@ -184,9 +227,17 @@ pub enum ToFront {
 /// From `muster pool join`, which reaches further hosts for the keeper.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromWorker {
+    /// Gets [`ToWorker::Terms`].
+    Greet,
     Join(Vec<(HostId, Node)>),
     Report(JobKey, NodeId, Report),
-    Lost(HostId, String),
+    Lost(HostId, Loss),
+    /// A lost host has been reached again.
+    Back(HostId, Node),
+    /// No process of an earlier agent is left on the host.
+    Alone(HostId),
+    Silent(Vec<HostId>),
+    Heard(Vec<HostId>),
     /// The hosts are about to go. The answer is [`ToWorker::Close`], once their jobs have ended.
     Leaving,
     Beat,
@@ -195,8 +246,16 @@ pub enum FromWorker {
 /// To `muster pool join`. The keeper's own fabric takes the same orders.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToWorker {
-    /// With the silence after which each end gives up on the other.
-    Welcome(Result<Duration, String>),
+    Terms {
+        pool: PoolIdentity,
+        /// The silence after which each end gives up on the other.
+        host_timeout: Duration,
+        /// The pool's time.
+        now: Duration,
+    },
+    Welcome(Result<(), String>),
+    /// The host that is back has joined by another way meanwhile.
+    Release(HostId),
     Open(JobKey, Vec<HostId>),
     Order(JobKey, RangeSet, Order),
     Forget(JobKey),

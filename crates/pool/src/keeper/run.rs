@@ -7,11 +7,12 @@ mod ending;
 mod inspections;
 mod log;
 mod submitted;
+mod trouble;
 mod usage;
 
 pub use ending::status_of;
 
-use super::files::{FileResult, FileTask, NamedFiles};
+use super::files::{FileResult, FileTask, NamedFiles, SharedFiles};
 use super::hosts::HostRoute;
 use super::loaded_job::{Preparation, PreparedLaunch, StartFailure};
 use super::protocol::{Measurement, ToFront};
@@ -26,6 +27,7 @@ use muster_plan::{Grant, steps::Steps};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use submitted::SubmittedJob;
+use trouble::Trouble;
 use usage::Meter;
 
 /// What the keeper must do for a run, in this order.
@@ -92,7 +94,12 @@ pub struct ActiveRun {
     pub timer: Option<Instant>,
     /// Its driver shows the stacks before the time limit ends it.
     pub wants_stacks: bool,
+    /// That of its front, if that may wait again for other nodes.
+    pub attach_token: Option<u64>,
     stage: RunStage,
+    trouble: Trouble,
+    /// The files of its array that it is the first to use, and so empties.
+    first_used: SharedFiles,
     nodes: Vec<RunNode>,
     /// The nodes that have a shepherd which is not done.
     open: RangeSet,
@@ -110,6 +117,8 @@ pub struct ActiveRun {
     halted: Option<Halt>,
     /// A halt that has come while it was ending by itself. It takes effect if the run's files hold up that end.
     deferred_halt: Option<Halt>,
+    /// Its time limit has found no launch inside it, so its own ranks tell whether any work was cut short.
+    was_plain_at_limit: bool,
     /// While its failure may yet turn out to be the end of an allocation.
     doubted_until: Option<Instant>,
     has_been_doubted: bool,
@@ -144,7 +153,10 @@ impl ActiveRun {
             routes: Vec::new(),
             timer: None,
             wants_stacks: false,
+            attach_token: None,
             stage,
+            trouble: Trouble::default(),
+            first_used: SharedFiles::default(),
             nodes: Vec::new(),
             open: RangeSet::default(),
             grace: Grace::default(),
@@ -155,6 +167,7 @@ impl ActiveRun {
             suspended_since: None,
             halted: None,
             deferred_halt: None,
+            was_plain_at_limit: false,
             doubted_until: None,
             has_been_doubted: false,
             inspections: InspectionQueue::default(),
@@ -172,10 +185,12 @@ impl ActiveRun {
     }
 
     /// Starts the prepared launch, whose nodes have been placed.
-    pub fn launch(&mut self, log: PathBuf, now: Instant) {
+    pub fn launch(&mut self, key: JobKey, log: PathBuf, now: Instant) {
         let RunStage::Prepared(mut prepared) = std::mem::replace(&mut self.stage, RunStage::Preparing) else {
             unreachable!("only a prepared run is launched");
         };
+        self.first_used = std::mem::take(&mut prepared.shared_files);
+        prepared.launch.setup.stdio.kept = self.first_used.claim(key);
         prepared.launch.time_left = self.time_left(now);
         self.wants_stacks = prepared.launch.supervision.stacks;
         let mut submitted = SubmittedJob::start(*prepared, log, now);
@@ -268,7 +283,10 @@ impl ActiveRun {
     }
 
     pub fn hear(&mut self, id: NodeId, report: Report, now: Instant) {
-        let Some(node) = self.nodes.get_mut(id.index()).filter(|_| self.open.contains(id.0)) else { return };
+        if !self.open.contains(id.0) || self.watch_start(id, &report) {
+            return;
+        }
+        let node = &mut self.nodes[id.index()];
         match &report {
             Report::Filtering => self.is_filtering = true,
             Report::Ended(ending) => {
@@ -278,6 +296,9 @@ impl ActiveRun {
             Report::Done | Report::Lost(_) => {
                 node.ranks = 0;
                 self.open = self.open.difference(&RangeSet::one(id.0));
+                if self.open.is_empty() && self.trouble.was_refused_outright() {
+                    self.first_used.release();
+                }
             }
             Report::OutOfMemory(problem) => {
                 let problem = format!("out of memory on {}: {problem}", printable(&node.host));
@@ -407,6 +428,6 @@ impl ActiveRun {
 
     pub fn deadline(&self) -> Option<Instant> {
         let driven = if let RunStage::Submitted(submitted) = &self.stage { submitted.deadline() } else { None };
-        [driven, self.time_limit_deadline(), self.doubted_until].into_iter().flatten().min()
+        [driven, self.time_limit_deadline(), self.doubted_until, self.trouble.deadline()].into_iter().flatten().min()
     }
 }

@@ -29,6 +29,7 @@ use muster_fabric::HostId;
 use muster_io::{ClientId, Heartbeat};
 use muster_message::JobKey;
 use muster_model::resources::{Cluster, JobId, RunId};
+use muster_node::marker::PoolIdentity;
 use stacks::StackRequest;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -71,6 +72,7 @@ pub struct CoreConfig {
     pub folder: Folder,
     /// How long running jobs go on without a controller.
     pub linger: Duration,
+    pub pool: PoolIdentity,
     pub host_timeout: Duration,
     pub own_name: String,
     /// It must be random, since jobs' names and attach tokens are counted from it.
@@ -115,6 +117,8 @@ pub struct KeeperCore {
     fronts: HashMap<ClientId, FrontStage>,
     stack_requests: HashMap<ClientId, StackRequest>,
     workers: BTreeSet<ClientId>,
+    /// Those who only ask for measurements.
+    watchers: BTreeSet<ClientId>,
     heartbeat: Heartbeat<ClientId>,
     /// The files of the ended runs that fill their disks.
     floods: Vec<NamedFiles>,
@@ -150,6 +154,7 @@ impl KeeperCore {
             fronts: HashMap::new(),
             stack_requests: HashMap::new(),
             workers: BTreeSet::new(),
+            watchers: BTreeSet::new(),
             heartbeat: Heartbeat::new(config.host_timeout, now),
             floods: Vec::new(),
             is_stopping: false,
@@ -175,7 +180,8 @@ impl KeeperCore {
             KeeperInput::Left(client) => {
                 self.stack_requests.remove(&client);
                 self.lose_front(client);
-                self.lose_worker(client, "'muster pool join' has ended");
+                self.watchers.remove(&client);
+                self.lose_worker(client, "'muster pool join' has ended", self.heartbeat.unaware_for(client));
             }
             KeeperInput::OwnHosts(message) => self.hear_hosts(None, message),
             KeeperInput::Files(key, result) => self.take_file_result(key, result),
@@ -189,6 +195,7 @@ impl KeeperCore {
             ToKeeper::Front(message) => self.hear_front(client, message),
             ToKeeper::Worker(message) => self.hear_worker(client, message),
             ToKeeper::Watch => {
+                self.watchers.insert(client);
                 self.touched.extend(self.runs.keys());
                 let measurements = self.runs.values_mut().flat_map(ActiveRun::measure).collect();
                 self.actions.push(KeeperAction::TellWatcher(client, measurements));
@@ -202,6 +209,10 @@ impl KeeperCore {
     /// Ends the turn, and gives all that has become due.
     pub fn advance(&mut self) -> Vec<KeeperAction> {
         self.check_workers();
+        if self.room == 0 {
+            // They must not lock out a launch or a controller, and come back by themselves.
+            self.actions.extend(std::mem::take(&mut self.watchers).into_iter().map(KeeperAction::Dismiss));
+        }
         if self.linger_ends().is_some_and(|at| at <= self.now) {
             let running = self.keys.len();
             let note = format!("no controller has come back, so the keeper ends, with {running} running jobs");

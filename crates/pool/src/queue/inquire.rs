@@ -4,12 +4,14 @@ use super::Queue;
 use crate::job_table::{reservation_row, shares};
 use crate::journal::format::Micros;
 use crate::micros;
+use crate::nodes::{Contact, Node};
 use muster_api::{
     Active, ActiveJobs, ApiError, DeviceTotals, Explanation, JobRef, JobState, NodeJob, NodeRow, NodeState, PoolStatus,
     Prospect, Sealed,
 };
-use muster_model::JobSpec;
 use muster_model::resources::{ClusterNode, JobId, NEVER, Policy, RunId, Time};
+use muster_model::{JobSpec, hostlist, printable};
+use muster_select::Wait;
 use std::collections::{BTreeMap, HashSet};
 
 fn describe(policy: &Policy) -> String {
@@ -21,6 +23,13 @@ fn describe(policy: &Policy) -> String {
 
 fn if_ever(time: Time) -> Option<Micros> {
     (time != NEVER).then(|| micros(time))
+}
+
+/// Names those of the nodes that are silent, or that the pool tries to reach again.
+fn out_of_reach<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
+    let absent = nodes.filter(|node| matches!(node.contact, Contact::Silent | Contact::Redialled(_)));
+    let names = hostlist::fold(absent.map(|node| node.name.as_str()));
+    (!names.is_empty()).then(|| format!("the pool waits to hear from {}", printable(names)))
 }
 
 impl Queue {
@@ -53,10 +62,20 @@ impl Queue {
         }
         Ok(match (self.scheduler.why(target, self.now), row.message) {
             (Ok(why), _) => {
-                Explanation { reason: why.wait.to_string(), expected_start: why.expected.and_then(if_ever) }
+                let remnant = self.explain_remnant(target.job).filter(|_| why.wait == Wait::BeginTime);
+                let mut clauses = vec![remnant.unwrap_or_else(|| why.wait.to_string())];
+                clauses.extend(self.explain_avoidance(target));
+                if matches!(why.wait, Wait::Nodes(_)) {
+                    clauses.extend(out_of_reach(self.nodes.values()));
+                }
+                Explanation { reason: clauses.join("; "), expected_start: why.expected.and_then(if_ever) }
             }
             (_, Some(message)) if row.state != JobState::Completed => because(message),
-            _ => because("it waits for nothing".into()),
+            _ => {
+                let held = row.nodes.iter().filter(|_| row.state == JobState::Running);
+                let absent = out_of_reach(held.filter_map(|share| self.nodes.get(&share.name)));
+                because(absent.unwrap_or_else(|| "it waits for nothing".into()))
+            }
         })
     }
 
@@ -96,17 +115,21 @@ impl Queue {
             }
         }
         let cluster = selector.cluster();
-        let row = |node: &ClusterNode| self.node_row(node, by_node.remove(&node.name).unwrap_or_default());
+        let mut refusals = self.describe_refusals();
+        let row = |node: &ClusterNode| {
+            self.node_row(node, by_node.remove(&node.name).unwrap_or_default(), refusals.remove(&*node.name))
+        };
         PoolStatus {
             policy: describe(&cluster.policy),
             cluster_file: self.description.as_ref().map(|description| description.path.clone()),
             nodes: cluster.nodes.iter().map(row).collect(),
             reservations: self.job_table.reservations.iter().map(|(name, it)| reservation_row(name, it)).collect(),
+            standstill: self.explain_standstill(),
             ..PoolStatus::default()
         }
     }
 
-    fn node_row(&self, node: &ClusterNode, mut jobs: Vec<NodeJob>) -> NodeRow {
+    fn node_row(&self, node: &ClusterNode, mut jobs: Vec<NodeJob>, refusal: Option<String>) -> NodeRow {
         jobs.sort_by_key(NodeJob::run_id);
         let kind = &self.scheduler.selector().cluster().kinds[node.kind];
         let mut units = BTreeMap::<&str, u64>::new();
@@ -117,9 +140,11 @@ impl Queue {
             let held = jobs.iter().flat_map(|job| &job.share.gres).filter(|device| device.name == name);
             DeviceTotals { name: name.into(), units, used: held.map(|device| device.units).sum() }
         };
-        let reason = self.nodes[&node.name].lost.clone();
+        let contact = &self.nodes[&node.name].contact;
+        let reason = contact.why_lost().map(Into::into).or(refusal);
         let state = match (node.drained, jobs.is_empty()) {
-            _ if reason.is_some() => NodeState::Lost,
+            _ if contact.why_lost().is_some() => NodeState::Lost,
+            _ if *contact == Contact::Silent => NodeState::Silent,
             (true, true) => NodeState::Drained,
             (true, false) => NodeState::Draining,
             (false, true) => NodeState::Idle,

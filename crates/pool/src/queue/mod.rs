@@ -15,6 +15,8 @@ mod requests;
 mod reservations;
 mod resize;
 mod runs;
+mod setbacks;
+mod standstill;
 #[cfg(test)]
 mod tests;
 
@@ -22,13 +24,16 @@ use crate::job_table::JobTable;
 use crate::journal::format::{EndCause, Flags, HoldingRecord, Record, RunEnd, RunRecord, RunUsage, Stage};
 use crate::micros;
 use crate::nodes::Nodes;
-use crate::protocol::{Command, Description, KeeperEvent};
+use crate::protocol::{Command, Description, KeeperEvent, Orphans};
 use muster_api::{ApiError, Change, JobState, Subject};
 use muster_model::JobSpec;
 use muster_model::resources::{Decision, Event, JobDemand, JobId, RunId, Time};
 use muster_select::Scheduler;
+use setbacks::Setbacks;
+use standstill::Standstill;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What the controller must do, in this order.
 #[derive(Debug, Default)]
@@ -57,7 +62,15 @@ pub struct Queue {
     nodes: Nodes,
     /// The nodes' names, in the order in which they came.
     arrivals: Vec<String>,
+    /// Some node is lost, or has been.
+    has_lost_nodes: bool,
+    /// A node has come back changed while a run still held it, so the scheduler has yet to take the nodes as they are.
+    must_configure: bool,
+    host_timeout: Duration,
     description: Option<Description>,
+    setbacks: Setbacks,
+    /// With the time at which it began.
+    standstill: Option<(Standstill, Time)>,
     /// The jobs whose specs the keeper has.
     loaded: HashSet<JobId>,
     /// The jobs that are held or kept waiting because they cannot be run as they are stored, with the reasons.
@@ -74,6 +87,7 @@ pub struct Queue {
     last_demand: Arc<JobDemand>,
     /// How many ids have been lent to growing jobs, from the highest down.
     lent_ids: u32,
+    started: Time,
     /// As of the latest call.
     now: Time,
     /// As the scheduler said after its last round. Asked later, it would pass over a time that has come.
@@ -95,16 +109,18 @@ impl Queue {
 
     /// When [`Self::decide`] is due.
     pub fn deadline(&self) -> Option<Time> {
-        if self.scheduler.has_news() { Some(self.now) } else { self.next_round }
+        if self.scheduler.has_news() || self.setbacks.are_stale { Some(self.now) } else { self.next_round }
     }
 
     pub fn decide(&mut self) {
         if self.deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.steer_all();
             for decision in self.scheduler.decide(self.now) {
                 self.carry_out(decision);
             }
             self.next_round = self.scheduler.next_deadline(self.now);
         }
+        self.watch_for_standstill();
     }
 
     pub fn has_holders(&self) -> bool {
@@ -122,7 +138,7 @@ impl Queue {
 
     /// Books the end of every run. Nothing is decided after this.
     pub fn lose_keeper(&mut self) {
-        self.reconcile_runs(HashMap::new(), false);
+        self.reconcile_runs(HashMap::new(), Some(Orphans::of_dead_keeper(self.host_timeout)));
         self.reconcile_fronts(HashSet::new());
     }
 
@@ -131,7 +147,7 @@ impl Queue {
             KeeperEvent::Ended(verdict) => self.settle(verdict),
             KeeperEvent::Step { run, attempt, step } => self.record_step(run, attempt, step),
             KeeperEvent::Joined(nodes) => self.join(nodes),
-            KeeperEvent::Lost { node, reason } => self.lose(&node, reason),
+            KeeperEvent::Contact(nodes, contact) => self.change_contact(&nodes, &contact),
             KeeperEvent::Left(attach_token) => {
                 if let Some(job) = self.attach_tokens.remove(&attach_token) {
                     let _ = self.tell(&Event::Cancel(job.into()));

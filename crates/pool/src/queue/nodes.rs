@@ -2,11 +2,11 @@
 
 use super::{Queue, convert};
 use crate::journal::format::{Record, ShareRecord};
-use crate::nodes::{self, Node};
+use crate::nodes::{self, Contact, Node};
 use crate::protocol::{Command, Description};
 use muster_api::{ApiError, Change, ErrorKind, Subject};
-use muster_model::printable;
 use muster_model::resources::{Allocation, Cluster, Event};
+use muster_model::{hostlist, printable};
 
 impl Queue {
     pub(super) fn parts(&self, allocation: &Allocation) -> Box<[ShareRecord]> {
@@ -26,40 +26,97 @@ impl Queue {
             self.arrivals.iter().map(|name| &self.nodes[name]).filter(|node| nodes::is_member(node, described));
         let cluster = nodes::cluster(members, described);
         self.tell(&Event::Reconfigure(Box::new(cluster.clone())))?;
+        self.must_configure = false;
         for node in cluster.nodes {
-            let selector = self.scheduler.selector();
-            let is_drained = selector.node_named(&node.name).is_ok_and(|id| selector.cluster().node(id).drained);
-            match (is_drained, node.drained || self.job_table.drained.contains(&node.name)) {
-                (false, true) => self.tell(&Event::Drain(node.name))?,
-                (true, false) => self.tell(&Event::Restore(node.name))?,
-                _ => {}
-            }
+            self.update_service(node.name, node.drained)?;
         }
         let cluster = Box::new(self.scheduler.selector().cluster().clone());
         self.output.commands.push(Command::Configure(cluster, self.description.clone().map(Box::new)));
         Ok(())
     }
 
+    /// To the scheduler, a node that is out of reach for now is drained, so that the jobs which need it wait.
+    fn update_service(&mut self, name: String, is_down_in_file: bool) -> Result<(), ApiError> {
+        self.setbacks.are_stale = true;
+        let selector = self.scheduler.selector();
+        let was_out = selector.node_named(&name).is_ok_and(|id| selector.cluster().node(id).drained);
+        let is_out =
+            is_down_in_file || self.job_table.drained.contains(&name) || !self.nodes[&name].contact.takes_jobs();
+        match (was_out, is_out) {
+            (false, true) => self.tell(&Event::Drain(name)),
+            (true, false) => self.tell(&Event::Restore(name)),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_kept_out_by_file(&self, name: &str) -> bool {
+        let described = self.description.as_ref().map(|description| &description.cluster);
+        let is_down = described.iter().flat_map(|cluster| &cluster.nodes).any(|it| it.name == name && it.drained);
+        is_down || !nodes::is_member(&self.nodes[name], described)
+    }
+
     pub(super) fn join(&mut self, nodes: Vec<Node>) {
+        let mut is_as_before = true;
+        let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
         for node in nodes {
             let name = node.name.clone();
-            self.announce_node(Change::Joined, &name);
-            if self.nodes.insert(name.clone(), node).is_none() {
-                self.arrivals.push(name);
+            self.announce_node(if node.contact.takes_jobs() { Change::Joined } else { Change::Lost }, &name);
+            self.forget_refusals_by(&name);
+            match self.nodes.insert(name.clone(), node.clone()) {
+                Some(before) if matches!(before.contact, Contact::Redialled(_)) => {
+                    self.output.notes.push(format!("{name} is back"));
+                    is_as_before &= Node { contact: node.contact.clone(), ..before } == node;
+                }
+                Some(_) => is_as_before = false,
+                None => {
+                    is_as_before = false;
+                    self.arrivals.push(name);
+                }
             }
+        }
+        if is_as_before {
+            return self.update_services(&names);
         }
         let configured =
             if self.has_named_hosts { self.rebuild() } else { self.configure().map_err(|error| error.message) };
-        self.output.notes.extend(configured.err().map(|problem| format!("the new nodes cannot be used: {problem}")));
+        if let Err(problem) = configured {
+            self.must_configure = true;
+            self.output.notes.push(format!("the new nodes cannot be used yet: {problem}"));
+        }
     }
 
-    pub(super) fn lose(&mut self, name: &str, reason: String) {
-        self.output.notes.push(format!("lost {}: {reason}", printable(name)));
-        if let Some(node) = self.nodes.get_mut(name) {
-            node.lost = Some(reason);
+    /// Far cheaper than [`Self::configure`], which reads every waiting job anew.
+    fn update_services(&mut self, names: &[String]) {
+        for name in names {
+            let _ = self.update_service(name.clone(), self.is_kept_out_by_file(name));
         }
-        self.announce_node(Change::Lost, name);
-        let _ = self.tell(&Event::Lose(name.into())).and_then(|()| self.configure());
+    }
+
+    pub(super) fn change_contact(&mut self, names: &[String], contact: &Contact) {
+        let mut changed = Vec::new();
+        let mut note = None;
+        for name in names {
+            let Some(node) = self.nodes.get_mut(name) else { continue };
+            let before = std::mem::replace(&mut node.contact, contact.clone());
+            let (change, words) = match contact.why_lost() {
+                Some(reason) if before.why_lost().is_none() => (Change::Lost, format!("lost: {reason}")),
+                None if *contact == Contact::Silent => (Change::Silent, "silent".into()),
+                None if before == Contact::Silent => (Change::Heard, "heard again".into()),
+                _ => continue,
+            };
+            self.announce_node(change, name);
+            if change == Change::Lost {
+                self.has_lost_nodes = true;
+                let _ = self.tell(&Event::Lose(name.clone()));
+            }
+            changed.push(name.as_str());
+            note = Some(words);
+        }
+        self.output.notes.extend(note.map(|words| format!("{} {words}", hostlist::fold(changed))));
+        if contact.is_gone() {
+            let _ = self.configure();
+        }
+        self.update_services(names);
     }
 
     pub fn reload(&mut self, mut description: Description) -> Result<(), ApiError> {
@@ -88,21 +145,20 @@ impl Queue {
                 format!("the pool has no node '{}'; 'muster nodes' lists them", printable(stranger)),
             ));
         }
-        let described = self.description.as_ref().map(|description| &description.cluster);
-        let is_kept_out = |name: &&String| {
-            let is_down = described.iter().flat_map(|cluster| &cluster.nodes).any(|it| it.name == **name && it.drained);
-            is_down || !nodes::is_member(&self.nodes[*name], described)
-        };
-        if let Some(name) = names.iter().filter(|_| !is_drained).find(is_kept_out) {
-            let why = self.nodes[name].lost.as_ref();
+        if let Some(name) = names.iter().find(|name| !is_drained && self.is_kept_out_by_file(name)) {
+            let is_gone = self.nodes[name].contact.is_gone();
             let name = printable(name);
-            return Err(ApiError::refused(match why {
-                Some(_) => format!("{name} is lost; 'muster pool join --host {name}' brings it back"),
-                None => format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'"),
+            return Err(ApiError::refused(if is_gone {
+                format!("{name} is lost; 'muster pool join --host {name}' brings it back")
+            } else {
+                format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'")
             }));
         }
         for node in names {
             self.announce_node(if is_drained { Change::Drained } else { Change::Restored }, &node);
+            if !is_drained {
+                self.forget_refusals_by(&node);
+            }
             self.record(Record::Drain { node, is_drained });
         }
         self.configure()

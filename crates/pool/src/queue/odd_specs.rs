@@ -49,7 +49,7 @@ fn no_spec_brings_the_queue_down() {
     let mut admitted = 0;
     for (seed, spec) in (0..2000).filter_map(|seed| Some((seed, odd_spec(seed)?))) {
         let keeper = KeeperState { nodes: nodes(), ..KeeperState::default() };
-        let mut queue = Queue::resume(JobTable::default(), keeper, false, 0, Time::from_secs(1)).unwrap();
+        let mut queue = Queue::resume(JobTable::default(), keeper, None, 0, Time::from_secs(1)).unwrap();
         let Ok(job) = queue.admit(spec, None, &mut Vec::new()) else { continue };
         admitted += 1;
         queue.enqueue(job);

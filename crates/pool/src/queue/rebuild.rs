@@ -2,9 +2,9 @@
 
 use super::{Obstacle, Queue, QueueOutput, convert};
 use crate::job_table::JobTable;
-use crate::journal::format::{EndCause, HoldingRecord, JobRecord, Stage};
-use crate::nodes;
-use crate::protocol::{Command, KeeperState};
+use crate::journal::format::{EndCause, HoldingRecord, JobRecord, Remnant, Stage};
+use crate::protocol::{Command, KeeperState, Orphans};
+use crate::{micros, nodes};
 use muster_api::JobState;
 use muster_model::resources::{Array, Cluster, Decision, Demand, JobDemand, JobId, NEVER, Queueing, RunId, Time};
 use muster_select::Scheduler;
@@ -12,15 +12,15 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 impl Queue {
-    /// `is_same_keeper` says that the keeper has served the job table's last controller.
+    /// `orphans` is `None` if the keeper has served the job table's last controller.
     pub fn resume(
         job_table: JobTable,
         keeper: KeeperState,
-        is_same_keeper: bool,
+        orphans: Option<Orphans>,
         event_room: usize,
         now: Time,
     ) -> Result<Self, String> {
-        let KeeperState { nodes, description, runs, steps, verdicts, attach_tokens } = keeper;
+        let KeeperState { nodes, description, runs, steps, verdicts, attach_tokens, host_timeout, .. } = keeper;
         let mut queue = Self {
             first_own: job_table.next_id(),
             job_table,
@@ -28,6 +28,11 @@ impl Queue {
             revived: HashSet::new(),
             scheduler: Scheduler::new(Cluster::default()).map_err(|refusal| refusal.to_string())?,
             arrivals: nodes.iter().map(|node| node.name.clone()).collect(),
+            has_lost_nodes: nodes.iter().any(|node| node.contact.why_lost().is_some()),
+            must_configure: false,
+            host_timeout,
+            setbacks: Default::default(),
+            standstill: None,
             nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
             description,
             loaded: HashSet::new(),
@@ -35,6 +40,7 @@ impl Queue {
             has_named_hosts: false,
             last_demand: Default::default(),
             lent_ids: 0,
+            started: now,
             now,
             next_round: None,
             event_room,
@@ -46,13 +52,13 @@ impl Queue {
         for verdict in verdicts {
             queue.settle(verdict);
         }
-        queue.reconcile_runs(runs.into_iter().collect(), is_same_keeper);
+        queue.reconcile_runs(runs.into_iter().collect(), orphans);
         queue.reconcile_fronts(attach_tokens.into_iter().collect());
         queue.rebuild()?;
         Ok(queue)
     }
 
-    pub(super) fn reconcile_runs(&mut self, mut alive: HashMap<RunId, u32>, is_same_keeper: bool) {
+    pub(super) fn reconcile_runs(&mut self, mut alive: HashMap<RunId, u32>, orphans: Option<Orphans>) {
         let holders: Vec<_> = self.job_table.holders().map(|(id, run)| (id, run.attempts, run.stage.clone())).collect();
         for (id, attempt, stage) in holders {
             let Stage::Holding(HoldingRecord { pause, stop, .. }) = stage else { continue };
@@ -61,15 +67,32 @@ impl Queue {
                 // The last controller may not have lived to pass these on.
                 self.output.commands.push(if pause.is_some() { Command::Suspend(id) } else { Command::Resume(id) });
                 self.output.commands.extend(stop.map(|(cause, _)| Command::Halt(id, cause)));
-            } else if is_same_keeper && stop.is_none() {
+            } else if orphans.is_none() && stop.is_none() {
                 // The order to start never arrived.
                 self.undo_start(id);
             } else {
-                self.conclude(id, self.ending(EndCause::AgentLost));
+                let remnant = orphans.and_then(|orphans| self.remnant_of(id, orphans, stop.is_some()));
+                self.conclude(id, self.ending(EndCause::AgentLost), None, remnant);
             }
         }
         // These were started while the journal could not be written.
         self.output.commands.extend(alive.into_keys().map(|id| Command::Halt(id, EndCause::AgentLost)));
+    }
+
+    /// What may be left of a run whose keeper is gone. One that was being stopped keeps its time for a checkpoint.
+    fn remnant_of(&self, id: RunId, orphans: Orphans, was_stopping: bool) -> Option<Remnant> {
+        let nodes: Vec<_> = self.job_table.run(id)?.parts.iter().map(|part| part.node.to_string()).collect();
+        let spec = was_stopping.then(|| self.runnable_spec(id.job).ok()).flatten();
+        let grace = spec.map(|spec| spec.settings.grace.long).unwrap_or_default();
+        let was_cut_off = nodes.iter().any(|name| self.nodes.get(name).is_some_and(|node| !node.contact.takes_jobs()));
+        let expected = if was_cut_off { orphans.longest } else { orphans.expected };
+        let remnant = Remnant {
+            nodes,
+            since: micros(self.now),
+            expected: micros(expected + grace),
+            longest: micros(orphans.longest + grace),
+        };
+        (!orphans.longest.is_zero()).then_some(remnant)
     }
 
     pub(super) fn reconcile_fronts(&mut self, waiting: HashSet<u64>) {
@@ -91,7 +114,10 @@ impl Queue {
         }
         self.scheduler = Scheduler::new(cluster).map_err(|refusal| refusal.to_string())?;
         self.scheduler.orders_by_id = true;
-        self.restore_reservations();
+        // A pool without any node is only there to record something, and says nothing about the next one's nodes.
+        if !self.nodes.is_empty() {
+            self.restore_reservations();
+        }
         self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
         let mut last = None;
         for id in (1..self.job_table.next_id().0).map(JobId) {
@@ -104,7 +130,7 @@ impl Queue {
         for (_, id) in holders {
             if self.restore_holding(id).is_none() {
                 self.output.commands.push(Command::Halt(id, EndCause::NodeLost));
-                self.conclude(id, self.ending(EndCause::NodeLost));
+                self.conclude(id, self.ending(EndCause::NodeLost), None, None);
                 return self.rebuild();
             }
         }
@@ -162,8 +188,23 @@ impl Queue {
         if self.job_table.runs_of(id.into()).any(|(_, run)| run.attempts > 0) {
             demand.queueing.immediate = false;
         }
+        self.drop_absent_exclusions(&mut demand);
         let demand = self.share(demand);
         self.scheduler.reopen(id, &demand, has_failed, submitted).map_err(|refusal| refusal.to_string())
+    }
+
+    /// A later allocation need not have the nodes that a job was to stay away from.
+    fn drop_absent_exclusions(&mut self, demand: &mut JobDemand) {
+        let selector = self.scheduler.selector();
+        if demand.components.iter().flat_map(|it| &it.excluded).all(|name| selector.has_node(name)) {
+            return;
+        }
+        let mut components = demand.components.to_vec();
+        for component in &mut components {
+            component.excluded.retain(|name| selector.has_node(name));
+        }
+        demand.components = components.into();
+        self.has_named_hosts = true;
     }
 
     fn restore_holding(&mut self, id: RunId) -> Option<()> {

@@ -37,8 +37,7 @@ impl Queue {
         // What costs as much as a whole array is done once for it, however many of its elements are named.
         for targets in targets.chunk_by(|a, b| a.job == b.job) {
             let job = targets[0].job;
-            let obstacle =
-                if is_retry { self.runnable_spec(job).and_then(|it| self.validate(&it)).err() } else { None };
+            let obstacle = if is_retry { self.check_retry(job).err() } else { None };
             let done_before = done.len();
             for &target in targets {
                 match self.act_on(verb, target, obstacle.as_deref()) {
@@ -48,6 +47,7 @@ impl Queue {
             }
             if is_retry && done.len() > done_before {
                 self.obstacles.remove(&job);
+                self.setbacks.are_stale = true;
                 self.restore(job, &mut None);
             }
         }
@@ -59,6 +59,12 @@ impl Queue {
             self.revived.extend(acted_on.range(..self.first_own));
         }
         Acted { done: done.into_iter().map(JobRef).collect(), refused }
+    }
+
+    /// A pool without nodes is only there to record the change, so the next start finds out whether the job fits.
+    fn check_retry(&mut self, job: JobId) -> Result<(), String> {
+        let spec = self.runnable_spec(job)?;
+        if self.nodes.is_empty() { Ok(()) } else { self.validate(&spec).map(drop) }
     }
 
     /// Whether the run, or any element of the array, has an ending that fits.

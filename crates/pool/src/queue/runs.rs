@@ -3,12 +3,13 @@
 //! An attempt counts from its start, and is taken back if it never began. The keeper repeats a verdict until it has been
 //! settled, so all that is heard here may come twice, or late. A run that has completed never runs again.
 
+use super::setbacks::MOST_LOSSES;
 use super::{Obstacle, Queue, convert};
 use crate::journal::format::{
-    EndCause, HoldingRecord, Micros, Record, RunEnd, RunRecord, RunUsage, Stage, StepEnd, StepRecord,
+    EndCause, HoldingRecord, Micros, Record, Remnant, RunEnd, RunRecord, RunUsage, Stage, StepEnd, StepRecord,
 };
 use crate::micros;
-use crate::protocol::{Command, Next, Verdict};
+use crate::protocol::{Blame, Command, Next, Verdict};
 use muster_api::{Change, JobState};
 use muster_model::resources::{Allocation, Event, JobId, RunId, Time};
 
@@ -91,29 +92,63 @@ impl Queue {
     }
 
     pub(super) fn forget_if_over(&mut self, id: JobId) {
-        if self.job_table.entry(id).is_ok_and(|entry| entry.counts().unfinished() == 0) && self.loaded.remove(&id) {
-            self.output.commands.push(Command::Forget(id));
+        if self.job_table.entry(id).is_ok_and(|entry| entry.counts().unfinished() == 0) {
+            self.forget_refusals_of(id);
+            if self.loaded.remove(&id) {
+                self.output.commands.push(Command::Forget(id));
+            }
         }
     }
 
     /// A verdict may come twice, if a controller was killed before it could settle it.
-    pub(super) fn settle(&mut self, Verdict { run, attempt, ending, next }: Verdict) {
+    pub(super) fn settle(&mut self, verdict: Verdict) {
+        let run = verdict.run;
+        let was_refused = matches!(verdict.blame, Some(Blame::Refused { .. }));
         self.output.commands.push(Command::Settle(run));
-        let Some(RunRecord { stage: Stage::Holding(holding), .. }) =
-            self.job_table.run(run).filter(|it| it.attempts == attempt)
-        else {
-            return;
+        if let Some(event) = self.book_verdict(verdict) {
+            let _ = self.scheduler.conclude(&event, self.now);
+            self.steer(run);
+        }
+        // The front of a refused launch waits again, for other nodes or to hear that there are none.
+        let attach_token = self.job_table.entry(run.job).ok().and_then(|entry| entry.job.attach_token);
+        if let Some(attach_token) = attach_token.filter(|_| was_refused) {
+            match self.job_table.ending(run) {
+                Some(ending) => self.output.commands.push(Command::Dismiss(attach_token, ending.cause)),
+                None => _ = self.attach_tokens.insert(attach_token, run.job),
+            }
+        }
+        if self.must_configure {
+            let _ = self.configure();
+        }
+    }
+
+    /// Gives what the scheduler must hear of it, unless it has been booked before.
+    fn book_verdict(&mut self, Verdict { run, attempt, ending, next, blame, remnant }: Verdict) -> Option<Event> {
+        let Stage::Holding(holding) = self.job_table.run(run).filter(|it| it.attempts == attempt)?.stage else {
+            return None;
         };
         let may_requeue = self.job_table.entry(run.job).is_ok_and(|entry| entry.job.may_requeue);
-        let event = match (next, holding.stop) {
+        if let Some(Blame::Refused { node, reason, has_begun }) = blame.clone() {
+            if holding.stop.is_none() && (may_requeue || !has_begun) && self.take_refusal(run, node, reason) {
+                if has_begun {
+                    self.end_steps(run, ending.at);
+                    self.change_run(run, Change::Requeued, |it| *it = it.requeued(ending.cause));
+                } else {
+                    self.undo_start(run);
+                }
+                return Some(Event::Requeue(run));
+            }
+        } else {
+            self.clear_refusals(run, ending.cause == EndCause::Completed);
+        }
+        Some(match (next, holding.stop) {
             (Next::Hold, None) => self.hold_unstarted(run, ending.message.into()),
             (Next::Requeue, None) if may_requeue => {
                 self.change_run(run, Change::Requeued, |it| *it = it.requeued(ending.cause));
                 Event::Requeue(run)
             }
-            _ => self.conclude(run, ending),
-        };
-        let _ = self.scheduler.conclude(&event, self.now);
+            _ => self.conclude(run, ending, blame, remnant),
+        })
     }
 
     /// Takes back an attempt that never began.
@@ -145,15 +180,23 @@ impl Queue {
     }
 
     /// Books the end of an attempt, and gives what the scheduler must hear of it.
-    pub(super) fn conclude(&mut self, id: RunId, mut ending: RunEnd) -> Event {
+    pub(super) fn conclude(
+        &mut self,
+        id: RunId,
+        mut ending: RunEnd,
+        blame: Option<Blame>,
+        remnant: Option<Remnant>,
+    ) -> Event {
         self.end_steps(id, ending.at);
         let job = &self.job_table.entry(id.job).expect("it has a run").job;
         let run = self.job_table.run(id).expect("it holds");
         let stop = if let Stage::Holding(holding) = run.stage { holding.stop } else { None };
-        // A run that has completed is never run again, whatever it was about to be told.
-        if let Some((cause, _)) =
-            stop.filter(|&(cause, _)| ending.cause != EndCause::Completed && ending.cause != cause)
-        {
+        // A run that has completed is never run again, whatever it was about to be told. And only the keeper knows
+        // when a run's time began, which is later than it is here if the journal has stalled.
+        let stands = |cause| {
+            ending.cause == EndCause::Completed || (cause == EndCause::TimedOut && ending.cause == EndCause::Failed)
+        };
+        if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != cause && !stands(cause)) {
             ending = RunEnd { status: ending.status, usage: ending.usage, ..self.ending(cause) };
         }
         let is_retried = ending.state() == JobState::Failed && run.failures < job.retries;
@@ -163,10 +206,30 @@ impl Queue {
             _ => is_no_fault && job.may_requeue,
         };
         let is_failure = is_retried && !is_owed_another;
-        let requeues = is_owed_another || is_failure;
+        let mut requeues = is_owed_another || is_failure;
         let cause = ending.cause;
+        let failed_on = match &blame {
+            _ if !is_failure || is_no_fault || self.arrivals.len() == 1 => Vec::new(),
+            Some(Blame::Failed { node } | Blame::Refused { node, .. }) => vec![node.clone()],
+            _ => run.parts.iter().map(|part| part.node.to_string()).collect(),
+        };
+        let runs_on_node = match blame {
+            Some(Blame::Lost { runs_on_node }) if cause == EndCause::NodeLost => Some(runs_on_node),
+            _ => None,
+        };
+        let losses = self.add_setback(id, runs_on_node.is_some(), failed_on, remnant);
+        if let Some(runs_on_node) = runs_on_node.filter(|_| requeues) {
+            if losses >= MOST_LOSSES {
+                requeues = false;
+                let last = &ending.message;
+                ending.message =
+                    format!("{losses} nodes have gone down under it, so it is not run again; {last}").into();
+            } else if losses + 1 == MOST_LOSSES {
+                self.part_from_neighbours(id, runs_on_node);
+            }
+        }
         self.change_run(id, if requeues { Change::Requeued } else { Change::Ended }, |run| {
-            run.failures += u32::from(is_failure);
+            run.failures += u32::from(is_failure && requeues);
             if requeues {
                 *run = run.requeued(cause);
             } else {

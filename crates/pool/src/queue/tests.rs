@@ -1,10 +1,12 @@
 //! The queue against a pretended keeper, with controllers that die at any point.
 
+mod setbacks;
+
 use super::*;
 use crate::journal::codec;
 use crate::keeper::protocol::{Next, Verdict};
-use crate::nodes::{Cores, Node};
-use crate::protocol::KeeperState;
+use crate::nodes::{Contact, Cores, Node};
+use crate::protocol::{Blame, KeeperState};
 use muster_api::JobState;
 use muster_api::Verb;
 use muster_model::resources::{Allocation, Cluster};
@@ -22,7 +24,7 @@ pub(super) fn nodes() -> Vec<Node> {
         ends: None,
         is_lent: false,
         topology: Topology::uniform(1, 2, 2).into(),
-        lost: None,
+        contact: Contact::Sound,
     };
     ["ash", "birch"].map(node).into()
 }
@@ -33,6 +35,15 @@ pub(super) fn spec(line: &str) -> JobSpec {
         panic!("'{line}' is no job");
     };
     JobSpec { folder: "/".into(), ..queued.spec }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum How {
+    Completes,
+    Fails,
+    IsRefused(&'static str),
+    /// With so many runs on it.
+    LosesNode(u32),
 }
 
 #[derive(Default)]
@@ -73,13 +84,26 @@ impl Keeper {
         }
     }
 
-    fn end(&mut self, run: RunId, succeeds: bool) -> Verdict {
+    fn node_of(&self, run: RunId) -> String {
+        self.cluster.node(self.running[&run].1.shares().next().unwrap().0).name.clone()
+    }
+
+    fn end(&mut self, run: RunId, how: How) -> Verdict {
+        let node = self.node_of(run);
         let (attempt, _, halted) = self.running.remove(&run).unwrap();
-        let cause = halted.unwrap_or(if succeeds { EndCause::Completed } else { EndCause::Failed });
+        let (cause, blame) = match how {
+            How::Completes => (EndCause::Completed, None),
+            How::Fails => (EndCause::Failed, Some(Blame::Failed { node })),
+            How::IsRefused(reason) => {
+                (EndCause::Failed, Some(Blame::Refused { node, reason: reason.into(), has_begun: false }))
+            }
+            How::LosesNode(runs_on_node) => (EndCause::NodeLost, Some(Blame::Lost { runs_on_node })),
+        };
+        let cause = halted.unwrap_or(cause);
         self.suspended.remove(&run);
         self.completed.extend((cause == EndCause::Completed).then_some(run));
         let ending = RunEnd { at: 0, cause, status: None, message: "".into(), usage: RunUsage::default() };
-        let verdict = Verdict { run, attempt, ending, next: Next::AsItEnded };
+        let verdict = Verdict { run, attempt, ending, next: Next::AsItEnded, blame, remnant: None };
         self.verdicts.insert(run, verdict.clone());
         verdict
     }
@@ -95,7 +119,7 @@ struct Pool {
 #[derive(Clone, Debug)]
 enum Step {
     Submit(&'static str),
-    End(prop::sample::Index, bool),
+    End(prop::sample::Index, How),
     Act(Verb, u32, Option<u32>),
     Pass(u64),
 }
@@ -112,7 +136,8 @@ enum Fate {
 impl Pool {
     fn new() -> Self {
         let keeper = Keeper::default();
-        let queue = Queue::resume(JobTable::default(), keeper.state(), false, 0, Time::ZERO).unwrap();
+        let queue =
+            Queue::resume(JobTable::default(), keeper.state(), Some(Orphans::default()), 0, Time::ZERO).unwrap();
         Self { queue, journal: codec::header(), keeper, acknowledged: 0 }
     }
 
@@ -130,9 +155,9 @@ impl Pool {
                 self.write(&records);
                 self.acknowledged += admitted.map(|job| self.queue.enqueue(job)).map_or(0, |()| 1);
             }
-            Step::End(which, succeeds) if !self.keeper.running.is_empty() => {
+            Step::End(which, how) if !self.keeper.running.is_empty() => {
                 let run = *self.keeper.running.keys().nth(which.index(self.keeper.running.len())).unwrap();
-                self.queue.hear(KeeperEvent::Ended(self.keeper.end(run, succeeds)));
+                self.queue.hear(KeeperEvent::Ended(self.keeper.end(run, how)));
             }
             Step::End(..) => {}
             Step::Act(verb, job, element) => _ = self.queue.act(verb, Some(vec![RunId { job: JobId(job), element }])),
@@ -158,8 +183,8 @@ impl Pool {
             Fate::DiesBeforeWriting | Fate::DiesBeforeCommanding => {}
         }
         let (job_table, _) = JobTable::read(&self.journal).unwrap();
-        self.queue =
-            Queue::resume(job_table, self.keeper.state(), fate != Fate::DiesWithKeeper, 0, self.queue.now).unwrap();
+        let orphans = (fate == Fate::DiesWithKeeper).then(|| Orphans::of_dead_keeper(Duration::from_secs(10)));
+        self.queue = Queue::resume(job_table, self.keeper.state(), orphans, 0, self.queue.now).unwrap();
         self.queue.output.records.clear();
         self.journal = codec::header();
         self.write(&Vec::from_iter(self.queue.job_table.records()));
@@ -187,9 +212,11 @@ fn steps() -> impl Strategy<Value = (Step, Fate)> {
         "--host birch",
     ];
     let verbs = [Verb::Cancel, Verb::Retry, Verb::RetryFailed, Verb::Suspend, Verb::Resume, Verb::Hold, Verb::Release];
+    let ends =
+        [How::Completes, How::Completes, How::Fails, How::IsRefused("a"), How::IsRefused("b"), How::LosesNode(2)];
     let step = prop_oneof![
         3 => prop::sample::select(lines.to_vec()).prop_map(Step::Submit),
-        4 => (any::<prop::sample::Index>(), any::<bool>()).prop_map(|(which, succeeds)| Step::End(which, succeeds)),
+        4 => (any::<prop::sample::Index>(), prop::sample::select(ends.to_vec())).prop_map(|(which, how)| Step::End(which, how)),
         4 => (prop::sample::select(verbs.to_vec()), 1..6u32, prop::option::weighted(0.3, 1..6u32))
             .prop_map(|(verb, job, element)| Step::Act(verb, job, element)),
         1 => (0..90u64).prop_map(Step::Pass),
@@ -210,7 +237,7 @@ proptest! {
             [Verb::Resume, Verb::Release].into_iter().for_each(|verb| _ = pool.queue.act(verb, None));
             pool.take(Step::Pass(10), Fate::Lives);
             let first = pool.keeper.running.keys().next().copied();
-            first.into_iter().for_each(|run| pool.queue.hear(KeeperEvent::Ended(pool.keeper.end(run, true))));
+            first.into_iter().for_each(|run| pool.queue.hear(KeeperEvent::Ended(pool.keeper.end(run, How::Completes))));
             pool.follow_through(Fate::Lives);
         }
         let job_table = &pool.queue.job_table;

@@ -19,6 +19,7 @@ impl Scheduler {
                     job.waiting.remove(run.element);
                     job.active += 1;
                 });
+                self.forget_avoidance(*run);
             }
             Decision::Suspend(run, pause) => {
                 self.selector.suspend(*run, *pause, now)?;
@@ -46,6 +47,7 @@ impl Scheduler {
                     job.waiting.remove(run.element);
                     job.has_failed = true;
                 });
+                self.forget_avoidance(*run);
             }
             Decision::Reserve { name, start, end, allocation } => {
                 self.selector.reserve(name, Claim { start: *start, end: *end, allocation: allocation.clone() })?;

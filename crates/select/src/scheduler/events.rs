@@ -134,6 +134,7 @@ impl Scheduler {
         let job = QueuedJob {
             spec: spec.clone(),
             shape: self.shape_of(&spec.components).ok(),
+            avoidance: None,
             arrival: if self.orders_by_id { id.0.into() } else { self.arrivals },
             not_before,
             waiting,
@@ -174,6 +175,7 @@ impl Scheduler {
                 job.waiting.put_back(run.element);
             }
         });
+        self.refit(run.job);
         let reservation = self.jobs.get(&run.job).and_then(|job| job.spec.queueing.reservation.as_ref());
         if requeue && reservation.is_some_and(|name| !self.selector.reservations().contains_key(name)) {
             self.doomed.push((run.job, Outcome::ReservationOver));

@@ -1,5 +1,6 @@
 //! What the queue knows about one submission.
 
+use super::avoid::Avoidance;
 use super::queue::QueueKey;
 use crate::need::JobShape;
 use crate::selector::{Keep, ResolvedAsk};
@@ -12,6 +13,7 @@ pub(super) struct QueuedJob {
     pub spec: Arc<JobDemand>,
     /// `None` while the cluster, as it is configured now, could never hold it.
     pub shape: Option<Arc<JobShape>>,
+    pub avoidance: Option<Box<Avoidance>>,
     pub arrival: u64,
     pub not_before: Time,
     pub waiting: Waiting,
@@ -95,6 +97,12 @@ impl Waiting {
             Self::Single(waits) => waits.then_some(None),
             Self::Elements(spans) => spans.front().map(|span| Some(span.first)),
         }
+    }
+
+    /// Those of an array, in their order.
+    pub fn elements(&self) -> impl Iterator<Item = u32> {
+        let spans = if let Self::Elements(spans) = self { Some(spans) } else { None };
+        spans.into_iter().flatten().flat_map(|span| (span.first..=span.last).step_by(span.step as usize))
     }
 
     pub fn contains(&self, element: Option<u32>) -> bool {

@@ -5,6 +5,7 @@
 //! [`next_deadline`](Scheduler::next_deadline). Accepted events and decisions are the whole history: replaying them
 //! in order rebuilds the state without any selection.
 
+mod avoid;
 mod enact;
 mod events;
 mod gang;
@@ -131,6 +132,17 @@ impl Scheduler {
     /// Whether something has changed that the last round has not seen.
     pub fn has_news(&self) -> bool {
         self.has_new_events || self.queues.values().any(|queue| queue.has_news)
+    }
+
+    /// Whether no waiting job is in a queue or waits for its time. With nothing running, none then starts unless a user
+    /// acts or the nodes change.
+    pub fn has_no_prospect(&self) -> bool {
+        self.deferred.is_empty() && self.queues.values().all(|queue| queue.entries.is_empty()) && !self.has_news()
+    }
+
+    /// Whether some job waits only because nodes are out of service.
+    pub fn lacks_nodes(&self) -> bool {
+        self.stuck.iter().any(|id| self.jobs.get(id).is_some_and(|job| job.is_stuck && !job.is_held))
     }
 
     /// Takes an event that was accepted before. Its decisions follow through [`Self::replay_decision`].

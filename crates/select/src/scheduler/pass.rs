@@ -60,7 +60,7 @@ impl Scheduler {
     }
 
     pub(super) fn start(&mut self, job: JobId, allocation: Allocation, now: Time) {
-        let element = self.jobs[&job].waiting.next().expect("a job in a queue has a waiting element");
+        let element = self.element_for(job, &allocation).expect("a job in a queue has a waiting element");
         self.order(Decision::Start(RunId { job, element }, allocation), now);
     }
 

@@ -171,9 +171,13 @@ impl Scheduler {
             job.is_stuck = false;
         }
         let listed: Vec<JobId> = jobs.iter().filter(|(_, job)| job.may_start()).map(|(id, _)| *id).collect();
+        let avoiding: Vec<JobId> = jobs.iter().filter(|(_, job)| job.avoidance.is_some()).map(|(id, _)| *id).collect();
         self.jobs = jobs;
         for id in listed {
             self.file(id, true);
+        }
+        for id in avoiding {
+            self.refit(id);
         }
     }
 }

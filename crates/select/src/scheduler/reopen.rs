@@ -32,6 +32,7 @@ impl Scheduler {
             job.waiting = waiting;
             job.has_failed = has_failed;
         });
+        self.refit(id);
         if spec.queueing.reservation.as_ref().is_some_and(|name| !self.selector.reservations().contains_key(name)) {
             self.doomed.push((id, Outcome::ReservationOver));
         }

@@ -16,6 +16,10 @@ pub(super) fn empty_ledgers(site: &Site) -> (Ledger, Ledger) {
 }
 
 impl Selector {
+    pub fn has_node(&self, name: &str) -> bool {
+        self.site.find(name).is_some()
+    }
+
     /// A drained node finishes its jobs and takes no more.
     pub fn set_drained(&mut self, node: NodeId, drained: bool) {
         self.site.set_drained(node, drained);

@@ -280,9 +280,21 @@ impl Selector {
 
     /// Where the job would go once all others have ended, on the nodes that are in service.
     pub(crate) fn fit_some_day(&self, query: &ResolvedAsk, now: Time) -> Option<Claim> {
+        self.fit_in_service(query, |_| false, now)
+    }
+
+    /// As [`Self::fit_some_day`], with those of the drained nodes of which `returns` says so.
+    pub(crate) fn fit_in_service(
+        &self,
+        query: &ResolvedAsk,
+        returns: impl Fn(&str) -> bool,
+        now: Time,
+    ) -> Option<Claim> {
         let mut view = View::new(&self.site, &self.empty);
-        for node in self.cluster().node_ids().filter(|&node| self.cluster().node(node).drained) {
-            view.bar(node);
+        for (id, node) in self.cluster().node_ids().zip(&self.cluster().nodes) {
+            if node.drained && !returns(&node.name) {
+                view.bar(id);
+            }
         }
         for (name, claim) in &self.reservations {
             match query.reservation {

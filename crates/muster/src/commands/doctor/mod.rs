@@ -116,7 +116,8 @@ fn examine_hosts(request: &Request, settings: &Settings) -> Result<Vec<Section>,
     match fabric.reach(&names, engine) {
         Err(problem) => launching[1] = Finding { grade: Grade::Problem, text: problem, fix: None },
         Ok(ids) => {
-            for ((name, &id), found) in names.iter().zip(&ids).zip(fabric.await_each(&ids)) {
+            for ((name, &id), found) in names.iter().zip(&ids).zip(fabric.await_each(&ids).0) {
+                let found = found.map_err(|loss| loss.reason);
                 let findings = match found {
                     Ok(topology) => {
                         let (cores, gpus) = (topology.count(Level::Core), topology.gpus().len() as u64);

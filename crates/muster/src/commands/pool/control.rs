@@ -1,6 +1,7 @@
 //! The commands that change jobs.
 
 use super::flags::PoolFlags;
+use super::stop::{change_stopped, is_stopped};
 use crate::error::{Error, say};
 use crate::pool::client::{self, Pool};
 use crate::render::pool as show;
@@ -58,6 +59,7 @@ fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
     let mut pool = flags.open()?;
     if verb == Verb::Cancel
         && !pool.is_running()
+        && !is_stopped(&pool.folder)
         && let Some(mut keeper) = client::keeper(&pool.folder)?
     {
         keeper.send(&ToKeeper::Cancel(ids));
@@ -68,7 +70,12 @@ fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
         )));
     }
     let request = Act { verb, all: ids.is_empty(), jobs: ids.into_iter().map(JobRef).collect() };
-    let Acted { done, refused } = pool.call(&request)?;
+    let suits_stopped_pool = !matches!(verb, Verb::Suspend | Verb::Resume);
+    let Acted { done, refused } = if suits_stopped_pool && is_stopped(&pool.folder) {
+        change_stopped(&pool.folder, |pool| pool.call(&request))?
+    } else {
+        pool.call(&request)?
+    };
     let refused: Vec<_> = refused.into_iter().map(|it| it.error.message).collect();
     refused.iter().for_each(say);
     flags.print(&json!({"done": done, "refused": refused}), "")?;

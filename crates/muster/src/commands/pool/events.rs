@@ -3,7 +3,7 @@
 use super::flags::PoolFlags;
 use crate::error::Error;
 use crate::render::pool as show;
-use muster_api::{Cursor, ErrorKind, Events, PoolEvent, Subject};
+use muster_api::{Change, Cursor, ErrorKind, Events, PoolEvent, Subject};
 use muster_model::{printable, status};
 
 /// The flags of `muster events`.
@@ -34,10 +34,19 @@ impl EventsOptions {
         let folder = self.flags.folder()?;
         let mut controller = self.flags.open()?.into_controller()?;
         let mut event = controller.call(&Events { after: self.after })?;
+        self.flags.print(&event, &line(&event))?;
         let error = loop {
-            self.flags.print(&event, &line(&event))?;
-            match controller.receive() {
-                Ok(next) => event = next,
+            match controller.receive::<PoolEvent>() {
+                Ok(next) if next.change == Change::Listening => {}
+                Ok(next) => {
+                    event = next;
+                    self.flags.print(&event, &line(&event))?;
+                }
+                Err(error) if error.kind == ErrorKind::Busy => {
+                    let Ok(again) = self.flags.open()?.into_controller() else { break error };
+                    controller = again;
+                    controller.send(&Events { after: Some(event.cursor) });
+                }
                 Err(error) => break error,
             }
         };

@@ -29,10 +29,10 @@ pub struct HostOptions {
     /// The interfaces or subnets over which other hosts reach this one
     #[arg(long, value_name = "LIST")]
     iface: Option<OsString>,
-    /// Give up unless all hosts are reached in this time (default 60)
+    /// Go on without the hosts that are not reached in this time, and take them in later (default 60)
     #[arg(long, value_name = "SECONDS")]
     start_timeout: Option<OsString>,
-    /// A host that is silent for this long is lost (default 10)
+    /// A host that is silent for this long is lost (default 300, and for 'pool join' at most the pool's)
     #[arg(long, value_name = "SECONDS")]
     host_timeout: Option<OsString>,
     /// How long the hosts can be had (default: until the allocation ends); no job starts that would run past that

@@ -10,7 +10,7 @@ use crate::pool::client::{self, Pool};
 use crate::pool::lookup;
 use crate::render::pool::extent;
 use crate::this_process::ThisProcess;
-use muster_api::{Reload, Sealed};
+use muster_api::{NodeState, Reload, Sealed};
 use muster_model::{counted, hostlist, printable, ranges, status};
 use muster_pool::controller::{Started, spawn};
 use muster_pool::folder::Folder;
@@ -98,10 +98,14 @@ impl StartOptions {
             say(format!("the pool is in '{}'", printable(folder.path())));
         }
         let mut pool = Pool::open(folder)?;
+        let it = pool.status()?;
+        for node in it.nodes.iter().filter(|node| node.state == NodeState::Lost && !started.has_taken_back) {
+            say(muster_pool::nodes::describe_absence(&node.name, node.reason.as_deref().unwrap_or_default()));
+        }
         if !self.command.is_empty() {
             return with_command::run(&self.command, pool, &started);
         }
-        let (it, folder) = (pool.status()?, pool.folder.path());
+        let folder = pool.folder.path();
         if !self.flags.json {
             let jobs = if started.counts.total() > 0 {
                 format!("; of its earlier jobs, {}", started.counts)
@@ -185,8 +189,9 @@ impl JoinOptions {
         folder.check_owner().map_err(Error::refused)?;
         let (keeper, names) = (client::running_keeper(&folder)?, names(&wanted));
         let (engine, mut has_joined) = (engine(&remote, &settings, &names)?, false);
-        let served = muster_pool::worker::serve(keeper, &wanted, settings, engine, || {
+        let served = muster_pool::worker::serve(keeper, wanted, settings, engine, |absent| {
             has_joined = true;
+            absent.into_iter().for_each(say);
             let text = format!("{} joined the pool", printable(hostlist::fold(names.iter().map(String::as_str))));
             let _ = self.flags.print(&json!({"joined": names}), &text);
         });

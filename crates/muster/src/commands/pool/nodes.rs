@@ -12,6 +12,9 @@ fn cells(node: &NodeRow) -> [String; 7] {
     let devices = node.gres.iter().map(|device| format!("{} {}/{}", device.name, device.used, device.units));
     let mut jobs: Vec<_> = node.jobs.iter().map(|job| job.run_id().to_string()).collect();
     jobs.dedup();
+    jobs.extend(
+        node.reason.as_deref().map(|reason| if jobs.is_empty() { reason.into() } else { format!("({reason})") }),
+    );
     [
         node.name.clone(),
         node.state.to_string(),
@@ -19,7 +22,7 @@ fn cells(node: &NodeRow) -> [String; 7] {
         format!("{}/{}", node.mem_used, node.mem),
         Vec::from_iter(devices).join(", "),
         node.ends.map(|ends| show::span(ends.saturating_sub(show::now()))).unwrap_or_default(),
-        node.reason.clone().unwrap_or_else(|| jobs.join(" ")),
+        jobs.join(" "),
     ]
 }
 

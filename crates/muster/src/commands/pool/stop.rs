@@ -24,6 +24,9 @@ use std::{fs, io};
 /// How long a process may take to go once it has closed its connections.
 const LAST_MOMENT: Duration = Duration::from_secs(1);
 
+/// How long a change to a stopped pool waits for others.
+const LONGEST_TURN: Duration = Duration::from_secs(60);
+
 /// The flags of `muster pool stop`.
 #[derive(clap::Args)]
 pub struct StopOptions {
@@ -95,6 +98,34 @@ fn out_of_reach(folder: &Folder, process: &Address) -> Error {
 /// As the journal has it.
 fn has_running_jobs(folder: &Folder) -> Result<bool, Error> {
     Ok(client::read_job_table(folder)?.holders().next().is_some())
+}
+
+/// Whether nothing runs of the pool, but perhaps the processes of another [`change_stopped`].
+pub fn is_stopped(folder: &Folder) -> bool {
+    let is_only_recording = folder.keeper_note().is_some_and(|note| note.is_only_recording);
+    is_only_recording || client::living_keeper(folder).is_none()
+}
+
+/// Makes a change to a pool of which nothing runs, through a controller that has no node and starts no job.
+pub fn change_stopped<T>(folder: &Folder, change: impl Fn(&mut Pool) -> Result<T, Error>) -> Result<T, Error> {
+    check_keeper_is_gone(folder)?;
+    let give_up = Instant::now() + LONGEST_TURN;
+    loop {
+        let started = spawn::<Started>("controller", folder, &PoolConfig { is_closing: true, ..PoolConfig::default() });
+        let mut pool = Pool::open(folder.clone())?;
+        match started {
+            Ok(_) => {
+                let changed = change(&mut pool);
+                return stop(folder).and(changed);
+            }
+            Err(problem) if !Folder::is_taken(&problem) || Instant::now() >= give_up => {
+                return Err(Error::refused(problem));
+            }
+            // Another such command has the folder for a moment, or the pool has just been started.
+            Err(_) if pool.status().is_ok_and(|status| !status.nodes.is_empty()) => return change(&mut pool),
+            Err(_) => std::thread::sleep(Duration::from_millis(50)),
+        }
+    }
 }
 
 /// Only a controller can write down what the keeper holds.

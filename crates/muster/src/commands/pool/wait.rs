@@ -22,6 +22,8 @@ const FRAME: Duration = Duration::from_millis(200);
 /// The pauses between looks for a standstill grow from one to the other.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The caller is asked for the scope at least this often.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
 /// The flags of `muster wait`.
 #[derive(clap::Args)]
@@ -99,7 +101,7 @@ pub fn wait(pool: &mut Pool, mut scope_now: impl FnMut(&mut Pool) -> Result<Scop
     let (mut bar, mut standstill) = (Bar::new("waiting"), None);
     let (mut pause, mut next_look) = (FIRST_LOOK, Instant::now() + FIRST_LOOK);
     loop {
-        let timeout = if std::io::stderr().is_terminal() { FRAME } else { pause };
+        let timeout = if std::io::stderr().is_terminal() { FRAME } else { pause.min(LONGEST_WAIT) };
         let counts = pool.wait(&scope, timeout)?;
         let awaited = std::mem::replace(&mut scope, scope_now(pool)?);
         if scope != awaited {

@@ -4,7 +4,7 @@ use super::stop::stop;
 use super::wait::{self, MOST_NAMED, WaitSummary};
 use crate::error::{Error, say};
 use crate::pool::client::Pool;
-use muster_api::{Lease, Scope};
+use muster_api::{Lease, NodeState, Scope};
 use muster_message::Exit;
 use muster_model::{counted, printable, status};
 use muster_node::sys::signals::{self, Signals};
@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 
 /// What the command has left in the background gets this long to queue a job.
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often the pool is asked whether it still has a node.
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 /// Above the descriptors that shell scripts name.
 const LOWEST_INHERITED_FD: i32 = 20;
 
@@ -44,10 +46,22 @@ pub fn run(words: &[OsString], mut pool: Pool, started: &Started) -> Result<u8, 
 
 fn run_and_wait(words: &[OsString], pool: &mut Pool, started: &Started) -> Result<u8, Error> {
     let (mut child, descendants) = spawn(words, &pool.folder)?;
-    let ended_by = pass_on_signals(&child, pool.folder.clone()).map_err(Error::internal)?;
+    let relay = SignalRelay::start(&child, pool.folder.clone()).map_err(Error::internal)?;
+    // The command may yet release a job or undrain a node, but it would wait in vain for a pool without nodes.
+    while !is_readable(&relay.command, LOOK_INTERVAL) {
+        relay.pass_on();
+        let Ok(status) = pool.status() else { continue };
+        if let Some(reason) = status.standstill.filter(|_| status.nodes.iter().all(|it| it.state == NodeState::Lost)) {
+            let _ = rustix::process::pidfd_send_signal(&relay.command, Signal::TERM);
+            return Err(give_up(&pool.folder, &reason));
+        }
+    }
     let ended = child.wait().map_err(Error::internal)?;
     let own = ended.signal().map_or(Exit::Code(ended.code().unwrap_or(0) as u8), Exit::Signal).status();
-    let of_jobs = if ended_by.get().is_none() { await_jobs(pool, started, descendants) } else { Ok(status::FAILURE) };
+    relay.pass_on();
+    let ended_by = &relay.ended_by;
+    let of_jobs =
+        if ended_by.get().is_none() { await_jobs(pool, started, descendants, &relay) } else { Ok(status::FAILURE) };
     let of_jobs = match ended_by.get() {
         Some(&signal) => Exit::Signal(signal).status(),
         None => of_jobs?,
@@ -76,31 +90,66 @@ fn is_readable(fd: impl AsFd, timeout: Duration) -> bool {
     muster_io::wait_for([fd.as_fd()], Some(Instant::now() + timeout)) == [true]
 }
 
-/// From now on no signal ends this process, since a batch system may kill the jobs once it has gone. One that ends
-/// the pool is noted in the result.
-fn pass_on_signals(child: &Child, folder: Folder) -> io::Result<Arc<OnceLock<i32>>> {
-    let command: OwnedFd = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
-    let caught = Signals::catch(&signals::OF_BATCH_SYSTEMS)?;
-    let ended_by = Arc::new(OnceLock::new());
-    let noted = ended_by.clone();
-    std::thread::spawn(move || {
-        loop {
-            muster_io::wait_for([caught.as_fd()], None);
-            let Some(came) = caught.take().filter(|it| !signals::is_ignored(it.signal)) else { continue };
+fn give_up(folder: &Folder, reason: &str) -> Error {
+    Error::internal(format!(
+        "the pool stops, since {reason}\nits jobs are kept, and '{}' goes on with them",
+        start_again(folder)
+    ))
+}
+
+/// Passes signals on to the command. None ends this process, since a batch system may kill the jobs once it has gone.
+struct SignalRelay {
+    caught: Signals,
+    command: OwnedFd,
+    folder: Folder,
+    /// The first signal that ends the pool.
+    ended_by: OnceLock<i32>,
+    has_thread: OnceLock<()>,
+}
+
+impl SignalRelay {
+    fn start(child: &Child, folder: Folder) -> io::Result<Arc<Self>> {
+        let command = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+        let caught = Signals::catch(&signals::OF_BATCH_SYSTEMS)?;
+        let relay = Arc::new(Self { caught, command, folder, ended_by: OnceLock::new(), has_thread: OnceLock::new() });
+        let shared = relay.clone();
+        let thread = std::thread::Builder::new().spawn(move || {
+            loop {
+                muster_io::wait_for([shared.caught.as_fd()], None);
+                shared.take_signals();
+            }
+        });
+        if thread.is_ok() {
+            relay.has_thread.get_or_init(|| ());
+        }
+        Ok(relay)
+    }
+
+    /// Stands in, a few seconds late, for a thread that the system has refused.
+    fn pass_on(&self) {
+        if self.has_thread.get().is_none() {
+            self.take_signals();
+        }
+    }
+
+    fn take_signals(&self) {
+        while let Some(came) = self.caught.take() {
+            if signals::is_ignored(came.signal) {
+                continue;
+            }
             let is_ending = muster_pool::signals::ENDING.contains(&came.signal);
             if is_ending {
-                noted.get_or_init(|| came.signal);
+                self.ended_by.get_or_init(|| came.signal);
             }
             if let Some(signal) = Signal::from_named_raw(came.signal).filter(|_| !came.from_terminal) {
-                let _ = rustix::process::pidfd_send_signal(&command, signal);
+                let _ = rustix::process::pidfd_send_signal(&self.command, signal);
             }
             // An interactive command goes on after Ctrl-C, and needs its pool until it ends.
-            if is_ending && (came.signal != signals::SIGINT || is_readable(&command, Duration::ZERO)) {
-                let _ = stop(&folder);
+            if is_ending && (came.signal != signals::SIGINT || is_readable(&self.command, Duration::ZERO)) {
+                let _ = stop(&self.folder);
             }
         }
-    });
-    Ok(ended_by)
+    }
 }
 
 /// The jobs of this start: the new ones, and the earlier ones that have gone on or were retried or released.
@@ -121,11 +170,30 @@ fn start_again(folder: &Folder) -> String {
     if names_folder { format!("muster {words}") } else { folder.command(&words) }
 }
 
-fn await_jobs(pool: &mut Pool, started: &Started, mut descendants: PipeReader) -> Result<u8, Error> {
+fn await_jobs(
+    pool: &mut Pool,
+    started: &Started,
+    mut descendants: PipeReader,
+    relay: &SignalRelay,
+) -> Result<u8, Error> {
+    let mut next_look = Instant::now() + LOOK_INTERVAL;
+    let mut look = |pool: &mut Pool| {
+        relay.pass_on();
+        let scope = scope_now(pool, started)?;
+        if Instant::now() >= next_look {
+            next_look = Instant::now() + LOOK_INTERVAL;
+            if let Some(reason) = pool.status().ok().and_then(|status| status.standstill)
+                && pool.counts(&scope)?.unfinished() > 0
+            {
+                return Err(give_up(&pool.folder, &reason));
+            }
+        }
+        Ok(scope)
+    };
     let mut counted_before = None;
     let scope = loop {
         let are_gone = is_readable(&descendants, Duration::ZERO) && matches!(descendants.read(&mut [0; 512]), Ok(0));
-        let scope = wait::wait(pool, |pool| scope_now(pool, started))?;
+        let scope = wait::wait(pool, &mut look)?;
         if are_gone {
             break scope;
         }

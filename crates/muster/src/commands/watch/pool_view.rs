@@ -60,7 +60,17 @@ impl PoolView {
         self.keeper.receive().ok()
     }
 
+    /// A pool that is short of room ends the connections of those who only watch.
     fn look(&mut self) -> Option<()> {
+        while self.try_to_look().is_none() {
+            std::thread::sleep(MEASURING_TIME);
+            self.pool = Pool::open(self.pool.folder.clone()).ok().filter(Pool::is_running)?;
+            self.keeper = client::running_keeper(&self.pool.folder).ok()?;
+        }
+        Some(())
+    }
+
+    fn try_to_look(&mut self) -> Option<()> {
         self.measurements()?;
         std::thread::sleep(MEASURING_TIME);
         self.earlier = std::mem::take(&mut self.latest);

@@ -7,10 +7,7 @@ use crate::shepherd::teardown::TeardownEvent;
 use muster_message::{Origin, Report};
 use muster_model::{Grace, printable, signal};
 use rustix::process::Signal;
-use std::time::{Duration, Instant};
-
-/// With nobody left to wait for, a long grace would only leave processes about.
-const ORPHANED_GRACE: Duration = Duration::from_secs(2);
+use std::time::Instant;
 
 fn named(number: i32) -> Signal {
     Signal::from_named_raw(number).unwrap_or(Signal::TERM)
@@ -72,7 +69,7 @@ impl Service<'_> {
             // The batch system has killed the front, and may know nothing of this node.
             self.teardown.stop(Signal::TERM, grace, now);
         }
-        self.stop(signal::TERM, Origin::Failure, Grace::fixed(grace.short.min(ORPHANED_GRACE)), now);
+        self.stop(signal::TERM, Origin::Failure, Grace::fixed(grace.short.min(Grace::ORPHANED)), now);
     }
 
     /// The ranks have ended, and have left something running.

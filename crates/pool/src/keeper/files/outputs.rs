@@ -8,16 +8,63 @@ use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 /// As for the kernel, a longer chain of links is a loop.
 const MOST_LINKS: u32 = 40;
 
+/// The run that first had each file, by a hash of what identifies the file. There may be millions. Only the keeper's
+/// loop takes the lock.
+type FirstUsers = Arc<Mutex<HashMap<u64, JobKey>>>;
+
+#[derive(Debug)]
+struct SharedFile {
+    name: OsString,
+    identity: u64,
+    /// An element has written it before the table was begun.
+    was_used_before: bool,
+}
+
+/// The output files of one element.
+#[derive(Debug, Default)]
+pub struct SharedFiles {
+    table: Option<FirstUsers>,
+    files: Vec<SharedFile>,
+}
+
+impl SharedFiles {
+    fn lock(table: &FirstUsers) -> MutexGuard<'_, HashMap<u64, JobKey>> {
+        table.lock().expect("no holder panics")
+    }
+
+    /// The runs that may still be about to empty one of the files.
+    pub fn first_users(&self) -> Vec<JobKey> {
+        let Some(table) = self.table.as_ref().map(Self::lock) else { return Vec::new() };
+        self.files.iter().filter_map(|file| table.get(&file.identity).copied()).collect()
+    }
+
+    /// Makes the run the first user of the files that have none, which alone stay here. Gives the names of the others,
+    /// which it must not empty.
+    pub fn claim(&mut self, key: JobKey) -> Vec<OsString> {
+        let Some(mut table) = self.table.as_ref().map(Self::lock) else { return Vec::new() };
+        let is_kept = |file: &mut SharedFile| *table.entry(file.identity).or_insert(key) != key || file.was_used_before;
+        self.files.extract_if(.., is_kept).map(|file| file.name).collect()
+    }
+
+    /// The run has not started, so the next user of its files must empty them.
+    pub fn release(&mut self) {
+        let Some(mut table) = self.table.as_ref().map(Self::lock) else { return };
+        for file in self.files.drain(..) {
+            table.remove(&file.identity);
+        }
+    }
+}
+
 /// Which of a job's output files have been opened, and by whom.
 #[derive(Debug, Default)]
 pub struct SharedOutputs {
-    /// The run that first had each file, by a hash of what identifies the file. There may be millions.
-    first_users: HashMap<u64, JobKey>,
+    first_users: FirstUsers,
     hasher: RandomState,
     /// When the job was submitted, if some of it has run before this table was begun.
     has_run_since: Option<SystemTime>,
@@ -60,20 +107,12 @@ impl SharedOutputs {
         Self { has_run_since, ..Self::default() }
     }
 
-    /// Keeps the launch from emptying what other elements have written. Gives the runs that may still be about to
-    /// empty one of its files. `of_another` is how another element's streams go.
-    pub fn share(
-        &mut self,
-        key: JobKey,
-        launch: &mut Launch,
-        plan: &Plan,
-        of_another: impl FnOnce() -> Stdio,
-    ) -> Vec<JobKey> {
-        let stdio = &mut launch.setup.stdio;
+    /// Finds out which files the launch's names stand for. `of_another` is how another element's streams go.
+    pub fn identify(&self, launch: &Launch, plan: &Plan, of_another: impl FnOnce() -> Stdio) -> SharedFiles {
+        let stdio = &launch.setup.stdio;
         let folder = Path::new(&launch.setup.folder);
         let of_another = self.has_run_since.map(|_| of_another());
-        let mut kept = Vec::new();
-        let mut earlier = BTreeSet::new();
+        let mut files = Vec::new();
         for pattern in patterns(stdio) {
             let is_common = of_another.iter().flat_map(patterns).any(|other| other == pattern);
             for name in names(pattern, plan) {
@@ -83,18 +122,13 @@ impl SharedOutputs {
                     Some(found) => self.hasher.hash_one((found.dev(), found.ino())),
                     None => self.hasher.hash_one(&path),
                 };
-                let first_user = *self.first_users.entry(identity).or_insert(key);
                 let written = found.and_then(|found| found.modified().ok());
                 let was_used_before =
                     is_common || self.has_run_since.zip(written).is_some_and(|(since, at)| at >= since);
-                earlier.extend((first_user != key).then_some(first_user));
-                if first_user != key || was_used_before {
-                    kept.push(name);
-                }
+                files.push(SharedFile { name, identity, was_used_before });
             }
         }
-        stdio.kept = kept;
-        earlier.into_iter().collect()
+        SharedFiles { table: Some(self.first_users.clone()), files }
     }
 }
 

@@ -61,8 +61,7 @@ impl LaunchDraft {
         prepared.launch.setup.staged = sender.gather(&plan, &spec.request.placement.remote, &mut job_files.hashes)?;
         if let Some(element) = attempt.run.element {
             let another = RunId { element: Some(element ^ 1), ..attempt.run };
-            prepared.follows =
-                job_files.outputs.share(attempt.key, &mut prepared.launch, &plan, || spec.streams_of(another));
+            prepared.shared_files = job_files.outputs.identify(&prepared.launch, &plan, || spec.streams_of(another));
         }
         Ok(prepared)
     }

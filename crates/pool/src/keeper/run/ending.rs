@@ -4,7 +4,7 @@ use super::{ActiveRun, Conclusion, RunAction, RunStage};
 use crate::journal::format::{EndCause, RunEnd};
 use crate::keeper::protocol::{Next, ToFront, Verdict};
 use muster_job::STACKS_TIMEOUT;
-use muster_message::{Order, Origin};
+use muster_message::{Order, Origin, Refusal};
 use muster_model::{Grace, signal, status};
 use std::time::{Duration, Instant};
 
@@ -93,6 +93,13 @@ impl ActiveRun {
         self.halt_for(EndCause::TimedOut);
     }
 
+    /// The controller counts from before it has written the start to its journal, which may have stalled.
+    pub fn take_controllers_time_limit(&mut self, now: Instant) {
+        if self.time_limit_deadline().is_none() {
+            self.reach_time_limit(now);
+        }
+    }
+
     /// Halts the run, or leaves that to a driver that wants to show the stacks first.
     pub fn reach_time_limit(&mut self, now: Instant) {
         if matches!(self.time_limit, TimeLimit::AwaitsStacks(_)) {
@@ -173,6 +180,7 @@ impl ActiveRun {
         if self.halted.is_some() {
             return;
         }
+        self.was_plain_at_limit = halt.cause == EndCause::TimedOut && self.steps.is_empty() && self.has_ranks();
         self.halted = Some(halt.clone());
         let grace = if origin == Origin::Failure { Grace::fixed(self.grace.short) } else { self.grace };
         // A driver's own order to stop is dropped after this one. A job that has no shepherd yet needs that order.
@@ -212,6 +220,11 @@ impl ActiveRun {
     pub fn conclude(&mut self, status: u8, message: String) {
         if let RunStage::Relayed { conclusion, .. } = &mut self.stage {
             *conclusion = Some(Conclusion { status, message });
+        }
+        // It has given up on a silent node, which keeps the job's cores but not the command.
+        if let Some(front) = self.front().filter(|_| !self.open.is_empty()) {
+            self.actions.push(RunAction::Tell(front, ToFront::Released));
+            self.lose_front();
         }
     }
 
@@ -257,11 +270,22 @@ impl ActiveRun {
     }
 
     /// `at` is the time since 1970.
-    pub fn verdict(self, at: Duration) -> Verdict {
+    pub fn verdict(mut self, at: Duration) -> Verdict {
         let mut next = Next::AsItEnded;
+        let refusal = self.refusal().cloned();
         let own = match self.stage {
             RunStage::Refused(failure) if self.halted.is_none() => return failure.verdict(self.id, self.attempt, at),
-            RunStage::Relayed { conclusion, .. } => conclusion.unwrap_or_default(),
+            RunStage::Relayed { conclusion, .. } => match refusal {
+                Some(Refusal { status, message }) => Conclusion { status, message },
+                None => conclusion.unwrap_or_default(),
+            },
+            // The news of its end has been held up by an outage.
+            RunStage::Submitted(submitted)
+                if self.was_plain_at_limit && !self.is_filtering && submitted.driver.job.has_outrun_its_stop() =>
+            {
+                self.halted = None;
+                Conclusion::default()
+            }
             RunStage::Submitted(submitted) => {
                 if submitted.must_run_again() {
                     next = Next::Requeue;
@@ -283,6 +307,6 @@ impl ActiveRun {
             message: message.into(),
             usage: self.meter.usage(status),
         };
-        Verdict { run: self.id, attempt: self.attempt, ending, next }
+        Verdict { run: self.id, attempt: self.attempt, ending, next, blame: None, remnant: None }
     }
 }

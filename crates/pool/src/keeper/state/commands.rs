@@ -51,13 +51,24 @@ impl KeeperCore {
             Command::Resume(run) => self.change_with_steps(run, |run| run.resume(now)),
             Command::Halt(run, EndCause::TimedOut) => {
                 if let Some(&key) = self.keys.get(&run) {
-                    self.change(key, |run| run.reach_time_limit(now));
+                    self.change(key, |run| run.take_controllers_time_limit(now));
                 }
             }
-            Command::Halt(run, cause) => self.change_with_steps(run, |run| run.halt_for(cause)),
+            Command::Halt(run, cause) => self.change_with_steps(run, |run| {
+                run.halt_for(cause);
+                if cause == EndCause::PoolStopped {
+                    run.stop_waiting_after_grace(now);
+                }
+            }),
             Command::Dismiss(attach_token, cause) => {
                 if let Some(front) = self.queued.remove(&attach_token) {
-                    self.tell_front(front, ToFront::Halt(status_of(cause), cause.words().1.into()));
+                    let halt = match self.fronts.get(&front) {
+                        Some(FrontStage::Waiting { refusal: Some(refusal), .. }) if cause == EndCause::Failed => {
+                            ToFront::Halt(refusal.status, refusal.message.clone())
+                        }
+                        _ => ToFront::Halt(status_of(cause), cause.words().1.into()),
+                    };
+                    self.tell_front(front, halt);
                 }
             }
             Command::Settle(run) => {
@@ -80,12 +91,15 @@ impl KeeperCore {
         self.controller = ControllerLink::Connected(client);
         self.loaded_jobs.clear();
         let state = KeeperState {
-            nodes: self.hosts.nodes().collect(),
+            nodes: self.hosts.nodes().cloned().collect(),
             description: self.description.clone(),
             runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
             steps: self.step_records.iter().map(|(&(run, _), (attempt, step))| (run, *attempt, step.clone())).collect(),
             verdicts: self.verdicts.values().cloned().collect(),
             attach_tokens: self.queued.keys().copied().collect(),
+            host_timeout: self.config.host_timeout,
+            linger: self.config.linger,
+            now: self.wall_clock,
         };
         self.tell_controller(KeeperEvent::State(Box::new(state)));
     }
@@ -125,6 +139,7 @@ impl KeeperCore {
         let time_left = grant.time_left(time_limit, self.wall_clock);
         self.tell_front(front, ToFront::Granted { grant: Box::new(grant.clone()), busy: Vec::new(), time_left });
         let mut run = ActiveRun::relayed(attempt.run, attempt.number, grant, front);
+        run.attach_token = Some(attach_token).filter(|_| self.hosts.nodes().len() > 1);
         run.limit_time(time_limit, self.now);
         self.add(attempt.key, run);
         self.fronts.insert(front, FrontStage::Driving(attempt.key));

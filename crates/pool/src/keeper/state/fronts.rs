@@ -4,21 +4,24 @@ use super::{KeeperAction, KeeperCore};
 use crate::keeper::protocol::{FromFront, KeeperEvent, ToFront};
 use crate::keeper::run::ActiveRun;
 use muster_io::ClientId;
-use muster_message::JobKey;
+use muster_message::{JobKey, Refusal};
 use muster_model::resources::RunId;
 use muster_model::status;
 
 /// How far a launch command has come.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum FrontStage {
-    /// With its attach token.
-    Waiting(u64),
+    Waiting {
+        attach_token: u64,
+        /// Why the last nodes that it was given could not start it.
+        refusal: Option<Refusal>,
+    },
     Driving(JobKey),
 }
 
 impl KeeperCore {
     pub(super) fn hear_front(&mut self, client: ClientId, message: FromFront) {
-        match (message, self.fronts.get(&client).copied()) {
+        match (message, self.fronts.get(&client).cloned()) {
             (FromFront::Queue, None) => self.queue(client),
             (FromFront::Enter(id), None) => self.enter(client, id),
             (FromFront::FindStep(number), Some(FrontStage::Driving(key))) => self.find_step(client, key, number),
@@ -51,9 +54,13 @@ impl KeeperCore {
             return self.tell_front(client, ToFront::Crowded);
         }
         let attach_token = self.fresh_number();
-        self.queued.insert(attach_token, client);
-        self.fronts.insert(client, FrontStage::Waiting(attach_token));
+        self.let_wait(client, attach_token, None);
         self.tell_front(client, ToFront::AttachToken(attach_token));
+    }
+
+    pub(super) fn let_wait(&mut self, client: ClientId, attach_token: u64, refusal: Option<Refusal>) {
+        self.queued.insert(attach_token, client);
+        self.fronts.insert(client, FrontStage::Waiting { attach_token, refusal });
     }
 
     fn enter(&mut self, client: ClientId, id: RunId) {
@@ -83,7 +90,7 @@ impl KeeperCore {
 
     pub(super) fn lose_front(&mut self, client: ClientId) {
         match self.fronts.remove(&client) {
-            Some(FrontStage::Waiting(attach_token)) if self.queued.remove(&attach_token).is_some() => {
+            Some(FrontStage::Waiting { attach_token, .. }) if self.queued.remove(&attach_token).is_some() => {
                 self.tell_controller(KeeperEvent::Left(attach_token));
             }
             Some(FrontStage::Driving(key)) => self.change(key, ActiveRun::lose_front),

@@ -3,7 +3,7 @@
 use super::{KeeperAction, KeeperCore};
 use crate::journal::format::EndCause;
 use crate::keeper::files::{FileResult, FileTask, RoomQuestion};
-use crate::keeper::hosts;
+use crate::keeper::hosts::{self, Via};
 use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker, Verdict};
 use crate::keeper::run::{ActiveRun, RunAction};
 use muster_message::{JobKey, Report};
@@ -91,13 +91,14 @@ impl KeeperCore {
     fn launch_if_ready(&mut self, key: JobKey) {
         let run = &self.runs[&key];
         let Some(prepared) = run.prepared() else { return };
-        if prepared.follows.iter().any(|other| self.runs.get(other).is_some_and(ActiveRun::is_opening_files)) {
+        let is_opening = |other: JobKey| self.runs.get(&other).is_some_and(ActiveRun::is_opening_files);
+        if prepared.shared_files.first_users().into_iter().any(is_opening) {
             self.following.insert(key);
             return;
         }
         let log = self.config.folder.log_of(run.id);
         self.place(key, prepared.launch.places.iter().map(|place| place.host.clone()).collect());
-        self.runs.get_mut(&key).expect("it was just seen").launch(log, self.now);
+        self.runs.get_mut(&key).expect("it was just seen").launch(key, log, self.now);
     }
 
     fn advance_run(&mut self, key: JobKey) {
@@ -108,9 +109,10 @@ impl KeeperCore {
         }
         run.tick(now);
         // No report will come from a host that was lost before the run's shepherd there was asked for.
-        let gone = run.open_nodes(|host| self.hosts.find(host).node.lost.is_some());
+        let gone = run.open_nodes(|host| self.hosts.find(host).is_lost());
+        run.check_remnants(&self.hosts, self.config.host_timeout, now);
         let is_over = run.is_over(now);
-        let is_closed = is_over && run.steps.is_empty() && run.close(now);
+        let is_closed = is_over && run.steps.is_empty() && !run.awaits_remnants() && run.close(now);
         let has_timed_out = run.has_timed_out();
         if !is_closed && let Some(at) = run.deadline() {
             run.timer = Some(at);
@@ -164,7 +166,15 @@ impl KeeperCore {
             self.release_step(parent, key, run);
         } else if self.keys.get(&run.id) == Some(&key) {
             self.keys.remove(&run.id);
-            self.deliver(run.verdict(self.wall_clock));
+            if let (Some(front), Some(attach_token), Some(refusal)) = (run.front(), run.attach_token, run.refusal()) {
+                self.let_wait(front, attach_token, Some(refusal.clone()));
+            }
+            // An allocation that is ended by force may lose its agents a moment before the rest.
+            let is_ending =
+                |via: Via| self.hosts.leaving.contains(&via) || via.is_some_and(|it| !self.workers.contains(&it));
+            let blame = run.blame(|via| self.is_stopping || is_ending(via));
+            let remnant = run.remnant(self.now, self.wall_clock);
+            self.deliver(Verdict { blame, remnant, ..run.verdict(self.wall_clock) });
         }
     }
 

@@ -7,6 +7,7 @@ use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker};
 use muster_io::ClientId;
 use muster_model::printable;
 use muster_model::resources::RunId;
+use std::time::Duration;
 
 impl KeeperCore {
     /// Ends all jobs and starts no more. The keeper goes on until they are over.
@@ -18,6 +19,7 @@ impl KeeperCore {
         self.tell_controller(KeeperEvent::Stopping);
         for (&key, run) in &mut self.runs {
             run.evict(EndCause::PoolStopped, EndCause::PoolStopped.words().1.into());
+            run.stop_waiting_after_grace(self.now);
             self.touched.insert(key);
         }
     }
@@ -29,13 +31,13 @@ impl KeeperCore {
         } else if !self.hosts.leaving.insert(via) {
             return;
         }
-        for name in self.hosts.reached_by(via) {
-            for (&key, run) in self.runs.iter_mut().filter(|(_, run)| run.has_node(&name)) {
-                run.evict(EndCause::NodeLost, format!("lost {}: {LEAVING}", printable(&name)));
+        for name in self.hosts.behind(via).filter(|known| !known.is_lost()).map(|known| &known.node.name) {
+            for (&key, run) in self.runs.iter_mut().filter(|(_, run)| run.has_node(name)) {
+                run.evict(EndCause::NodeLost, format!("lost {}: {LEAVING}", printable(name)));
                 self.touched.insert(key);
             }
-            self.tell_controller(KeeperEvent::Lost { node: name, reason: LEAVING.into() });
         }
+        self.review_hosts();
     }
 
     /// Lets go of the workers that are leaving, once no run needs them.
@@ -45,7 +47,7 @@ impl KeeperCore {
             let is_its_node = |node: &muster_plan::GrantedNode| self.hosts.find(&node.name).route.via == Some(worker);
             if !self.runs.values().any(|run| run.grant.nodes().iter().any(is_its_node)) {
                 self.actions.push(KeeperAction::TellHosts(Some(worker), ToWorker::Close));
-                self.lose_worker(worker, LEAVING);
+                self.lose_worker(worker, LEAVING, Duration::ZERO);
             }
         }
     }

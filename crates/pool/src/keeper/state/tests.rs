@@ -1,11 +1,12 @@
-//! The keeper against pretended shepherds, files and clients. No test opens anything, and none waits.
+//! The keeper against pretended shepherds, files and clients. No test writes anything, and none waits.
 
 use super::*;
 use crate::journal::format::{EndCause, RunUsage};
 use crate::keeper::files::{Append, RoomAnswer, WriteFailure};
-use crate::keeper::protocol::{Command, FromFront, Next};
-use crate::nodes::{self, Cores};
-use muster_message::{Chunk, Ending, Exit, NodeView, Order, Phase, Proc, RangeSet, Report, Usage, WorldId};
+use crate::keeper::protocol::{Blame, Command, FromFront, Next};
+use crate::nodes::{self, Contact, Cores};
+use muster_fabric::Loss;
+use muster_message::{Chunk, Ending, Exit, NodeView, Order, Phase, Proc, RangeSet, Refusal, Report, Usage, WorldId};
 use muster_model::resources::{Allocation, Share};
 use muster_model::{App, CallerLimits, FilePattern, JobSpec, NodeId, Program, Request, Stream, Topology};
 use proptest::prelude::*;
@@ -18,7 +19,15 @@ const OTHER: ClientId = ClientId(12);
 
 fn node(name: &str) -> Node {
     let topology = Topology::uniform(1, 4, 1).into();
-    Node { name: name.into(), cores: Cores::All, memory: 1000, ends: None, is_lent: false, topology, lost: None }
+    Node {
+        name: name.into(),
+        cores: Cores::All,
+        memory: 1000,
+        ends: None,
+        is_lent: false,
+        topology,
+        contact: Contact::Sound,
+    }
 }
 
 fn spec() -> JobSpec {
@@ -40,6 +49,7 @@ impl Bench {
         let config = CoreConfig {
             folder: Folder::new("/pool".as_ref()).unwrap(),
             linger: 600 * SECOND,
+            pool: Default::default(),
             host_timeout: 10 * SECOND,
             own_name: "head".into(),
             first_key: 100,
@@ -134,6 +144,15 @@ impl Bench {
 
     fn report(&mut self, key: JobKey, report: Report) {
         self.turn(Some(KeeperInput::OwnHosts(FromWorker::Report(key, NodeId(0), report))));
+    }
+
+    fn hear_hosts(&mut self, message: FromWorker) {
+        self.turn(Some(KeeperInput::OwnHosts(message)));
+    }
+
+    fn lose_host(&mut self, unaware_for: Duration) {
+        let loss = Loss { reason: "gone".into(), unaware_for, is_its_own: true, is_redialled: true };
+        self.hear_hosts(FromWorker::Lost(HostId(0), loss));
     }
 
     fn print(&mut self, key: JobKey, bytes: impl Into<Vec<u8>>) {
@@ -317,18 +336,47 @@ fn a_job_whose_preparation_stalls_can_be_cancelled_and_then_never_starts() {
     assert!(bench.orders(key).is_empty());
 }
 
+/// Two elements with one output file, of which the first has been launched.
+fn sharing_a_file(bench: &mut Bench) -> [JobKey; 2] {
+    bench.load(1, JobSpec { output: Some(FilePattern("out".into())), ..spec() });
+    let keys = [1, 2].map(|index| bench.start(RunId { job: JobId(1), element: Some(index) }, None, None));
+    for key in keys {
+        let Some(FileTask::Prepare(draft)) = bench.task(key) else { panic!() };
+        bench.answer(key, FileResult::Prepared(draft.complete()));
+    }
+    keys
+}
+
+/// Whether the run has been launched, and if so, whether it empties its files.
+fn empties(bench: &Bench, key: JobKey) -> Option<bool> {
+    bench.actions.iter().find_map(|action| match action {
+        KeeperAction::TellHosts(_, ToWorker::Order(job, _, Order::Setup(setup))) if *job == key => {
+            Some(setup.stdio.kept.is_empty())
+        }
+        _ => None,
+    })
+}
+
+fn refusal() -> Report {
+    Report::Refused { world: WorldId(0), refusal: Refusal { status: 127, message: "on ash: no program".into() } }
+}
+
 #[test]
 fn an_element_waits_until_the_first_user_of_its_file_has_emptied_it() {
     let mut bench = Bench::new();
-    bench.load(1, JobSpec { output: Some(FilePattern("out".into())), ..spec() });
-    let [first, second] = [1, 2].map(|index| bench.start(RunId { job: JobId(1), element: Some(index) }, None, None));
-    bench.pass_preparation(first);
-    let Some(FileTask::Prepare(mut draft)) = bench.task(second) else { panic!() };
-    draft.prepared.follows = vec![first];
-    bench.answer(second, FileResult::Prepared(Ok(draft.prepared)));
-    assert!(bench.orders(second).is_empty());
+    let [first, second] = sharing_a_file(&mut bench);
+    assert_eq!([empties(&bench, first), empties(&bench, second)], [Some(true), None]);
     bench.report(first, Report::Prepared { world: WorldId(0), port: None });
-    assert_eq!(bench.orders(second)[0], "Setup");
+    assert_eq!(empties(&bench, second), Some(false));
+}
+
+#[test]
+fn an_element_that_is_refused_leaves_the_emptying_to_the_next() {
+    let mut bench = Bench::new();
+    let [first, second] = sharing_a_file(&mut bench);
+    bench.report(first, refusal());
+    bench.report(first, Report::Done);
+    assert_eq!(empties(&bench, second), Some(true));
 }
 
 #[test]
@@ -445,8 +493,92 @@ fn a_worker_is_lost_when_it_falls_silent_but_not_when_the_keeper_was_stopped() {
     bench.now += 3600 * SECOND;
     bench.turn(None);
     assert_eq!(bench.state.hosts.why_unusable("birch"), None);
-    bench.wait(10 * SECOND);
+    bench.wait(6 * SECOND);
+    assert_eq!(bench.state.hosts.find("birch").node.contact, Contact::Silent);
+    bench.wait(4 * SECOND);
     assert_eq!(bench.state.hosts.why_unusable("birch"), Some("'muster pool join' has fallen silent"));
+}
+
+#[test]
+fn a_refusal_names_its_node_and_its_reason() {
+    let mut bench = Bench::new();
+    bench.load(1, spec());
+    let key = bench.start(JobId(1).into(), None, None);
+    bench.report(key, refusal());
+    bench.report(key, Report::Done);
+    let blame = Blame::Refused { node: "ash".into(), reason: "no program".into(), has_begun: false };
+    assert_eq!(bench.verdict(1).unwrap().blame, Some(blame));
+}
+
+#[test]
+fn a_run_on_a_lost_host_has_no_verdict_until_that_side_must_have_ended_it() {
+    for (unaware_for, was_stopping, seconds) in [(0, false, 3), (8, false, 11), (0, true, 33)] {
+        let mut bench = Bench::new();
+        bench.submit(1, spec(), None);
+        if was_stopping {
+            bench.command(Command::Halt(JobId(1).into(), EndCause::Preempted));
+        }
+        bench.lose_host(unaware_for * SECOND);
+        bench.wait(seconds * SECOND - SECOND / 10);
+        assert_eq!(bench.cause(1), None);
+        bench.wait(SECOND / 10);
+        let blame = (!was_stopping).then_some(Blame::Lost { runs_on_node: 1 });
+        assert_eq!(bench.verdict(1).unwrap().blame, blame);
+    }
+}
+
+#[test]
+fn the_new_agent_of_a_lost_host_says_when_the_old_attempt_is_gone() {
+    let mut bench = Bench::new();
+    bench.submit(1, spec(), None);
+    bench.lose_host(Duration::ZERO);
+    bench.hear_hosts(FromWorker::Back(HostId(0), Node { contact: Contact::Fresh, ..node("ash") }));
+    bench.wait(10 * SECOND);
+    assert_eq!(bench.cause(1), None, "it has found something left");
+    bench.hear_hosts(FromWorker::Alone(HostId(0)));
+    assert_eq!(bench.cause(1), Some(EndCause::NodeLost));
+}
+
+#[test]
+fn a_loss_just_ahead_of_the_allocations_end_is_not_the_jobs_doing() {
+    let mut bench = Bench::new();
+    bench.submit(1, spec(), None);
+    bench.lose_host(Duration::ZERO);
+    bench.turn(Some(KeeperInput::Signalled));
+    assert_eq!(bench.verdict(1).unwrap().blame, None);
+}
+
+#[test]
+fn a_stop_waits_for_a_silent_host_only_as_long_as_a_checkpoint_takes() {
+    let mut bench = Bench::new();
+    bench.submit(1, spec(), None);
+    bench.hear_hosts(FromWorker::Silent(vec![HostId(0)]));
+    bench.command(Command::Halt(JobId(1).into(), EndCause::PoolStopped));
+    bench.wait(29 * SECOND);
+    assert_eq!(bench.cause(1), None);
+    bench.wait(SECOND);
+    let verdict = bench.verdict(1).unwrap();
+    assert_eq!((verdict.ending.cause, verdict.remnant.as_ref().unwrap().expected), (EndCause::PoolStopped, 46_000_000));
+}
+
+#[test]
+fn a_job_that_has_ended_well_behind_an_outage_has_not_timed_out() {
+    let mut bench = Bench::new();
+    let key = bench.submit(1, spec(), Some(SECOND));
+    bench.wait(5 * SECOND);
+    bench.end(key, Exit::Code(0));
+    assert_eq!(bench.cause(1), Some(EndCause::Completed));
+}
+
+#[test]
+fn a_time_limit_counts_from_the_start_and_not_from_the_controllers_decision() {
+    let mut bench = Bench::new();
+    let key = bench.submit(1, spec(), Some(10 * SECOND));
+    bench.command(Command::Halt(JobId(1).into(), EndCause::TimedOut));
+    bench.wait(9 * SECOND);
+    assert!(bench.orders(key).is_empty());
+    bench.wait(SECOND);
+    assert_eq!(bench.orders(key)[0], "Stop");
 }
 
 proptest! {
@@ -474,7 +606,7 @@ proptest! {
                 3 => bench.command(Command::Halt(id, EndCause::Cancelled)),
                 4 => bench.command(Command::Suspend(id)),
                 5 => bench.command(Command::Resume(id)),
-                6 => bench.turn(Some(KeeperInput::OwnHosts(FromWorker::Lost(HostId(0), "gone".into())))),
+                6 => bench.lose_host(Duration::ZERO),
                 7 => bench.turn(Some(KeeperInput::Signalled)),
                 8 => bench.end(key, Exit::Signal(15)),
                 _ => bench.end(key, Exit::Code(0)),
@@ -482,7 +614,7 @@ proptest! {
         }
         bench.end(key, Exit::Code(0));
         for _ in 0..5 {
-            bench.wait(SECOND);
+            bench.wait(10 * SECOND);
             finish_task(&mut bench);
         }
         let is_verdict = |action: &&KeeperAction| matches!(action, KeeperAction::TellController(_, KeeperEvent::Ended(_)));

@@ -1,0 +1,4 @@
+#!/bin/bash
+# soak BED
+
+"$1" 150

@@ -1,0 +1,71 @@
+//! Finds out that none of the waiting jobs will start unless somebody acts.
+
+use super::Queue;
+use crate::nodes::{self, Contact};
+use muster_api::JobState;
+use muster_model::printable;
+use std::time::Duration;
+
+/// A user who is about to release a job or to undrain a node has this long.
+const TIME_FOR_USERS: Duration = Duration::from_secs(10);
+/// Enough for a few logins to a host whose agent has died.
+const TIME_FOR_REDIALS: Duration = Duration::from_secs(20);
+
+/// What keeps all waiting jobs from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standstill {
+    NoNodeIsLeft,
+    /// They need hosts that the pool is trying to reach.
+    HostsAreAbsent,
+    /// They are held, or need what the pool lacks.
+    Other,
+}
+
+impl Queue {
+    fn find_standstill(&self) -> Option<Standstill> {
+        if self.job_table.counts()[JobState::Pending] == 0 {
+            return None;
+        }
+        let described = self.description.as_ref().map(|description| &description.cluster);
+        let is_left = |node: &nodes::Node| node.contact.why_lost().is_none() && nodes::is_member(node, described);
+        let has = |fits: fn(&Contact) -> bool| self.nodes.values().any(|node| fits(&node.contact));
+        let is_idle = !self.has_holders() && self.scheduler.has_no_prospect();
+        if self.has_lost_nodes && !self.nodes.values().any(is_left) {
+            Some(Standstill::NoNodeIsLeft)
+        } else if !is_idle || has(|contact| *contact == Contact::Silent) {
+            None
+        } else if self.scheduler.lacks_nodes() && has(|contact| matches!(contact, Contact::Redialled(_))) {
+            Some(Standstill::HostsAreAbsent)
+        } else {
+            Some(Standstill::Other)
+        }
+    }
+
+    /// Call it after each round.
+    pub(super) fn watch_for_standstill(&mut self) {
+        let found = self.find_standstill();
+        if found != self.standstill.map(|(kind, _)| kind) {
+            self.standstill = found.map(|kind| (kind, self.now));
+        }
+    }
+
+    /// The reason, once the standstill has lasted for longer than its kind may take to end.
+    pub(super) fn explain_standstill(&self) -> Option<String> {
+        let (kind, since) = self.standstill?;
+        let allowed = match kind {
+            Standstill::NoNodeIsLeft => TIME_FOR_REDIALS,
+            Standstill::HostsAreAbsent => TIME_FOR_REDIALS.max(self.host_timeout),
+            Standstill::Other => TIME_FOR_USERS,
+        };
+        if self.now < since + allowed {
+            return None;
+        } else if kind == Standstill::NoNodeIsLeft {
+            let (name, reason) = self.nodes.iter().find_map(|(name, node)| Some((name, node.contact.why_lost()?)))?;
+            return Some(format!("no node is left; lost {}: {reason}", printable(name)));
+        }
+        // The latest jobs are the likeliest to be the asker's, and those that depend on others say least.
+        let waiting = self.job_table.entries().filter(|(_, entry)| entry.counts()[JobState::Pending] > 0);
+        let (id, _) = waiting.filter(|(id, _)| self.scheduler.awaited_by(*id).next().is_none()).last()?;
+        Some(format!("no waiting job can start; job {id} waits: {}", self.why(id.into()).ok()?.reason))
+    }
+}
