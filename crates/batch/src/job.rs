@@ -11,6 +11,12 @@ pub fn is_in_job() -> bool {
     ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"].iter().any(|name| env::var_os(name).is_some())
 }
 
+/// Whether it is a real Slurm's. A pool's job has none of its variables.
+pub fn is_in_slurm_job() -> bool {
+    let is_in_own_step = env::var(muster_model::job_env::STEP_JOB).ok() == key(Scheduler::Slurm);
+    env::var_os("SLURM_JOB_ID").is_some() && (slurm_job().is_some() || is_in_own_step)
+}
+
 /// The id of the Slurm job, unless muster's own srun has made it up.
 fn slurm_job() -> Option<String> {
     let imitated = env::var(muster_model::resources::IMITATED_JOB).ok();

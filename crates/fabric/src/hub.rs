@@ -5,10 +5,11 @@ use crate::launcher::Launcher;
 use crate::login::{LoginStage, ShellLogin};
 use crate::protocol::{AgentConfig, Down, Greeting, HostId, Target, Up, Way};
 use crate::router::{Hop, Router};
+use muster_batch::slurm::StepVariables;
 use crate::succession::Succession;
 use muster_io::{Beat, Channel, HandshakeResult, Heartbeat, Interest, Key, Link, NoiseListener, Poller};
 use muster_message::Order;
-use muster_model::{Level, NodeId, printable};
+use muster_model::{Inherit, Level, NodeId, printable};
 use muster_node::{ShepherdSet, machine, marker::Marker};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -66,6 +67,8 @@ pub struct Hub {
     succession: Option<Succession>,
     binary: Option<Rc<Binary>>,
     noise_listener: Option<NoiseListener>,
+    /// For an agent in a Slurm step.
+    step_variables: Option<StepVariables>,
 }
 
 impl Hub {
@@ -74,7 +77,9 @@ impl Hub {
         let poller = Poller::new()?;
         let shepherds = ShepherdSet::new(is_root && agent_config.pool.is_none())?;
         poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
+        let of_step = |exported| StepVariables::new(exported, &std::env::vars_os().collect());
         Ok(Self {
+            step_variables: agent_config.exported.as_ref().map(of_step),
             heartbeat: Heartbeat::new(agent_config.settings.host_timeout, now),
             poller,
             shepherds,
@@ -96,6 +101,11 @@ impl Hub {
 
     pub fn agent_config(&self) -> &AgentConfig {
         &self.agent_config
+    }
+
+    /// Tells the agents that are yet to come that srun has started them, with this process's environment.
+    pub fn note_exported(&mut self) {
+        self.agent_config.exported = Some(std::env::vars_os().collect());
     }
 
     pub fn binary(&mut self) -> io::Result<Rc<Binary>> {
@@ -262,7 +272,10 @@ impl Hub {
 
     fn obey(&mut self, message: Down) {
         match message {
-            Down::Order { job, to, order } => {
+            Down::Order { job, to, mut order } => {
+                if let Some(variables) = &self.step_variables {
+                    add_step_variables(&mut order, variables);
+                }
                 for node in to.iter() {
                     self.shepherds.send((job, NodeId(node)), &order);
                     if self.shepherds_beat.is_some() && matches!(*order, Order::Setup(_)) {
@@ -455,6 +468,26 @@ impl Hub {
         for (launcher, deadline) in launchers {
             launcher.end(deadline, &self.poller);
         }
+    }
+}
+
+fn add_step_variables(order: &mut Rc<Order>, variables: &StepVariables) {
+    if !matches!(**order, Order::Setup(_) | Order::World(_)) {
+        return;
+    }
+    match Rc::make_mut(order) {
+        Order::Setup(setup) => variables.apply(&mut setup.environment),
+        Order::World(world) => {
+            if world.programs.iter().any(|program| program.task.is_some()) {
+                world.env.splice(..0, variables.of_tasks().iter().cloned());
+            }
+            for program in &mut world.programs {
+                if let Inherit::Only(names) = &mut program.inherit {
+                    names.extend(variables.names().cloned());
+                }
+            }
+        }
+        _ => {}
     }
 }
 

@@ -23,16 +23,20 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// Its stdin and stdout are pipes, and no prompt of its can reach a terminal or a window.
+    /// Its stdin and stdout are pipes.
     pub fn command(words: &[OsString]) -> Command {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env("SSH_ASKPASS_REQUIRE", "never").stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
         command
     }
 
     /// The poller gives `token` when it says something or ends.
     pub fn start(mut command: Command, dies_with_parent: bool, poller: &Poller, token: u64) -> Result<Self, String> {
         let name = printable(std::path::Path::new(command.get_program()).file_name().unwrap_or_default());
+        // No prompt may reach a window. srun never asks, and would pass the variable on to the ranks.
+        if name != "srun" {
+            command.env("SSH_ASKPASS_REQUIRE", "never");
+        }
         muster_node::sys::process::detach(&mut command, dies_with_parent);
         let mut watched = || -> io::Result<_> {
             let mut child = command.stderr(Stdio::piped()).spawn()?;

@@ -2,7 +2,7 @@
 
 use muster_batch::slurm::StepTask;
 use muster_message::{JobKey, Order, RangeSet, Report};
-use muster_model::{HostSettings, NodeId, Topology};
+use muster_model::{Environment, HostSettings, NodeId, Topology};
 use muster_node::{limits::Limits, marker::PoolIdentity};
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, net::SocketAddr, rc::Rc, time::Duration};
@@ -22,6 +22,8 @@ pub struct AgentConfig {
     pub wants_memory: bool,
     /// A pool's agents keep their shepherds for later jobs, and its lost hosts are reached again.
     pub pool: Option<PoolIdentity>,
+    /// The environment of the srun that has started the agents. The fabric fills it in.
+    pub exported: Option<Environment>,
 }
 
 /// How a link to a host's agent comes about.

@@ -273,6 +273,9 @@ impl Fabric {
         let key = Key::fresh().map_err(cannot_prepare)?;
         let config = DialInConfig { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus };
         let dial_in = DialInLauncher::open(config, invitation)?;
+        if engine.is_slurm() {
+            self.hub.note_exported();
+        }
         for pid in dial_in.launcher_ids() {
             self.hub.shepherds.spare(pid);
         }

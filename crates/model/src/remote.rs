@@ -23,6 +23,8 @@ pub struct Remote {
     pub preload_binary: bool,
     /// Copy the programs' libraries with them, but for the system's own.
     pub preload_libraries: bool,
+    /// With those: the folders whose libraries stay behind, if not the system's.
+    pub unsent_folders: Option<Vec<String>>,
     /// Files to copy into the ranks' working folder on each host first.
     pub preload_files: Vec<String>,
     /// What a hostfile says about single hosts, by their names as written.

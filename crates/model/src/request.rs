@@ -23,6 +23,19 @@ pub struct Program {
     pub search_path: Vec<OsString>,
     /// The inclusive ranges of ranks that were written for this program, if any were.
     pub listed_ranks: Vec<(u32, u32)>,
+    /// In a plan, for the tasks of srun.
+    pub task: Option<TaskScripts>,
+}
+
+/// What srun runs around each task, on its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskScripts {
+    /// What it prints sets the task's variables.
+    #[serde(with = "crate::plain")]
+    pub prolog: Option<PathBuf>,
+    #[serde(with = "crate::plain")]
+    pub epilog: Option<PathBuf>,
 }
 
 impl Program {
@@ -65,9 +78,25 @@ pub struct TimeWarning {
     pub before: Duration,
 }
 
+/// What SIGINT does to a launch command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnInterrupt {
+    #[default]
+    End,
+    /// It says how the job stands. A second one within a second ends the job.
+    Report,
+    /// It is passed on to the ranks. A second one within a second ends the job.
+    Forward,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Supervision {
+    pub on_interrupt: OnInterrupt,
+    /// How long the other ranks may run on once the first has ended.
+    #[serde(with = "crate::plain")]
+    pub wait_after_first: Option<Duration>,
     #[serde(with = "crate::plain")]
     pub time_limit: Option<Duration>,
     pub warning: Option<TimeWarning>,

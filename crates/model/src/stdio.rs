@@ -37,6 +37,8 @@ pub struct Output {
     pub file: Option<Template>,
     /// With a file: the caller's stream gets the output as well.
     pub echo: bool,
+    /// What all other ranks write to it is discarded.
+    pub only: Option<Rank>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

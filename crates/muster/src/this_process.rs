@@ -26,7 +26,25 @@ impl ProcessEnv for ThisProcess {
         (!is_default).then_some(value)
     }
 
+    fn slurm_release(&self) -> Option<muster_model::resources::SlurmRelease> {
+        muster_batch::slurm::release()
+    }
+
     fn process_id(&self) -> u32 {
         std::process::id()
+    }
+}
+
+/// For a trial reading of the words. A pipe cannot be read twice, and trying might wait for ever.
+pub struct PlainFiles;
+
+impl ProcessEnv for PlainFiles {
+    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
+        let is_plain = path != "-" && std::fs::metadata(path)?.is_file();
+        if is_plain { ThisProcess.read(path) } else { Err(io::ErrorKind::NotSeekable.into()) }
+    }
+
+    fn var(&self, name: &str) -> Option<OsString> {
+        ThisProcess.var(name)
     }
 }

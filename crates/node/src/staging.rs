@@ -112,7 +112,8 @@ impl Sender<'_> {
                     libraries.extend(found.map_err(|message| Refusal { status: status::CANNOT_RUN, message })?);
                 }
             }
-            libraries.retain(|library| !SYSTEM_FOLDERS.iter().any(|folder| library.starts_with(folder)));
+            let unsent = remote.unsent_folders.clone().unwrap_or_else(|| SYSTEM_FOLDERS.map(Into::into).into());
+            libraries.retain(|library| !unsent.iter().any(|folder| library.starts_with(folder)));
             libraries.sort();
             libraries.dedup();
             staged.libraries = libraries.iter().map(|library| offer(library, true)).collect::<Result<_, _>>()?;

@@ -28,7 +28,7 @@ impl Agents {
         pool: PoolIdentity,
         engine: Engine,
     ) -> Result<(Self, Vec<(HostId, Node)>), String> {
-        let config = AgentConfig { settings, wants_gpus: true, wants_memory: true, pool: Some(pool) };
+        let config = AgentConfig { settings, wants_gpus: true, wants_memory: true, pool: Some(pool), exported: None };
         let fabric = Fabric::new(config).map_err(|error| error.to_string())?;
         let mut agents = Self { fabric, wanted, topologies: HashSet::new(), early: Vec::new() };
         match agents.reach(engine) {

@@ -17,6 +17,11 @@ pub trait ProcessEnv {
     fn process_id(&self) -> u32 {
         1
     }
+
+    /// Asking may start a program, so it is only for the rare cases in which the releases differ.
+    fn slurm_release(&self) -> Option<muster_model::resources::SlurmRelease> {
+        None
+    }
 }
 
 /// Files and variables by name, for tests.

@@ -42,8 +42,10 @@ impl StepTask {
 }
 
 /// srun's flags for a request of one program. With `is_exact` the step has only its tasks' CPUs, and otherwise all that
-/// the job has on its nodes. `None` if no one step can see all of those nodes' GPUs.
+/// the job has on its nodes. `None` if the job's nodes hold unlike numbers of GPUs: Slurm may then never start
+/// a step that asks for some, and one that does not ask sees none.
 pub fn launch_step(request: &Request, is_exact: bool, job_nodes: u32) -> Option<Vec<String>> {
+    let all_devices = common_devices(held_by_host().values())?;
     let app = &request.apps[0];
     let demand = Demand::of(app);
     let mut flags = common_flags(request, is_exact);
@@ -51,7 +53,7 @@ pub fn launch_step(request: &Request, is_exact: bool, job_nodes: u32) -> Option<
     flags.extend(demand.memory.and_then(memory_flag));
     flags.extend(device_flags(&demand.devices));
     if demand.devices.is_empty() && !is_exact {
-        flags.extend(common_devices(held_by_host().values())?);
+        flags.extend(all_devices);
     }
     Some(flags)
 }
@@ -62,8 +64,7 @@ pub fn pinned_step(request: &Request, hosts: &[&str]) -> Option<Vec<String>> {
     let list = hostlist::fold(hosts.iter().copied());
     flags.extend([format!("--nodes={}", hosts.len()), "--ntasks-per-node=1".into(), format!("--nodelist={list}")]);
     flags.push(format!("--ntasks={}", hosts.len()));
-    let held = held_by_host();
-    flags.extend(common_devices(hosts.iter().filter_map(|&host| held.get(host)))?);
+    flags.extend(common_devices(held_by_host().values())?);
     Some(flags)
 }
 

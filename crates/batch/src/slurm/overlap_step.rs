@@ -1,7 +1,7 @@
 //! The step of agents that overlaps the job's other steps, and asks for all that the job has on its nodes.
 
 use super::OF_AGENTS;
-use muster_model::{hostlist, resources::GPU};
+use muster_model::{hostlist, resources::GPU, resources::SlurmRelease};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::process::{Command, Stdio};
@@ -16,8 +16,14 @@ pub struct OverlapStep {
     pub hosts: Range<usize>,
 }
 
-/// It is one step, unless the hosts must ask for unlike numbers of GPUs, which no single step can.
+/// From this release on, a step can have all of each node's resources without naming them.
+const EXTERNAL_LAUNCHER: SlurmRelease = SlurmRelease::new(23, 11);
+
+/// It is one step, unless an older Slurm makes the hosts ask for unlike numbers of GPUs, which no single step can.
 pub fn overlap_steps(hosts: &[&str]) -> Vec<OverlapStep> {
+    if super::release() >= Some(EXTERNAL_LAUNCHER) {
+        return vec![OverlapStep { flags: flags(hosts, vec!["--external-launcher".into()]), hosts: 0..hosts.len() }];
+    }
     let by_host = held_by_host();
     let nothing = Resources::new();
     let held: Vec<_> = hosts.iter().map(|&host| by_host.get(host).unwrap_or(&nothing)).collect();
@@ -51,13 +57,13 @@ pub(super) fn common_devices<'a>(held: impl Iterator<Item = &'a Resources>) -> O
     held.iter().all(|&resources| resources == held[0]).then(|| Vec::from_iter(gres(held[0])))
 }
 
-fn flags(hosts: &[&str], devices: Vec<String>) -> Vec<String> {
+fn flags(hosts: &[&str], resources: Vec<String>) -> Vec<String> {
     let count = hosts.len();
     let list = hostlist::fold(hosts.iter().copied());
     let mut flags: Vec<String> = OF_AGENTS.map(Into::into).into();
     flags.extend(["--ntasks-per-node=1", "--overlap", "--whole", "--job-name=muster"].map(Into::into));
     flags.extend([format!("--nodes={count}"), format!("--ntasks={count}"), format!("--nodelist={list}")]);
-    flags.extend(devices);
+    flags.extend(resources);
     flags
 }
 

@@ -19,9 +19,9 @@ pub use layout::*;
 pub use partition::*;
 pub use policy::*;
 
-use crate::Program;
+use crate::{Program, TaskScripts};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 /// A moment, counted from any fixed one.
 pub type Time = Duration;
@@ -51,6 +51,19 @@ pub struct Resources {
 /// Holds the value of `SLURM_JOB_ID` where muster, and not Slurm, has described the step.
 pub const IMITATED_JOB: &str = "MUSTER_SRUN_JOB";
 
+/// A release of Slurm, such as 23.11.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlurmRelease {
+    pub year: u32,
+    pub month: u32,
+}
+
+impl SlurmRelease {
+    pub const fn new(year: u32, month: u32) -> Self {
+        Self { year, month }
+    }
+}
+
 /// What tasks are told about their job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -66,6 +79,12 @@ pub struct Step {
     pub is_in_slurm: bool,
     /// Leave the counts of nodes and tasks as the caller's environment has them.
     pub preserve_counts: bool,
+    /// The launch command runs these before and after the step.
+    #[serde(with = "crate::plain")]
+    pub prolog: Option<PathBuf>,
+    #[serde(with = "crate::plain")]
+    pub epilog: Option<PathBuf>,
+    pub task_scripts: TaskScripts,
 }
 
 /// What one component asks of the selector.

@@ -47,6 +47,12 @@ impl JobSpec {
             "a job with a script or with commands has exactly one of request.apps",
         )?;
         require(self.script.is_none() || self.is_script, "a job with a script's text needs is_script")?;
+        let has_scripts =
+            request.resources.step.as_ref().is_some_and(|step| step.prolog.is_some() || step.epilog.is_some());
+        require(
+            self.is_attached || !(has_scripts || request.supervision.wait_after_first.is_some()),
+            "a step's prolog and epilog, and wait_after_first, need a launch command that stays attached",
+        )?;
         request.apps.iter().try_for_each(|app| self.check_app(app))?;
         request.resources.programs_by_rank.iter().try_for_each(check_program)?;
         check_placement(&request.placement)?;

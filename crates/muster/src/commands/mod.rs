@@ -9,6 +9,7 @@ mod mpi;
 mod pool;
 mod simulate;
 mod srun_link;
+mod task;
 mod watch;
 
 use crate::error::Error;
@@ -48,6 +49,8 @@ enum Command {
     Config,
     #[command(hide = true)]
     Agent(agent::Command),
+    #[command(hide = true)]
+    Task(task::Command),
     /// Write the man pages and the shell completions into a folder
     Manuals(manuals::Options),
 }
@@ -68,6 +71,7 @@ fn escaped(error: clap::Error, words: &[OsString]) -> clap::Error {
 
 /// Runs the command that the words name, and gives its exit status.
 pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
+    launch::hosts::leave_interactive_task();
     // A link's name, or else the first word, may name a launch command, whose words are not for clap.
     let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
     if link.is_some_and(|name| name == muster_syntax::slurm::SRUN.command) {
@@ -105,6 +109,7 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Pool(command) => command.run(),
         Command::Config => config::print(),
         Command::Agent(command) => command.run(),
+        Command::Task(command) => command.run(),
         Command::Manuals(options) => options.run(),
     }
 }

@@ -1,8 +1,10 @@
-//! On a login node, only Slurm's own srun can ask for nodes, so a link of that name steps aside.
+//! A link named srun steps aside for what only Slurm's own can do: asking for nodes on a login node, and inside a job any
+//! command that muster cannot read, such as one with a plug-in's flag.
 
 use crate::error::Error;
+use crate::this_process::PlainFiles;
 use muster_model::{job_env, printable};
-use muster_syntax::slurm::has_own_flag;
+use muster_syntax::slurm::{SRUN, has_own_flag};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -31,7 +33,9 @@ fn variable(name: &str) -> Option<OsString> {
 /// Replaces this process with the real srun if the job is Slurm's to place. Returns only if it is not.
 pub fn hand_over(words: &[OsString]) -> Result<(), Error> {
     let is_file = |path: &std::ffi::OsStr| path == "-" || Path::new(path).exists();
-    if HAS_NODES.iter().any(|name| variable(name).is_some()) || has_own_flag(words, is_file) {
+    let has_nodes = HAS_NODES.iter().any(|name| variable(name).is_some());
+    let is_beyond_muster = || muster_batch::job::is_in_slurm_job() && SRUN.parse(words, &PlainFiles).is_err();
+    if has_own_flag(words, is_file) || (has_nodes && !is_beyond_muster()) {
         return Ok(());
     }
     let real = muster_fabric::find_real_program("srun".as_ref(), &variable("PATH").unwrap_or_default());

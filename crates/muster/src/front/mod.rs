@@ -4,6 +4,7 @@ mod input;
 mod inspection_server;
 mod merger;
 mod output;
+mod srun_rules;
 pub mod terminal;
 
 use crate::error::Error;
@@ -12,11 +13,12 @@ use input::InputRelay;
 use inspection_server::InspectionServer;
 use muster_io::{Background, Waker};
 use muster_job::{Action, Caller, Cause, Driver, Launch, SendProgress, Verdict};
-use muster_message::{Exit, Order, Origin, RangeSet, Report};
-use muster_model::{NodeId, Settings, signal};
+use muster_message::{Exit, Order, Origin, RangeSet, Report, WorldId};
+use muster_model::{NodeId, OnInterrupt, Settings, counted, signal};
 use muster_node::sys::signals::{self, Caught, Signals};
 use muster_node::{ReportFile, staging};
 use output::OutputStreams;
+use srun_rules::SrunRules;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -106,6 +108,7 @@ struct Front<'a> {
     /// While files are sent.
     bar: Option<Bar>,
     raw_mode: RawMode,
+    srun_rules: SrunRules,
     /// `--forward-signals` names SIGWINCH, which otherwise only resizes the ranks' terminals.
     forwards_window_signal: bool,
     /// The first signal that ends the job, and when it came.
@@ -133,6 +136,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
         input: InputRelay::new(&launch, &waker),
         raw_mode: RawMode::new(launch.setup.stdio.terminal && !launch.setup.is_probe),
         forwards_window_signal: launch.supervision.forwarded.iter().flatten().any(|&it| it == signals::SIGWINCH),
+        srun_rules: SrunRules::new(&launch.supervision),
         driver: Driver::start(launch, Instant::now()),
         carrier,
         signals,
@@ -178,6 +182,7 @@ impl Front<'_> {
             self.output.deadline(),
             self.input.take_deadline(),
             self.timeout_ends(),
+            self.srun_rules.deadline(),
             limit,
         ];
         let fds = [self.signals.as_fd(), self.waker.as_fd(), self.inspection_server.as_fd(), self.carrier.as_fd()];
@@ -200,6 +205,9 @@ impl Front<'_> {
             }
         }
         for (node, report) in reports {
+            if matches!(report, Report::Ended(_)) {
+                self.srun_rules.rank_ended(now);
+            }
             match self.driver.hear(node, report, now) {
                 Some(Report::Output(chunk)) => self.output.show(chunk, now),
                 Some(Report::InputTaken { more }) => self.input.taken(node, more),
@@ -211,6 +219,9 @@ impl Front<'_> {
             self.inspection_server.listen(&mut self.driver.job, elapsed);
         }
         self.inspection_server.answer(&mut self.driver.job, elapsed);
+        if let Some(cause) = self.srun_rules.overdue(now).filter(|_| self.running_ranks() > 0) {
+            self.driver.job.fail(cause);
+        }
         self.driver.job.tick(now);
         self.output.tick(now);
         if self.timeout_ends().is_some_and(|at| at <= now) {
@@ -288,20 +299,42 @@ impl Front<'_> {
                 signals::suffer(signals::SIGTSTP);
                 self.raw_mode.enter();
                 self.driver.job.resume(Instant::now());
+                self.srun_rules.postpone(now.elapsed());
             }
             (number, _) if !signal::ENDING.contains(&number) => {
                 self.driver.job.broadcast(Order::Signal { signal: number, origin })
             }
-            (number, None) => {
-                self.ended_by = Some((caught, now));
-                self.driver.job.interrupt(number, origin);
+            (signals::SIGINT, None) if self.running_ranks() > 0 && !caught.from_batch_system => {
+                match self.srun_rules.interrupt(now) {
+                    OnInterrupt::End => self.end_by(caught, origin, now),
+                    OnInterrupt::Forward => {
+                        self.driver.job.broadcast(Order::Signal { signal: signals::SIGINT, origin })
+                    }
+                    OnInterrupt::Report => {
+                        let running = counted(self.running_ranks(), "task");
+                        self.output.say(&format!("{running} running; a second Ctrl-C within a second ends the job"));
+                    }
+                }
             }
+            (_, None) => self.end_by(caught, origin, now),
             (signals::SIGINT, Some((_, since))) if now > since + DOUBLE_DELIVERY => {
                 self.driver.job.kill();
                 self.output.give_up_waiting();
             }
             _ => {}
         }
+    }
+
+    /// Of the first world.
+    fn running_ranks(&self) -> u32 {
+        let job = &self.driver.job;
+        let ended = job.verdict().endings.iter().filter(|ending| ending.proc.world == WorldId(0)).count();
+        if job.has_started() { job.world(WorldId(0)).map.size() - ended as u32 } else { 0 }
+    }
+
+    fn end_by(&mut self, caught: Caught, origin: Origin, now: Instant) {
+        self.ended_by = Some((caught, now));
+        self.driver.job.interrupt(caught.signal, origin);
     }
 
     /// Waits until the output has been written, or has been given up.

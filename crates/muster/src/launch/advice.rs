@@ -1,16 +1,15 @@
 //! A refusal for people: its place in a file, or command lines that the mapper has been seen to accept.
 
 use crate::error::Error;
-use crate::this_process::ThisProcess;
+use crate::this_process::PlainFiles;
 use muster_model::placement::{CommandLine, Mapping};
 use muster_model::{Inventory, Request};
 use muster_place::{Claimed, Refusal};
 use muster_plan::PlanError;
 use muster_syntax::flags::Parsed;
 use muster_syntax::values::shell_word;
-use muster_syntax::{Comments, ProcessEnv, Source};
-use std::ffi::{OsStr, OsString};
-use std::io;
+use muster_syntax::{Comments, Source};
+use std::ffi::OsString;
 
 /// Flags to take out of the command line, and words to put at its start.
 type Edit<'a> = (&'a [&'a str], &'a [&'a str]);
@@ -62,18 +61,4 @@ fn working_line(typed: &CommandLine, (dropped, added): Edit, inventory: &Invento
     muster_place::place(&request, inventory, &Claimed::new()).ok()?;
     let words: String = words.iter().map(|word| format!(" {}", shell_word(word))).collect();
     Some(format!("\n  muster {}{words}", typed.command))
-}
-
-/// A pipe cannot be read twice, and trying might wait for ever.
-struct PlainFiles;
-
-impl ProcessEnv for PlainFiles {
-    fn read(&self, path: &OsStr) -> io::Result<Vec<u8>> {
-        let is_plain = path != "-" && std::fs::metadata(path)?.is_file();
-        if is_plain { ThisProcess.read(path) } else { Err(io::ErrorKind::NotSeekable.into()) }
-    }
-
-    fn var(&self, name: &str) -> Option<OsString> {
-        ThisProcess.var(name)
-    }
 }

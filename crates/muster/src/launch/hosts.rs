@@ -37,6 +37,17 @@ struct ReachedHost {
     memory: Megabytes,
 }
 
+/// Slurm binds the shell of `srun -n 8 --pty bash` to one task's CPUs, and a command in it is meant to have those of all.
+pub fn leave_interactive_task() {
+    if !muster_batch::slurm::is_in_interactive_step() {
+        return;
+    }
+    if let Some(cpus) = machine::topology().ok().and_then(|own| muster_batch::slurm::interactive_cpus(&own.cpus())) {
+        // If that is forbidden, the launch has what the shell has.
+        let _ = machine::move_to(&cpus);
+    }
+}
+
 fn warn_of_no_step(problem: &str) {
     say(format!("warning: the ranks run outside any step, where Slurm's warnings miss them: {problem}"));
 }
@@ -64,7 +75,7 @@ impl Hosts {
             settings: settings.hosts.clone(),
             wants_gpus: request.placement.needs_gpus(),
             wants_memory,
-            pool: None,
+            ..AgentConfig::default()
         };
         let fabric = Fabric::new(agent_config).map_err(Error::internal)?;
         Ok(Self {

@@ -21,6 +21,7 @@ mod ledger;
 pub mod planning;
 mod queued;
 mod relay;
+pub mod scripts;
 mod start;
 
 use crate::error::{Error, answer};

@@ -1,5 +1,6 @@
 //! From a plan to a job, on every way: what the user is shown, and what the job takes along.
 
+use super::scripts;
 use crate::error::{Error, answer, say};
 use crate::front::Outcome;
 use crate::render::preview;
@@ -8,7 +9,7 @@ use muster_job::{Caller, Launch};
 use muster_model::{EnvChange, Input, Plan, Request, Settings};
 use muster_model::{counted, hostlist, printable, status};
 use muster_node::machine;
-use std::io;
+use std::{io, net::Ipv4Addr};
 
 pub fn warn(request: &Request, warning: &str) {
     if !request.supervision.quiet {
@@ -46,17 +47,22 @@ pub fn carry_out(
     if preview.topology.is_some() && !preview.dry_run {
         warn(request, "the job is launched as if the hosts were as --topology says; --dry-run only shows the plan");
     }
-    check_input(&plan, request)?;
+    check_streams(&plan, request)?;
     if request.resources.step.as_ref().is_some_and(|step| !step.is_in_slurm) {
-        plan.env.push(EnvChange::set("SLURM_SUBMIT_HOST", machine::host_name()));
-        plan.env.extend(std::env::current_dir().map(|folder| EnvChange::set("SLURM_SUBMIT_DIR", folder)));
+        describe_caller(&mut plan, request, &settings);
     }
     if !preview.dry_run {
         if preview.report {
             let tuning = tuning::forecast(&plan, request, &settings);
             let _ = preview::picture(&mut io::BufWriter::new(io::stderr()), &plan, &tuning, &io::stderr());
         }
-        return run(&plan, settings);
+        let step = request.resources.step.clone().unwrap_or_default();
+        step.prolog.map_or(Ok(()), |prolog| scripts::run_prolog(&prolog, &plan))?;
+        let outcome = run(&plan, settings);
+        if let Some(epilog) = step.epilog {
+            scripts::run_epilog(&epilog, &plan);
+        }
+        return outcome;
     }
     // Programs that would be sent are checked here, where they are.
     if preview.probe && request.placement.remote.preload_binary {
@@ -83,11 +89,39 @@ pub fn prepare(plan: &Plan, request: &Request, caller: Caller) -> Result<Launch,
     Ok(Launch::new(plan, request, Caller { staged, ..caller }))
 }
 
-fn check_input(plan: &Plan, request: &Request) -> Result<(), Error> {
-    match request.stdio.input {
-        Input::Rank(rank) if rank.0 >= plan.map.size() => {
-            Err(Error::refused(format!("the input cannot go to rank {rank}: the last rank is {}", plan.map.size() - 1)))
-        }
-        _ => Ok(()),
+/// What Slurm would tell srun's tasks of the command that has started them.
+fn describe_caller(plan: &mut Plan, request: &Request, settings: &Settings) {
+    let own_name = machine::host_name();
+    let leaves_machine = plan.nodes.iter().any(|node| !hostlist::is_local(&node.host, &own_name));
+    let interface = request.placement.remote.interface.as_deref().or(settings.hosts.iface.as_deref());
+    let addresses = leaves_machine.then(|| muster_fabric::addresses::own(interface).ok()).flatten().unwrap_or_default();
+    let address = addresses.into_iter().min_by_key(|address| (address.is_loopback(), address.is_ipv6()));
+    let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
+    plan.env.extend([
+        EnvChange::set("SLURM_SUBMIT_HOST", own_name),
+        EnvChange::set("SLURM_LAUNCH_NODE_IPADDR", &address),
+        EnvChange::set("SLURM_SRUN_COMM_HOST", &address),
+        EnvChange::set("SLURM_JOB_UID", rustix::process::getuid().as_raw().to_string()),
+        EnvChange::set("SLURM_JOB_GID", rustix::process::getgid().as_raw().to_string()),
+        EnvChange::set("SLURM_PRIO_PROCESS", rustix::process::getpriority_process(None).unwrap_or(0).to_string()),
+    ]);
+    let user = std::env::var_os("USER").or_else(|| std::env::var_os("LOGNAME"));
+    plan.env.extend(user.map(|user| EnvChange::set("SLURM_JOB_USER", user)));
+    plan.env.extend(std::env::current_dir().map(|folder| EnvChange::set("SLURM_SUBMIT_DIR", folder)));
+}
+
+fn check_streams(plan: &Plan, request: &Request) -> Result<(), Error> {
+    let stdio = &request.stdio;
+    let last = plan.map.size().saturating_sub(1);
+    if let Input::Rank(rank) = stdio.input
+        && rank.0 > last
+    {
+        return Err(Error::refused(format!("the input cannot go to rank {rank}: the last rank is {last}")));
+    }
+    match [stdio.stdout.only, stdio.stderr.only].into_iter().flatten().find(|rank| rank.0 > last) {
+        Some(rank) => Err(Error::refused(format!(
+            "the output of rank {rank} cannot be shown: the last rank is {last}; write ./{rank} for a file"
+        ))),
+        None => Ok(()),
     }
 }

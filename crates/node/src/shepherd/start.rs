@@ -10,8 +10,9 @@ use super::output::{Pace, RankStream};
 use super::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::{Recipe, SpawnStep, Spawner, Strings};
 use crate::tuning::yielding;
+use muster_batch::slurm::TASK_PID;
 use muster_message::{Proc, Refusal, Window};
-use muster_model::{EnvChange, EnvOverlay, Identity, Input, PRELOADS, Stream, printable, status};
+use muster_model::{EnvChange, EnvOverlay, Identity, Input, PRELOADS, Stream, TaskScripts, printable, status};
 use muster_wireup::PmiChannel;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
@@ -23,6 +24,7 @@ use std::os::unix::{ffi::OsStrExt, net::UnixStream};
 use std::{io, path::Path};
 
 const SHELL: &str = "/bin/sh";
+const OWN_BINARY: &str = "/proc/self/exe";
 
 /// The shepherd's ends of a new rank's descriptors.
 #[derive(Debug, Default)]
@@ -89,6 +91,12 @@ pub fn start(
         words.splice(..1, [SHELL.into(), path.into()]);
         path = SHELL.as_ref();
     }
+    if let Some(scripts) = program.task.as_ref().filter(|&scripts| *scripts != TaskScripts::default()) {
+        words.splice(..0, task_command(scripts, path));
+        path = OWN_BINARY.as_ref();
+    }
+    let pid_variable = program.task.as_ref().map(|_| TASK_PID);
+    overlay.apply(&pid_variable.map(|name| EnvChange::Unset(name.into())), &who);
     let mut argv = Strings::default();
     let mut env = Strings::default();
     for word in words.iter() {
@@ -109,11 +117,22 @@ pub fn start(
         stdio: stdio.each_ref().map(|fd| fd.as_ref().map_or(null.as_fd(), AsFd::as_fd)),
         pmi: pmi.as_ref().map(|(_, theirs)| theirs.as_fd()),
         owns_terminal: ends.input.as_ref().is_some_and(|&(_, is_terminal)| is_terminal),
+        pid_variable,
     };
     let (pid, pidfd) = spawner.spawn(&recipe).map_err(explain)?;
     ends.pmi = pmi.map(|(ours, _)| ours.into());
     let trace = part.setup.trace.then(|| trace(&who, pid, rank_binding.cpus.as_ref(), &overlay));
     Ok(StartedRank { pid, pidfd, ends, trace })
+}
+
+/// The words ahead of a task's own, with which muster runs its scripts around it.
+fn task_command(scripts: &TaskScripts, program: &Path) -> Vec<OsString> {
+    let mut words: Vec<OsString> = vec!["muster".into(), "task".into()];
+    for (flag, script) in [("--prolog", &scripts.prolog), ("--epilog", &scripts.epilog)] {
+        words.extend(script.iter().flat_map(|script| [flag.into(), script.into()]));
+    }
+    words.extend(["--".into(), program.into()]);
+    words
 }
 
 /// The rank's stdin, stdout and stderr; `None` stands for /dev/null.
@@ -145,6 +164,9 @@ fn connect_stdio(
 
     let mut connect = |stream| -> io::Result<OwnedFd> {
         let output = stdio.output(stream);
+        if output.only.is_some_and(|shown| shown != who.rank || !is_first_world) {
+            return Ok(std::fs::File::options().write(true).open("/dev/null")?.into());
+        }
         let sink = prepared_rank.sinks[stream as usize].as_ref().filter(|_| !output.echo);
         let is_plain = output.label.is_none() && !stdio.timestamps && !stdio.unbuffered;
         if let Some(sink) = sink.filter(|sink| (is_alone && is_plain) || sink.path == Path::new("/dev/null")) {

@@ -110,6 +110,7 @@ fn start(pid: u32, env: &Environment, spawner: &mut Spawner, poller: &Poller) ->
             stdio,
             pmi: None,
             owns_terminal: false,
+            pid_variable: None,
         });
         spawner.release()?;
         let (_, pidfd) = spawned.map_err(|(_, error)| error)?;

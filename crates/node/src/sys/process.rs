@@ -39,6 +39,16 @@ pub fn detach(command: &mut std::process::Command, dies_with_parent: bool) {
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
 }
 
+/// Makes the command start with no signal blocked.
+pub fn unblock_signals(command: &mut std::process::Command) {
+    let prepare = || {
+        super::signals::mask(libc::SIG_SETMASK, &[]);
+        Ok(())
+    };
+    // SAFETY: the hook makes one system call, and neither allocates nor locks.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
+}
+
 /// Makes glibc keep the memory of output that has been passed on, which it would fault in anew for every chunk.
 pub fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]

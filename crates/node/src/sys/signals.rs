@@ -101,7 +101,13 @@ pub fn is_ignored(signal: i32) -> bool {
     }
 }
 
-pub(crate) fn restore_default(signal: i32) {
+/// Makes this process, and those that it starts from now on, ignore the signal.
+pub fn ignore(signal: i32) {
+    // SAFETY: ignoring runs no code of this process.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+pub fn restore_default(signal: i32) {
     // SAFETY: the default action runs no code of this process.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }

@@ -8,8 +8,9 @@ use muster_model::{CpuSet, MemoryPolicy};
 use rustix::io::{DupFlags, dup3, fcntl_dupfd_cloexec};
 use rustix::process::{Pid, Resource, Rlimit};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::{io, os::unix::ffi::OsStrExt, rc::Rc};
+use std::{os::unix::ffi::OsStrExt, rc::Rc};
 
 /// The number of a rank's PMI socket: above those that shell scripts redirect.
 pub const PMI_FD: RawFd = 10;
@@ -47,6 +48,8 @@ pub struct Recipe<'a> {
     pub pmi: Option<BorrowedFd<'a>>,
     /// Lead a session whose terminal is stdin, and not only a process group.
     pub owns_terminal: bool,
+    /// A variable that is to hold the process's own id. `env` must lack it.
+    pub pid_variable: Option<&'a str>,
 }
 
 /// The step of starting a process that has failed.
@@ -63,6 +66,8 @@ struct ChildSetup<'a> {
     recipe: &'a Recipe<'a>,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
+    /// Room for the entry of `pid_variable`, whose pointer goes into the first of the two nulls that end `env`.
+    pid_entry: [u8; 64],
     parent: libc::pid_t,
     limits: &'a [(Resource, Rlimit)],
     no_signals: libc::sigset_t,
@@ -113,10 +118,13 @@ impl Spawner {
     /// Gives the rank's id, which is also its process group's, and a pidfd.
     pub fn spawn(&mut self, recipe: &Recipe) -> Result<(Pid, OwnedFd), (SpawnStep, io::Error)> {
         self.lay_out(recipe).map_err(|error| (SpawnStep::Create, error.into()))?;
+        let mut env = recipe.env.pointers();
+        env.push(std::ptr::null());
         let mut child = ChildSetup {
             recipe,
             argv: recipe.argv.pointers(),
-            env: recipe.env.pointers(),
+            env,
+            pid_entry: [0; 64],
             parent: rustix::process::getpid().as_raw_pid(),
             limits: &self.limits,
             no_signals: signals::set_of(&[]),
@@ -142,6 +150,12 @@ impl Spawner {
 extern "C" fn enter(child: *mut c_void) -> c_int {
     // SAFETY: `spawn` passes its `ChildSetup`, and does not touch it while this runs.
     let child = unsafe { &mut *child.cast::<ChildSetup>() };
+    if let Some(name) = child.recipe.pid_variable
+        && write!(&mut child.pid_entry[..], "{name}={}\0", rustix::process::getpid().as_raw_pid()).is_ok()
+    {
+        let place = child.env.len() - 2;
+        child.env[place] = child.pid_entry.as_ptr().cast();
+    }
     child.failure = Some((become_rank(child), io::Error::last_os_error()));
     127
 }

@@ -110,7 +110,11 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
             "{host} has {has} of the {said} CPUs that the cluster's file gives it, so the job is not kept to its own"
         ));
     }
-    Ok(Placed { plan: assign_programs(plan, request)?, claims })
+    let mut plan = assign_programs(plan, request)?;
+    for program in &mut plan.programs {
+        program.task = request.resources.step.as_ref().map(|step| step.task_scripts.clone());
+    }
+    Ok(Placed { plan, claims })
 }
 
 /// A node has a limit if each program there has asked for an amount. The limit is their sum.

@@ -1,7 +1,7 @@
 //! The `SLURM_*` variables that tasks expect.
 
 use super::{ComponentShare, Given, gpus};
-use muster_model::resources::{IMITATED_JOB, Step};
+use muster_model::resources::{AppResources, CoreOrder, IMITATED_JOB, Step};
 use muster_model::{EnvChange, Field, Plan, Protocol, Request, hostlist};
 use std::collections::BTreeSet;
 
@@ -30,16 +30,6 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     let tasks = plan.map.size().to_string();
     let tasks_per_node = folded(ranks.iter().map(|ranks| ranks.len() as u32).collect());
     let demand = &request.apps[0].resources.demand;
-    let layout = &request.apps[0].resources.layout;
-    let distribution = if demand.arbitrary || request.apps.len() > 1 {
-        "arbitrary"
-    } else if demand.plane.is_some() {
-        "plane"
-    } else if layout.cyclic {
-        "cyclic"
-    } else {
-        "block"
-    };
     let mut set = |names: &[&str], value: &str| plan.env.extend(names.iter().map(|name| EnvChange::set(name, value)));
     set(&[IMITATED_JOB, "SLURM_JOB_ID", "SLURM_JOBID"], &step.job.to_string());
     set(&["SLURM_JOB_NAME"], &step.name);
@@ -52,7 +42,7 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     set(&["SLURM_STEP_NUM_NODES"], &nodes);
     set(&["SLURM_STEP_NUM_TASKS"], &tasks);
     set(&["SLURM_STEP_TASKS_PER_NODE"], &tasks_per_node);
-    set(&["SLURM_DISTRIBUTION"], distribution);
+    set(&["SLURM_DISTRIBUTION"], &distribution(request));
     if !step.preserve_counts {
         set(&["SLURM_NNODES"], &nodes);
         set(&["SLURM_NTASKS", "SLURM_NPROCS"], &tasks);
@@ -84,10 +74,36 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
         ("SLURMD_NODENAME", Field::Host),
     ];
     plan.env.extend(own.map(|(name, field)| EnvChange::set(name, field)));
+    if !step.is_in_slurm {
+        plan.env.push(EnvChange::set("SLURM_TOPOLOGY_ADDR", Field::Host));
+        plan.env.push(EnvChange::set("SLURM_TOPOLOGY_ADDR_PATTERN", "node"));
+    }
     if request.overrides.mpi.is_some_and(|offer| !offer.includes(Protocol::Pmix)) {
         // Open MPI 4, finding no PMIx server, would take this for a real step and insist on Slurm's own PMI library.
         plan.env.push(EnvChange::Unset("SLURM_STEP_ID".into()));
     }
+}
+
+/// As `-m` takes it.
+fn distribution(request: &Request) -> String {
+    let AppResources { demand, layout } = &request.apps[0].resources;
+    let over_nodes = if demand.arbitrary || request.apps.len() > 1 {
+        "arbitrary"
+    } else if demand.plane.is_some() {
+        "plane"
+    } else if layout.cyclic {
+        "cyclic"
+    } else {
+        "block"
+    };
+    let over_sockets = match demand.core_order.filter(|_| matches!(over_nodes, "block" | "cyclic")) {
+        None => "",
+        Some(CoreOrder::Block) => ":block",
+        Some(CoreOrder::Cyclic) => ":cyclic",
+        Some(CoreOrder::FullCyclic) => ":fcyclic",
+    };
+    let packing = layout.pack.map_or("", |pack| if pack { ",pack" } else { ",nopack" });
+    [over_nodes, over_sockets, packing].concat()
 }
 
 /// What a step's tasks are told of the whole job around it, from each of that job's nodes with its CPUs.

@@ -44,7 +44,10 @@ impl LaunchNodes {
         let mut cluster = in_order();
         cluster.name.clone_from(&grant.cluster().name);
         cluster.partitions.clone_from(&grant.cluster().partitions);
-        cluster.policy.parameters = cluster.policy.parameters.with(Tweak::BlockCoresByDefault);
+        // Several tasks take the sockets in turn. A lone one should not straddle them.
+        if matches!(&request.apps[..], [app] if app.count == Some(1)) {
+            cluster.policy.parameters = cluster.policy.parameters.with(Tweak::BlockCoresByDefault);
+        }
         for (node, share) in grant.allocation().by_node() {
             let mut kind = narrowed(grant.cluster().kind_of(node), &share);
             kind.devices.retain(|_| wants_devices);

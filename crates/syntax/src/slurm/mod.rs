@@ -32,6 +32,7 @@ pub struct SlurmNotes {
     /// The patterns of `--input`, `--output` and `--error`, which are read once the job's name is known.
     streams: [Option<std::ffi::OsString>; 3],
     situation: srun::situational::SituationNotes,
+    in_job: srun::in_job::InJobNotes,
     task_rules: conf::TaskRules,
     /// A flag has said whether the job goes on after a failure.
     pub(crate) names_ending: bool,
@@ -46,6 +47,7 @@ struct Segment {
     preferred_nodes: Option<u32>,
     tasks_per_gpu: Option<u32>,
     names_distribution: bool,
+    gpus_per_socket: Vec<muster_model::resources::DeviceDemand>,
 }
 
 /// The notes on the segment whose flags are being read.

@@ -11,6 +11,7 @@ use super::planning::{self, Planned};
 use super::start;
 use crate::error::Error;
 use muster_batch::job;
+use muster_batch::slurm::{is_in_interactive_step, is_in_step};
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::placement::Scheduler;
 use muster_model::resources::{Demand, Megabytes};
@@ -47,7 +48,8 @@ impl BatchJob {
     /// Waits for the launch's share, and plans in it. The request gets its step's ids.
     pub fn plan(&self, request: &mut Request, hosts: &mut Hosts) -> Result<(Planned, Option<Entry>), Error> {
         let is_in_own_step = std::env::var(job_env::STEP_JOB).is_ok_and(|key| key == self.key);
-        if is_in_own_step || (self.scheduler == Scheduler::Slurm && muster_batch::slurm::is_in_step()) {
+        let is_in_slurms_step = self.scheduler == Scheduler::Slurm && is_in_step() && !is_in_interactive_step();
+        if is_in_own_step || is_in_slurms_step {
             let number = job::number(if is_in_own_step { job_env::STEP_ID } else { "SLURM_STEP_ID" });
             self.name_step(request, number.unwrap_or(0) as u32);
             return Ok((self.plan_inside_rank(request, is_in_own_step, hosts)?, None));

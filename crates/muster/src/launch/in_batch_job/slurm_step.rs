@@ -7,7 +7,7 @@ use crate::launch::ledger::{Entry, Ledger};
 use crate::launch::planning::{self, Planned};
 use crate::launch::start;
 use crate::this_process::ThisProcess;
-use muster_batch::slurm::{launch_step, pinned_step};
+use muster_batch::slurm::{is_in_step, launch_step, pinned_step};
 use muster_fabric::{SlurmStep, SlurmStepNode, StepFailure, StepRequest};
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::placement::{Mapping, Scheduler};
@@ -25,7 +25,9 @@ impl BatchJob {
         request: &mut Request,
         hosts: &mut Hosts,
     ) -> Result<Option<(Planned, Option<Entry>)>, Error> {
-        let all = (self.scheduler == Scheduler::Slurm).then(|| muster_syntax::mpi::batch_job(&ThisProcess));
+        // Slurm would make it wait for the step of an interactive shell.
+        let all =
+            (self.scheduler == Scheduler::Slurm && !is_in_step()).then(|| muster_syntax::mpi::batch_job(&ThisProcess));
         let Some(all) = all.transpose()?.flatten() else { return Ok(None) };
         let all: Vec<_> = all.hosts.into_iter().map(|host| host.name).collect();
         let Some(engine) = hosts.slurm_engine(&all)? else { return Ok(None) };

@@ -25,6 +25,13 @@ pub(super) const BINDING: Section = Section {
             let text = v.text()?.trim_start_matches("gres/").trim_start_matches("gres:");
             gpu_bind(d, text.strip_prefix("gpu:").ok_or("only gres/gpu can be bound")?)
         }),
+        Flag::new(&["--accel-bind"], Takes::One("g[v]"), "g is --gpu-bind=closest, and v shows the plan", |d, v| {
+            v.text()?.chars().try_for_each(|letter| match letter {
+                'g' => gpu_bind(d, "closest"),
+                'v' => gpu_bind(d, "verbose"),
+                _ => Err("expected g or v; only GPUs can be bound".into()),
+            })
+        }),
         Flag::new(&["--mem-bind", "--mem_bind"], Takes::One("HOW"), "none, local or prefer", memory_bind),
     ],
 };

@@ -1,6 +1,8 @@
 //! `muster srun`: Slurm's words and defaults.
 
 mod binding;
+pub(super) mod in_job;
+mod scripts;
 pub(super) mod situational;
 mod streams;
 mod unused;
@@ -9,11 +11,11 @@ mod variables;
 pub use variables::is_imitated;
 
 use super::values::on_node;
-use super::{CLUSTER, RUN_RESOURCES, multi_prog, settle};
+use super::{CLUSTER, RUN_RESOURCES, host_file, multi_prog, segment, settle};
 use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
 use crate::{SyntaxError, common, values};
-use muster_model::resources::Step;
-use muster_model::{EnvChange, Identity, Inherit, Offer};
+use muster_model::resources::{Per, Step};
+use muster_model::{EnvChange, Identity, Inherit, Offer, OnInterrupt};
 use std::ffi::{OsStr, OsString};
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
@@ -27,6 +29,8 @@ pub static SRUN: Dialect = Dialect {
         &binding::BINDING,
         &streams::STREAMS,
         &JOB,
+        &scripts::SCRIPTS,
+        &in_job::IN_JOB,
         &situational::SITUATIONAL,
         &crate::hosts::HOSTS,
         &common::SUPERVISION,
@@ -46,6 +50,7 @@ fn begin(draft: &mut Draft) -> Result<(), SyntaxError> {
     let (job, number) = allocation.map_or((own, 0), |job| (job, own));
     draft.request.resources.step = Some(Step { job, number, is_in_slurm: allocation.is_some(), ..Step::default() });
     draft.request.supervision.keep_going = true;
+    draft.request.supervision.on_interrupt = OnInterrupt::Report;
     variables::read_options(draft)
 }
 
@@ -64,9 +69,11 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     }
     variables::read_counts(draft)?;
     multi_prog::apply(draft)?;
+    in_job::choose_nodes(draft)?;
     variables::read_nodes(draft)?;
     settle::all(draft)?;
     variables::read_allocation(draft)?;
+    in_job::fill_cpus(draft);
     situational::finish(draft)?;
     streams::finish(draft)?;
     draft.request.env.extend(draft.request.overrides.mpi.map(|offer| match offer {
@@ -106,6 +113,25 @@ const TASKS: Section = Section {
             "CPUs for each task; each hardware thread is one",
             |d, v| {
                 d.app.cpus_per_rank = Some(on_node(v.text()?)?);
+                Ok(())
+            },
+        ),
+        Flag::new(&["-F", "--nodefile"], Takes::One("FILE"), "As -w, with the names in a file", |d, v| {
+            d.app.resources.demand.required = d.mention(host_file::read(v.raw(0), d.process_env)?)?;
+            Ok(())
+        }),
+        Flag::new(
+            &["-B", "--extra-node-info"],
+            Takes::One("S[:C[:T]]"),
+            "As --sockets-per-node, --cores-per-socket and --threads-per-core; * leaves one open",
+            node_shape,
+        ),
+        Flag::new(
+            &["--gpus-per-socket"],
+            Takes::One("[TYPE:]N"),
+            "GPUs on each node, for each of --sockets-per-node. Inside a job, the step has the job's",
+            |d, v| {
+                segment(d).gpus_per_socket = super::values::gpus(v.text()?, Per::Node)?;
                 Ok(())
             },
         ),
@@ -150,14 +176,36 @@ const JOB: Section = Section {
         }),
         Flag::new(
             &["-W", "--wait"],
-            Takes::One("0"),
-            "Wait for all tasks after the first has ended, as without the flag",
-            |_, v| {
-                if values::seconds(v.text()?)?.is_zero() {
-                    Ok(())
-                } else {
-                    Err(SyntaxError::new("only 0 is supported").help("use --kill-on-bad-exit or --time"))
+            Takes::One("SECONDS"),
+            "End the other tasks so long after the first has ended; 0, the default, waits for all",
+            |d, v| {
+                d.request.supervision.wait_after_first = Some(values::seconds(v.text()?)?).filter(|it| !it.is_zero());
+                Ok(())
+            },
+        ),
+        Flag::new(&["-X", "--disable-status"], Takes::Nothing, "Pass the first Ctrl-C on to the tasks", |d, _| {
+            let on_interrupt = &mut d.request.supervision.on_interrupt;
+            if *on_interrupt == OnInterrupt::Report {
+                *on_interrupt = OnInterrupt::Forward;
+            }
+            Ok(())
+        }),
+        Flag::new(&["--quit-on-interrupt"], Takes::Nothing, "End the job at the first Ctrl-C", |d, _| {
+            d.request.supervision.on_interrupt = OnInterrupt::End;
+            Ok(())
+        }),
+        Flag::new(
+            &["--bcast-exclude"],
+            Takes::One("FOLDERS"),
+            "With --send-libs: the folders whose libraries are not sent, in place of the system's; NONE sends all",
+            |d, v| {
+                let folders = v.text()?.split(',').filter(|folder| !folder.eq_ignore_ascii_case("none"));
+                let folders: Vec<String> = folders.map(Into::into).collect();
+                if let Some(folder) = folders.iter().find(|folder| !folder.starts_with('/')) {
+                    return Err(format!("'{folder}' is not a full path").into());
                 }
+                d.request.placement.remote.unsent_folders = Some(folders);
+                Ok(())
             },
         ),
         Flag::new(
@@ -191,6 +239,18 @@ const JOB: Section = Section {
         }),
     ],
 };
+
+fn node_shape(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
+    let demand = &mut draft.app.resources.demand;
+    let mut counts = value.text()?.splitn(3, ':');
+    for field in [&mut demand.min_sockets, &mut demand.min_cores_per_socket, &mut demand.threads_per_core] {
+        // Of a range, only the least counts.
+        if let Some(count) = counts.next().filter(|&count| count != "*") {
+            *field = Some(on_node(count.split_once('-').map_or(count, |(least, _)| least))?);
+        }
+    }
+    Ok(())
+}
 
 /// These describe the surrounding allocation, and reach the tasks whatever `--export` says.
 const ALWAYS_EXPORTED: [&str; 8] = [

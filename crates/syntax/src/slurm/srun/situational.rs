@@ -13,6 +13,7 @@ pub(in crate::slurm) struct SituationNotes {
     /// The segments with `--exact`.
     exact: Vec<usize>,
     propagate: Option<String>,
+    for_slurm: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -25,6 +26,16 @@ struct Unmet {
 fn unmet(draft: &mut Draft, flag: &'static str, fix: &'static str, only_in_pool: bool) -> Result<(), SyntaxError> {
     draft.slurm.situation.unmet.push(Unmet { flag, fix, only_in_pool });
     Ok(())
+}
+
+/// A flag that only Slurm's own parts have a use for.
+macro_rules! for_slurm {
+    ($name:literal) => {
+        Flag::new(&[$name], One("VALUE"), "Inside a Slurm job it goes to Slurm; elsewhere it has no effect", |d, v| {
+            d.slurm.situation.for_slurm.push(format!("{}={}", $name, v.text()?));
+            Ok(())
+        })
+    };
 }
 
 pub(super) const SITUATIONAL: Section = Section {
@@ -85,15 +96,10 @@ pub(super) const SITUATIONAL: Section = Section {
                 Ok(())
             },
         ),
-        Flag::new(
-            &["--overlap"],
-            Nothing,
-            "Inside a job: wait for no other step, and let none wait for this",
-            |d, _| {
-                super::step(d).overlaps = true;
-                Ok(())
-            },
-        ),
+        for_slurm!("--network"),
+        for_slurm!("--profile"),
+        for_slurm!("--acctg-freq"),
+        for_slurm!("--comment"),
         Flag::new(
             &["--propagate"],
             Optional("LIMITS"),
@@ -143,6 +149,9 @@ pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     for (at, app) in draft.request.apps.iter_mut().enumerate() {
         // For a step, that means CPUs of its own.
         app.resources.demand.exclusive |= notes.exact.contains(&at) && !is_queued && !has_file;
+    }
+    if !notes.for_slurm.is_empty() && !has_pool && !has_file && hosts::is_reached_by(draft, "slurm")? {
+        draft.request.placement.remote.launcher_args.extend(notes.for_slurm);
     }
     notes.propagate.map_or(Ok(()), |list| carry_limits(draft, &list, has_pool || has_file))
 }

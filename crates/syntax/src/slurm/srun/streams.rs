@@ -22,7 +22,7 @@ pub(super) const STREAMS: Section = Section {
         Flag::new(
             &["-o", "--output"],
             Takes::One("PATTERN"),
-            "Write stdout, and stderr unless --error is given, to files: %t is the task, %n the node's number, %N its name, %j the job, %s the step, %J both, %x the job's name, %u the user, and %3t pads with zeros; none discards, and - is the terminal",
+            "Write stdout, and stderr unless --error is given, to files: %t is the task, %n the node's number, %N its name, %j the job, %s the step, %J both, %x the job's name, %u the user, and %3t pads with zeros; none discards, - is the terminal, and a task's number shows only that task's",
             note::<1>,
         ),
         Flag::new(&["-e", "--error"], Takes::One("PATTERN"), "Write stderr to files of its own", note::<2>),
@@ -88,17 +88,21 @@ pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     };
     draft.request.stdio.stdout.file = file(output.as_deref(), draft).map_err(|error| error.within("--output"))?;
     draft.request.stdio.stderr.file = file(error.as_deref(), draft).map_err(|error| error.within("--error"))?;
+    draft.request.stdio.stdout.only = task(output.as_deref());
+    draft.request.stdio.stderr.only = task(error.as_deref().or(output.as_deref()));
     draft.request.stdio.merge = draft.request.stdio.stdout.file.is_some() && (error.is_none() || error == output);
     Ok(())
+}
+
+fn task(text: Option<&OsStr>) -> Option<Rank> {
+    text?.to_str()?.parse().ok().map(Rank)
 }
 
 fn file(text: Option<&OsStr>, draft: &Draft) -> Result<Option<Template>, SyntaxError> {
     let Some(text) = text.filter(|text| !values::is_terminal(text)) else { return Ok(None) };
     match text.to_str().and_then(|text| values::input(text).ok()) {
-        Some(Input::All) => Ok(None),
         Some(Input::None) => Ok(Some("/dev/null".into())),
-        Some(_) => Err(SyntaxError::new("showing one task's output is not supported")
-            .help("write each task's to a file, as in out.%t")),
+        Some(_) => Ok(None),
         None => pattern(text, draft).map(Some),
     }
 }

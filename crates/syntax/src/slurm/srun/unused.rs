@@ -7,11 +7,7 @@ use crate::flags::{Flag, Section};
 pub(super) const WITHOUT_EFFECT: Section = Section {
     title: "Accepted, with no effect",
     flags: &[
-        Flag::no_effect(
-            &["-A", "--account", "--wckey", "--comment", "--mcs-label", "--acctg-freq", "--profile"],
-            One("VALUE"),
-            "muster keeps no accounts",
-        ),
+        Flag::no_effect(&["-A", "--account", "--wckey", "--mcs-label"], One("VALUE"), "muster keeps no accounts"),
         Flag::no_effect(
             &["-q", "--qos", "--cluster-constraint"],
             One("NAME"),
@@ -21,7 +17,7 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
         Flag::no_effect(&["--nice"], Optional("N"), "it would only delay the start; see --priority"),
         Flag::no_effect(&["--mail-type", "--mail-user"], One("VALUE"), "muster sends no mail"),
         Flag::no_effect(&["-s", "--oversubscribe"], Nothing, "a step shares CPUs only with --overlap"),
-        Flag::no_effect(&["-X", "--disable-status", "--quit-on-interrupt"], Nothing, "one Ctrl-C always ends the job"),
+        Flag::no_effect(&["--compress"], Optional("TYPE"), "files are sent as they are"),
         Flag::new(
             &["--resv-ports"],
             Optional("N"),
@@ -35,7 +31,7 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
             },
         ),
         Flag::no_effect(
-            &["-T", "--threads", "--msg-timeout", "--slurmd-debug", "--network"],
+            &["-T", "--threads", "--msg-timeout", "--slurmd-debug", "--treewidth"],
             One("VALUE"),
             "it tunes Slurm's own parts",
         ),
@@ -43,39 +39,22 @@ pub(super) const WITHOUT_EFFECT: Section = Section {
 };
 
 pub(super) const REFUSED: Section = Section {
-    title: "Refused",
+    title: "Refused; inside a Slurm job, a link named srun hands these to Slurm's",
     flags: &[
-        Flag::refused(
-            &["-b", "--begin", "-d", "--dependency", "-H", "--hold"],
-            "srun starts its job as soon as it can; 'muster submit' and 'muster run --pool' take these",
-        ),
-        Flag::refused(&["--jobid"], "muster cannot enter another allocation; run the command inside it"),
-        Flag::refused(&["--het-group", "--pack-group"], "write the components with ':', each with its own -w"),
-        Flag::refused(&["-r", "--relative", "-Z", "--no-allocate", "-F", "--nodefile"], "name the nodes with -w"),
+        Flag::refused(&["-Z", "--no-allocate"], "name the nodes with -w"),
         Flag::refused(&["-k", "--no-kill"], "a job that loses a node always ends"),
-        Flag::refused(
-            &["--prolog", "--epilog", "--task-prolog", "--task-epilog"],
-            "call the script before or after, or from a wrapper",
-        ),
-        Flag::refused(
-            &["--bcast-exclude", "--compress"],
-            "--bcast sends files as they are, and --send-libs all libraries but the system's",
-        ),
         Flag::refused(
             &["--container", "--container-image", "--container-mounts", "--container-name", "--container-workdir"],
             "make the container's runtime the program",
         ),
         Flag::refused(
-            &["-B", "--extra-node-info"],
-            "use --sockets-per-node, --cores-per-socket and --threads-per-core",
-        ),
-        Flag::refused(&["-S", "--core-spec", "--thread-spec"], "keep CPUs free with --cpu-bind=mask_cpu"),
-        Flag::refused(&["--gpus-per-socket"], "use --gpus-per-node"),
-        Flag::refused(&["--accel-bind"], "use --gpu-bind"),
-        Flag::refused(
-            &["--cpu-freq", "--gpu-freq", "--power", "--reboot", "--delay-boot", "--bb", "--bbf", "--uid", "--gid"],
+            &["--cpu-freq", "--gpu-freq", "--bb", "--bbf", "--uid", "--gid"],
             "it takes rights that muster does not have",
         ),
         Flag::refused(&["--x11"], "log in with ssh -X instead"),
+        Flag::refused(&["--async"], "start srun in the background"),
+        Flag::refused(&["--ignore-signals"], "use --forward-signals, or start srun under nohup"),
+        Flag::refused(&["--oom-kill-step"], "a job that passes its memory always ends as a whole"),
+        Flag::refused(&["--wait-for-children"], "end the task's script with wait"),
     ],
 };

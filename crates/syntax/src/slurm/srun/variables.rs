@@ -1,16 +1,17 @@
 //! The variables that stand for flags. A flag wins over its variable.
 
 use crate::flags::{Draft, Takes};
-use crate::mpi::batch_job;
-use crate::slurm::values::node_count;
+use crate::mpi::{BatchJob, batch_job};
+use crate::slurm::values::{node_count, on_node};
 use crate::slurm::{host_file, segment};
 use crate::{ProcessEnv, SyntaxError, values};
-use muster_model::resources::{IMITATED_JOB, NodeCount};
+use muster_model::resources::{IMITATED_JOB, NodeCount, SlurmRelease};
 use std::ffi::{OsStr, OsString};
 use std::io;
 
 const OPTIONS: &[(&str, &str)] = &[
     ("SLURM_BCAST", "bcast"),
+    ("SLURM_BCAST_EXCLUDE", "bcast-exclude"),
     ("SLURM_CLUSTERS", "clusters"),
     ("SLURM_CONSTRAINT", "constraint"),
     ("SLURM_CPU_BIND", "cpu-bind"),
@@ -18,6 +19,7 @@ const OPTIONS: &[(&str, &str)] = &[
     ("SLURM_TRES_PER_TASK", "tres-per-task"),
     ("SLURM_TRES_BIND", "tres-bind"),
     ("SRUN_CPUS_PER_TASK", "cpus-per-task"),
+    ("SLURM_DISABLE_STATUS", "disable-status"),
     ("SLURM_DISTRIBUTION", "distribution"),
     ("SLURM_EXACT", "exact"),
     ("SLURM_EXCLUSIVE", "exclusive"),
@@ -108,8 +110,26 @@ pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
             draft.apply(flag, name, takes_value.then_some(&value), &mut &[][..])?;
         }
     }
+    read_cpus_per_task(draft)?;
     // A flag that says otherwise replaces these, and does not clash with them.
     segment(draft).memory_flags.clear();
+    Ok(())
+}
+
+/// The releases from 22.05 to 23.02 do not read the job's `-c`, and all others do.
+fn read_cpus_per_task(draft: &mut Draft) -> Result<(), SyntaxError> {
+    let is_unread = |release| (SlurmRelease::new(22, 5)..SlurmRelease::new(23, 11)).contains(&release);
+    let is_set = |name| draft.process_env.var(name).is_some_and(|value| !value.is_empty());
+    if !is_set("SLURM_JOB_ID") || is_set("SRUN_CPUS_PER_TASK") {
+        return Ok(());
+    }
+    let cpus = read(draft, &["SLURM_CPUS_PER_TASK"], on_node).ok().flatten();
+    if cpus.is_some()
+        && cpus != draft.app.cpus_per_rank
+        && draft.process_env.slurm_release().is_some_and(|it| !is_unread(it))
+    {
+        draft.app.cpus_per_rank = cpus;
+    }
     Ok(())
 }
 
@@ -172,11 +192,16 @@ impl ProcessEnv for CountingCpus<'_> {
     }
 }
 
+/// The batch job around the command, with its hosts' CPUs as their slots.
+pub(super) fn allocation(process_env: &dyn ProcessEnv) -> Result<Option<BatchJob>, SyntaxError> {
+    batch_job(&CountingCpus(process_env))
+}
+
 /// The hosts of the batch job around the command, and the variables that hide GPUs.
 pub(super) fn read_allocation(draft: &mut Draft) -> Result<(), SyntaxError> {
     let placement = &mut draft.request.placement;
     let process_env = draft.process_env;
-    if let Some(job) = batch_job(&CountingCpus(process_env))? {
+    if let Some(job) = allocation(process_env)? {
         placement.scheduler = Some(job.scheduler);
         placement.hosts = job.hosts;
     }
