@@ -28,6 +28,7 @@ pub(crate) struct Need {
     /// A memory size per CPU is charged for the CPUs that were asked for, and not for the rest of their cores.
     pub charges_by_thread: bool,
     pub core_order: CoreOrder,
+    pub sockets_in_turn: bool,
     /// With the number of tasks that each must hold.
     pub required: BTreeMap<NodeId, u32>,
     pub excluded: BTreeSet<NodeId>,
@@ -105,6 +106,7 @@ impl Need {
             charges_by_thread: parameters.unit == Some(Unit::Cpu) && !demand.exclusive,
             whole_sockets: parameters.unit == Some(Unit::Socket),
             core_order: demand.core_order_under(policy),
+            sockets_in_turn: parameters.has(Tweak::SocketsInTurn),
             required,
             excluded,
             listed,

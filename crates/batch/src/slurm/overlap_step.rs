@@ -22,23 +22,31 @@ const EXTERNAL_LAUNCHER: SlurmRelease = SlurmRelease::new(23, 11);
 /// It is one step, unless an older Slurm makes the hosts ask for unlike numbers of GPUs, which no single step can.
 pub fn overlap_steps(hosts: &[&str]) -> Vec<OverlapStep> {
     if super::release() >= Some(EXTERNAL_LAUNCHER) {
-        return vec![OverlapStep { flags: flags(hosts, vec!["--external-launcher".into()]), hosts: 0..hosts.len() }];
+        return vec![OverlapStep { flags: flags(hosts, 1, vec!["--external-launcher".into()]), hosts: 0..hosts.len() }];
     }
-    let by_host = held_by_host();
+    let record = job_record();
+    let by_host = held_in(&record);
     let nothing = Resources::new();
     let held: Vec<_> = hosts.iter().map(|&host| by_host.get(host).unwrap_or(&nothing)).collect();
     if let Some(devices) = common_devices(held.iter().copied()) {
-        return vec![OverlapStep { flags: flags(hosts, devices), hosts: 0..hosts.len() }];
+        return vec![OverlapStep { flags: flags(hosts, 1, devices), hosts: 0..hosts.len() }];
     }
     let alone = |index: usize| {
         let mut others = held[index].clone();
-        let devices = match others.remove(GPU) {
-            Some(count) => {
-                [format!("--gpus={count}"), "--gpus-per-task=0".into()].into_iter().chain(gres(&others)).collect()
+        let gpus = others.remove(GPU);
+        let mut devices = Vec::from_iter(gres(&others));
+        let mut tasks = 1;
+        match (gpus, gpus_per_task(&record)) {
+            (None, _) if devices.is_empty() => devices.push("--gres=none".into()),
+            (None, _) => {}
+            // Such a job's steps can have GPUs only by their tasks. All but the first of those end at once.
+            (Some(count), Some(each)) => {
+                tasks = count.div_ceil(each) as usize;
+                devices.push("--gpu-bind=none".into());
             }
-            None => vec![gres(&others).unwrap_or("--gres=none".into())],
-        };
-        OverlapStep { flags: flags(&[hosts[index]], devices), hosts: index..index + 1 }
+            (Some(count), None) => devices.extend([format!("--gpus={count}"), "--gpus-per-task=0".into()]),
+        }
+        OverlapStep { flags: flags(&[hosts[index]], tasks, devices), hosts: index..index + 1 }
     };
     (0..hosts.len()).map(alone).collect()
 }
@@ -57,12 +65,13 @@ pub(super) fn common_devices<'a>(held: impl Iterator<Item = &'a Resources>) -> O
     held.iter().all(|&resources| resources == held[0]).then(|| Vec::from_iter(gres(held[0])))
 }
 
-fn flags(hosts: &[&str], resources: Vec<String>) -> Vec<String> {
+fn flags(hosts: &[&str], tasks_per_node: usize, resources: Vec<String>) -> Vec<String> {
     let count = hosts.len();
     let list = hostlist::fold(hosts.iter().copied());
     let mut flags: Vec<String> = OF_AGENTS.map(Into::into).into();
-    flags.extend(["--ntasks-per-node=1", "--overlap", "--whole", "--job-name=muster"].map(Into::into));
-    flags.extend([format!("--nodes={count}"), format!("--ntasks={count}"), format!("--nodelist={list}")]);
+    flags.extend(["--overlap", "--whole", "--job-name=muster"].map(Into::into));
+    flags.extend([format!("--nodes={count}"), format!("--nodelist={list}")]);
+    flags.extend([format!("--ntasks={}", count * tasks_per_node), format!("--ntasks-per-node={tasks_per_node}")]);
     flags.extend(resources);
     flags
 }
@@ -70,14 +79,30 @@ fn flags(hosts: &[&str], resources: Vec<String>) -> Vec<String> {
 /// A step must ask for GPUs by number: it inherits none that come with exclusive nodes, and of those that were asked
 /// for per job, task or socket only as many as its own tasks need. It then inherits no other resource either.
 pub(super) fn held_by_host() -> BTreeMap<String, Resources> {
-    let Ok(job) = std::env::var("SLURM_JOB_ID") else { return BTreeMap::new() };
-    let details = Command::new("scontrol").args(["--details", "show", "job", &job]).stdin(Stdio::null()).output();
-    details.map(|details| held_in(&String::from_utf8_lossy(&details.stdout), &job)).unwrap_or_default()
+    held_in(&job_record())
 }
 
-/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0-1)`. An array's id shows all its jobs.
-fn held_in(details: &str, job: &str) -> BTreeMap<String, Resources> {
-    let own = details.split("\n\n").find(|record| record.starts_with(&format!("JobId={job} "))).unwrap_or_default();
+/// What scontrol says of the job.
+fn job_record() -> String {
+    let Ok(job) = std::env::var("SLURM_JOB_ID") else { return String::new() };
+    let details = Command::new("scontrol").args(["--details", "show", "job", &job]).stdin(Stdio::null()).output();
+    details.map(|details| record_of(&String::from_utf8_lossy(&details.stdout), &job).into()).unwrap_or_default()
+}
+
+/// An array's id shows all its jobs.
+fn record_of<'a>(details: &'a str, job: &str) -> &'a str {
+    details.split("\n\n").find(|record| record.starts_with(&format!("JobId={job} "))).unwrap_or_default()
+}
+
+/// Reads `TresPerTask=gres:gpu:a100:2`.
+fn gpus_per_task(record: &str) -> Option<u32> {
+    let list = record.split_whitespace().find_map(|word| word.strip_prefix("TresPerTask="))?;
+    let item = list.split(',').find(|item| item.split([':', '/', '=']).any(|part| part == GPU))?;
+    item.rsplit([':', '=']).next()?.parse().ok().filter(|&count| count > 0)
+}
+
+/// Reads lines such as `Nodes=n[1-2] CPU_IDs=0-3 Mem=0 GRES=gpu:a100:2(IDX:0-1)`.
+fn held_in(record: &str) -> BTreeMap<String, Resources> {
     let line = |line: &str| {
         let (hosts, rest) = line.trim().strip_prefix("Nodes=")?.split_once(' ')?;
         let mut resources = Resources::new();
@@ -86,7 +111,7 @@ fn held_in(details: &str, job: &str) -> BTreeMap<String, Resources> {
         }
         Some(hostlist::expand(hosts).ok()?.into_iter().map(move |host| (host, resources.clone())))
     };
-    own.lines().filter_map(line).flatten().collect()
+    record.lines().filter_map(line).flatten().collect()
 }
 
 fn devices(item: &str) -> Option<(&str, u32)> {
@@ -101,6 +126,9 @@ mod tests {
         let details = "JobId=12 ArrayJobId=1\n  Nodes=b CPU_IDs=1 Mem=0 GRES=gpu:1(IDX:0)\n\n\
             JobId=1 ArrayJobId=1\n  Nodes=a CPU_IDs=0 Mem=0 GRES=gpu:x:2(IDX:0,2),nic:1(IDX:0),gpu:y:1(IDX:3)\n  \
             Nodes=b CPU_IDs=0 Mem=0 GRES=\n";
-        assert_eq!(format!("{:?}", super::held_in(details, "1")), r#"{"a": {"gpu": 3, "nic": 1}, "b": {}}"#);
+        assert_eq!(
+            format!("{:?}", super::held_in(super::record_of(details, "1"))),
+            r#"{"a": {"gpu": 3, "nic": 1}, "b": {}}"#
+        );
     }
 }

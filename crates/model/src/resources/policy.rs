@@ -104,6 +104,8 @@ pub enum Tweak {
     SlicesSpanDevices,
     OneTaskPerDevice,
     EnforceBinding,
+    /// Tasks of several CPUs take the sockets in turn, as a step's do, where a job's fill one first. It has no name.
+    SocketsInTurn,
 }
 
 const TWEAKS: [(Tweak, &str); 9] = [

@@ -28,14 +28,15 @@ pub struct Command {
     /// Let another agent become the parent
     #[arg(long)]
     listen: bool,
-    /// Slurm has chosen the step's nodes, and may have started several tasks on each
+    /// Slurm has chosen the step's nodes
     #[arg(long)]
     slurm_step: bool,
 }
 
 impl Command {
     pub fn run(self) -> Result<u8, Error> {
-        if self.slurm_step && StepTask::is_spare() {
+        let is_slurms_task = self.host.is_none() && !self.dial.is_empty();
+        if is_slurms_task && StepTask::is_spare() {
             return Ok(status::SUCCESS);
         } else if !agent::is_build(&self.build) {
             return Err(Error::new(

@@ -131,7 +131,7 @@ impl Candidates {
 /// A cluster without nodes whose policy takes the emptiest nodes in the order given, and not by best fit.
 pub(super) fn in_order() -> Cluster {
     let mut cluster = Cluster::default();
-    cluster.policy.parameters = cluster.policy.parameters.with(Tweak::LeastLoadedNode);
+    cluster.policy.parameters = cluster.policy.parameters.with(Tweak::LeastLoadedNode).with(Tweak::SocketsInTurn);
     cluster.policy.parameters.memory = true;
     cluster.policy.default_memory = Memory::NONE;
     cluster

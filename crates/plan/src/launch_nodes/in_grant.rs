@@ -44,8 +44,7 @@ impl LaunchNodes {
         let mut cluster = in_order();
         cluster.name.clone_from(&grant.cluster().name);
         cluster.partitions.clone_from(&grant.cluster().partitions);
-        // Several tasks take the sockets in turn. A lone one should not straddle them.
-        if matches!(&request.apps[..], [app] if app.count == Some(1)) {
+        if request.resources.step.is_none() {
             cluster.policy.parameters = cluster.policy.parameters.with(Tweak::BlockCoresByDefault);
         }
         for (node, share) in grant.allocation().by_node() {

@@ -33,6 +33,8 @@ impl LaunchNodes {
         let demand = &mut app.resources.demand;
         demand.nodes = Some(NodeCount::exactly(nodes.len() as u32));
         demand.excluded.clear();
+        // Slurm has counted them by its own rules.
+        demand.cpus_per_gpu = None;
         if is_counted && !demand.arbitrary {
             app.count = Some(nodes.iter().map(|node| node.tasks).sum());
             demand.tasks_per_node = None;

@@ -52,6 +52,13 @@ impl Free {
             self.0.iter().map(|free| Hand { held: 0, most: free.len() as u32, step: 1 }).collect();
         match need.core_order {
             CoreOrder::Block => fill_sockets(&mut hands, cores),
+            CoreOrder::Cyclic if need.sockets_in_turn => {
+                let step = per_task.div_ceil(threads);
+                let mut by_tasks: Vec<_> =
+                    hands.iter().map(|hand| Hand { held: 0, most: hand.most / step * step, step }).collect();
+                deal(&mut by_tasks, cores.into());
+                hands.iter_mut().zip(by_tasks).for_each(|(hand, dealt)| hand.held = dealt.held);
+            }
             CoreOrder::Cyclic if need.demand.cpus_per_task > Some(1) => {
                 let mut tasks_left = cpus / per_task;
                 let mut cores_left = cores;
