@@ -7,7 +7,7 @@ use super::overlap_step::{common_devices, held_by_host};
 use super::{OF_AGENTS, variable};
 use crate::job::number;
 use muster_model::hostlist;
-use muster_model::resources::{Demand, DeviceDemand, GPU, Memory, Per};
+use muster_model::resources::{Demand, DeviceDemand, GPU, Memory, Per, SlurmRelease};
 use muster_model::{App, Request};
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ pub fn launch_step(request: &Request, is_exact: bool, job_nodes: u32) -> Option<
     let mut flags = common_flags(request, is_exact);
     flags.extend(size_flags(app, &demand, job_nodes));
     flags.extend(demand.memory.and_then(memory_flag));
-    flags.extend(device_flags(&demand.devices));
+    flags.extend(device_flags(&demand, job_nodes));
     if demand.devices.is_empty() && !is_exact {
         flags.extend(all_devices);
     }
@@ -123,18 +123,30 @@ fn memory_flag(memory: Memory) -> Option<String> {
     }
 }
 
-fn device_flags(devices: &[DeviceDemand]) -> Vec<String> {
+/// The agent hands the GPUs to the ranks, so it must see those of all its node's tasks. Under `--gpu-bind=none`, an older
+/// Slurm shows it none, so there the step asks for their sum.
+fn task_gpu_flags(gpus: &DeviceDemand, demand: &Demand, job_nodes: u32) -> Vec<String> {
+    const SHOWS_UNBOUND_GPUS: SlurmRelease = SlurmRelease::new(23, 11);
+    let times = |tasks: u64| counted(&DeviceDemand { count: gpus.count.saturating_mul(tasks), ..gpus.clone() });
+    if super::release() >= Some(SHOWS_UNBOUND_GPUS) {
+        return vec![format!("--gpus-per-task={}", times(1)), "--gpu-bind=none".into()];
+    }
+    let nodes = demand.nodes.map_or(job_nodes, |nodes| nodes.max.min(job_nodes));
+    vec![format!("--gpus={}", times(demand.tasks_on(nodes)))]
+}
+
+fn counted(device: &DeviceDemand) -> String {
+    device.model.as_ref().map_or(device.count.to_string(), |model| format!("{model}:{}", device.count))
+}
+
+fn device_flags(demand: &Demand, job_nodes: u32) -> Vec<String> {
     let mut flags = Vec::new();
     let mut per_node = Vec::new();
-    for device in devices {
-        let counted =
-            device.model.as_ref().map_or(device.count.to_string(), |model| format!("{model}:{}", device.count));
+    for device in &demand.devices {
+        let counted = counted(device);
         match device.per {
             Per::Job if device.name == GPU => flags.push(format!("--gpus={counted}")),
-            // The agent hands them to the ranks, so it must see those of all its node's tasks.
-            Per::Task if device.name == GPU => {
-                flags.extend([format!("--gpus-per-task={counted}"), "--gpu-bind=none".into()]);
-            }
+            Per::Task if device.name == GPU => flags.extend(task_gpu_flags(device, demand, job_nodes)),
             Per::Task => flags.push(format!("--tres-per-task=gres/{device}={}", device.count)),
             Per::Job | Per::Node if device.count == 0 => per_node.push("none".into()),
             Per::Job | Per::Node => per_node.push(format!("{}:{counted}", device.name)),

@@ -28,7 +28,10 @@ pub fn overlap_steps(hosts: &[&str]) -> Vec<OverlapStep> {
     let by_host = held_in(&record);
     let nothing = Resources::new();
     let held: Vec<_> = hosts.iter().map(|&host| by_host.get(host).unwrap_or(&nothing)).collect();
-    if let Some(devices) = common_devices(held.iter().copied()) {
+    // Where a job's nodes are unlike, a step may have GPUs only in the way that the job has asked for them.
+    let has_no_gpus = held.iter().all(|resources| !resources.contains_key(GPU));
+    let of_job = common_devices(by_host.values());
+    if let Some(devices) = if has_no_gpus { Some(Vec::new()) } else { of_job } {
         return vec![OverlapStep { flags: flags(hosts, 1, devices), hosts: 0..hosts.len() }];
     }
     let alone = |index: usize| {
@@ -39,11 +42,8 @@ pub fn overlap_steps(hosts: &[&str]) -> Vec<OverlapStep> {
         match (gpus, gpus_per_task(&record)) {
             (None, _) if devices.is_empty() => devices.push("--gres=none".into()),
             (None, _) => {}
-            // Such a job's steps can have GPUs only by their tasks. All but the first of those end at once.
-            (Some(count), Some(each)) => {
-                tasks = count.div_ceil(each) as usize;
-                devices.push("--gpu-bind=none".into());
-            }
+            // All tasks but the first end at once.
+            (Some(count), Some(each)) => tasks = count.div_ceil(each) as usize,
             (Some(count), None) => devices.extend([format!("--gpus={count}"), "--gpus-per-task=0".into()]),
         }
         OverlapStep { flags: flags(&[hosts[index]], tasks, devices), hosts: index..index + 1 }
