@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -61,12 +61,21 @@ fn lock(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// Tells this boot of this machine or container from any other that has the same disk, and whose batch system may give
+/// out the same ids: the namespace of its processes, and when the first of those started.
+fn system_instance() -> String {
+    let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+    let first = fs::read_to_string("/proc/1/stat").unwrap_or_default();
+    let started = first.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(19));
+    format!("{namespace}-{}", started.unwrap_or_default())
+}
+
 impl Ledger {
     /// `parent` is the setting `cache`, and `job` a name that no other job has.
     pub fn open(parent: &str, job: &str) -> Result<Self, String> {
         let open = || {
             let own = cache::open(parent)?;
-            let folder = own.join(format!("steps-{job}"));
+            let folder = own.join(format!("steps-{job}-{}", system_instance()));
             if !folder.is_dir() {
                 cache::sweep(&own);
                 fs::create_dir_all(&folder)?;

@@ -164,5 +164,5 @@ fn test_only_says_where_and_starts_nothing() {
 #[test]
 fn other_flags_have_no_effect_or_are_refused_by_name() {
     assert_eq!(on(FOUR_NODES, "srun -A physics -pdebug --qos=high -u --exact", "host"), "n1");
-    dry_run(&Scratch::new(), FOUR_NODES, "srun --prolog=setup prog").ended_with(2).said("--prolog is not supported");
+    dry_run(&Scratch::new(), FOUR_NODES, "srun --x11 prog").ended_with(2).said("--x11 is not supported");
 }

@@ -623,3 +623,31 @@ proptest! {
         prop_assert!(bench.state.runs.is_empty() && bench.state.timers.is_empty());
     }
 }
+
+#[test]
+fn a_step_waits_for_the_one_before_and_both_are_recorded() {
+    let mut bench = Bench::new();
+    let job = bench.submit(1, JobSpec { is_script: true, ..spec() }, None);
+    let mut request = spec().request;
+    request.resources.step = Some(Default::default());
+    let nodes = muster_plan::LaunchNodes::in_grant(&bench.state.runs[&job].grant, request, "head", None).unwrap();
+    let ask = FromFront::AskStep(nodes.step_demand(true).unwrap().into());
+    let started = FromFront::StepStarted { name: "solve".into(), nodes: "ash".into(), tasks: 1 };
+    let is_start = |told: &ToFront| matches!(told, ToFront::Step(muster_plan::steps::StepAnswer::Start { .. }));
+    let has_started = |bench: &Bench, front| {
+        bench.actions.iter().any(|it| matches!(it, KeeperAction::TellFront(to, told) if *to == front && is_start(told)))
+    };
+    for front in [FRONT, OTHER] {
+        bench.say(front, ToKeeper::Front(FromFront::Enter(JobId(1).into())));
+        bench.say(front, ToKeeper::Front(ask.clone()));
+    }
+    bench.say(FRONT, ToKeeper::Front(started.clone()));
+    assert!(has_started(&bench, FRONT) && !has_started(&bench, OTHER));
+    bench.say(FRONT, ToKeeper::Front(FromFront::Concluded(3, String::new())));
+    assert!(has_started(&bench, OTHER));
+    bench.say(OTHER, ToKeeper::Front(started));
+    bench.command(Command::Greet);
+    let Some(KeeperAction::TellController(_, KeeperEvent::State(state))) = bench.actions.last() else { panic!() };
+    let ends: Vec<_> = state.steps.iter().map(|(_, _, step)| (step.number, step.end.map(|end| end.status))).collect();
+    assert_eq!(ends, [(0, Some(Some(3))), (1, None)]);
+}
