@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use snow::HandshakeState;
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
@@ -83,6 +83,15 @@ pub struct NoiseListener {
 fn stream_socket(address: SocketAddr) -> io::Result<std::os::fd::OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     Ok(rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
+}
+
+fn sum_up(problems: &[(SocketAddr, io::Error)]) -> io::Error {
+    let is_refusal = |(_, error): &&(SocketAddr, io::Error)| error.kind() == io::ErrorKind::ConnectionRefused;
+    // Some addresses, such as those of containers' bridges, are the same on every host.
+    let is_foreign = |(address, _): &(SocketAddr, io::Error)| UdpSocket::bind((address.ip(), 0)).is_err();
+    let is_refused = problems.iter().all(|it| is_refusal(&it)) || problems.iter().filter(is_refusal).any(is_foreign);
+    let lines: Vec<_> = problems.iter().map(|(address, error)| format!("{address}: {error}")).collect();
+    io::Error::new(if is_refused { io::ErrorKind::ConnectionRefused } else { io::ErrorKind::Other }, lines.join("; "))
 }
 
 fn wrong_key(_: impl Sized) -> io::Error {
@@ -220,17 +229,11 @@ impl NoiseListener {
         Ok(None)
     }
 
-    /// Dials all the addresses at once, and waits for the first that holds the key.
+    /// Dials all the addresses at once, and waits for the first that holds the key. The error is `ConnectionRefused` if their
+    /// host is there and nobody listens.
     pub fn reach_any(&mut self, addresses: &[SocketAddr]) -> io::Result<Channel> {
         let mut problems = Vec::new();
-        let mut kind = io::ErrorKind::Other;
-        let mut note = |index: u64, error: io::Error| {
-            // A host that refuses is there, whatever has become of the tries at its other addresses.
-            if error.kind() == io::ErrorKind::ConnectionRefused && !addresses[index as usize].ip().is_loopback() {
-                kind = error.kind();
-            }
-            problems.push(format!("{}: {error}", addresses[index as usize]));
-        };
+        let mut note = |index: u64, error| problems.push((addresses[index as usize], error));
         for (&address, index) in addresses.iter().zip(0..) {
             self.dial(address, index, Instant::now()).unwrap_or_else(|error| note(index, error));
         }
@@ -247,7 +250,7 @@ impl NoiseListener {
                 }
             }
         }
-        Err(io::Error::new(kind, problems.join("; ")))
+        Err(sum_up(&problems))
     }
 }
 

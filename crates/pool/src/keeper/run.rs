@@ -6,6 +6,7 @@
 mod ending;
 mod inspections;
 mod log;
+mod missing;
 mod submitted;
 mod trouble;
 mod usage;

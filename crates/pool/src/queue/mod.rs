@@ -109,7 +109,8 @@ impl Queue {
 
     /// When [`Self::decide`] is due.
     pub fn deadline(&self) -> Option<Time> {
-        if self.scheduler.has_news() || self.setbacks.are_stale { Some(self.now) } else { self.next_round }
+        let round = if self.scheduler.has_news() { Some(self.now) } else { self.next_round };
+        round.into_iter().chain(self.steering_deadline()).min()
     }
 
     pub fn decide(&mut self) {

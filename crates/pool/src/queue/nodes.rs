@@ -5,8 +5,8 @@ use crate::journal::format::{Record, ShareRecord};
 use crate::nodes::{self, Contact, Node};
 use crate::protocol::{Command, Description};
 use muster_api::{ApiError, Change, ErrorKind, Subject};
+use muster_model::printable;
 use muster_model::resources::{Allocation, Cluster, Event};
-use muster_model::{hostlist, printable};
 
 impl Queue {
     pub(super) fn parts(&self, allocation: &Allocation) -> Box<[ShareRecord]> {
@@ -93,26 +93,23 @@ impl Queue {
     }
 
     pub(super) fn change_contact(&mut self, names: &[String], contact: &Contact) {
-        let mut changed = Vec::new();
-        let mut note = None;
         for name in names {
             let Some(node) = self.nodes.get_mut(name) else { continue };
             let before = std::mem::replace(&mut node.contact, contact.clone());
-            let (change, words) = match contact.why_lost() {
-                Some(reason) if before.why_lost().is_none() => (Change::Lost, format!("lost: {reason}")),
-                None if *contact == Contact::Silent => (Change::Silent, "silent".into()),
-                None if before == Contact::Silent => (Change::Heard, "heard again".into()),
+            let (change, note) = match contact.why_lost() {
+                Some(reason) if before.why_lost().is_none() => (Change::Lost, format!("lost {name}: {reason}")),
+                None if *contact == Contact::Silent => (Change::Silent, format!("{name} has fallen silent")),
+                None if before == Contact::Silent => (Change::Heard, format!("{name} can be heard again")),
                 _ => continue,
             };
+            self.output.notes.push(note);
             self.announce_node(change, name);
             if change == Change::Lost {
                 self.has_lost_nodes = true;
+                self.await_return_of(name.clone());
                 let _ = self.tell(&Event::Lose(name.clone()));
             }
-            changed.push(name.as_str());
-            note = Some(words);
         }
-        self.output.notes.extend(note.map(|words| format!("{} {words}", hostlist::fold(changed))));
         if contact.is_gone() {
             let _ = self.configure();
         }

@@ -46,6 +46,12 @@ impl Queue {
             event_room,
             output: QueueOutput::default(),
         };
+        if orphans.is_none() {
+            let lost = queue.nodes.values().filter(|node| node.contact.why_lost().is_some());
+            for name in lost.map(|node| node.name.clone()).collect::<Vec<_>>() {
+                queue.await_return_of(name);
+            }
+        }
         for (run, attempt, step) in steps {
             queue.record_step(run, attempt, step);
         }

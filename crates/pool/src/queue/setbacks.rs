@@ -13,6 +13,7 @@ use crate::nodes::Contact;
 use muster_model::resources::{JobId, RunId, Time};
 use muster_model::{hostlist, printable, ranges};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 /// A run fails when this many nodes have gone down under it.
 pub(super) const MOST_LOSSES: u32 = 3;
@@ -20,6 +21,16 @@ pub(super) const MOST_LOSSES: u32 = 3;
 const MOST_FAILED_ON: usize = 64;
 /// Runs that have lost a node together are spread over no more groups of nodes than this.
 const MOST_GROUPS: u32 = 16;
+
+/// A refused job waits for a lost node for the pool's timeout, and at least this long.
+const SHORTEST_ABSENCE: Duration = Duration::from_secs(60);
+
+/// Which nodes count as others that could run a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Counting {
+    InService,
+    AlsoJustLost,
+}
 
 /// The nodes that have refused to start one job.
 #[derive(Debug, Default)]
@@ -47,16 +58,30 @@ pub(super) struct Setbacks {
     /// Where each run that has one loss left is to start.
     groups: HashMap<RunId, NodeGroup>,
     next_group: u32,
+    /// The lost nodes for which refused jobs still wait, and until when.
+    just_lost: HashMap<String, Time>,
     /// The nodes have changed since the scheduler was told what to avoid.
     pub are_stale: bool,
 }
 
 impl Queue {
     /// A silent node counts, since it is expected back soon. So does any node while the scheduler is being rebuilt.
-    fn could_run_without(&mut self, job: JobId, names: &[String]) -> bool {
-        let returns =
-            |name: &str| self.nodes[name].contact == Contact::Silent && !self.job_table.drained.contains(name);
+    fn could_run_without(&mut self, job: JobId, names: &[String], counts: Counting) -> bool {
+        let returns = |name: &str| {
+            let is_awaited = counts == Counting::AlsoJustLost && self.setbacks.just_lost.contains_key(name);
+            (is_awaited || self.nodes[name].contact == Contact::Silent) && !self.job_table.drained.contains(name)
+        };
         self.scheduler.could_hold_without(job, names, returns, self.now).unwrap_or(true)
+    }
+
+    /// A broken node would otherwise go through all jobs in the moment for which the sound ones are away.
+    pub(super) fn await_return_of(&mut self, node: String) {
+        self.setbacks.just_lost.insert(node, self.now + self.host_timeout.max(SHORTEST_ABSENCE));
+    }
+
+    /// When [`Self::steer_all`] has work.
+    pub(super) fn steering_deadline(&self) -> Option<Time> {
+        if self.setbacks.are_stale { Some(self.now) } else { self.setbacks.just_lost.values().min().copied() }
     }
 
     /// Notes that the node has refused to start the run, and says whether another node may yet do it.
@@ -69,7 +94,7 @@ impl Queue {
         tried.push(node.clone());
         let agreeing = refusals.reasons.iter().filter(|(_, other)| **other == reason).map(|(name, _)| name);
         let ruled_out: Vec<_> = agreeing.chain(&tried).cloned().collect();
-        let is_nodes_fault = self.could_run_without(run.job, &ruled_out);
+        let is_nodes_fault = self.could_run_without(run.job, &ruled_out, Counting::AlsoJustLost);
         let refusals = self.setbacks.refusals.entry(run.job).or_default();
         if is_nodes_fault {
             refusals.by_run.insert(run, tried);
@@ -107,7 +132,9 @@ impl Queue {
     /// The node has come back, or a user has put it back into service, so it may have been mended.
     pub(super) fn forget_refusals_by(&mut self, node: &str) {
         self.setbacks.last_refusals.remove(node);
+        self.setbacks.just_lost.remove(node);
         for refusals in self.setbacks.refusals.values_mut() {
+            refusals.own_fault = None;
             refusals.reasons.remove(node);
             for tried in refusals.by_run.values_mut() {
                 tried.retain(|other| other != node);
@@ -144,7 +171,7 @@ impl Queue {
         for _ in 0..if count > 1 { count } else { 0 } {
             self.setbacks.next_group = self.setbacks.next_group.wrapping_add(1);
             let group = NodeGroup { index: self.setbacks.next_group % count, count };
-            if self.could_run_without(run.job, &self.outside(group)) {
+            if self.could_run_without(run.job, &self.outside(group), Counting::InService) {
                 self.setbacks.groups.insert(run, group);
                 return;
             }
@@ -168,7 +195,8 @@ impl Queue {
 
     /// The same for every job, if the nodes have changed.
     pub(super) fn steer_all(&mut self) {
-        if !std::mem::take(&mut self.setbacks.are_stale) {
+        let given_up = self.setbacks.just_lost.extract_if(|_, until| *until <= self.now).count();
+        if !std::mem::take(&mut self.setbacks.are_stale) && given_up == 0 {
             return;
         }
         let refused = self.setbacks.refusals.values().flat_map(|refusals| refusals.by_run.keys().copied());
@@ -191,7 +219,7 @@ impl Queue {
     fn steer_job(&mut self, job: JobId) -> Vec<String> {
         let Some(refusals) = self.setbacks.refusals.get(&job) else { return Vec::new() };
         let mut barred: Vec<_> = refusals.reasons.keys().cloned().collect();
-        if !self.could_run_without(job, &barred) {
+        if !self.could_run_without(job, &barred, Counting::AlsoJustLost) {
             barred.clear();
         }
         self.scheduler.keep_job_from(job, barred.clone());
@@ -207,11 +235,16 @@ impl Queue {
         let failed_on = self.job_table.setbacks(run).map(|it| it.failed_on.clone()).unwrap_or_default();
         let outside = self.setbacks.groups.get(&run).map(|&group| self.outside(group)).unwrap_or_default();
         let last = &failed_on[failed_on.len().saturating_sub(1)..];
-        let choices = [[&failed_on[..], &outside].concat(), failed_on.clone(), last.into(), Vec::new()];
-        let mut choices = choices.into_iter().map(|further| [&refused[..], &further].concat());
-        let avoided =
-            choices.find(|names| names.is_empty() || self.could_run_without(run.job, &[names, barred].concat()));
-        self.scheduler.keep_run_from(run, avoided.unwrap_or_default());
+        for unwanted in [&[&failed_on[..], &outside].concat(), &failed_on[..], last] {
+            let names = [&refused[..], unwanted].concat();
+            if !unwanted.is_empty() && self.could_run_without(run.job, &[&names, barred].concat(), Counting::InService)
+            {
+                return self.scheduler.keep_run_from(run, names);
+            }
+        }
+        let has_others = !refused.is_empty()
+            && self.could_run_without(run.job, &[&refused, barred].concat(), Counting::AlsoJustLost);
+        self.scheduler.keep_run_from(run, if has_others { refused } else { Vec::new() });
     }
 
     fn waiting_remnants(&self, job: JobId) -> impl Iterator<Item = &Remnant> {

@@ -119,6 +119,14 @@ fn the_records_read_as_they_were_written() {
 }
 
 #[test]
+fn setbacks_read_as_they_were_written() {
+    let remnant = Some(Remnant { nodes: vec!["b".into()], since: 4, expected: 5, longest: 6 });
+    let setbacks = SetbackRecord { attempt: 3, losses: 2, failed_on: vec!["a".into()], remnant };
+    let bytes = [7, 1, 1, 9, 3, 2, 1, 1, b'a', 1, 1, 1, b'b', 4, 5, 6];
+    assert_eq!(postcard::from_bytes(&bytes), Ok(Record::Setbacks { job: 1, element: Some(9), setbacks }));
+}
+
+#[test]
 fn the_texts_give_the_spec() {
     let (job_table, _) = JobTable::read(JOURNAL).unwrap();
     let spec = job_table.spec(job_table.entry(JobId(1)).unwrap()).unwrap();

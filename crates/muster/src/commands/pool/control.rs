@@ -59,7 +59,7 @@ fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
     let mut pool = flags.open()?;
     if verb == Verb::Cancel
         && !pool.is_running()
-        && !is_stopped(&pool.folder)
+        && !is_stopped(&pool)
         && let Some(mut keeper) = client::keeper(&pool.folder)?
     {
         keeper.send(&ToKeeper::Cancel(ids));
@@ -71,7 +71,7 @@ fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
     }
     let request = Act { verb, all: ids.is_empty(), jobs: ids.into_iter().map(JobRef).collect() };
     let suits_stopped_pool = !matches!(verb, Verb::Suspend | Verb::Resume);
-    let Acted { done, refused } = if suits_stopped_pool && is_stopped(&pool.folder) {
+    let Acted { done, refused } = if suits_stopped_pool && is_stopped(&pool) {
         change_stopped(&pool.folder, |pool| pool.call(&request))?
     } else {
         pool.call(&request)?

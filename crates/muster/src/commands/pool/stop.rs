@@ -101,9 +101,10 @@ fn has_running_jobs(folder: &Folder) -> Result<bool, Error> {
 }
 
 /// Whether nothing runs of the pool, but perhaps the processes of another [`change_stopped`].
-pub fn is_stopped(folder: &Folder) -> bool {
+pub fn is_stopped(pool: &Pool) -> bool {
+    let folder = &pool.folder;
     let is_only_recording = folder.keeper_note().is_some_and(|note| note.is_only_recording);
-    is_only_recording || client::living_keeper(folder).is_none()
+    is_only_recording || (!pool.is_running() && client::living_keeper(folder).is_none())
 }
 
 /// Makes a change to a pool of which nothing runs, through a controller that has no node and starts no job.

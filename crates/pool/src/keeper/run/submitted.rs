@@ -1,14 +1,17 @@
 //! A job that the keeper drives itself, with its log and its report.
 
-use super::RunAction;
 use super::log::{Log, ROOM_RETRY, STALL};
+use super::{RunAction, missing};
 use crate::keeper::files::{FileResult, FileTask, NamedFiles};
 use crate::keeper::loaded_job::PreparedLaunch;
 use muster_job::{Action, Cause, Driver};
-use muster_message::{Order, RangeSet, Report};
-use muster_model::NodeId;
+use muster_message::{Ending, Order, RangeSet, Report};
+use muster_model::{Identity, NodeId};
 use std::path::PathBuf;
 use std::time::Instant;
+
+/// Enough bytes for the loader's complaint.
+const FIRST_WORDS: usize = 1024;
 
 /// The steps between the end of a job's processes and its verdict, in their order.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +35,8 @@ enum Closing {
 pub struct SubmittedJob {
     pub driver: Driver,
     log: Log,
+    /// The start of the ranks' output.
+    first_words: Vec<u8>,
     files: NamedFiles,
     report: Option<PathBuf>,
     closing: Closing,
@@ -55,6 +60,7 @@ impl SubmittedJob {
         Self {
             driver: Driver::start(launch, now),
             log,
+            first_words: Vec::new(),
             files,
             report,
             closing: Closing::AwaitsLog,
@@ -71,8 +77,19 @@ impl SubmittedJob {
 
     pub fn hear(&mut self, node: NodeId, report: Report, now: Instant) {
         if let Some(Report::Output(chunk)) = self.driver.hear(node, report, now) {
+            if self.first_words.is_empty() {
+                self.first_words.extend(chunk.bytes.iter().take(FIRST_WORDS));
+            }
             self.log.add_output(chunk.bytes);
         }
+    }
+
+    /// What this rank's node lacks, if that is why the rank has failed.
+    pub fn explain_missing(&self, ending: &Ending) -> Option<String> {
+        let world = self.driver.job.world(ending.proc.world);
+        let program = &world.programs[world.map.app_of(ending.proc.rank).index()];
+        let argv = world.parent.is_none().then(|| program.argv_for(&Identity::default()))?;
+        missing::explain(ending, &argv, &self.first_words)
     }
 
     pub fn take_file_result(&mut self, result: FileResult, now: Instant, actions: &mut Vec<RunAction>) {

@@ -201,7 +201,13 @@ impl ActiveRun {
             return (!is_ending(loss.via)).then_some(Blame::Lost { runs_on_node: loss.runs_on_node });
         }
         let RunStage::Submitted(submitted) = &self.stage else { return None };
-        match submitted.driver.job.verdict().causes.first()? {
+        let cause = submitted.driver.job.verdict().causes.first()?;
+        if let Cause::Rank { ending, host } = cause
+            && let Some(reason) = submitted.explain_missing(ending)
+        {
+            return Some(Blame::Refused { node: host.clone(), reason, has_begun: true });
+        }
+        match cause {
             Cause::Rank { host, .. } | Cause::Aborted { host, .. } | Cause::Deserted { host, .. } => {
                 Some(Blame::Failed { node: host.clone() })
             }

@@ -72,6 +72,18 @@ fn a_refused_job_waits_for_a_busy_node_and_says_why() {
 }
 
 #[test]
+fn a_broken_node_eats_no_job_while_the_sound_one_is_away_for_a_moment() {
+    let mut pool = Pool::new();
+    pool.contact("ash", Contact::Redialled("killed".into()));
+    pool.take(Step::Submit("-a 1-30"), Fate::Lives);
+    for (seconds, failed) in [(0, 0), (59, 0), (1, 30)] {
+        pool.take(Step::Pass(seconds), Fate::Lives);
+        pool.run_all(|_, _| How::IsRefused("no mount"));
+        assert_eq!(pool.count(JobState::Failed), failed);
+    }
+}
+
+#[test]
 fn what_every_node_refuses_fails_without_each_element_trying_each_node() {
     let mut pool = Pool::with(&["-a 1-30"]);
     let starts = pool.run_all(|_, _| How::IsRefused("no such program"));
