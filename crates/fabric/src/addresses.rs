@@ -10,7 +10,7 @@ pub fn own(wanted: Option<&str>) -> Result<Vec<IpAddr>, String> {
     choose(&all.iter().map(|found| (found.name.as_str(), found.ip())).collect::<Vec<_>>(), wanted)
 }
 
-pub fn has_interface_with(address: IpAddr) -> bool {
+fn has_interface_with(address: IpAddr) -> bool {
     if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(|found| found.ip() == address))
 }
 

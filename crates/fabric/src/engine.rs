@@ -83,10 +83,9 @@ impl Engine {
 
     /// Whether the host is served without an agent. Under Slurm, a step that has other hosts takes this one in too,
     /// since the front may itself be confined to a smaller step.
-    pub fn serves_here(&self, host: &str, all: &[String], own_name: &str) -> bool {
+    pub fn serves_here(&self, host: &str, all: &[String]) -> bool {
         let is_here = |host: &str| {
-            hostlist::is_local(self.remote.address_of(host), own_name)
-                || self.remote.address_of(host).parse().is_ok_and(crate::addresses::has_interface_with)
+            muster_node::machine::is_own(self.remote.address_of(host))
                 || self.remote.local_name.as_deref() == Some(host)
         };
         let has_own_login =

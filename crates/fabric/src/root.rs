@@ -183,7 +183,6 @@ impl Fabric {
 
     /// Begins to reach the hosts, which get the next ids. Each ends in `Event::Ready` or `Event::Lost`.
     pub fn reach(&mut self, names: &[String], mut engine: Engine) -> Result<Vec<HostId>, String> {
-        let own_name = machine::host_name();
         let now = Instant::now();
         let ids: Vec<_> = (self.hosts.len() as u32..).take(names.len()).map(HostId).collect();
         if self.is_for_pool() {
@@ -196,7 +195,7 @@ impl Fabric {
             return Ok(ids);
         }
         let (here, away): (Vec<_>, Vec<_>) =
-            ids.iter().zip(names).partition(|(_, name)| engine.serves_here(name, names, &own_name));
+            ids.iter().zip(names).partition(|(_, name)| engine.serves_here(name, names));
         let here: Vec<_> = here.into_iter().map(|(&host, _)| host).collect();
         let away: BTreeMap<_, _> = away.into_iter().map(|(&host, name)| (host, name.clone())).collect();
         if let Some(name) = away.values().find(|name| name.starts_with('-')) {

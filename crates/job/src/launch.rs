@@ -105,6 +105,7 @@ impl Launch {
             screen: caller.screen,
             credit: (OUTPUT_IN_FLIGHT / plan.nodes.len().max(1) as u32).clamp(16 << 10, 1 << 20),
             universe: request.universe.unwrap_or(slots.max(plan.map.size())),
+            is_universe_unbounded: request.is_universe_unbounded,
             torch: request.torch,
             trace: request.trace_wireup,
             staged: caller.staged,

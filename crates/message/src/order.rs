@@ -112,6 +112,7 @@ pub struct Setup {
     /// How many bytes of output a shepherd may send before it gets any credit.
     pub credit: u32,
     pub universe: u32,
+    pub is_universe_unbounded: bool,
     pub torch: bool,
     pub trace: bool,
     pub staged: Staged,

@@ -39,9 +39,13 @@ impl GpuVendor {
         }
     }
 
-    /// Every maker's variables. A name may come twice.
+    /// Says whether Intel's runtime counts cards, under `COMPOSITE`, or else their tiles.
+    pub const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
+
+    /// Every maker's variables, and [`Self::HIERARCHY`]. A name may come twice.
     pub fn all_variables() -> impl Iterator<Item = &'static str> {
-        Self::ALL.into_iter().flat_map(Self::variables).flat_map(|layer| layer.iter().copied())
+        let layers = Self::ALL.into_iter().flat_map(Self::variables);
+        layers.flat_map(|layer| layer.iter().copied()).chain([Self::HIERARCHY])
     }
 
     /// The setting that makes the runtime number GPUs by their PCI addresses.
@@ -54,6 +58,7 @@ impl GpuVendor {
     }
 }
 
+/// A card, or a partition of one that its runtime takes for a device of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
     pub vendor: GpuVendor,
@@ -61,4 +66,17 @@ pub struct Gpu {
     pub uuid: Option<String>,
     /// The OS indexes of the hardware threads beside it.
     pub cpus: CpuSet,
+    /// Intel's larger cards have several, which may count as devices.
+    pub tiles: u32,
+}
+
+impl Gpu {
+    pub fn new(vendor: GpuVendor, uuid: Option<String>, cpus: CpuSet) -> Self {
+        Self { vendor, uuid, cpus, tiles: 1 }
+    }
+
+    /// Whether it is an instance of NVIDIA's MIG, which has no number.
+    pub fn is_mig_instance(&self) -> bool {
+        self.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-"))
+    }
 }

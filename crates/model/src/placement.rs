@@ -2,7 +2,7 @@
 
 use crate::{CpuSet, Level, MemoryPolicy, Remote};
 use serde::{Deserialize, Serialize};
-use std::{fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range};
 
 /// What the whole job asks of the mapper. A policy left at `None` follows from the others.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,8 @@ pub struct Placement {
     pub has_bare_names: bool,
     /// The batch system in whose allocation the command runs.
     pub scheduler: Option<Scheduler>,
-    /// The objects that give a host its slots when none are stated, if not its cores.
+    /// The objects that give a host its slots when none are stated, if not its cores. Only with this does such a host
+    /// take more than one rank on each lap of [`Mapping::Laps`].
     pub slot_level: Option<Level>,
     /// Takes the place of every host's slots.
     pub slots_each: Option<u32>,
@@ -33,6 +34,8 @@ pub struct Placement {
     pub ranking: Option<Ranking>,
 
     pub binding: Option<Binding>,
+    /// By host: the binding by local rank that takes the place of the job's there.
+    pub host_bindings: BTreeMap<String, Binding>,
     pub default_binding: DefaultBinding,
     /// What one CPU is, if the user said: a core or a hardware thread.
     pub cpu_level: Option<Level>,
@@ -62,6 +65,7 @@ impl Placement {
         let has_gpu = |run: &Run| run.unit == Unit::Gpu;
         self.gpus.per_rank.is_some()
             || self.gpus.is_selected
+            || !self.gpus.listed.is_empty()
             || matches!(self.mapping, Some(Mapping::Pattern { unit: Unit::Gpu, .. }))
             || matches!(&self.binding, Some(Binding::Cycle { domain, each }) if has_gpu(domain) || has_gpu(each))
     }
@@ -81,12 +85,19 @@ pub struct AppPlacement {
     pub threads: Option<Threads>,
 }
 
+/// How many threads a rank is expected to start, and what says so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Threads {
     pub count: u32,
-    /// The variable that says so.
+    /// The variable that says so, or the program's own flag.
     pub source: String,
+}
+
+impl Threads {
+    pub fn is_argument(&self) -> bool {
+        self.source.starts_with('-')
+    }
 }
 
 /// One mention of a host.
@@ -231,6 +242,7 @@ pub struct Run {
     pub length: u32,
 }
 
+/// Which CPUs a rank is confined to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Binding {
@@ -251,6 +263,48 @@ pub enum Binding {
         sets: Vec<CpuSet>,
         wraps: bool,
     },
+    Domains(Domains),
+}
+
+/// Intel's pinning: each of a host's ranks gets a domain of hardware threads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Domains {
+    pub size: DomainSize,
+    pub order: DomainOrder,
+    /// The OS indexes to use, if not all.
+    pub only: Option<CpuSet>,
+    pub excluded: CpuSet,
+    pub one_thread_a_core: bool,
+}
+
+/// How much of a host one rank's domain holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DomainSize {
+    /// The host's ranks divide all of it among them.
+    #[default]
+    Share,
+    /// One of the largest objects of which each rank can have one.
+    Fitting,
+    Threads(u32),
+    Object(Level),
+    Host,
+}
+
+/// Where on a host the domains lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DomainOrder {
+    /// Each package has its part of the ranks, side by side.
+    #[default]
+    Bunch,
+    /// Side by side from the host's start.
+    Compact,
+    /// As far apart as they can be.
+    Spread,
+    /// Likewise, and the ranks take the packages in turn.
+    Scatter,
 }
 
 /// The binding when none is asked for.
@@ -280,6 +334,9 @@ pub struct MemoryBinding {
     pub mode: MemoryMode,
     /// The kernel's numbers of NUMA nodes; `None` stands for those of the rank's CPUs.
     pub nodes: Option<CpuSet>,
+    /// In place of `nodes`: those of each of a host's ranks in turn.
+    #[serde(default)]
+    pub nodes_by_rank: Vec<CpuSet>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -302,6 +359,17 @@ pub struct GpuRequest {
     pub inherited: crate::GpuVariables,
     /// The variables that the request sets for the ranks, on every host.
     pub assigned: crate::GpuVariables,
+    /// The GPUs of each of a host's ranks in turn.
+    pub listed: Vec<Vec<ListedGpu>>,
+}
+
+/// A GPU by its place among those that the job may use on a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListedGpu {
+    pub number: u32,
+    /// With a tile, `number` counts whole cards.
+    pub tile: Option<u32>,
 }
 
 /// One process stands for all ranks of a program on a host, and forks them itself.

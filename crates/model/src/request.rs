@@ -146,6 +146,8 @@ pub struct Request {
     pub preview: Preview,
     /// The value of `MPI_UNIVERSE_SIZE`, if not the number of slots.
     pub universe: Option<u32>,
+    /// Tell MPICH's family that there is no such size.
+    pub is_universe_unbounded: bool,
     /// Set PyTorch's rendezvous variables.
     pub torch: bool,
     pub trace_wireup: bool,

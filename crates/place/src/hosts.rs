@@ -3,7 +3,7 @@
 use crate::shape::HostShape;
 use crate::{Claimed, Refusal};
 use muster_model::hostlist::{self, HostIndex};
-use muster_model::placement::{Binding, CoreKind, DefaultBinding, HostSlots, Mapping, Placement};
+use muster_model::placement::{Binding, CoreKind, DefaultBinding, HostSlots, Mapping, Placement, Unit};
 use muster_model::{App, Inventory, Level, Request, Topology};
 use std::collections::HashMap;
 
@@ -138,9 +138,10 @@ impl<'a> JobHosts<'a> {
 
     /// One lap of [`Mapping::Laps`] over these mentions, or over all hosts if there are none.
     pub fn lap<'m>(&self, mentions: impl Iterator<Item = &'m HostSlots>) -> Vec<SlotOffer> {
-        let Placement { slots_each, most_per_host, .. } = *self.placement;
+        let Placement { slots_each, most_per_host, slot_level, .. } = *self.placement;
         let offer = |host: usize, stated: Option<u32>| {
-            let slots = slots_each.or(stated).or(most_per_host).unwrap_or(1);
+            let slots =
+                slots_each.or(stated).or(most_per_host).or(slot_level.map(|_| self.hosts[host].slots)).unwrap_or(1);
             SlotOffer { host, slots: slots.min(self.hosts[host].max_slots.unwrap_or(u32::MAX)) }
         };
         let mut mentions = mentions.peekable();
@@ -177,7 +178,12 @@ fn cpu_level(request: &Request) -> Level {
     {
         return level;
     }
-    let by_threads = placement.mapping == Some(Mapping::Object(Level::HwThread));
+    let by_threads = match placement.mapping {
+        Some(Mapping::Object(Level::HwThread)) => true,
+        Some(Mapping::Object(Level::Core) | Mapping::CpuList { .. } | Mapping::Listed(_)) => false,
+        Some(Mapping::Pattern { ranks: 1, unit: Unit::Object(Level::Core) }) => false,
+        _ => placement.binding == Some(Binding::Object(Level::HwThread)),
+    };
     placement.cpu_level.unwrap_or(if by_threads { Level::HwThread } else { Level::Core })
 }
 

@@ -46,13 +46,16 @@ pub fn place(request: &Request, inventory: &Inventory, claimed: &Claimed) -> Res
     let job_hosts = JobHosts::new(request, inventory)?;
     let counts = count::of_programs(request, &job_hosts)?;
     let policy = MapPolicy::new(request, &job_hosts, &counts)?;
-    let lay_out = |job_hosts: &JobHosts| {
-        let mut job = map::map(request, &policy, job_hosts, &counts)?;
-        rank::rank(&mut job.processes, &policy, job_hosts);
-        bind::bind(&mut job, request, &policy, job_hosts)?;
+    let lay_out = |policy: &MapPolicy, job_hosts: &JobHosts| {
+        let mut job = map::map(request, policy, job_hosts, &counts)?;
+        rank::rank(&mut job.processes, policy, job_hosts);
+        bind::bind(&mut job, request, policy, job_hosts)?;
         Ok(job)
     };
-    let mut job: MappedJob = lay_out(&job_hosts)?;
+    let mut job: MappedJob = match lay_out(&policy, &job_hosts) {
+        Err(refusal @ Refusal::TooFewCpus { .. }) => lay_out(&policy.relaxed(), &job_hosts).map_err(|_| refusal)?,
+        job => job?,
+    };
     let partial = |job: &MappedJob| if policy.yields_cores() { job.partly_bound(&job_hosts) } else { Claimed::new() };
 
     let mut claims = partial(&job);
@@ -60,7 +63,7 @@ pub fn place(request: &Request, inventory: &Inventory, claimed: &Claimed) -> Res
     contested.retain(|node, theirs| claims.get(node).is_some_and(|ours| ours.intersects(theirs)));
     if !contested.is_empty() {
         // Stepping aside may change a rank's CPUs, but never its host.
-        match lay_out(&job_hosts.without(&contested)).ok().filter(|moved| moved.has_hosts_of(&job)) {
+        match lay_out(&policy, &job_hosts.without(&contested)).ok().filter(|moved| moved.has_hosts_of(&job)) {
             Some(moved) => job = moved,
             None => job.unbind(|host| contested.contains_key(&host)),
         }

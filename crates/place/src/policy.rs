@@ -21,7 +21,7 @@ pub enum Binder<'a> {
 }
 
 /// How one job is mapped, ranked and bound, with every default filled in.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct MapPolicy<'a> {
     pub mapping: Cow<'a, Mapping>,
     /// `None` keeps the order of mapping.
@@ -30,6 +30,8 @@ pub struct MapPolicy<'a> {
     /// The user did not ask for the binding, so it gives way where the CPUs do not suffice.
     pub is_default_binding: bool,
     pub oversubscribe: bool,
+    /// A rank that is mapped to a whole host may take CPUs of several packages.
+    pub spans_packages: bool,
     placement: &'a Placement,
 }
 
@@ -50,15 +52,26 @@ impl<'a> MapPolicy<'a> {
             None => default_binder(request, &mapping, width, job_hosts, counts),
         };
         let policy = Self {
-            ranking: ranking(placement, &mapping)?,
+            ranking: match placement.ranking {
+                None if is_only_open_mpi_4s(placement, &mapping, job_hosts) => Some(Ranking::Slot),
+                _ => ranking(placement, &mapping)?,
+            },
             is_default_binding: placement.binding.is_none() && (width <= Some(1) || binder == Binder::Shares),
             oversubscribe: placement.oversubscribe.unwrap_or(job_hosts.is_elastic || placement.wraps),
+            spans_packages: false,
             mapping,
             binder,
             placement,
         };
         policy.check(width.unwrap_or(1), job_hosts)?;
         Ok(policy)
+    }
+
+    /// What Open MPI 4 does where this policy has run out of CPUs: wide ranks span packages, and a binding that nobody
+    /// asked for is dropped.
+    pub fn relaxed(&self) -> Self {
+        let binder = if self.is_default_binding { Binder::None } else { self.binder };
+        Self { binder, spans_packages: true, ..self.clone() }
     }
 
     /// The level of the objects that ranks are mapped to.
@@ -84,9 +97,7 @@ impl<'a> MapPolicy<'a> {
         if let Some(level) = self.mapped_level() {
             count::check_unit_exists(Unit::Object(level), job_hosts)?;
         }
-        // Where shares are the default, a width also sets the number of threads, which needs no binding.
-        let needs_binding = self.placement.default_binding != DefaultBinding::Shares;
-        let is_bound_elsewhere = needs_binding && self.binder == Binder::None || bound.is_some_and(|l| l < Level::Core);
+        let is_bound_elsewhere = bound.is_some_and(|level| level < Level::Core);
         if matches!(*self.mapping, Mapping::CpuList { .. }) && self.placement.binding.is_some() && is_bound_elsewhere {
             return Err(Refusal::ListBoundElsewhere);
         }
@@ -96,13 +107,9 @@ impl<'a> MapPolicy<'a> {
         if let Some(level) = self.mapped_level().filter(|&level| width > 1 && level >= cpu) {
             return Err(Refusal::WideRanksInOneCpu { level, width });
         }
-        let has_smt =
-            job_hosts.shapes.iter().any(|shape| shape.whole.threads.len() > shape.topology.count(Level::Core));
-        let is_above = |&(mapped, bound): &(Level, Level)| bound < mapped && (has_smt || bound < Level::Core);
-        if let Some((mapped, bound)) = self.mapped_level().zip(bound).filter(is_above) {
-            return Err(Refusal::BoundAboveMapped { mapped, bound });
-        }
-        if bound == Some(Level::HwThread) && cpu == Level::Core && has_smt && !names_cpus(&self.mapping) {
+        // Elsewhere such a binding makes threads the CPUs, or takes the first thread of each core that is mapped to.
+        let is_one_for_each_core = *self.mapping == Mapping::Pattern { ranks: 1, unit: Unit::Object(Level::Core) };
+        if bound == Some(Level::HwThread) && cpu == Level::Core && has_smt(job_hosts) && is_one_for_each_core {
             return Err(Refusal::ThreadsAreNotCpus);
         }
         if self.maps_per_gpu() && self.placement.gpus.per_rank > Some(1) {
@@ -110,6 +117,21 @@ impl<'a> MapPolicy<'a> {
         }
         Ok(())
     }
+}
+
+fn has_smt(job_hosts: &JobHosts) -> bool {
+    job_hosts.shapes.iter().any(|shape| shape.whole.threads.len() > shape.topology.count(Level::Core))
+}
+
+/// Whether it is a mapping by objects that Open MPI 5 refuses. Open MPI 4 then ranks in the order of mapping.
+fn is_only_open_mpi_4s(placement: &Placement, mapping: &Mapping, job_hosts: &JobHosts) -> bool {
+    let (&Mapping::Object(mapped), false) = (mapping, placement.span) else { return false };
+    let has_odd_binding = match placement.binding {
+        Some(Binding::Object(Level::HwThread)) => placement.cpu_level.is_none() && has_smt(job_hosts),
+        Some(Binding::Object(bound)) => bound < mapped,
+        _ => false,
+    };
+    has_odd_binding || placement.most_per_host.is_some()
 }
 
 fn mapped_level(mapping: &Mapping) -> Option<Level> {

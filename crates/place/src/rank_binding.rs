@@ -4,10 +4,9 @@ use crate::Refusal;
 use crate::hosts::JobHosts;
 use crate::process::{MappedJob, MappedProcess, Sets};
 use foldhash::{HashMap, HashMapExt};
-use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin};
+use muster_model::placement::{DefaultBinding, Mapping, MemoryBinding, MemoryMode, Merge, Pin, Threads};
 use muster_model::{
-    App, AppId, CpuSet, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, RankBinding, Request,
-    counted,
+    App, AppId, EnvChange, Inventory, Level, MemoryPolicy, NodeId, Plan, PlanBuilder, RankBinding, Request, counted,
 };
 use std::collections::hash_map::Entry;
 
@@ -23,15 +22,23 @@ pub fn plan(
     let mut known = HashMap::new();
     let mut crowded = None;
     let like = first_alike(&request.apps);
+    let memory_turns = request.placement.memory.as_ref().map_or(0, |memory| memory.nodes_by_rank.len());
+    let mut local_ranks = vec![0; job_hosts.hosts.len()];
     for (rank, process) in processes.into_iter().enumerate() {
+        let memory_turn = local_ranks[process.host.index()] % memory_turns.max(1);
+        local_ranks[process.host.index()] += 1;
         let copies = copies.get(rank).copied();
         let listed_memory = listed_memory(request, rank);
         let alike = MappedProcess { host: NodeId(0), app: like[process.app.index()], object: 0, ..process };
-        let id = match known.entry((job_hosts.hosts[process.host.index()].shape, alike, copies, listed_memory)) {
+        let shape = job_hosts.hosts[process.host.index()].shape;
+        let id = match known.entry((shape, alike, copies, listed_memory, memory_turn)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let mut rank_binding = rank_binding(&process, &sets, request, job_hosts)?;
-                rank_binding.memory = rank_binding.memory.or(listed_memory.cloned());
+                let mut rank_binding = rank_binding(&process, &sets, request, job_hosts);
+                rank_binding.memory = match &request.placement.memory {
+                    Some(asked) => Some(memory(asked, memory_turn, &rank_binding, process.host.index(), job_hosts)?),
+                    None => listed_memory.cloned(),
+                };
                 rank_binding.env.extend(copies.map(|copies| EnvChange::set("MPICH_NP", copies.to_string())));
                 crowded = crowded.or_else(|| thread_warning(rank, &process, &rank_binding, request, job_hosts));
                 *new.insert(builder.rank_binding(rank_binding))
@@ -51,45 +58,41 @@ pub fn plan(
 /// For each program, the first whose ranks get the same bindings from the same CPUs.
 fn first_alike(apps: &[App]) -> Vec<AppId> {
     let mut known = HashMap::new();
-    let needs = |app: &App| (app.cpus_per_rank, app.placement.threads.as_ref().map(|threads| threads.count));
+    let needs = |app: &App| (app.cpus_per_rank, app.placement.threads.as_ref().map(|it| (it.count, it.is_argument())));
     (0..).map(AppId).zip(apps).map(|(id, app)| *known.entry(needs(app)).or_insert(id)).collect()
 }
 
-fn rank_binding(
-    process: &MappedProcess,
-    sets: &Sets,
-    request: &Request,
-    job_hosts: &JobHosts,
-) -> Result<RankBinding, Refusal> {
+fn rank_binding(process: &MappedProcess, sets: &Sets, request: &Request, job_hosts: &JobHosts) -> RankBinding {
     let host = process.host.index();
     let placement = &request.placement;
     let mut rank_binding = RankBinding { cpus: process.cpus.map(|cpus| sets[cpus].clone()), ..RankBinding::default() };
-    let asked = request.apps[process.app.index()].cpus_per_rank;
-    let threads =
-        process.share.map(u32::from).or(asked.filter(|_| placement.default_binding == DefaultBinding::Shares));
+    let app = &request.apps[process.app.index()];
+    let asked = app.cpus_per_rank.filter(|_| placement.default_binding == DefaultBinding::Shares);
+    // A program that has been told its threads some other way may refuse a variable that disagrees.
+    let is_told = app.placement.threads.as_ref().is_some_and(Threads::is_argument);
+    let threads = process.share.map(u32::from).or(asked).filter(|_| !is_told);
     rank_binding.env.extend(threads.map(|threads| EnvChange::default("OMP_NUM_THREADS", threads.to_string())));
     if let Some(gpus) = process.gpus {
         let devices = &job_hosts.shape_of(host).gpus;
         rank_binding.gpus = devices.indexes(&sets[gpus]);
         rank_binding.env.extend(devices.env(&sets[gpus], placement.gpus.reachable));
     }
-    if let Some(binding) = &placement.memory {
-        rank_binding.memory = Some(memory(binding, rank_binding.cpus.as_ref(), host, job_hosts)?);
-    }
-    Ok(rank_binding)
+    rank_binding
 }
 
 fn memory(
     binding: &MemoryBinding,
-    cpus: Option<&CpuSet>,
+    turn: usize,
+    rank_binding: &RankBinding,
     host: usize,
     job_hosts: &JobHosts,
 ) -> Result<MemoryPolicy, Refusal> {
     let shape = job_hosts.shape_of(host);
-    let cpus = cpus.unwrap_or(&shape.whole.threads);
+    let cpus = rank_binding.cpus.as_ref().unwrap_or(&shape.whole.threads);
     let present = shape.topology.memory_nodes();
     let local = shape.topology.objects(Level::Numa).iter().filter(|numa| numa.cpus.intersects(cpus));
-    let nodes = binding.nodes.clone().unwrap_or_else(|| local.filter_map(|numa| numa.os_index).collect());
+    let listed = binding.nodes_by_rank.get(turn).or(binding.nodes.as_ref());
+    let nodes = listed.cloned().unwrap_or_else(|| local.filter_map(|numa| numa.os_index).collect());
     if !nodes.is_subset(present) {
         return Err(Refusal::NoSuchMemory { host: job_hosts.name_of(host), asked: nodes, present: present.clone() });
     }

@@ -43,17 +43,17 @@ pub enum Refusal {
     NotAllowed { host: String, asked: CpuSet, allowed: CpuSet },
     #[error("memory of NUMA nodes {asked} was asked for, but {host} has only {present}")]
     NoSuchMemory { host: String, asked: CpuSet, present: CpuSet },
-    #[error("CPUs {cpus} of {host} are given to two ranks; to allow that, add --bind-to core:overload-allowed")]
-    GivenTwice { host: String, cpus: CpuSet },
-    #[error("the listed CPUs lie in several packages of {host}; list those of one, or add :ordered")]
-    ListSpansPackages { host: String },
+    #[error("no CPU of {host} is left for the ranks; exclude fewer, or list others")]
+    NoCpuLeft { host: String },
+    #[error("GPU {asked} was asked for, but on {host} this job has {}, numbered from 0", counted(*.available, "GPU"))]
+    NoSuchGpu { host: String, asked: String, available: u32 },
     #[error("'{0}' is not among the job's hosts")]
     UnknownHost(String),
-    #[error("ranks mapped by {mapped} cannot be bound to the larger {bound}; bind to {mapped} or below")]
-    BoundAboveMapped { mapped: Level, bound: Level },
     #[error("binding to hardware threads needs them to count as CPUs; add --use-hwthread-cpus")]
     ThreadsAreNotCpus,
-    #[error("ranks with {0} CPUs each are bound to just those; bind to core or hwthread, or leave the binding out")]
+    #[error(
+        "ranks with {0} CPUs each are bound to just those; bind to core, hwthread or none, or leave the binding out"
+    )]
     WideRanksBoundElsewhere(u32),
     #[error("ranks are bound to the listed CPUs, which rules out another binding; leave one of the two out")]
     ListBoundElsewhere,

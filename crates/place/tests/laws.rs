@@ -14,9 +14,7 @@ fn topology() -> impl Strategy<Value = Topology> {
     (1..4u32, 1..7u32, 1..3u32, vec(0..18u32, 0..4), 0..5usize).prop_map(|(packages, cores, threads, gone, gpus)| {
         let mut topology = Topology::uniform(packages, cores, threads);
         let sides = topology.objects(Level::Package).iter().cycle().take(gpus);
-        topology.set_gpus(
-            sides.map(|side| Gpu { vendor: GpuVendor::Nvidia, uuid: None, cpus: side.cpus.clone() }).collect(),
-        );
+        topology.set_gpus(sides.map(|side| Gpu::new(GpuVendor::Nvidia, None, side.cpus.clone())).collect());
         let is_kept = |cpu: &u32| *cpu < threads || !gone.contains(&(cpu / threads));
         let allowed = topology.cpus().iter().filter(is_kept).collect();
         topology.restricted(&allowed)

@@ -19,7 +19,8 @@ struct Listed {
 /// The slots of each mention of the program's hosts, or `None` where the host's cores decide.
 pub(crate) fn stated_slots<'a>(request: &'a Request, app: &'a App) -> impl Iterator<Item = Option<u32>> + 'a {
     let placement = &request.placement;
-    let in_a_lap = (placement.mapping == Some(Mapping::Laps)).then(|| placement.most_per_host.unwrap_or(1));
+    let in_a_lap = placement.most_per_host.or(placement.slot_level.is_none().then_some(1));
+    let in_a_lap = in_a_lap.filter(|_| placement.mapping == Some(Mapping::Laps));
     request.hosts_of(app).iter().map(move |host| placement.slots_each.or(host.slots).or(in_a_lap))
 }
 

@@ -254,6 +254,13 @@ impl Draft<'_> {
     pub fn read_segments(&mut self, words: &[OsString]) -> Result<(), SyntaxError> {
         let mut rest = words;
         loop {
+            while self.mpi.skips_empty_segments && !self.request.apps.is_empty() {
+                match rest {
+                    [] => return Ok(()),
+                    [colon, after @ ..] if colon == ":" => rest = after,
+                    _ => break,
+                }
+            }
             let command = self.read_flags(rest)?;
             if self.answer.is_some() || (command.is_empty() && !words.iter().any(|word| word == ":")) {
                 return Ok(());
@@ -326,6 +333,7 @@ impl Draft<'_> {
         rest: &mut &[OsString],
     ) -> Result<(), SyntaxError> {
         let values = take_values(flag.takes, attached, rest).map_err(|problem| format!("{written} {problem}"))?;
+        self.mpi.written_flags.push(written.into());
         match flag.effect {
             FlagEffect::None => Ok(()),
             FlagEffect::Refused => Err(format!("{written} is not supported: {}", flag.help).into()),

@@ -24,6 +24,8 @@ pub struct ServerConfig {
     pub node: NodeId,
     pub hosts: Vec<String>,
     pub universe: u32,
+    /// PMI clients are told that the universe has no size.
+    pub is_universe_unbounded: bool,
     pub offer: Offer,
     /// The job's private folder on this node; [`Effect::MakeFolder`] comes before any client hears of it.
     pub folder: String,

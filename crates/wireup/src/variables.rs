@@ -5,7 +5,7 @@ use crate::exchange::ServerConfig;
 use crate::pmix::LARGEST_MAP;
 use crate::world::world_name;
 use muster_message::World;
-use muster_model::{EnvChange, Field, Protocol};
+use muster_model::{EnvChange, Field, Protocol, Rank};
 use std::ffi::OsStr;
 
 /// What the launchers of Open MPI and Intel MPI would set for ranks that outnumber their CPUs.
@@ -25,12 +25,13 @@ pub enum PmiChannel {
 
 /// Whether the variable would tie a rank to the job, of any launcher, inside which muster was started.
 pub fn is_stale_variable(name: &OsStr) -> bool {
-    const PREFIXES: [&str; 14] = [
+    const PREFIXES: [&str; 19] = [
         "PMIX_SERVER_",
         "PMIX_DSTORE_",
         "OMPI_COMM_WORLD_",
         "OMPI_MCA_ess",
         "OMPI_MCA_orte_hnp_uri",
+        "OMPI_MCA_orte_orte_hnp_uri",
         "OMPI_MCA_orte_local_daemon_uri",
         "OMPI_MCA_orte_launch",
         "OMPI_MCA_orte_bound_at_launch",
@@ -40,6 +41,10 @@ pub fn is_stale_variable(name: &OsStr) -> bool {
         "OMPI_MCA_schizo",
         "OMPI_PARENT_PORT",
         "MPI_LOCAL",
+        "PMI_LOCAL_",
+        "PALS_LOCAL_",
+        "PALS_RANKID",
+        "PALS_NODEID",
     ];
     const PMI: [&str; 7] = ["FD", "PORT", "ID", "RANK", "SIZE", "SPAWNED", "JOBID"];
     const PMIX: [&str; 8] =
@@ -94,6 +99,17 @@ fn job_key(config: &ServerConfig) -> String {
     format!("{key:032x}")
 }
 
+/// JAX takes this for the address of Open MPI's launcher. It has rank 0 listen on that host, at a port that it takes from
+/// bits 12 to 23 of the job's number. Nothing connects to the URI's own port.
+fn launcher_uri(config: &ServerConfig, world: &World) -> String {
+    let first = world.map.node_of(Rank(0));
+    let is_spread = world.map.nodes().any(|node| node != first);
+    let host = if is_spread { config.host(first) } else { "127.0.0.1" };
+    let name = world_name(&config.job, world.id);
+    let port_bits = name.bytes().fold(0, |bits: u32, byte| (bits * 257 + u32::from(byte)) % 4093);
+    format!("{}.0;tcp://{host}:0", (1 << 24) | (port_bits << 12))
+}
+
 fn pmi_variables(config: &ServerConfig, world: &World, port: u16, channel: PmiChannel) -> Vec<EnvChange> {
     let key = job_key(config);
     let uuid = [&key[..8], &key[8..12], &key[12..16], &key[16..20], &key[20..]].join("-");
@@ -139,6 +155,9 @@ fn pmix_variables(config: &ServerConfig, world: &World, port: u16) -> Vec<EnvCha
         EnvChange::set("OMPI_MCA_schizo", "ompi"),
         // Without this, it binds itself as its parameters say, whatever the plan is.
         EnvChange::set("OMPI_MCA_orte_bound_at_launch", "1"),
+        EnvChange::set("OMPI_MCA_orte_hnp_uri", launcher_uri(config, world)),
+        // Open MPI 4 reads this longer name first. With a launcher's URI it would refuse to spawn or connect.
+        EnvChange::set("OMPI_MCA_orte_orte_hnp_uri", ""),
         // It keys its PSM transports with this.
         EnvChange::set("OMPI_MCA_orte_precondition_transports", format!("{}-{}", &key[..16], &key[16..])),
         EnvChange::set("OMPI_UNIVERSE_SIZE", config.universe.to_string()),

@@ -151,12 +151,17 @@ fn check_placement(placement: &Placement) -> Result<(), String> {
         }
         _ => {}
     }
-    match &placement.binding {
-        Some(Binding::Cycle { domain, each }) => {
+    require(placement.gpus.listed.iter().all(|gpus| !gpus.is_empty()), "each entry of gpus.listed needs a GPU")?;
+    placement.binding.iter().chain(placement.host_bindings.values()).try_for_each(check_binding)
+}
+
+fn check_binding(binding: &Binding) -> Result<(), String> {
+    match binding {
+        Binding::Cycle { domain, each } => {
             [domain, each].iter().try_for_each(|run| check_count("a binding's length", run.length, MAX_CPUS))
         }
-        Some(Binding::OsOrder { width }) => check_count("a binding's width", *width, MAX_CPUS),
-        Some(Binding::Listed { sets, .. }) => require(!sets.is_empty(), "a listed binding needs sets"),
+        Binding::OsOrder { width } => check_count("a binding's width", *width, MAX_CPUS),
+        Binding::Listed { sets, .. } => require(!sets.is_empty(), "a listed binding needs sets"),
         _ => Ok(()),
     }
 }

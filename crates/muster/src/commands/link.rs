@@ -2,6 +2,7 @@
 
 use crate::error::{Error, answer, say};
 use muster_model::printable;
+use muster_syntax::mpi::OTHER_NAMES;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -9,7 +10,7 @@ use std::{fs, io};
 pub struct Options {
     /// The folder for the links, which is made if it is missing
     dir: PathBuf,
-    /// The launchers to stand in for (default: all)
+    /// The launchers to stand in for (default: mpirun, mpiexec and srun)
     names: Vec<String>,
     /// Replace links of these names that lead elsewhere
     #[arg(long)]
@@ -17,11 +18,15 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<u8, Error> {
-    let known: Vec<&str> = crate::dialects().map(|dialect| dialect.command).filter(|&name| name != "run").collect();
+    let usual: Vec<&str> = crate::dialects().map(|dialect| dialect.command).filter(|&name| name != "run").collect();
+    let known: Vec<&str> = usual.iter().copied().chain(OTHER_NAMES.map(|(name, _)| name)).collect();
     if let Some(name) = options.names.iter().find(|name| !known.contains(&name.as_str())) {
         return Err(Error::refused(format!("muster stands in for {}, not '{}'", known.join(", "), printable(name))));
     }
-    let is_chosen = |name: &&str| options.names.is_empty() || options.names.iter().any(|chosen| chosen == name);
+    let is_chosen = |name: &&str| match &options.names[..] {
+        [] => usual.contains(name),
+        names => names.iter().any(|chosen| chosen == name),
+    };
     let links: Vec<PathBuf> = known.into_iter().filter(is_chosen).map(|name| options.dir.join(name)).collect();
     let muster =
         std::env::current_exe().map_err(|error| Error::internal(format!("cannot find muster's own file: {error}")))?;

@@ -16,6 +16,7 @@ use crate::error::Error;
 use crate::{dialects, launch};
 use clap::{Parser, Subcommand};
 use muster_model::{printable, printable_lines};
+use muster_syntax::mpi::OTHER_NAMES;
 use muster_syntax::values::shell_line;
 use std::{ffi::OsString, path::Path};
 
@@ -76,6 +77,9 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     let link = words.first().and_then(|own_name| Path::new(own_name).file_name()).filter(|name| *name != "run");
     if link.is_some_and(|name| name == muster_syntax::slurm::SRUN.command) {
         srun_link::hand_over(&words[1..])?;
+    }
+    if let Some((_, dialect)) = OTHER_NAMES.iter().find(|(name, _)| link.is_some_and(|link| link == *name)) {
+        return launch::launch(dialect, &words[1..]);
     }
     for (name, taken) in [(link, 1), (words.get(1).map(OsString::as_os_str), 2)] {
         if let Some(dialect) = dialects().find(|dialect| name.is_some_and(|name| name == dialect.command)) {

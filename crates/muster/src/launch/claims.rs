@@ -1,7 +1,8 @@
 //! Placing a job on cores of this machine that the user's other jobs do not hold.
 
 use crate::error::Error;
-use muster_model::{Inventory, NodeId, Plan, hostlist};
+use muster_model::{Inventory, NodeId, Plan};
+use muster_node::machine;
 use muster_node::machine::claims::{Board, Outcome};
 use muster_place::{Claimed, Placed};
 use std::os::fd::OwnedFd;
@@ -10,10 +11,9 @@ use std::os::fd::OwnedFd;
 pub fn place_beside_others(
     place: impl Fn(&Claimed) -> Result<Placed, Error>,
     inventory: &Inventory,
-    own_name: &str,
 ) -> Result<(Plan, Vec<OwnedFd>), Error> {
     let circle = std::env::var_os("MUSTER_CLAIMS").unwrap_or_default();
-    let here = inventory.nodes.iter().position(|node| hostlist::is_local(&node.name, own_name));
+    let here = inventory.nodes.iter().position(|node| machine::is_own(&node.name));
     let here = here.filter(|_| circle != "off").map(|node| NodeId(node as u32));
     let mut claimed = Claimed::new();
     loop {

@@ -8,7 +8,7 @@ use muster_fabric::{Engine, Event, Fabric, HostId, SlurmStep, StepFailure, StepR
 use muster_job::{Caller, Place};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::Megabytes;
-use muster_model::{HostSettings, Inventory, Node, NodeId, Plan, Remote, Request, Settings, Topology, hostlist};
+use muster_model::{HostSettings, Inventory, Node, NodeId, Plan, Remote, Request, Settings, Topology};
 use muster_node::{machine, sys::signals};
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -54,11 +54,11 @@ fn warn_of_no_step(problem: &str) {
 
 /// The way to reach the hosts: what the request says, or else the settings, or else the surrounding allocation.
 pub fn engine(remote: &Remote, settings: &HostSettings, names: &[String]) -> Result<Engine, Error> {
-    let (mut remote, own_name) = (remote.clone(), machine::host_name());
+    let mut remote = remote.clone();
     if remote.launcher.is_none() && remote.launcher_command.is_empty() {
         muster_syntax::hosts::choose_launcher(&mut remote, &settings.launcher);
     }
-    let leaves_machine = !names.iter().all(|name| hostlist::is_local(remote.address_of(name), &own_name));
+    let leaves_machine = !names.iter().all(|name| machine::is_own(remote.address_of(name)));
     if let Some(engine) = Engine::for_own_node(&remote).filter(|_| !leaves_machine && names.len() == 1) {
         return Ok(engine);
     }

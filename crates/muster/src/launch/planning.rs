@@ -5,7 +5,7 @@ use super::claims::place_beside_others;
 use crate::error::Error;
 use muster_model::placement::Scheduler;
 use muster_model::resources::{Cluster, Megabytes};
-use muster_model::{Inventory, Node, Plan, Request, hostlist};
+use muster_model::{Inventory, Node, Plan, Request};
 use muster_node::machine;
 use muster_place::{Claimed, Placed};
 use muster_plan::{Candidates, Grant};
@@ -28,13 +28,15 @@ pub fn plan(request: &Request, probe: &mut Probe) -> Result<Planned, Error> {
     }
     let own_name = machine::host_name();
     if !request.asks_for_resources() {
-        let inventory = survey(request, &muster_place::hosts_wanted(request, &own_name), probe)?;
+        let mut names = muster_place::hosts_wanted(request, &own_name);
+        names.retain(|name| !(request.placement.no_local && machine::is_own(name)));
+        let inventory = survey(request, &names, probe)?;
         return claiming(request, &inventory, |claimed| map(request, &inventory, claimed));
     }
     let candidates = candidates(request.clone())?.shortlisted();
     let inventory = survey(request, &candidates.names(), probe)?;
     let is_guessed = request.preview.topology.is_some() || request.placement.scheduler.is_some();
-    let memory_of = |node: &Node| (hostlist::is_local(&node.name, &own_name) && !is_guessed).then(own_memory);
+    let memory_of = |node: &Node| (machine::is_own(&node.name) && !is_guessed).then(own_memory);
     let nodes = candidates.described(inventory, memory_of);
     claiming(request, nodes.inventory(), |claimed| nodes.place(claimed).map_err(Error::refused))
 }
@@ -53,7 +55,7 @@ pub(super) fn claiming(
     if starts_nothing(request) || request.preview.topology.is_some() {
         return Ok(Planned { plan: place(&Claimed::new())?.plan, claims: Vec::new() });
     }
-    let (plan, claims) = place_beside_others(place, inventory, &machine::host_name())?;
+    let (plan, claims) = place_beside_others(place, inventory)?;
     Ok(Planned { plan, claims })
 }
 

@@ -5,15 +5,14 @@ use crate::front::{self, Carrier, Interruption, Outcome};
 use muster_io::Connection;
 use muster_job::{Caller, Cause, Launch, Verdict};
 use muster_message::{Order, RangeSet, Report};
-use muster_model::{NodeId, Plan, Settings, hostlist, status};
+use muster_model::{NodeId, Plan, Settings, status};
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 /// What a job on the pool's agents takes over from this process.
 pub fn caller(plan: &Plan, settings: Settings) -> Caller {
-    let own_name = muster_node::machine::host_name();
-    let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, &own_name));
+    let own = plan.nodes.iter().filter(|node| muster_node::machine::is_own(&node.host));
     Caller { own_hosts: own.map(|node| node.host.clone()).collect(), offers_input: false, ..front::caller(settings) }
 }
 

@@ -92,7 +92,7 @@ pub fn prepare(plan: &Plan, request: &Request, caller: Caller) -> Result<Launch,
 /// What Slurm would tell srun's tasks of the command that has started them.
 fn describe_caller(plan: &mut Plan, request: &Request, settings: &Settings) {
     let own_name = machine::host_name();
-    let leaves_machine = plan.nodes.iter().any(|node| !hostlist::is_local(&node.host, &own_name));
+    let leaves_machine = plan.nodes.iter().any(|node| !muster_node::machine::is_own(&node.host));
     let interface = request.placement.remote.interface.as_deref().or(settings.hosts.iface.as_deref());
     let addresses = leaves_machine.then(|| muster_fabric::addresses::own(interface).ok()).flatten().unwrap_or_default();
     let address = addresses.into_iter().min_by_key(|address| (address.is_loopback(), address.is_ipv6()));

@@ -16,6 +16,7 @@ use std::path::Path;
 const MAX_BYTES: u64 = 64 << 20;
 /// Real machines nest about 20 deep, and the XML parser recurses.
 const MAX_DEPTH: usize = 100;
+const MOST_TILES: u32 = 64;
 
 pub fn read(path: &Path) -> Result<Topology, String> {
     let mut bytes = Vec::new();
@@ -122,10 +123,10 @@ fn gpus(objects: &[Node]) -> Result<Vec<Gpu>, String> {
         {
             let holder = device.ancestors().find(|node| node.has_attribute("cpuset")).unwrap_or(device);
             let uuid = info(device.descendants(), "NVIDIAUUID").map(Into::into);
-            found.push((
-                device.attribute("pci_busid"),
-                Gpu { vendor, uuid, cpus: cpus_of(holder, "cpuset")?.unwrap_or_default() },
-            ));
+            let mut gpu = Gpu::new(vendor, uuid, cpus_of(holder, "cpuset")?.unwrap_or_default());
+            let tiles = info(device.descendants(), "LevelZeroSubdevices").and_then(|count| count.parse().ok());
+            gpu.tiles = tiles.unwrap_or(1).clamp(1, MOST_TILES);
+            found.push((device.attribute("pci_busid"), gpu));
         }
     }
     found.sort_by_key(|(address, _)| *address);

@@ -4,9 +4,12 @@ pub mod claims;
 mod gpus;
 pub mod hwloc;
 pub mod memory;
+mod names;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+
+pub use names::is_own;
 
 use crate::sys;
 use muster_model::{CpuSet, GpuVendor, Topology, printable};

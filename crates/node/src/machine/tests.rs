@@ -225,3 +225,57 @@ fn a_claim_holds_whole_cores_until_it_is_dropped() {
     let is_free = |_| matches!(claim(circle.path(), "0-7"), Outcome::Held(held) if held.len() == 4);
     assert!((0..1_000_000).any(is_free));
 }
+
+#[test]
+fn amds_gpus_come_in_the_order_of_the_drivers_nodes() {
+    let root = tempfile::tempdir().unwrap();
+    let nodes = [(0, 0, 0, 0), (2, 440, 0xc100, 129), (3, 440, 0x4100, 130), (10, 440, 0x1701, 128)];
+    for (node, simds, place, minor) in nodes {
+        let properties =
+            format!("simd_count {simds}\nlocation_id {place}\ndomain 0\ndrm_render_minor {minor}\nunique_id {node}");
+        write(root.path(), &format!("sys/class/kfd/kfd/topology/nodes/{node}/properties"), properties);
+    }
+    for (bus, cpus, minor) in [("17", "0-3", 128), ("c1", "4-7", 129)] {
+        write(root.path(), &format!("sys/bus/pci/devices/0000:{bus}:00.0/local_cpulist"), cpus);
+        write(root.path(), &format!("dev/dri/renderD{minor}"), "");
+    }
+    let found = gpus::usable(root.path(), &"0-7".parse().unwrap());
+    assert_eq!(listed(found.iter().map(|gpu| &gpu.cpus)), ["4-7", "0-3"]);
+    assert_eq!(found[1].uuid.as_deref(), Some("GPU-000000000000000a"));
+}
+
+#[test]
+fn a_divided_card_is_its_instances_that_may_be_opened() {
+    let root = tempfile::tempdir().unwrap();
+    for minor in [0, 1] {
+        let notes = format!("GPU UUID: \t GPU-{minor}\nDevice Minor: \t {minor}");
+        write(root.path(), &format!("proc/driver/nvidia/gpus/0000:0{minor}:00.0/information"), notes);
+        write(root.path(), &format!("dev/nvidia{minor}"), "");
+    }
+    for (folder, minor) in
+        [("gi2", 21), ("gi2/ci0", 22), ("gi3", 30), ("gi3/ci0", 31), ("gi11", 102), ("gi11/ci0", 103)]
+    {
+        let file = format!("proc/driver/nvidia/capabilities/gpu0/mig/{folder}/access");
+        write(root.path(), &file, format!("DeviceFileMinor: {minor}\nDeviceFileMode: 292"));
+    }
+    for minor in [21, 22, 102, 103] {
+        write(root.path(), &format!("dev/nvidia-caps/nvidia-cap{minor}"), "");
+    }
+    let found = gpus::usable(root.path(), &"0".parse().unwrap());
+    let names: Vec<_> = found.iter().filter_map(|gpu| gpu.uuid.as_deref()).collect();
+    assert_eq!(names, ["MIG-GPU-0/2/0", "MIG-GPU-0/11/0", "GPU-1"]);
+}
+
+#[test]
+fn intels_tiles_are_counted_under_either_driver() {
+    let sys = tempfile::tempdir().unwrap();
+    let by_i915 = ["drm/card0/gt/gt0/id", "drm/card0/gt/gt1/id"];
+    let cards = [("0x038000", by_i915), ("0x038000", ["tile0/id", "tile1/id"]), ("0x030000", by_i915)];
+    for (bus, (class, files)) in cards.into_iter().enumerate() {
+        for (file, value) in [("vendor", "0x8086"), ("class", class), (files[0], ""), (files[1], "")] {
+            write(sys.path(), &format!("bus/pci/devices/0000:0{bus}:00.0/{file}"), value);
+        }
+    }
+    let found = gpus::on_bus(sys.path(), &"0".parse().unwrap());
+    assert_eq!(Vec::from_iter(found.iter().map(|(_, gpu)| gpu.tiles)), [2, 2, 1]);
+}

@@ -19,6 +19,7 @@ mod teardown;
 mod token;
 mod topology;
 mod tracer;
+mod watchers;
 
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;

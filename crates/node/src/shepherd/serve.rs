@@ -67,6 +67,7 @@ impl<'a> Service<'a> {
             node: setup.node,
             hosts: hostlist::expand(&setup.hosts).unwrap_or_default(),
             universe: setup.universe,
+            is_universe_unbounded: setup.is_universe_unbounded,
             offer: setup.settings.mpi,
             folder: files::private_folder(&setup),
             crowded: false,

@@ -5,6 +5,7 @@
 
 use super::filters::{self, FilterProgress, Filters};
 use super::ranks::Ranks;
+use super::watchers::Watchers;
 use crate::descendants::{self, Census, Disposition, Process};
 use muster_model::{Grace, counted, printable};
 use rustix::process::Signal;
@@ -76,8 +77,9 @@ enum TeardownPhase {
 pub struct Teardown {
     phase: TeardownPhase,
     pub filters: Filters,
-    /// They do not get the signal that stops the job, since their input ends soon.
+    /// They do not get the signal that stops the job with the others: filters, whose input ends soon, and watchers.
     spared: Vec<Process>,
+    watchers: Option<Watchers>,
 }
 
 fn list(processes: &[Process]) -> String {
@@ -137,11 +139,16 @@ impl Teardown {
     /// Starts the graces for a signal that is sent at `sent`. The filter behind a rank that handles the signal is
     /// spared, or the rank would die of SIGPIPE in the middle of its checkpoint.
     pub fn stop(&mut self, signal: Signal, grace: Grace, sent: Instant) {
-        let members = members(&Census::take(), signal);
+        let census = Census::take();
+        let members = members(&census, signal);
         let with = |disposition| -> Vec<Process> {
             members.iter().filter(|member| member.disposition == disposition).map(|member| member.process).collect()
         };
         self.spared = filters::downstream(&with(Disposition::Handled), &with(Disposition::Default));
+        let mut mortal = with(Disposition::Default);
+        mortal.retain(|process| !process.is_among(&self.spared));
+        self.watchers = Watchers::find(mortal, &census, signal, grace, sent);
+        self.spared.extend(self.watchers.iter().flat_map(Watchers::processes));
         let short_ends = (grace.short < grace.long).then_some(sent + grace.short);
         self.phase = TeardownPhase::Stopping(Stopping { short_ends, long_ends: sent + grace.long, members });
     }
@@ -194,6 +201,10 @@ impl Teardown {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
+        self.phase_deadline().into_iter().chain(self.watchers.as_ref().and_then(Watchers::deadline)).min()
+    }
+
+    fn phase_deadline(&self) -> Option<Instant> {
         match &self.phase {
             TeardownPhase::Leftovers(leftovers) => Some(leftovers.next_look),
             TeardownPhase::Stopping(stopping) => Some(stopping.short_ends.unwrap_or(stopping.long_ends)),
@@ -203,7 +214,10 @@ impl Teardown {
     }
 
     pub fn tick(&mut self, ranks: &mut Ranks, now: Instant) -> Vec<TeardownEvent> {
-        if self.deadline().is_none_or(|deadline| now < deadline) {
+        if let Some(watchers) = &mut self.watchers {
+            watchers.tick(now);
+        }
+        if self.phase_deadline().is_none_or(|deadline| now < deadline) {
             return Vec::new();
         }
         match &mut self.phase {

@@ -1,13 +1,13 @@
 //! Bindings that are a list of CPU sets, which a host's ranks go through in turn. Sharing is never an error.
 
-use super::OnHost;
+use super::{OnHost, domains};
 use crate::Refusal;
 use crate::process::SetId;
 use muster_model::CpuSet;
 use muster_model::placement::{Binding, Run, Unit};
 
 impl OnHost<'_> {
-    /// `known` keeps the list for other hosts of the same shape.
+    /// `known` keeps the list for other hosts of the same shape, with as many ranks.
     pub(super) fn bind_in_cycle(&mut self, binding: &Binding, known: &mut Option<Vec<SetId>>) -> Result<(), Refusal> {
         let wraps = !matches!(binding, Binding::Listed { wraps: false, .. });
         let cycle = match known {
@@ -15,7 +15,7 @@ impl OnHost<'_> {
             None => known.insert(self.cycle(binding)?.iter().map(|threads| self.sets.id(threads)).collect()),
         };
         for (local_rank, rank) in self.ranks.iter_mut().enumerate() {
-            rank.cpus = cycle.get(if wraps { local_rank % cycle.len() } else { local_rank }).copied();
+            rank.cpus = cycle.get(if wraps { local_rank % cycle.len().max(1) } else { local_rank }).copied();
             if let Some(asked) = rank.cpus.map(|cpus| &self.sets[cpus])
                 && !asked.is_subset(&self.shape.whole.threads)
             {
@@ -36,7 +36,12 @@ impl OnHost<'_> {
                 threads.chunks_exact(width).map(|chunk| chunk.iter().copied().collect()).collect()
             }
             Binding::Listed { sets, .. } => sets.clone(),
-            Binding::Unbound | Binding::Object(_) => unreachable!("these do not depend on the local rank"),
+            Binding::Domains(asked) => match domains::cut(self.shape, asked, self.ranks.len()) {
+                sets if sets.is_empty() => return Err(Refusal::NoCpuLeft { host: self.job_hosts.name_of(self.host) }),
+                sets => sets,
+            },
+            Binding::Object(level) => self.units(Unit::Object(*level))?,
+            Binding::Unbound => Vec::new(),
         })
     }
 

@@ -3,8 +3,8 @@
 use super::OnHost;
 use crate::Refusal;
 use crate::hosts::JobHosts;
-use muster_model::placement::GpuRequest;
-use muster_model::{CpuSet, EnvChange, Gpu, GpuVendor, Topology};
+use muster_model::placement::{GpuRequest, ListedGpu};
+use muster_model::{CpuSet, EnvChange, Gpu, GpuVariables, GpuVendor, Topology};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,40 @@ pub struct Devices {
     variable: &'static str,
     /// Its value, if the user has set it.
     inherited: Option<String>,
+    /// How the devices were counted, if the machine's cards have tiles.
+    hierarchy: Option<&'static str>,
+}
+
+const CARDS: &str = "COMPOSITE";
+const TILES: &str = "FLAT";
+
+/// Whether cards or tiles are the devices. A mask means what the variables beside it say.
+fn hierarchy(own: &GpuVariables, request: &GpuRequest) -> &'static str {
+    let mask = GpuVendor::Intel.variables()[0][0];
+    let sources = match own.contains_key(mask) {
+        true => [&request.assigned, own, own],
+        false => [&request.assigned, &request.inherited, own],
+    };
+    let names_a_tile = sources.iter().find_map(|source| source.get(mask)).is_some_and(|mask| mask.contains('.'));
+    match sources.iter().find_map(|source| source.get(GpuVendor::HIERARCHY)) {
+        Some(value) if value == CARDS => CARDS,
+        None if names_a_tile => CARDS,
+        _ => TILES,
+    }
+}
+
+/// All of the machine's devices, as their runtime lists them.
+fn all_devices(gpus: &[Gpu], counts_tiles: bool) -> Vec<VisibleGpu> {
+    // Beside instances of MIG, the runtime's numbers mean nothing.
+    let goes_by_uuid = gpus.iter().any(Gpu::is_mig_instance);
+    let mut devices = Vec::new();
+    for (index, gpu) in (0..).zip(gpus) {
+        for _ in 0..if counts_tiles { gpu.tiles } else { 1 } {
+            let name = gpu.uuid.clone().filter(|_| goes_by_uuid).unwrap_or_else(|| devices.len().to_string());
+            devices.push(VisibleGpu { index: Some(index), name });
+        }
+    }
+    devices
 }
 
 impl Devices {
@@ -32,9 +66,10 @@ impl Devices {
         let own = topology.gpu_variables().unwrap_or(&request.inherited);
         let value_of = |name: &'static str| Some((name, request.assigned.get(name).or(own.get(name))?));
         let Some(vendor) = gpus.first().map(|gpu| gpu.vendor) else { return Self::default() };
-        let visible = (0..gpus.len() as u32).map(|index| VisibleGpu { index: Some(index), name: index.to_string() });
+        let hierarchy = gpus.iter().any(|gpu| gpu.tiles > 1).then(|| hierarchy(own, request));
+        let visible = all_devices(gpus, hierarchy == Some(TILES));
         let variable = vendor.variables()[0][0];
-        let mut devices = Self { vendor: Some(vendor), visible: visible.collect(), variable, inherited: None };
+        let mut devices = Self { vendor: Some(vendor), visible, variable, inherited: None, hierarchy };
         for layer in vendor.variables() {
             if let Some((variable, value)) = layer.iter().find_map(|name| value_of(name)) {
                 // As in the runtimes, the list ends at the first entry that names no device.
@@ -43,6 +78,28 @@ impl Devices {
             }
         }
         devices
+    }
+
+    /// As [`Self::new`], for a host of which a selector has counted `count` GPUs. A pool has counted its hosts' cards or
+    /// tiles once for all jobs, whatever their variables say.
+    pub fn as_counted(topology: &Topology, request: &GpuRequest, count: usize) -> Self {
+        let devices = Self::new(topology, request);
+        if devices.hierarchy.is_none() || devices.visible.len() == count {
+            return devices;
+        }
+        let mut request = request.clone();
+        request.assigned.remove(GpuVendor::HIERARCHY);
+        request.inherited.remove(GpuVendor::HIERARCHY);
+        Self::new(topology, &request)
+    }
+
+    /// The position of a GPU that the user has listed.
+    fn position(&self, listed: ListedGpu) -> Option<u32> {
+        let Some(tile) = listed.tile else { return (listed.number < self.count()).then_some(listed.number) };
+        let cards = self.visible.chunk_by(|a, b| a.index == b.index);
+        let before: usize = cards.clone().take(listed.number as usize).map(<[_]>::len).sum();
+        let card = cards.into_iter().nth(listed.number as usize)?;
+        ((tile as usize) < card.len()).then_some(before as u32 + tile)
     }
 
     /// An entry is a number, a number with a tile as in `0.1`, or the start of a UUID.
@@ -79,6 +136,7 @@ impl Devices {
         // A new order would change what the user's own numbers mean.
         let order = self.vendor.filter(|_| self.inherited.is_none()).and_then(GpuVendor::pci_order);
         env.extend(order.map(|(name, value)| EnvChange::set(name, value)));
+        env.extend(self.hierarchy.map(|hierarchy| EnvChange::set(GpuVendor::HIERARCHY, hierarchy)));
         env
     }
 }
@@ -111,8 +169,26 @@ impl OnHost<'_> {
         }
     }
 
+    fn give_listed_gpus(&mut self) -> Result<(), Refusal> {
+        let devices = &self.shape.gpus;
+        let position = |&gpu: &ListedGpu| {
+            devices.position(gpu).ok_or_else(|| Refusal::NoSuchGpu {
+                host: self.job_hosts.name_of(self.host),
+                asked: gpu.tile.map_or(gpu.number.to_string(), |tile| format!("{}.{tile}", gpu.number)),
+                available: devices.count(),
+            })
+        };
+        for (rank, listed) in self.ranks.iter_mut().zip(self.request.placement.gpus.listed.iter().cycle()) {
+            rank.gpus = Some(self.sets.id(&listed.iter().map(position).collect::<Result<_, _>>()?));
+        }
+        Ok(())
+    }
+
     /// Gives every rank its GPUs, and says how many bound ranks had to take a distant one.
     pub(super) fn give_gpus(&mut self) -> Result<u32, Refusal> {
+        if !self.request.placement.gpus.listed.is_empty() {
+            return self.give_listed_gpus().map(|()| 0);
+        }
         if self.policy.maps_per_gpu() {
             for rank in &mut self.ranks {
                 rank.gpus = Some(self.sets.id(&CpuSet::from_iter([rank.object])));

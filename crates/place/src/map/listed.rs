@@ -16,7 +16,6 @@ impl Mapper<'_> {
     ) -> Result<(), Refusal> {
         for offer in &offers {
             let host = offer.host;
-            let shape = self.job_hosts.shape_of(offer.host);
             if self.left() == 0 {
                 break;
             }
@@ -25,9 +24,6 @@ impl Mapper<'_> {
                 listed.extend(self.logical(host, &LogicalCpus { package: None, cpus: Some(range) })?);
             }
             let all: CpuSet = listed.iter().collect();
-            if !ordered && shape.topology.touched_by(Level::Package, &all).count() > 1 {
-                return Err(Refusal::ListSpansPackages { host: self.job_hosts.name_of(host) });
-            }
             let most = if self.placement.overload { u32::MAX } else { listed.len() as u32 };
             for _ in 0..most.saturating_sub(self.usage[host].ranks).min(self.room(offer)).min(self.left()) {
                 let next = &listed[self.usage[host].ranks as usize % listed.len()];
@@ -76,10 +72,6 @@ impl Mapper<'_> {
                 let parts = parts.iter().map(|part| self.logical(host, part)).collect::<Result<Vec<_>, _>>()?;
                 let threads: CpuSet = parts.iter().flatten().collect();
                 let cpus: CpuSet = threads.iter().filter_map(|thread| shape.cpu_of(thread)).collect();
-                let twice = cpus.intersection(&self.usage[host].taken);
-                if !twice.is_empty() && !self.placement.overload {
-                    return Err(Refusal::GivenTwice { host: name(), cpus: shape.threads_of(twice.iter()) });
-                }
                 self.usage[host].taken.extend(cpus.iter());
                 threads
             }

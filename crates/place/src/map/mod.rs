@@ -6,6 +6,8 @@ mod slots;
 mod take;
 mod turns;
 
+pub(crate) use slots::spread_evenly;
+
 use crate::Refusal;
 use crate::hosts::{JobHosts, SlotOffer};
 use crate::policy::{Binder, MapPolicy};

@@ -5,7 +5,7 @@ use crate::Refusal;
 use crate::hosts::SlotOffer;
 
 /// Deals up to `ranks` to the takers in turn, each up to its limit, and says how many each got.
-pub(super) fn spread_evenly(mut ranks: u32, limits: &[u32]) -> Vec<u32> {
+pub(crate) fn spread_evenly(mut ranks: u32, limits: &[u32]) -> Vec<u32> {
     let mut given = vec![0; limits.len()];
     let mut open: Vec<usize> = (0..limits.len()).filter(|&taker| limits[taker] > 0).collect();
     while ranks > 0 && !open.is_empty() {

@@ -40,11 +40,11 @@ impl<'a> Mapper<'a> {
         }
     }
 
-    /// Where the next process finds its CPUs: several of them never span packages.
+    /// Where the next process finds its CPUs: several of them lie in one package, unless the policy says otherwise.
     fn room_on_host(&self, host: usize) -> Option<&'a Group> {
         let shape = self.job_hosts.shape_of(host);
-        let groups =
-            if self.program.width > 1 { shape.groups(Level::Package) } else { std::slice::from_ref(&shape.whole) };
+        let keeps_to_a_package = self.program.width > 1 && !self.policy.spans_packages;
+        let groups = if keeps_to_a_package { shape.groups(Level::Package) } else { std::slice::from_ref(&shape.whole) };
         groups.iter().find(|group| self.has_cpus_for_one(host, group))
     }
 

@@ -15,12 +15,22 @@ pub(super) fn held(part: &ComponentShare) -> Vec<(u32, u64)> {
     gpus.map(|(device, units)| (device.index, units)).collect()
 }
 
+/// The GPUs of the part's node, in the order in which the selector numbers them.
+pub(super) fn devices(part: &ComponentShare, request: &Request) -> Devices {
+    let count = part.kind.devices.iter().filter(|device| device.name == GPU).count();
+    Devices::as_counted(part.topology, &request.placement.gpus, count)
+}
+
 /// A binding that has GPUs already names them by their places among those that the part holds.
 pub(super) fn give(rank_bindings: &mut [RankBinding], part: &ComponentShare, request: &Request) -> Result<(), Refusal> {
     let app = &request.apps[part.app.index()];
     let held = held(part);
-    let visible = Devices::new(part.topology, &request.placement.gpus);
+    let visible = devices(part, request);
     if held.is_empty() {
+        if let Some(listed) = rank_bindings.iter().find(|_| !request.placement.gpus.listed.is_empty()) {
+            let asked = listed.gpus.iter().copied().collect();
+            return Err(Refusal::NoSuchGpu { asked, host: printable(part.host), held: 0 });
+        }
         // They may be another job's.
         if part.kind.devices.iter().any(|device| device.name == GPU) {
             for rank_binding in rank_bindings.iter_mut() {

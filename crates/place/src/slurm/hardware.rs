@@ -31,11 +31,7 @@ pub fn kind_of(topology: &Topology, memory: Megabytes, gpus: &GpuRequest) -> Nod
 /// A machine that is just as the kind says.
 pub fn topology_of(kind: &NodeKind) -> Topology {
     let mut topology = Topology::uniform(kind.sockets, kind.cores_per_socket, kind.threads_per_core);
-    let gpu = |device: &Device| Gpu {
-        vendor: GpuVendor::Nvidia,
-        uuid: None,
-        cpus: device.cpus.clone().unwrap_or(kind.all_cpus()),
-    };
+    let gpu = |device: &Device| Gpu::new(GpuVendor::Nvidia, None, device.cpus.clone().unwrap_or(kind.all_cpus()));
     topology.set_gpus(kind.devices.iter().filter(|device| device.name == GPU).map(gpu).collect());
     topology
 }

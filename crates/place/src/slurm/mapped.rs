@@ -1,13 +1,12 @@
 //! Lets the mapper place a request of `run`, `mpirun` or `mpiexec` inside an allocation.
 
 use super::{ComponentShare, Given, Refusal, gpus};
-use crate::bind::Devices;
 use crate::{Claimed, Placed};
 use muster_model::hostlist::HostIndex;
 use muster_model::placement::{Binding, HostSlots, Mapping};
 use muster_model::resources::SharingMode;
 use muster_model::{
-    CpuSet, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, RankBinding, Request,
+    CpuSet, Gpu, GpuVariables, GpuVendor, Inventory, Level, NodeId, Plan, PlanBuilder, RankBinding, Request,
 };
 use std::collections::{BTreeMap, HashMap};
 
@@ -109,9 +108,11 @@ fn confined(
             let mut part =
                 confinement.iter().fold(whole.clone(), |topology, confinement| topology.restricted(confinement));
             if has_gpus {
-                let visible = Devices::new(whole, &request.placement.gpus);
+                let visible = gpus::devices(parts[0], request);
                 let real = visible.indexes(&gpus.iter().filter(|&gpu| gpu < visible.count()).collect());
-                part.set_gpus(real.iter().filter_map(|&gpu| whole.gpus().get(gpu as usize)).cloned().collect());
+                // Each is one device now, be it a card or a tile.
+                let held = real.iter().filter_map(|&gpu| whole.gpus().get(gpu as usize));
+                part.set_gpus(held.map(|gpu| Gpu { tiles: 1, ..gpu.clone() }).collect());
                 part.set_gpu_variables(GpuVariables::new());
             }
             confined.topologies.push(part);

@@ -1,5 +1,6 @@
 //! After the last word: programs from a file, then hosts, then policies.
 
+use super::family::{self, CommandName};
 use super::files::{self, osc, segments};
 use super::{LauncherFamily, ProgramFile, hosts, parameters, policy};
 use crate::SyntaxError;
@@ -39,63 +40,35 @@ fn leave_gpus_to_mapper(request: &mut Request) {
     }
 }
 
-/// `usual` is the command's own family, which holds unless the placement flags are the other's.
-pub fn finish(draft: &mut Draft, usual: LauncherFamily) -> Result<(), SyntaxError> {
+/// Completes a request of mpirun or mpiexec.
+pub fn finish(draft: &mut Draft, name: CommandName) -> Result<(), SyntaxError> {
     read_program_file(draft)?;
     if draft.request.apps.is_empty() {
         return Ok(());
     }
     parameters::set_listed_variables(draft)?;
-    let is_used = |family: &LauncherFamily| draft.mpi.families.contains(family);
-    let mut family = [LauncherFamily::OpenMpi, LauncherFamily::Hydra]
-        .into_iter()
-        .find(is_used)
-        .or_else(|| family_of_variables(draft))
-        .unwrap_or(usual);
+    let mut family = family::choose(draft, name);
     if let Some(Mapping::FreeSlots { .. }) = draft.request.placement.mapping {
-        if is_used(&LauncherFamily::OpenMpi) {
+        if draft.mpi.families.contains(&LauncherFamily::OpenMpi) {
             return Err(
                 SyntaxError::new("the file of -config places the ranks").help("leave out Open MPI's placement flags")
             );
         }
         family = LauncherFamily::Hydra;
+        draft.mpi.hydra_kind = Default::default();
     }
     for (at, app) in draft.request.apps.iter_mut().enumerate() {
         if app.program.inherit == Inherit::All && !draft.mpi.inheriting_all.contains(&at) {
             app.program.inherit = draft.mpi.inherit.clone();
         }
+        app.program.chdir = app.program.chdir.take().or(draft.mpi.common_folder.clone());
+        app.count = app.count.or(draft.mpi.default_count.filter(|_| family == LauncherFamily::Hydra));
     }
     draft.request.placement.default_count = DefaultCount::AllSlots;
     draft.request.placement.default_binding = DefaultBinding::AsMapped;
     parameters::check(draft, family)?;
     place(draft, family)?;
     parameters::settle_launcher(draft)
-}
-
-/// Intel's launcher is called mpirun too, and Open MPI's mpiexec, so their variables say more than the name.
-fn family_of_variables(draft: &Draft) -> Option<LauncherFamily> {
-    const HYDRA: &[&str] = &[
-        "HYDRA_HOST_FILE",
-        "HYDRA_BINDING",
-        "I_MPI_HYDRA_HOST_FILE",
-        "I_MPI_PERHOST",
-        "HYDRA_MAPPING",
-        "I_MPI_HYDRA_HOSTS_GROUP",
-        "I_MPI_PIN",
-        "I_MPI_PIN_CELL",
-        "I_MPI_PIN_DOMAIN",
-        "I_MPI_PIN_ORDER",
-        "I_MPI_PIN_PROCS",
-        "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST",
-        "I_MPI_PIN_PROCESSOR_LIST",
-    ];
-    const OPEN_MPI: &[&str] = &["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"];
-    let is_set = |name: &&str| value_for(draft, &draft.request.apps[0], name).is_some();
-    match (draft.mpi.parameters.variables_place || OPEN_MPI.iter().any(is_set), HYDRA.iter().any(is_set)) {
-        (true, false) => Some(LauncherFamily::OpenMpi),
-        (false, true) => Some(LauncherFamily::Hydra),
-        _ => None,
-    }
 }
 
 /// Tells the variables that the flags set from those that the ranks only inherit.
@@ -163,9 +136,22 @@ fn note_threads(draft: &mut Draft) {
         };
         let app = &draft.request.apps[at];
         let by_slurm = draft.process_env.var("SLURM_CPUS_PER_TASK").filter(|_| app.cpus_per_rank.is_none());
-        draft.request.apps[at].placement.threads = threads("OMP_NUM_THREADS", value_for(draft, app, "OMP_NUM_THREADS"))
+        draft.request.apps[at].placement.threads = threads_in_arguments(app)
+            .or_else(|| threads("OMP_NUM_THREADS", value_for(draft, app, "OMP_NUM_THREADS")))
             .or_else(|| threads("SLURM_CPUS_PER_TASK", by_slurm));
     }
+}
+
+/// GROMACS takes its threads from flags of its own. They may be inside one word, as that of `sh -c`.
+fn threads_in_arguments(app: &App) -> Option<Threads> {
+    let arguments = app.program.argv_for(&Identity::default());
+    let words: Vec<&str> = arguments.iter().filter_map(|word| word.to_str()).flat_map(str::split_whitespace).collect();
+    let threads = |pair: &[&str]| {
+        let is_flag = pair[0] == "-ntomp" || (pair[0] == "-nt" && words.iter().any(|word| word.contains("mdrun")));
+        let count = pair[1].trim_end_matches(';').parse().ok().filter(|&count| is_flag && count > 0)?;
+        Some(Threads { count, source: pair[0].into() })
+    };
+    words.windows(2).find_map(threads)
 }
 
 /// The value that the program's ranks would see.

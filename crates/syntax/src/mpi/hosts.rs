@@ -1,6 +1,8 @@
 //! Which hosts the job and each program get: from lists, hostfiles, variables or the batch job around it.
 
-use super::files::hostfile::{self, Mention};
+use super::family::HydraKind;
+use super::files::hostfile::{self, Mention, Naming};
+use super::relative_hosts::{Choice, is_relative};
 use super::{BatchJob, LauncherFamily, batch_job, files};
 use crate::flags::{Draft, Values};
 use crate::{Source, SyntaxError};
@@ -30,7 +32,15 @@ struct HostFlag {
     program: Option<usize>,
     /// `None` for a list.
     file: Option<Source>,
+    /// Intel's launcher gives a name alone one rank on each lap only in a file that goes by this name.
+    is_machinefile: bool,
     mentions: Vec<Mention>,
+}
+
+impl HostFlag {
+    fn has_relative_hosts(&self) -> bool {
+        self.mentions.iter().any(|mention| is_relative(&mention.host.name))
+    }
 }
 
 /// What the policies need to know of the hosts' origin.
@@ -38,6 +48,7 @@ struct HostFlag {
 pub struct HostOrigin {
     pub hostfile: Option<Source>,
     pub is_batch_job: bool,
+    pub is_machinefile: bool,
     pub batch_pins: Option<RankList>,
 }
 
@@ -52,19 +63,18 @@ impl HostNotes {
 
 pub fn note_list(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
     let program = Some(draft.request.apps.len());
-    let mentions = draft.mention(hostfile::list(values.text()?, Some(1))?)?;
-    draft.mpi.hosts.given.push(HostFlag { program, file: None, mentions });
-    // No count that is written can be zero.
-    draft.request.placement.has_bare_names |=
-        hostfile::list(values.text()?, Some(0))?.iter().all(|mention| mention.host.slots == Some(0));
+    let mentions = draft.mention(hostfile::list_with(values.text()?, Some(1), Naming::Relative)?)?;
+    draft.request.placement.has_bare_names |= mentions.iter().all(|mention| mention.is_bare);
+    draft.mpi.hosts.given.push(HostFlag { program, file: None, is_machinefile: false, mentions });
     Ok(())
 }
 
 pub fn note_file(draft: &mut Draft, values: &Values) -> Result<(), SyntaxError> {
     let source = files::read(values.raw(0), draft.process_env)?;
     let program = Some(draft.request.apps.len());
-    let mentions = draft.mention(hostfile::read(&source)?)?;
-    draft.mpi.hosts.given.push(HostFlag { program, file: Some(source), mentions });
+    let mentions = draft.mention(hostfile::read_with(&source, Naming::Relative)?)?;
+    let is_machinefile = draft.mpi.written_flags.last().is_some_and(|flag| flag.contains("machine"));
+    draft.mpi.hosts.given.push(HostFlag { program, file: Some(source), is_machinefile, mentions });
     Ok(())
 }
 
@@ -89,11 +99,18 @@ pub fn resolve(draft: &mut Draft, family: LauncherFamily) -> Result<HostOrigin, 
             .help("run the command in a batch job"));
     }
     if let Some(mentions) = default_list.filter(|_| given.is_empty()) {
-        given.push(HostFlag { program: None, mentions, file: None });
+        given.push(HostFlag { program: None, mentions, file: None, is_machinefile: false });
     }
     if let Some((variable, path)) = default_file.filter(|_| given.is_empty()) {
         let source = files::read(path.as_ref(), draft.process_env).map_err(|error| error.within(variable))?;
-        given.push(HostFlag { program: None, mentions: hostfile::read(&source)?, file: Some(source) });
+        let mentions = hostfile::read(&source)?;
+        given.push(HostFlag { program: None, mentions, file: Some(source), is_machinefile: false });
+    }
+    resolve_relative(&mut given, batch.as_ref())?;
+    if draft.mpi.hydra_kind == HydraKind::Intel {
+        for mention in given.iter_mut().flat_map(|given| &mut given.mentions).filter(|mention| mention.is_bare) {
+            mention.host.slots = None;
+        }
     }
     widen_first_program(&mut given, draft.request.apps.len(), family == LauncherFamily::Hydra || batch.is_none());
 
@@ -103,6 +120,9 @@ pub fn resolve(draft: &mut Draft, family: LauncherFamily) -> Result<HostOrigin, 
     for given in given {
         let logins = given.mentions.iter().filter_map(|one| Some((one.host.name.clone(), *one.login.clone()?)));
         placement.remote.logins.extend(logins);
+        let bindings = given.mentions.iter().filter_map(|one| Some((one.host.name.clone(), *one.binding.clone()?)));
+        placement.host_bindings.extend(bindings);
+        origin.is_machinefile |= given.is_machinefile;
         groups.entry(given.program).or_default().push(given);
     }
     for (program, group) in groups {
@@ -129,6 +149,25 @@ pub fn resolve(draft: &mut Draft, family: LauncherFamily) -> Result<HostOrigin, 
         }
     }
     Ok(origin)
+}
+
+/// A file's hosts by position count in the allocation. A list's count in the hostfile, or else in the allocation.
+fn resolve_relative(given: &mut [HostFlag], batch: Option<&BatchJob>) -> Result<(), SyntaxError> {
+    if !given.iter().any(HostFlag::has_relative_hosts) {
+        return Ok(());
+    }
+    let mut choice = Choice::new(batch.iter().flat_map(|job| job.hosts.iter().cloned()));
+    let (mut files, lists): (Vec<_>, Vec<_>) = given.iter_mut().partition(|given| given.file.is_some());
+    for file in &mut files {
+        file.mentions = choice.resolve(std::mem::take(&mut file.mentions))?;
+    }
+    if !files.is_empty() {
+        choice = Choice::new(files.iter().flat_map(|file| &file.mentions).map(|mention| mention.host.clone()));
+    }
+    for list in lists {
+        list.mentions = choice.resolve(std::mem::take(&mut list.mentions))?;
+    }
+    Ok(())
 }
 
 /// Hosts ahead of the first program serve all programs, unless others have their own. A list that picks from a wider

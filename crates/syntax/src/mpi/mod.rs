@@ -4,12 +4,14 @@
 //! only leaves a note, and `finish` turns the notes into a request.
 
 mod batch;
+mod family;
 mod files;
 mod finish;
 mod hosts;
 mod options;
 mod parameters;
 mod policy;
+mod relative_hosts;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +20,7 @@ pub use files::hostfile::{Mention, list as host_list, read as read_hostfile};
 pub(crate) use files::hostfile::{check_name, check_no_count};
 pub use files::words::split as split_words;
 pub use finish::{finish_run, note_gpu_variables};
-pub use options::{MPIEXEC, MPIRUN, RUN_PLACEMENT};
+pub use options::{MPIEXEC, MPIRUN, OTHER_NAMES, RUN_PLACEMENT};
 
 use crate::SyntaxError;
 use std::ffi::OsString;
@@ -35,6 +37,13 @@ enum LauncherFamily {
 pub struct MpiNotes {
     /// The families whose own placement flags were used.
     families: Vec<LauncherFamily>,
+    /// Every flag so far, as it was spelled. Launchers that share a flag's meaning may differ in that.
+    pub(crate) written_flags: Vec<String>,
+    hydra_kind: family::HydraKind,
+    /// A `:` may come twice or at the end, as it does where a script joins the segments.
+    pub(crate) skips_empty_segments: bool,
+    /// The count of programs that state none.
+    default_count: Option<u32>,
     hosts: hosts::HostNotes,
     policy: policy::PolicyNotes,
     parameters: parameters::ParameterNotes,
@@ -46,6 +55,8 @@ pub struct MpiNotes {
     /// The programs that said `-envall`.
     inheriting_all: Vec<usize>,
     universe_is_slots: bool,
+    /// The working folder of programs that name none.
+    common_folder: Option<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

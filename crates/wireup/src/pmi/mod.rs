@@ -107,7 +107,7 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
     match key {
         MAPPING => world.process_mapping(LONGEST_MAPPING, !exchange.config.has_intel_mpi),
         "PMI_hwloc_xmlfile" => Some(world.shared_topology.as_ref()?.file()?.into()),
-        "universeSize" => Some(exchange.config.universe.to_string()),
+        "universeSize" if !exchange.config.is_universe_unbounded => Some(exchange.config.universe.to_string()),
         _ => world.store.get(key).cloned(),
     }
 }

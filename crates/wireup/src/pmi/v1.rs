@@ -19,6 +19,7 @@ pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingCli
         "init" => init(session, request, caller)?,
         "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE}"),
         "get_appnum" => format!("appnum rc=0 appnum={}", world.map.app_of(caller.known()?.rank)),
+        "get_universe_size" if caller.exchange.config.is_universe_unbounded => "universe_size rc=0 size=-1".into(),
         "get_universe_size" => format!("universe_size rc=0 size={}", caller.exchange.config.universe),
         "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={}", world.name),
         "put" => {

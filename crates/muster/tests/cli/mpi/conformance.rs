@@ -21,3 +21,8 @@ fn hydra() {
 fn osc_config_files() {
     passes("pbs-config.jsonl");
 }
+
+#[test]
+fn intel_mpi() {
+    passes("intel.jsonl");
+}

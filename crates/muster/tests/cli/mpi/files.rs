@@ -119,7 +119,8 @@ fn a_batch_jobs_allocation_gives_the_hosts_and_holds() {
         assert_eq!(hosts(&scratch, &format!("{variables} mpiexec -pernode x")), "a1 a2 b");
         assert_eq!(hosts(&scratch, &format!("{variables} mpirun -ppn 1 -n 4 x")), "a1 a2 b a1");
         assert_eq!(hosts(&scratch, &format!("{variables} mpirun -H b x")), "b");
-        for command in ["run", "mpirun", "mpiexec"] {
+        assert_eq!(hosts(&scratch, &format!("{variables} mpiexec -n 6 x")), "a1 a1 a2 a2 b a1");
+        for command in ["run", "mpirun", "mpiexec --nooversubscribe"] {
             dry_run(&scratch, "laptop", &format!("{variables} {command} -n 6 x")).ended_with(2).said("5 slots");
         }
     }

@@ -57,13 +57,17 @@ fn the_command_lines_of_tools_give_their_plans() {
         "mpiexec --bind-to none -n 4 --hostfile F x",
         "mpiexec -n 4 -ppn 2 -hosts a,b x --with-mpi -n 9",
         "mpirun --allow-run-as-root --tag-output -np 4 -H a:2,b:2 -bind-to none -map-by slot -mca pml ob1 -mca btl ^openib -mca plm_rsh_args '-p 2222' -x PATH x",
-        "mpirun -l -np 4 -ppn 2 -hosts a,b -bootstrap=ssh -bootstrap-exec-args '-p 2222' -iface eth0 -genv K=V x",
-        "mpirun -np 4 -ppn 2 --hostfile F -env K=V x",
         "OMPI_MCA_hwloc_base_binding_policy=none mpirun -n 4 -hostfile F --mca btl_tcp_if_include eth0 -x K=V x",
         "HYDRA_HOST_FILE=F HYDRA_LAUNCH_EXTRA_ARGS='-o A=b' mpiexec x",
-        "I_MPI_HYDRA_HOST_FILE=F I_MPI_PERHOST=2 mpirun -n 4 x",
     ] {
         assert_eq!(rank_bindings(&scratch, "laptop", line), "a a b b", "{line}");
+    }
+    for intels in [
+        "mpirun -l -np 4 -ppn 2 -hosts a,b -bootstrap=ssh -bootstrap-exec-args '-p 2222' -iface eth0 -genv K=V x",
+        "mpirun -np 4 -ppn 2 --hostfile F -env K=V x",
+        "I_MPI_HYDRA_HOST_FILE=F I_MPI_PERHOST=2 mpirun -n 4 x",
+    ] {
+        assert_eq!(rank_bindings(&scratch, "laptop", intels), "a:0-1,4-5 a:2-3,6-7 b:0-1,4-5 b:2-3,6-7", "{intels}");
     }
     scratch.write("bare", "a\nb\n");
     let kubeflow =

@@ -70,6 +70,11 @@ fn gpus_are_shared_only_with_permission() {
 }
 
 #[test]
+fn pals_lists_the_gpus_of_each_rank() {
+    given("mpiexec -n 3 --gpu-bind list:3:0-1 x", "[3] [0,1] [3]");
+}
+
+#[test]
 fn fast_cores_come_first_and_one_kind_can_be_picked() {
     let scratch = Scratch::new();
     scratch.write("sys/devices/system/cpu/online", "0-5\n");

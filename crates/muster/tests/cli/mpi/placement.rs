@@ -150,7 +150,71 @@ fn pals_and_intel_bind_in_their_own_words() {
     placed("laptop", "OMP_NUM_THREADS=4 mpirun -genv I_MPI_PIN_DOMAIN omp -host a -n 2 x", "a:0-1,4-5 a:2-3,6-7");
     placed("laptop", "I_MPI_PIN_DOMAIN=auto mpiexec -hosts a -n 2 x", "a:0-1,4-5 a:2-3,6-7");
     placed("laptop", "I_MPI_PIN_PROCESSOR_LIST=3,0-1 mpiexec -hosts a -n 3 x", "a:3 a:0 a:1");
-    placed("laptop", "I_MPI_PIN=off I_MPI_PIN_DOMAIN=core mpiexec -hosts a x", "a");
+    placed("laptop", "I_MPI_PIN=off I_MPI_PIN_DOMAIN=core mpiexec -hosts a x", "a a a a");
+}
+
+#[test]
+fn lines_that_only_open_mpi_4_takes_get_its_placement() {
+    placed("twosocket", "mpirun -H a:6,b:6 -npernode 3 --map-by socket --bind-to core -n 4 x", "a:0 a:1 a:2 b:0");
+    placed("twosocket", "mpirun -H a:6,b:6 -N 1 --map-by core x", "a:0 b:0");
+    placed("twosocket", "mpirun -H a:6 -npersocket 2 --map-by socket --bind-to core x", "a:0 a:1 a:2 a:3");
+    placed("twosocket", "mpirun -H a:2 --map-by l2cache --bind-to sock x", "a:0,2,4,6,8,10 a:0,2,4,6,8,10");
+    placed("twosocket", "mpirun -H a:3 --map-by slot:PE=4 x", "a:0,2,4,6 a:1,3,8,10 a:5,7,9,11");
+    placed("twosocket", "mpirun -H a:2 --map-by slot:PE=2 --bind-to core --bind-to none x", "a a");
+    placed("laptop", "mpirun -H a:2 --map-by core --bind-to hwthread x", "a:0 a:1");
+    placed("laptop", "mpirun -H a:2 --bind-to hwthread x", "a:0 a:4");
+    placed("laptop", "mpirun -H a:5 -np 0 x :", "a a a a a");
+}
+
+#[test]
+fn hosts_by_position_count_in_the_hostfile_or_the_allocation() {
+    let scratch = Scratch::new();
+    scratch.write("f", "a slots=1\nb slots=2\nc slots=1\n");
+    scratch.write("relative", "+n2\n+e:1\n");
+    assert_eq!(hosts(&scratch, "mpirun --hostfile f -H +n1 x"), "b b");
+    assert_eq!(hosts(&scratch, "mpirun --hostfile f -H +n1:1 -n 1 x : -H +e -n 2 y"), "b a c");
+    assert_eq!(hosts(&scratch, "PBS_NODEFILE=f mpirun --hostfile relative x"), "c a");
+    dry_run(&scratch, "laptop", "mpirun --hostfile f -H +n3 x").ended_with(2).said("3 hosts to choose from");
+    dry_run(&scratch, "laptop", "mpirun -H +n0 x").ended_with(2).said("there is neither");
+}
+
+#[test]
+fn intels_flags_and_variables_select_its_rules() {
+    let scratch = Scratch::new();
+    scratch.write("f", "a\nb\n");
+    for (line, expected) in [
+        ("mpirun -genv A 1 -hosts a,b -n 5 x", "a a a a b"),
+        ("I_MPI_ROOT=/opt mpiexec -f f x", "a a a a b b b b"),
+        ("I_MPI_ROOT=/opt mpirun -machinefile f -n 3 x", "a b a"),
+        ("I_MPI_ROOT=/opt mpirun -hosts a:1,b:2 -n 4 x", "a b b a"),
+        ("I_MPI_PERHOST=all mpirun -f f -n 9 x", "a a a a a a a a b"),
+        ("mpiexec -genv A 1 -f f -n 3 x", "a b a"),
+        ("mpirun -f f -n 3 x", "a b a"),
+        ("I_MPI_ROOT=/opt mpirun --host a,b x", "a b"),
+        ("I_MPI_ROOT=/opt mpiexec -f f --depth 2 -n 3 x", "a b a"),
+        ("mpiexec -x A=1 --hostfile f -n 5 x", "a a a a b"),
+    ] {
+        assert_eq!(hosts(&scratch, line), expected, "{line}");
+    }
+    placed("laptop", "mpirun -genv A 1 -hosts a,b -ppn 2 -n 3 x", "a:0-1,4-5 a:2-3,6-7 b:0-7");
+    dry_run(&scratch, "laptop", "mpirun -l -machinefile f -perhost 2 x").said("the lines of -machinefile hold");
+    dry_run(&scratch, "laptop", "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST=0-7 mpirun x").ended_with(2).said("no CPU of");
+}
+
+#[test]
+fn a_hostfiles_binding_holds_on_its_host() {
+    let scratch = Scratch::new();
+    scratch.write("f", "a:2 binding=user:1,0\nb:1\nc:1 binding=none\n");
+    assert_eq!(rank_bindings(&scratch, "laptop", "mpiexec -f f -bind-to core x"), "a:1 a:0 b:0,4 c");
+}
+
+#[test]
+fn the_variables_of_pals_give_way_to_its_flags() {
+    let variables = "PALS_HOSTLIST=a,b PALS_NRANKS=3 PALS_PPN=2 PALS_DEPTH=2";
+    placed("laptop", &format!("{variables} mpiexec x"), "a:0-1 a:2-3 b:0-1");
+    placed("laptop", &format!("{variables} mpiexec -n 2 --ppn 1 --cpu-bind list:5 x"), "a:5 b:5");
+    let plan = ranks(&Scratch::new(), "twosocket", "mpiexec -n 3 --mem-bind list:1:0 x");
+    assert_eq!(Vec::from_iter(plan.iter().map(|rank| &rank["memory"]["nodes"])), ["1", "0", "1"]);
 }
 
 #[test]
@@ -182,7 +246,7 @@ fn a_refusal_gives_asked_and_available_and_lines_that_work() {
         ("run --host a:2 -n3 x", "3 ranks asked for", 2),
         ("mpirun --host a:9 --bind-to core x", "the free CPUs suffice for 4", 2),
         ("mpirun --host a:9 -N 2 -n 3 x", "2 per node places only 2", 2),
-        ("mpirun --map-by core --bind-to package -n 1 x", "cannot be bound to the larger package", 1),
+        ("mpirun --map-by slot:PE=2 --bind-to package -n 1 x", "are bound to just those", 1),
     ] {
         let refusal = dry_run(&scratch, "laptop", line).ended_with(2).said(cause);
         let offered: Vec<_> = refusal.stderr.lines().filter_map(|line| line.strip_prefix("  muster ")).collect();

@@ -1,9 +1,11 @@
 //! Hostfiles and host lists, in every launcher's spelling.
 
 use super::{first_setting, first_word};
+use crate::mpi::policy::hydra;
+use crate::mpi::relative_hosts::is_relative;
 use crate::{Line, Source, SyntaxError, values};
 use muster_model::hostlist::{self, BadHostList, MAX_HOSTS};
-use muster_model::placement::HostSlots;
+use muster_model::placement::{Binding, HostSlots};
 use muster_model::{Login, MAX_RANKS};
 use std::net::Ipv6Addr;
 use std::ops::Range;
@@ -12,17 +14,32 @@ use std::ops::Range;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mention {
     pub host: HostSlots,
+    /// It has no count, not even `*`.
+    pub is_bare: bool,
     pub login: Option<Box<Login>>,
+    pub binding: Option<Box<Binding>>,
     /// The bytes of the file that name it.
     pub span: Range<usize>,
 }
 
+/// Which hosts a list may name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    Absolute,
+    /// Those such as `+n0` too, which the caller resolves.
+    Relative,
+}
+
 pub fn read(source: &Source) -> Result<Vec<Mention>, SyntaxError> {
+    read_with(source, Naming::Absolute)
+}
+
+pub fn read_with(source: &Source, naming: Naming) -> Result<Vec<Mention>, SyntaxError> {
     let mut mentions = Vec::new();
     for (line, text) in source.entries() {
         let (hosts, settings) = first_word(text);
         let first = mentions.len();
-        add_list(&mut mentions, hosts, None).map_err(|error| line.blame(hosts, error))?;
+        add_list(&mut mentions, hosts, None, naming).map_err(|error| line.blame(hosts, error))?;
         for mention in &mut mentions[first..] {
             mention.span = source.span_of(hosts);
             apply_settings(mention, settings, line)?;
@@ -37,12 +54,16 @@ pub fn read(source: &Source) -> Result<Vec<Mention>, SyntaxError> {
 
 /// `a,b:4,n[1-3]:2`. A name without a count gets `bare`; the count `*` leaves it to the host's cores.
 pub fn list(text: &str, bare: Option<u32>) -> Result<Vec<Mention>, SyntaxError> {
+    list_with(text, bare, Naming::Absolute)
+}
+
+pub fn list_with(text: &str, bare: Option<u32>, naming: Naming) -> Result<Vec<Mention>, SyntaxError> {
     let mut mentions = Vec::new();
-    add_list(&mut mentions, &Vec::from_iter(text.split_whitespace()).join(","), bare)?;
+    add_list(&mut mentions, &Vec::from_iter(text.split_whitespace()).join(","), bare, naming)?;
     if mentions.is_empty() { Err("expected hosts, as in ash:4,birch:4".into()) } else { Ok(mentions) }
 }
 
-fn add_list(mentions: &mut Vec<Mention>, text: &str, bare: Option<u32>) -> Result<(), SyntaxError> {
+fn add_list(mentions: &mut Vec<Mention>, text: &str, bare: Option<u32>, naming: Naming) -> Result<(), SyntaxError> {
     check_no_count(text, "write a host's slots after a colon, as in ash:4")?;
     for item in hostlist::items(text) {
         let (user, item) = item.rsplit_once('@').map_or((None, item), |(user, host)| (Some(user), host));
@@ -58,8 +79,11 @@ fn add_list(mentions: &mut Vec<Mention>, text: &str, bare: Option<u32>) -> Resul
             check_name(names)?;
         }
         for name in hostlist::expand(names).map_err(SyntaxError::new)? {
-            check_name(&name)?;
-            mentions.push(Mention { host: HostSlots::new(name, slots), login: login.clone(), span: 0..0 });
+            if naming == Naming::Absolute || !is_relative(&name) {
+                check_name(&name)?;
+            }
+            let host = HostSlots::new(name, slots);
+            mentions.push(Mention { host, is_bare: count.is_none(), login: login.clone(), ..Mention::default() });
         }
         if mentions.len() > MAX_HOSTS {
             return Err(SyntaxError::new(BadHostList::TooMany));
@@ -104,7 +128,7 @@ pub fn slots(text: &str) -> Result<u32, SyntaxError> {
 }
 
 fn apply_settings(mention: &mut Mention, mut rest: &str, line: Line) -> Result<(), SyntaxError> {
-    let Mention { host, login, .. } = mention;
+    let Mention { host, is_bare, login, binding, .. } = mention;
     let (count, after) = first_word(rest);
     if host.slots.is_none() && count.starts_with(|letter: char| letter.is_ascii_digit()) {
         host.slots = Some(slots(count).map_err(|error| line.blame(count, error))?);
@@ -114,7 +138,10 @@ fn apply_settings(mention: &mut Mention, mut rest: &str, line: Line) -> Result<(
     while !rest.is_empty() {
         let unknown = |word: &str| {
             let error = SyntaxError::new(format!("'{word}' has no meaning in a hostfile"));
-            line.blame(word, error.help("write one host on a line, then slots=N, max_slots=N, user=, port= or ifhn="))
+            line.blame(
+                word,
+                error.help("write one host on a line, then slots=N, max_slots=N, user=, port=, ifhn= or binding="),
+            )
         };
         let (key, value, after) = first_setting(rest).ok_or_else(|| unknown(first_word(rest).0))?;
         let blame = |error| line.blame(value, error);
@@ -128,6 +155,10 @@ fn apply_settings(mention: &mut Mention, mut rest: &str, line: Line) -> Result<(
             "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max" => once(&mut host.max_slots)?,
             "user" | "username" | "user_name" => login.get_or_insert_default().user = name()?,
             "ifhn" => login.get_or_insert_default().interface_name = name()?,
+            "binding" => {
+                let known = hydra::bind_to(value).map_err(blame)?;
+                *binding = Some(known.ok_or_else(|| blame("expected a value of Hydra's -bind-to".into()))?.into());
+            }
             "port" => {
                 login.get_or_insert_default().port = Some(values::number(value, 1, 65_535).map_err(blame)? as u16)
             }
@@ -140,6 +171,7 @@ fn apply_settings(mention: &mut Mention, mut rest: &str, line: Line) -> Result<(
         rest = after;
     }
     host.slots = host.slots.or(host.max_slots);
+    *is_bare &= host.slots.is_none();
     Ok(())
 }
 

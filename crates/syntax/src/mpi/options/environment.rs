@@ -90,6 +90,9 @@ pub const ENVIRONMENT: Section = Section {
             change_env(d, EnvChange::set("PMIX_PREFIX", v.raw(0)));
             extend(d, "LD_LIBRARY_PATH", Path::new(v.raw(0)).join("lib").as_ref(), true)
         }),
+        Flag::new(&["-ilp64"], Nothing, "Preload Intel MPI's library for Fortran's 64-bit integers", |d, _| {
+            extend(d, "LD_PRELOAD", "libmpi_ilp64.so".as_ref(), true)
+        }),
         Flag::new(&["--tmpdir"], One("DIR"), "Make the job's own folder here, and not in TMPDIR", |d, v| {
             parameters::tmpdir(d, v.text()?)
         }),

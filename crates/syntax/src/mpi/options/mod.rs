@@ -9,8 +9,9 @@ mod unsupported;
 pub use output::output;
 pub use placement::RUN_PLACEMENT;
 
+use super::family::CommandName;
 use super::parameters::{self, set};
-use super::{LauncherFamily, ProgramFile, choose, finish::finish};
+use super::{ProgramFile, choose, finish::finish};
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Dialect, Draft, Flag, Section, Values};
 use crate::{SyntaxError, common, signals, values};
@@ -47,7 +48,7 @@ pub static MPIRUN: Dialect = Dialect {
     sections: sections!(MPIRUN_ONLY),
     joins_letters: false,
     begin: parameters::read_defaults,
-    finish: |draft| finish(draft, LauncherFamily::OpenMpi),
+    finish: |draft| finish(draft, CommandName::Mpirun),
 };
 
 pub static MPIEXEC: Dialect = Dialect {
@@ -56,8 +57,23 @@ pub static MPIEXEC: Dialect = Dialect {
     sections: sections!(MPIEXEC_ONLY),
     joins_letters: false,
     begin: parameters::read_defaults,
-    finish: |draft| finish(draft, LauncherFamily::Hydra),
+    finish: |draft| finish(draft, CommandName::Mpiexec),
 };
+
+static OPEN_MPIS: Dialect = Dialect { finish: |draft| finish(draft, CommandName::OpenMpis), ..MPIRUN };
+static MPICHS: Dialect = Dialect { finish: |draft| finish(draft, CommandName::Mpichs), ..MPIEXEC };
+
+/// The further names under which the real launchers are installed. Intel's is called `mpiexec.hydra` too.
+pub static OTHER_NAMES: [(&str, &Dialect); 8] = [
+    ("oshrun", &OPEN_MPIS),
+    ("orterun", &OPEN_MPIS),
+    ("prterun", &OPEN_MPIS),
+    ("mpirun.openmpi", &OPEN_MPIS),
+    ("mpiexec.openmpi", &OPEN_MPIS),
+    ("mpiexec.hydra", &MPIEXEC),
+    ("mpiexec.mpich", &MPICHS),
+    ("mpirun.mpich", &MPICHS),
+];
 
 /// Tools choose their flags by the launcher's name in this text, so each command names only one.
 fn version(draft: &mut Draft, launcher: &str) -> Result<(), SyntaxError> {
@@ -92,7 +108,10 @@ fn program_file(draft: &mut Draft, values: &Values, kind: ProgramFile) -> Result
 const PROGRAMS: Section = Section {
     title: "Programs",
     flags: &[
-        Flag::new(&["-n", "-np", "-c"], One("N"), "Number of ranks (default: fill the slots)", |d, v| {
+        Flag::new(&["-n", "-np", "-c"], One("N"), "Number of ranks (default, or 0: fill the slots)", |d, v| {
+            if v.text()? == "0" {
+                return Ok(());
+            }
             let count = values::count(v.text()?)?;
             match d.app.count.replace(count) {
                 Some(earlier) if earlier != count => {
@@ -103,6 +122,9 @@ const PROGRAMS: Section = Section {
         }),
         Flag::new(&["-wdir", "-wd"], One("DIR"), "Working folder", |d, v| {
             set(&mut d.app.program.chdir, Ok(v.raw(0).into()))
+        }),
+        Flag::new(&["-gwdir"], One("DIR"), "Working folder of all programs that name none", |d, v| {
+            set(&mut d.mpi.common_folder, Ok(v.raw(0).into()))
         }),
         Flag::new(&["-path"], One("DIRS"), "Look for the program here, ahead of PATH", |d, v| {
             d.app.program.search_path.extend(std::env::split_paths(v.raw(0)).map(Into::into));
@@ -133,7 +155,7 @@ const ENDINGS: Section = Section {
             },
         ),
         Flag::new(
-            &["-kill", "--disable-recovery", "--abort-on-failure"],
+            &["-kill", "--disable-recovery", "--abort-on-failure", "-enable-auto-cleanup"],
             Nothing,
             "A failure ends the job (the default)",
             |d, _| {

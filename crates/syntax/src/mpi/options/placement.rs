@@ -4,11 +4,11 @@ use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Draft, Flag, Section, Values};
 use crate::mpi::parameters::{self, set, uses};
 use crate::mpi::policy::open_mpi::{self, Method};
-use crate::mpi::policy::{self, hydra};
+use crate::mpi::policy::{self, hydra, pals};
 use crate::mpi::{LauncherFamily, choose, hosts};
 use crate::{SyntaxError, values};
 use muster_model::placement::{CoreKind, Mapping, Unit};
-use muster_model::{Level, MAX_CPUS};
+use muster_model::{EnvChange, GpuVendor, Level, MAX_CPUS};
 
 /// The flags that `muster run` shares with mpirun.
 pub const RUN_PLACEMENT: Section = Section {
@@ -29,7 +29,7 @@ pub const RUN_PLACEMENT: Section = Section {
         ),
         Flag::new(&["--rank-by", "--rankby"], One("ORDER"), "slot, node, fill or span", |d, v| {
             uses(d, LauncherFamily::OpenMpi);
-            choose(&mut d.request.placement.ranking, open_mpi::rank_by(v.text()?)?, "the ranking")
+            set(&mut d.request.placement.ranking, open_mpi::rank_by(v.text()?))
         }),
         Flag::new(
             &["--bind-to", "--bindto"],
@@ -71,8 +71,8 @@ pub const RUN_PLACEMENT: Section = Section {
         Flag::new(
             &["--membind", "--mem-bind"],
             One("POLICY"),
-            "none, local, bind[:NODES], prefer[:NODES] or interleave[:NODES]; without NODES, those of the rank's CPUs",
-            |d, v| hydra::memory(v.text()?).map(|memory| d.request.placement.memory = memory),
+            "none, local, bind[:NODES], prefer[:NODES] or interleave[:NODES]; without NODES, those of the rank's CPUs. list:NODES:NODES... binds each of a host's ranks in turn",
+            |d, v| parameters::bind_memory(d, v.text()?),
         ),
         Flag::new(
             &["--gpus-per-task", "-gpus-per-proc"],
@@ -192,6 +192,21 @@ pub const HYDRA: Section = Section {
                 let (binding, reports) = hydra::cpu_bind(v.text()?)?;
                 d.request.preview.report |= reports;
                 binding.into_iter().try_for_each(|binding| choose(&mut d.mpi.policy.cpu_bind, binding, "the binding"))
+            },
+        ),
+        Flag::new(
+            &["--gpu-bind"],
+            One("TYPE"),
+            "none, or list:GPUS:GPUS... for each of a host's ranks in turn; a GPU is a number or CARD.TILE",
+            |d, v| {
+                uses(d, LauncherFamily::Hydra);
+                let (kind, reports) = pals::verbosity(v.text()?);
+                d.request.preview.report |= reports;
+                d.request.placement.gpus.listed = pals::gpu_bind(kind)?;
+                if d.request.placement.gpus.listed.iter().flatten().any(|gpu| gpu.tile.is_some()) {
+                    d.request.env.push(EnvChange::set(GpuVendor::HIERARCHY, "FLAT"));
+                }
+                Ok(())
             },
         ),
         Flag::new(&["--depth"], One("N"), "CPUs for each rank; alone it implies --cpu-bind depth", depth),

@@ -22,6 +22,10 @@ pub const REMOTE: Section = Section {
         Flag::new(&["-localhost"], One("NAME"), "The name by which other hosts reach this one", |d, v| {
             set(&mut d.request.placement.remote.local_name, v.text().map(Into::into))
         }),
+        Flag::new(&["--transfer"], Nothing, "The same as --preload-binary", preload_binary),
+        Flag::new(&["--pmi"], One("NAME"), "PALS's: none offers no wire-up, and pmix and cray offer all", |d, v| {
+            parameters::pals_wire_up(d, v.text()?)
+        }),
         Flag::new(&["-enable-x"], Nothing, "Forward X11", |d, _| {
             set(&mut d.request.placement.remote.forward_x11, Ok(true))
         }),

@@ -62,6 +62,7 @@ pub const WITHOUT_EFFECT: Section = Section {
             Nothing,
             "they concern PALS's own services",
         ),
+        Flag::no_effect(&["--fanout", "--rpc-timeout"], One("N"), "they tune PALS's own daemons"),
     ],
 };
 
@@ -85,7 +86,7 @@ pub const REFUSED: Section = Section {
             "muster starts no debugger; name it as the program, as in: -n 2 xterm -e gdb ./app",
         ),
         Flag::refused(
-            &["-aps", "-mps", "-gtool", "-gtoolfile", "-trace", "-check_mpi"],
+            &["-aps", "-mps", "-gtool", "-gtoolfile", "-trace", "-trace-imbalance", "-check_mpi", "-check-mpi"],
             "muster starts no analysis tool; name it as the program, or preload its library with -x LD_PRELOAD=...",
         ),
         Flag::refused(&["--xml", "--xml-file"], "there is no XML output; use --tag-output or --output-filename"),
@@ -120,7 +121,8 @@ pub const REFUSED: Section = Section {
         Flag::refused(&["--report-child-jobs-separately"], "a spawned rank's failure is the job's"),
         Flag::refused(&["--exec-agent"], "name the wrapper as the program"),
         Flag::refused(&["-ranks-per-proc"], "each rank is a process of its own"),
-        Flag::refused(&["-gpu-subdevs-per-proc"], "list the tiles in ZE_AFFINITY_MASK, and use --gpus-per-task"),
+        Flag::refused(&["-gpu-subdevs-per-proc"], "tiles count as GPUs, so use --gpus-per-task"),
+        Flag::refused(&["--umask", "--rlimits"], "the caller's umask and limits travel; set them before the launch"),
         Flag::refused(&["--pset"], "there are no named process sets; split the world by MPI_APPNUM"),
         Flag::refused(&["--index-argv-by-rank"], "argv[0] stays as written; the rank is in MUSTER_RANK"),
         Flag::refused(&["--set-cwd-to-session-dir"], "name a folder with -wdir"),

@@ -96,7 +96,7 @@ pub(super) const OTHERS: &[(&[&str], Setter)] = &[
     (&["hwloc_base_mem_alloc_policy", "hwloc_default_mem_alloc_policy"], |d, text| {
         d.request.placement.memory = match text {
             "none" => None,
-            "local_only" => Some(MemoryBinding { mode: MemoryMode::Bind, nodes: None }),
+            "local_only" => Some(MemoryBinding { mode: MemoryMode::Bind, nodes: None, nodes_by_rank: Vec::new() }),
             _ => return Err("expected none or local_only".into()),
         };
         Ok(())

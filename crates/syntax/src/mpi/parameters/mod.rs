@@ -9,6 +9,7 @@ pub use sources::{read_defaults, read_tune_file};
 
 use super::LauncherFamily;
 use super::files::{hostfile, words};
+use super::policy::{hydra, pals};
 use crate::flags::Draft;
 use crate::{SyntaxError, config, hosts, values};
 use muster_model::placement::Merge;
@@ -219,9 +220,29 @@ pub fn timeout(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
 
 pub fn universe(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
     draft.mpi.universe_is_slots = text.eq_ignore_ascii_case("system");
-    let is_word = draft.mpi.universe_is_slots || text.eq_ignore_ascii_case("infinite");
+    draft.request.is_universe_unbounded = text.eq_ignore_ascii_case("infinite");
+    let is_word = draft.mpi.universe_is_slots || draft.request.is_universe_unbounded;
     draft.request.universe = (!is_word).then(|| values::count(text)).transpose()?;
     Ok(())
+}
+
+pub fn bind_memory(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
+    let (policy, reports) = pals::verbosity(text);
+    draft.request.preview.report |= reports;
+    if !(reports && policy.is_empty()) {
+        draft.request.placement.memory = hydra::memory(policy)?;
+    }
+    Ok(())
+}
+
+/// PALS's `--pmi`. Whichever protocol is named, its purpose is one world, which offering all of them gives.
+pub fn pals_wire_up(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
+    let offer = match text {
+        "none" => Offer::None,
+        "pmix" | "cray" => Offer::Auto,
+        _ => return Err("expected pmix, cray or none".into()),
+    };
+    set(&mut draft.request.overrides.mpi, Ok(offer))
 }
 
 /// OSC's `-comm`.

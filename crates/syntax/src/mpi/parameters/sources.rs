@@ -34,6 +34,7 @@ pub fn read_defaults(draft: &mut Draft) -> Result<(), SyntaxError> {
     for path in tune_files.iter().flat_map(|list| list.split(',')) {
         read_tune_file(draft, path)?;
     }
+    draft.mpi.skips_empty_segments = true;
     read_variables(draft)
 }
 

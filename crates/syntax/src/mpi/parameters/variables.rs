@@ -1,10 +1,12 @@
-//! The variables of Hydra, Intel and OSC that concern the launcher. Intel's for pinning are read with the policies.
+//! The variables of Hydra, Intel, PALS and OSC that concern the launcher. Intel's for pinning are read with the policies.
 
 use super::{RefusedSetting, Setter, communication, default_hostfile, default_hosts, interface, is_off, launcher};
-use super::{launcher_args, launcher_command, resource_manager, set, start_timeout, timeout, universe};
+use super::{
+    bind_memory, launcher_args, launcher_command, pals_wire_up, resource_manager, set, start_timeout, timeout, universe,
+};
 use crate::mpi::policy::hydra;
 use crate::values;
-use muster_model::{Inherit, Level, signal};
+use muster_model::{Inherit, Level, MAX_CPUS, signal};
 
 /// Of two variables for one setting, the later wins.
 pub(super) const OBEYED: &[(&[&str], Setter)] = &[
@@ -26,7 +28,20 @@ pub(super) const OBEYED: &[(&[&str], Setter)] = &[
             set(&mut d.mpi.policy.defaults.hydra_mapping, hydra::run(text).ok_or("expected a value of -map-by".into()))
         }
     }),
-    (&["HYDRA_MEMBIND"], |d, text| hydra::memory(text).map(|memory| d.request.placement.memory = memory)),
+    (&["HYDRA_MEMBIND", "PALS_MEM_BIND"], bind_memory),
+    (&["PALS_HOSTFILE"], |d, path| default_hostfile(d, "PALS_HOSTFILE", path)),
+    (&["PALS_HOSTLIST"], default_hosts),
+    (&["PALS_NRANKS"], |d, text| set(&mut d.mpi.default_count, values::count(text))),
+    (&["PALS_PPN"], |d, text| set(&mut d.mpi.policy.defaults.slots_each, values::count(text))),
+    (&["PALS_DEPTH"], |d, text| set(&mut d.mpi.policy.defaults.depth, values::number(text, 1, MAX_CPUS))),
+    (&["PALS_CPU_BIND"], |d, text| {
+        let (binding, reports) = hydra::cpu_bind(text)?;
+        d.request.preview.report |= reports;
+        d.mpi.policy.defaults.cpu_bind = binding;
+        Ok(())
+    }),
+    (&["PALS_PMI"], pals_wire_up),
+    (&["PALS_WDIR"], |d, path| set(&mut d.mpi.common_folder, Ok(path.into()))),
     (&["HYDRA_ENV", "I_MPI_HYDRA_ENV"], |d, text| {
         d.mpi.inherit = match text {
             "all" => Inherit::All,

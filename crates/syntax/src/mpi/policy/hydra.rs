@@ -1,6 +1,6 @@
-//! The bindings of Hydra and its kin: `-bind-to`, `-map-by`, PALS's `--cpu-bind` and Intel's variables.
+//! The bindings of Hydra and its kin: `-bind-to`, `-map-by`, `-membind` and PALS's `--cpu-bind`.
 
-use super::open_mpi;
+use super::{open_mpi, pals};
 use crate::{SyntaxError, values};
 use muster_model::placement::{Binding, MemoryBinding, MemoryMode, Run, Unit};
 use muster_model::{CpuSet, Level, MAX_CPUS};
@@ -26,7 +26,7 @@ fn objects(level: Level, length: u32) -> Binding {
     cycle(Run { unit: Unit::Object(level), length })
 }
 
-fn cpus(text: &str) -> Result<CpuSet, SyntaxError> {
+pub fn cpus(text: &str) -> Result<CpuSet, SyntaxError> {
     let cpus: CpuSet = text.parse().map_err(SyntaxError::new)?;
     if cpus.is_empty() { Err("an entry of the list is empty".into()) } else { Ok(cpus) }
 }
@@ -48,7 +48,7 @@ pub fn bind_to(text: &str) -> Result<Option<Binding>, SyntaxError> {
 /// The binding for one CPU a rank, which [`deepened`] widens, and whether to report it.
 pub fn cpu_bind(text: &str) -> Result<(Option<Binding>, bool), SyntaxError> {
     let lower = text.to_ascii_lowercase();
-    let kind = lower.strip_prefix("verbose").map_or(&*lower, |rest| rest.trim_start_matches(','));
+    let (kind, reports) = pals::verbosity(&lower);
     let listed = |list: &str, read: fn(&str) -> Result<CpuSet, SyntaxError>| {
         list.split(':').map(read).collect::<Result<_, _>>().map(|sets| Binding::Listed { sets, wraps: true })
     };
@@ -62,10 +62,10 @@ pub fn cpu_bind(text: &str) -> Result<(Option<Binding>, bool), SyntaxError> {
             "expected none, depth, thread, core, numa, socket, list:CPUS:CPUS... or mask:MASK:MASK..., perhaps after 'verbose,'",
         )?),
     };
-    Ok((Some(binding), kind.len() < lower.len()))
+    Ok((Some(binding), reports))
 }
 
-fn mask(text: &str) -> Result<CpuSet, SyntaxError> {
+pub fn mask(text: &str) -> Result<CpuSet, SyntaxError> {
     CpuSet::from_mask(text)
         .filter(|cpus| !cpus.is_empty())
         .ok_or_else(|| format!("'{text}' is not a mask of CPUs").into())
@@ -82,55 +82,22 @@ pub fn deepened(binding: Binding, depth: u32) -> Binding {
     }
 }
 
-/// `I_MPI_PIN_DOMAIN`. `None` stands for equal shares.
-pub fn pin_domain(text: &str, threads: Option<u32>) -> Result<Option<Binding>, SyntaxError> {
-    let lower = text.to_ascii_lowercase();
-    if let Some(masks) = lower.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        return Ok(Some(Binding::Listed { sets: masks.split(',').map(mask).collect::<Result<_, _>>()?, wraps: true }));
-    }
-    Ok(Some(match (lower.strip_suffix(":compact").unwrap_or(&lower), threads) {
-        ("auto", _) | ("omp", None) => return Ok(None),
-        ("omp", Some(threads)) => objects(Level::HwThread, threads),
-        ("node", _) => cycle(Run { unit: Unit::Host, length: 1 }),
-        ("cache1", _) => objects(Level::L1Cache, 1),
-        ("cache2", _) => objects(Level::L2Cache, 1),
-        ("cache3" | "cache", _) => objects(Level::L3Cache, 1),
-        (size, _) => match (open_mpi::level(size), values::number(size, 1, MAX_CPUS)) {
-            (Some(level), _) => objects(level, 1),
-            (_, Ok(threads)) => objects(Level::HwThread, threads),
-            _ => return Err("expected auto, omp, core, socket, numa, node, cacheN, a size or [MASK,...]".into()),
-        },
-    }))
-}
-
-/// `I_MPI_PIN_PROCESSOR_LIST`.
-pub fn processor_list(text: &str) -> Result<Binding, SyntaxError> {
-    match &*text.to_ascii_lowercase() {
-        "all" => Ok(objects(Level::HwThread, 1)),
-        "allcores" => Ok(objects(Level::Core, 1)),
-        "allsocks" | "allsockets" => Ok(objects(Level::Package, 1)),
-        list => {
-            let mut sets = Vec::new();
-            for entry in list.split(',') {
-                sets.extend(cpus(entry)?.iter().map(|cpu| CpuSet::from_iter([cpu])));
-                if sets.len() > MAX_CPUS as usize {
-                    return Err(format!("the list is longer than the limit of {MAX_CPUS} CPUs").into());
-                }
-            }
-            Ok(Binding::Listed { sets, wraps: true })
-        }
-    }
-}
-
 pub fn memory(text: &str) -> Result<Option<MemoryBinding>, SyntaxError> {
     let lower = text.to_ascii_lowercase();
     let (name, nodes) = lower.split_once(':').map_or((&*lower, None), |(name, nodes)| (name, Some(nodes)));
     let mode = match (name, nodes) {
+        ("list", Some(list)) => {
+            let nodes_by_rank = list.split(':').map(cpus).collect::<Result<_, _>>()?;
+            return Ok(Some(MemoryBinding { mode: MemoryMode::Bind, nodes: None, nodes_by_rank }));
+        }
         ("none" | "firsttouch", None) => return Ok(None),
         ("local", None) | ("bind", _) => MemoryMode::Bind,
         ("prefer", _) => MemoryMode::Prefer,
         ("interleave", _) => MemoryMode::Interleave,
-        _ => return Err("expected none, firsttouch, local, bind[:NODES], prefer[:NODES] or interleave[:NODES]".into()),
+        _ => return Err(
+            "expected none, firsttouch, local, bind[:NODES], prefer[:NODES], interleave[:NODES] or list:NODES:NODES..."
+                .into(),
+        ),
     };
-    Ok(Some(MemoryBinding { mode, nodes: nodes.map(cpus).transpose()? }))
+    Ok(Some(MemoryBinding { mode, nodes: nodes.map(cpus).transpose()?, nodes_by_rank: Vec::new() }))
 }

@@ -4,6 +4,7 @@ pub mod hydra;
 mod intel;
 mod listed;
 pub mod open_mpi;
+pub mod pals;
 mod settle;
 
 pub use settle::settle;
@@ -53,6 +54,8 @@ pub struct Defaults {
     pub width: Option<u32>,
     pub hydra_binding: Option<Binding>,
     pub hydra_mapping: Option<Run>,
+    pub cpu_bind: Option<Binding>,
+    pub depth: Option<u32>,
     pub slots_each: Option<u32>,
     /// Each host takes as many ranks in a row as it has of these.
     pub rank_for_each: Option<Level>,
@@ -85,9 +88,11 @@ pub fn note_map_by(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
     choose(&mut draft.mpi.policy.map_by, readings, "the mapping")
 }
 
+/// The last one holds, so that a line can override what a wrapper puts ahead of it.
 pub fn note_bind_to(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
     let readings = readings(draft, open_mpi::bind_to(text), hydra::bind_to(text)?)?;
-    choose(&mut draft.mpi.policy.bind_to, readings, "the binding")
+    draft.mpi.policy.bind_to = Some(readings);
+    Ok(())
 }
 
 pub fn note_oversubscribe(request: &mut Request, is_allowed: bool) -> Result<(), SyntaxError> {

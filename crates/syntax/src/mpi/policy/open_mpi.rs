@@ -37,9 +37,14 @@ pub struct BindTo {
     pub ordered: bool,
 }
 
+/// A name may be cut short, down to two letters.
 pub fn level(name: &str) -> Option<Level> {
     let name = name.to_ascii_lowercase();
-    if name == "socket" { Some(Level::Package) } else { Level::ALL.into_iter().find(|level| level.to_string() == name) }
+    let stands_for = |whole: &str| name.len() >= 2 && whole.starts_with(&name);
+    if stands_for("socket") || name == "skt" {
+        return Some(Level::Package);
+    }
+    Level::ALL.into_iter().find(|level| stands_for(&level.to_string()))
 }
 
 fn unknown(kind: &str, name: &str, choices: &str) -> SyntaxError {
@@ -135,7 +140,7 @@ pub fn rank_by(text: &str) -> Result<Ranking, SyntaxError> {
     let lower = text.to_ascii_lowercase();
     let (name, modifier) = lower.split_once(':').unwrap_or((&lower, ""));
     match (name, level(name), modifier) {
-        ("slot", _, "") => Ok(Ranking::Slot),
+        ("slot" | "board", _, "") => Ok(Ranking::Slot),
         ("node", _, "") => Ok(Ranking::Node),
         ("fill", _, "") | (_, Some(_), "fill") => Ok(Ranking::Fill),
         ("span", _, "") | (_, Some(_), "span") => Ok(Ranking::Span),

@@ -1,12 +1,14 @@
 //! From the notes to the request's policies, under one family's rules.
 
 use super::open_mpi::{MapBy, Method};
-use super::{PolicyNotes, hydra, intel, listed, note_oversubscribe};
+use super::{PolicyNotes, hydra, intel, listed, note_oversubscribe, pals};
 use crate::SyntaxError;
 use crate::flags::Draft;
+use crate::mpi::family::HydraKind;
 use crate::mpi::hosts::HostOrigin;
 use crate::mpi::{LauncherFamily, choose, files};
-use muster_model::placement::{Binding, DefaultBinding, Mapping, Placement, Ranking, Unit};
+use muster_model::Level;
+use muster_model::placement::{Binding, DefaultBinding, Mapping, Placement, Ranking, Scheduler, Unit};
 use std::ffi::OsString;
 
 pub fn settle(draft: &mut Draft, family: LauncherFamily, origin: HostOrigin) -> Result<(), SyntaxError> {
@@ -17,15 +19,7 @@ pub fn settle(draft: &mut Draft, family: LauncherFamily, origin: HostOrigin) -> 
     placement.binding = hydra_binding(&mut notes, family)?;
     match family {
         LauncherFamily::OpenMpi => settle_open_mpi(draft, notes, origin)?,
-        LauncherFamily::Hydra => {
-            if let Some(level) =
-                notes.defaults.rank_for_each.filter(|_| !origin.is_batch_job && notes.per_host.is_none())
-            {
-                intel::fill_hosts(&mut draft.request, level);
-            }
-            settle_hydra(&mut draft.request.placement, notes.per_host, origin.is_batch_job);
-            intel::pin(draft)?;
-        }
+        LauncherFamily::Hydra => settle_hydra(draft, &notes, &origin)?,
     }
     draft.request.placement.oversubscribe = draft.request.placement.oversubscribe.or(by_variable);
     Ok(())
@@ -33,6 +27,10 @@ pub fn settle(draft: &mut Draft, family: LauncherFamily, origin: HostOrigin) -> 
 
 /// The binding by local rank that the flags ask for. Open MPI's rules get one only from words that it lacks.
 fn hydra_binding(notes: &mut PolicyNotes, family: LauncherFamily) -> Result<Option<Binding>, SyntaxError> {
+    if family == LauncherFamily::Hydra && notes.bind_to.is_none() {
+        notes.cpu_bind = notes.cpu_bind.take().or(notes.defaults.cpu_bind.take());
+        notes.depth = notes.depth.or(notes.defaults.depth);
+    }
     let pals = notes
         .cpu_bind
         .take()
@@ -56,22 +54,38 @@ fn hydra_binding(notes: &mut PolicyNotes, family: LauncherFamily) -> Result<Opti
     })
 }
 
-fn settle_hydra(placement: &mut Placement, per_host: Option<u32>, is_batch_job: bool) {
-    placement.most_per_host = per_host;
+fn settle_hydra(draft: &mut Draft, notes: &PolicyNotes, origin: &HostOrigin) -> Result<(), SyntaxError> {
+    let kind = draft.mpi.hydra_kind;
+    let request = &mut draft.request;
+    let placement = &mut request.placement;
+    placement.most_per_host = notes.per_host;
     placement.default_binding = DefaultBinding::Unbound;
+    if kind == HydraKind::Intel && origin.is_machinefile {
+        if let Some(ranks) = placement.slots_each.take() {
+            request.warnings.push(format!(
+                "as under Intel's launcher, the lines of -machinefile hold, and not {ranks} for each host; -f takes only the hosts from the file"
+            ));
+        }
+    } else if kind == HydraKind::Intel || notes.defaults.rank_for_each.is_some() {
+        placement.slot_level = notes.defaults.rank_for_each.or(Some(Level::Core));
+    }
     if placement.mapping.is_none() {
         placement.mapping = Some(Mapping::Laps);
-        placement.slots_each = placement.slots_each.or(per_host.filter(|_| !is_batch_job));
-        // Hydra's list wraps without limit, but an allocation holds.
-        placement.wraps = !is_batch_job || placement.slots_each.is_some();
+        placement.slots_each = placement.slots_each.or(notes.per_host.filter(|_| !origin.is_batch_job));
+        placement.wraps = true;
     }
+    // PBS is where sites have PALS, and their lines need not have a flag of its own.
+    if kind == HydraKind::Pals || (kind == HydraKind::Mpich && placement.scheduler == Some(Scheduler::Pbs)) {
+        request.env.splice(..0, pals::rank_variables());
+    }
+    intel::pin(draft)
 }
 
 fn settle_open_mpi(draft: &mut Draft, mut notes: PolicyNotes, origin: HostOrigin) -> Result<(), SyntaxError> {
     let Draft { request, process_env, .. } = draft;
     request.placement.ranking = request.placement.ranking.or(notes.defaults.rank_by);
     let has_parameter = take_defaults(&mut notes);
-    let mut map = whole_mapping(&mut notes, &mut request.placement.ranking).map_err(|error| {
+    let mut map = whole_mapping(&mut notes, &mut request.placement).map_err(|error| {
         if has_parameter {
             error.help("an MCA parameter gives a rankfile, a pattern or a list of CPUs; keep that or the other mapping")
         } else {
@@ -112,18 +126,40 @@ fn take_defaults(notes: &mut PolicyNotes) -> bool {
 }
 
 /// `--map-by` together with the flags that stand for parts of it.
-fn whole_mapping(notes: &mut PolicyNotes, ranking: &mut Option<Ranking>) -> Result<MapBy, SyntaxError> {
-    let per_host = notes.per_host.map(|ranks| Method::Plain(Mapping::Pattern { ranks, unit: Unit::Host }));
+fn whole_mapping(notes: &mut PolicyNotes, placement: &mut Placement) -> Result<MapBy, SyntaxError> {
     let shorthands = [notes.shorthand.take(), notes.rankfile.as_ref().map(|_| Method::Rankfile)];
-    let by_default = notes.defaults.map_by.take().filter(|_| per_host.is_none() && shorthands == [None, None]);
+    let by_default = notes.defaults.map_by.take().filter(|_| notes.per_host.is_none() && shorthands == [None, None]);
     let mut map = notes.map_by.take().and_then(|map| map.open_mpi).or(by_default).unwrap_or_default();
-    shorthands.into_iter().flatten().try_for_each(|method| choose(&mut map.method, method, "the mapping"))?;
-    if let Some(pattern) = per_host {
-        // A count for each node says how many, and goes well with a mapping that says in which order.
-        let order = map.method.take_if(|method| matches!(method, Method::Plain(Mapping::Node | Mapping::Slot)));
-        *ranking = ranking.or((order == Some(Method::Plain(Mapping::Node))).then_some(Ranking::Node));
-        choose(&mut map.method, pattern, "the mapping")?;
+    for method in shorthands.into_iter().flatten() {
+        if matches!(method, Method::Plain(Mapping::Pattern { .. })) {
+            take_order(&mut map, placement);
+        }
+        choose(&mut map.method, method, "the mapping")?;
+    }
+    // A count for each node says how many, and the mapping says where on the node, or in which order.
+    match (notes.per_host, &map.method) {
+        (None, _) => {}
+        (Some(ranks), Some(Method::Plain(Mapping::Object(_) | Mapping::CpuList { .. })))
+        | (Some(ranks), Some(Method::Plain(Mapping::Pattern { unit: Unit::Object(_) | Unit::Gpu, .. }))) => {
+            placement.most_per_host = Some(ranks);
+        }
+        (Some(ranks), _) => {
+            take_order(&mut map, placement);
+            choose(&mut map.method, Method::Plain(Mapping::Pattern { ranks, unit: Unit::Host }), "the mapping")?;
+        }
     }
     notes.width.into_iter().try_for_each(|width| choose(&mut map.width, width, "the number of CPUs for each rank"))?;
     Ok(map)
+}
+
+/// Beside a pattern, a plain mapping says only in which order the ranks are numbered.
+fn take_order(map: &mut MapBy, placement: &mut Placement) {
+    let ranking = match map.method {
+        Some(Method::Plain(Mapping::Node)) => Some(Ranking::Node),
+        Some(Method::Plain(Mapping::Object(level))) if level < Level::Core => Some(Ranking::Object(level)),
+        Some(Method::Plain(Mapping::Slot | Mapping::Object(_))) => None,
+        _ => return,
+    };
+    map.method = None;
+    placement.ranking = placement.ranking.or(ranking);
 }
