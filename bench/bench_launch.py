@@ -3,11 +3,10 @@
 import os
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
-from harness import BASE_ENV, MUSTER, ROOT, TOOLS, Contender, build_with_mpi, figure, interleave, quick_start
+from harness import BASE_ENV, MUSTER, ROOT, TOOLS, Contender, build_with_mpi, figure, interleave, main, quick_start
 
 HYDRA = {"MPICH 4": "mpiexec.mpich", "MPICH 5": str(TOOLS / "mpich5/bin/mpiexec")}
 OPEN_MPI = {"Open MPI 4": "mpirun.openmpi", "Open MPI 5": str(TOOLS / "openmpi5/bin/mpirun")}
@@ -21,17 +20,25 @@ def hydras(ranks: int, *words: str) -> list[Contender]:
     return [Contender(f"Hydra of {name}", [path, "-n", str(ranks), *words]) for name, path in HYDRA.items()]
 
 
-def plain_programs() -> None:
+def true_beside_peers(ranks: int, rounds: int) -> None:
     subprocess.run(["gcc", "-O2", ROOT / "bench/spawn_loop.c", "-o", "spawn_loop"], check=True)
-    for ranks, rounds in (2, 400), (64, 60), (256, 20):
-        muster = Contender("muster", run(ranks, "/bin/true"))
-        bare = Contender("posix_spawn loop", ["./spawn_loop", str(ranks), "/bin/true"])
-        peers = hydras(ranks, "/bin/true")
-        # Open MPI's launchers often hang on more ranks than this that end at once.
-        others = [Contender(name, [path, "-n", "2", "/bin/true"]) for name, path in OPEN_MPI.items() if ranks == 2]
-        interleave(f"{ranks} x true", [muster, bare, *peers, *others], rounds)
-        figure("muster / Hydra", muster.median / min(peer.median for peer in peers), 0.5)
-        figure("muster / posix_spawn loop (meeting either goal is enough)", muster.median / bare.median, 1.15)
+    muster = Contender("muster", run(ranks, "/bin/true"))
+    bare = Contender("posix_spawn loop", ["./spawn_loop", str(ranks), "/bin/true"])
+    peers = hydras(ranks, "/bin/true")
+    interleave(f"{ranks} x true", [muster, bare, *peers], rounds)
+    figure("muster / Hydra", muster.median / min(peer.median for peer in peers), 0.5 if ranks == 2 else None)
+    figure("muster / posix_spawn loop", muster.median / bare.median, None if ranks == 2 else 1.15)
+
+
+def two_programs() -> None:
+    true_beside_peers(2, 400)
+    # Open MPI's launchers often hang on more ranks than this that end at once.
+    interleave("2 x true", [Contender(name, [path, "-n", "2", "/bin/true"]) for name, path in OPEN_MPI.items()], 21)
+
+
+def plain_programs() -> None:
+    true_beside_peers(64, 60)
+    true_beside_peers(256, 20)
     few, many = (Contender(f"muster, {ranks} ranks", run(ranks, "/bin/true")) for ranks in (256, 4096))
     interleave("Cost per rank", [few, many], 7, limit=60)
     figure("at 4,096 / at 256", many.median / few.median / 16, 1.2)
@@ -53,7 +60,7 @@ def mpi_hello() -> None:
             figure(
                 "the launcher's share: --no-tune / own launcher",
                 same.median / peer.median,
-                1.05 if name in HYDRA else 1,
+                1 if ranks == 16 or name in OPEN_MPI else 1.05,
             )
             figure("the variables' share: muster / --no-tune", default.median / same.median)
             figure("both: muster / own launcher", default.median / peer.median, goals.get(name) if ranks == 2 else None)
@@ -69,9 +76,9 @@ def output() -> None:
         peers = hydras(ranks, "cat", "lines")
         for contender in plain, labelled, *peers:
             contender.argv = ["bash", "-c", 'set -o pipefail; "$@" | cat', "bash", *contender.argv]
-        interleave(f"200 MB of lines from {ranks} ranks into a pipe", [plain, labelled, *peers], 11)
+        interleave(f"200 MB of lines from {ranks} ranks into a pipe", [plain, labelled, *peers], 21)
         hydra = min(peer.median for peer in peers)
-        figure("muster / Hydra", plain.median / hydra, 1)
+        figure("muster / Hydra", plain.median / hydra, 0.9)
         figure("muster --label / Hydra", labelled.median / hydra, round(1 / 0.7, 2))
 
 
@@ -112,10 +119,4 @@ def netpipe() -> None:
             figure(title, statistics.median(times[True]) / statistics.median(times[False]))
 
 
-PARTS = [plain_programs, mpi_hello, output, memory, endurance, netpipe]
-
-with tempfile.TemporaryDirectory() as folder:
-    os.chdir(folder)
-    for part in PARTS:
-        if os.environ.get("ONLY", part.__name__) == part.__name__:
-            part()
+main(two_programs, plain_programs, mpi_hello, output, memory, endurance, netpipe)

@@ -3,14 +3,12 @@
 import json
 import os
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import BASE_ENV, MUSTER, ROOT, TOOLS, Contender, figure, interleave
+from harness import BASE_ENV, MUSTER, ROOT, TOOLS, Contender, figure, interleave, main
 
 JOBS = 2_000
 SLURM_JOBS = 200
@@ -78,7 +76,7 @@ def throughput() -> None:
     interleave(f"{SLURM_JOBS} jobs of true", [slurm], rounds=1, limit=300)
     for contender, jobs in [(ours, JOBS), (single, JOBS), (xargs, JOBS), (hyperqueue, JOBS), (slurm, SLURM_JOBS)]:
         figure(f"jobs a second, {contender.name}", jobs / contender.median)
-    at_least("rate over xargs's", xargs.median / ours.median, 0.9)
+    at_least("rate over xargs's", xargs.median / ours.median, 0.95)
     at_least("rate over HyperQueue's", hyperqueue.median / ours.median, 1.7)
 
 
@@ -95,7 +93,7 @@ def million() -> None:
     ways = {
         "one array": [MUSTER, "submit", "--array", f"1-{MILLION}", "true"],
         "a file of commands": [MUSTER, "submit", "--commands", "commands"],
-        "separate submissions": [str(Path(MUSTER).parent / "examples/flood"), "separate submissions", str(MILLION)],
+        "separate submissions": [os.environ["FLOOD"], "separate submissions", str(MILLION)],
     }
     for way, command in ways.items():
         with running(way) as pool:
@@ -144,15 +142,5 @@ def soak() -> None:
             print(f"  after {done:7,}: {sizes}, {pool.descriptors()} descriptors", flush=True)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (throughput, latency, million, retry, soak)}
-    # The journal must lie on a real disk.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        os.chdir(folder)
-        for name in sys.argv[1:] or parts:
-            parts[name]()
-            print(f"  load {os.getloadavg()[0]:.1f} on {CORES} cores", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+# The journal must lie on a real disk.
+main(throughput, latency, million, retry, soak, folder="/var/tmp")

@@ -48,7 +48,7 @@ fn launch(nodes: u32) -> Launch {
     Launch {
         setup: Setup { hosts: hostlist::fold(names.iter().map(String::as_str)), ..Setup::default() },
         world: World { map, programs: vec![Program::default()], ..World::default() },
-        shares: vec![share; nodes as usize],
+        shares: vec![share.into(); nodes as usize],
         places: names.into_iter().map(|host| Place { host, ..Place::default() }).collect(),
         ..Launch::default()
     }

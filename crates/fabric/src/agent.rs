@@ -2,7 +2,6 @@
 
 use crate::binary::Binary;
 use crate::hub::Hub;
-use crate::login::READY;
 use crate::protocol::{Down, Greeting, HostId, Up};
 use crate::{addresses, tree};
 use muster_batch::slurm::StepTask;
@@ -16,7 +15,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use std::{fs, net::SocketAddr, path::PathBuf};
 
-pub use crate::login::WRONG_BUILD;
+pub use crate::login::{READY, WRONG_BUILD};
 
 /// An agent that nobody has spoken to ends after this long, even if its link never closes.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);

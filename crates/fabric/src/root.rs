@@ -6,6 +6,7 @@ mod slurm_step;
 mod waiting;
 
 pub use slurm_step::{SlurmStep, SlurmStepNode, StepFailure, StepRequest};
+pub use waiting::Hardware;
 
 use crate::dial_in::{Arrivals, DialInConfig, DialInLauncher, Invitation};
 use crate::engine::{Engine, Kind};

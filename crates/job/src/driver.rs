@@ -11,7 +11,7 @@ use crate::broadcast::{Broadcast, FileRange, SendProgress};
 use crate::{Action, Cause, Job, Launch, statistics};
 use muster_message::{Exit, Order, RangeSet, Report};
 use muster_model::{NodeId, Supervision, printable, signal};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 #[derive(Debug)]
@@ -32,6 +32,8 @@ pub struct Driver {
     supervision: Supervision,
     /// By node, the output that has come in and has not been made up for with credit.
     owed: BTreeMap<NodeId, u32>,
+    /// The nodes that are owed enough to be sent credit. One that is owed less still has some.
+    due: BTreeSet<NodeId>,
     /// The owner's next actions, ahead of the job's.
     actions: Vec<Action>,
     started: Instant,
@@ -53,7 +55,17 @@ impl Driver {
             job.open_nodes(&all);
             DriverStage::Sending(broadcast)
         };
-        Self { job, stage, needed, supervision, owed: BTreeMap::new(), actions: Vec::new(), started: now, ended: None }
+        Self {
+            job,
+            stage,
+            needed,
+            supervision,
+            owed: BTreeMap::new(),
+            due: BTreeSet::new(),
+            actions: Vec::new(),
+            started: now,
+            ended: None,
+        }
     }
 
     /// Gives back the reports that are the owner's business: output, and the taking of input.
@@ -62,6 +74,9 @@ impl Driver {
             (Report::Output(chunk), _) => {
                 let owed = self.owed.entry(node).or_default();
                 *owed = owed.saturating_add(chunk.bytes.len() as u32);
+                if *owed >= self.job.setup().credit / 4 {
+                    self.due.insert(node);
+                }
                 return Some(Report::Output(chunk));
             }
             (report @ Report::InputTaken { .. }, _) => return Some(report),
@@ -129,9 +144,8 @@ impl Driver {
     /// All that has become due. `has_room` says whether the owner can take more output.
     pub fn actions(&mut self, has_room: bool) -> Vec<Action> {
         if has_room {
-            // A shepherd that is owed less than this still has credit, so small sums can wait.
-            let worth_sending = self.job.setup().credit / 4;
-            for (node, credit) in self.owed.extract_if(.., |_, owed| *owed >= worth_sending) {
+            for node in std::mem::take(&mut self.due) {
+                let credit = self.owed.remove(&node).unwrap_or_default();
                 self.job.send(&RangeSet::one(node.0), Order::Credit(credit));
             }
         }

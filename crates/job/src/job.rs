@@ -17,6 +17,7 @@ use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet
 use muster_message::{Setup, Share, WireOrder, WireReport, World, WorldId};
 use muster_model::{NodeId, Supervision, Topology, printable, signal, status};
 use silence::Silences;
+use std::sync::Arc;
 use std::time::Instant;
 use worlds::WorldState;
 
@@ -48,7 +49,7 @@ pub struct Job {
     inspections: Inspections,
     silences: Silences,
     /// The nodes' parts of the first world, until the job begins.
-    first_shares: Vec<Share>,
+    first_shares: Vec<Arc<Share>>,
     /// What all nodes that have spoken so far have chosen.
     quick_start: Option<Vec<(String, String)>>,
     /// When a pool or a batch system will end the job.
@@ -242,6 +243,7 @@ impl Job {
             | Report::Stored
             | Report::Measured(_)
             | Report::Output(_)
+            | Report::SharedOutput { .. }
             | Report::InputTaken { .. }
             | Report::CleanupPaths(_) => {}
         }

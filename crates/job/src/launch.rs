@@ -3,9 +3,11 @@
 use crate::spawn::rank_binding;
 use muster_message::{RangeSet, Setup, Share, Staged, Window, World, WorldId};
 use muster_model::resources::Megabytes;
-use muster_model::{CallerLimits, EnvChange, Environment, NodeId, Plan, RankBinding, Request, Settings, Supervision};
+use muster_model::{
+    CallerLimits, EnvChange, Environment, NodeId, NodePlan, Plan, RankBinding, Request, Settings, Supervision,
+};
 use muster_model::{Topology, hostlist};
-use std::{collections::HashMap, ffi::OsString, time::Duration};
+use std::{collections::HashMap, ffi::OsString, sync::Arc, time::Duration};
 
 /// The output that all of a job's shepherds together may have under way.
 const OUTPUT_IN_FLIGHT: u32 = 16 << 20;
@@ -47,8 +49,8 @@ pub struct Place {
 pub struct Launch {
     pub setup: Setup,
     pub world: World,
-    /// By `NodeId`, for the nodes that have ranks.
-    pub shares: Vec<Share>,
+    /// By `NodeId`, for the nodes that have ranks. Nodes that are alike have the same one.
+    pub shares: Vec<Arc<Share>>,
     /// By `NodeId`: the nodes that have ranks, then the other hosts.
     pub places: Vec<Place>,
     /// The nodes whose shepherds the job's driver forks itself.
@@ -111,11 +113,16 @@ impl Launch {
             staged: caller.staged,
             is_probe: request.preview.dry_run,
         };
-        let share = |node: NodeId| Share {
-            world: WorldId(0),
-            rank_bindings: plan.rank_bindings_on(node).cloned().collect(),
-            env: plan.nodes[node.index()].env.clone(),
-            topology: plan.topology_of(node).clone(),
+        let mut shares = HashMap::new();
+        let share = |node: NodeId| {
+            let NodePlan { topology, node_layout, env, .. } = &plan.nodes[node.index()];
+            let make = || Share {
+                world: WorldId(0),
+                rank_bindings: plan.rank_bindings_on(node).cloned().collect(),
+                env: env.clone(),
+                topology: plan.topology_of(node).clone(),
+            };
+            Arc::clone(shares.entry((topology, node_layout, env)).or_insert_with(|| Arc::new(make())))
         };
         Self {
             setup,

@@ -26,6 +26,11 @@ pub enum Report {
     },
     Ended(Ending),
     Output(Chunk),
+    /// Only between a shepherd and its parent: output whose bytes lie in the memory that they share.
+    SharedOutput {
+        chunk: Chunk,
+        length: usize,
+    },
     /// The last `Order::Input` has been passed on. `more` is false once no rank on the node reads any longer.
     InputTaken {
         more: bool,

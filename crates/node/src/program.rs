@@ -5,7 +5,7 @@ mod python;
 mod wrapper;
 
 pub use library::Library;
-pub(crate) use library::family_of_loaded;
+pub(crate) use library::{family_of_loaded, may_locate_ranks};
 pub use wrapper::see_through;
 
 use muster_message::Refusal;
@@ -24,6 +24,8 @@ use std::{fs::File, io};
 const CONNECTING_CALLS: [&str; 6] = ["omm_spawn", "omm_accept", "omm_connect", "omm_join", "pen_port", "dlopen"];
 /// Parts of the names of the calls that run another program or load further code.
 const RUNNING_CALLS: [&str; 6] = ["exec", "spawn", "system", "popen", "dlopen", "dlmopen"];
+/// Parts of the names of the calls for which a PMIx client must have been told every rank's node.
+const LOCATING_CALLS: [&str; 4] = ["ist_graph_create", "IST_GRAPH_CREATE", "PMIx_", "pmix_"];
 /// A longer table of symbols' names is not searched.
 const MAX_NAMES: u64 = 1 << 20;
 
@@ -39,6 +41,8 @@ pub struct Executable {
     pub keeps_to_its_world: bool,
     /// Its symbols show that it runs no other program, and loads no further code.
     runs_nothing_else: bool,
+    /// Its symbols show that it does not ask where other ranks are, and has no graph of ranks reordered.
+    locates_no_rank: bool,
     /// It is built for another word size than muster.
     pub is_foreign: bool,
     /// The libraries that it names itself.
@@ -134,6 +138,7 @@ impl Executable {
         if let Some(names) = size.and_then(|size| data.read_bytes_at(strings, size).ok()) {
             let lacks = |call: &&str| memchr::memmem::find(names, call.as_bytes()).is_none();
             self.keeps_to_its_world = CONNECTING_CALLS.iter().all(lacks);
+            self.locates_no_rank = LOCATING_CALLS.iter().all(lacks);
             self.runs_nothing_else = RUNNING_CALLS.iter().all(lacks);
         }
         let origin = self.path.parent()?.to_string_lossy();

@@ -2,17 +2,17 @@
 
 use crate::descendants::Census;
 use crate::marker::Marker;
-use crate::sys::{process, signals};
+use crate::sys::{process, ring::Ring, signals};
 use crate::{cleanup, shepherd};
 use muster_io::{Background, Interest, Link, Poller, Waker};
-use muster_message::{Exit, JobKey, Order, Report};
+use muster_message::{Chunk, Exit, JobKey, Order, Report};
 use muster_model::{NodeId, signal};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, rc::Rc};
 
 /// Which job a shepherd serves, and as which of its nodes.
 pub type JobNode = (JobKey, NodeId);
@@ -29,6 +29,7 @@ struct Shepherd {
     pidfd: OwnedFd,
     /// `None` once the shepherd has been told to go.
     link: Option<Link>,
+    ring: Option<Rc<Ring>>,
     job_node: Option<JobNode>,
     cleanup: Vec<PathBuf>,
 }
@@ -110,6 +111,9 @@ impl ShepherdSet {
             };
             self.job_nodes.insert(job_node, token);
             self.shepherds.get_mut(&token).expect("an idle shepherd is known").job_node = Some(job_node);
+            if setup.node == job_node.1 {
+                return self.queue(token, order);
+            }
             let setup = muster_message::Setup { node: job_node.1, ..(**setup).clone() };
             return self.queue(token, &Order::Setup(Box::new(setup)));
         }
@@ -159,11 +163,12 @@ impl ShepherdSet {
         };
         self.next_token += 2;
         let kept: Vec<_> = self.marker.iter().map(|it| it.as_fd().as_raw_fd()).chain([far.as_raw_fd()]).collect();
-        let pid = process::fork(&kept, || shepherd::run(far, role))?;
+        let ring = Ring::new().map(Rc::new);
+        let pid = process::fork(&kept, || shepherd::run(far, ring.clone(), role))?;
         let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
         self.poller.add(&pidfd, token + 1, Interest::IN)?;
         let link = Some(Link::over(near, &self.poller, token)?);
-        self.shepherds.insert(token, Shepherd { pid, pidfd, link, job_node: None, cleanup: Vec::new() });
+        self.shepherds.insert(token, Shepherd { pid, pidfd, link, ring, job_node: None, cleanup: Vec::new() });
         Ok(token)
     }
 
@@ -190,6 +195,11 @@ impl ShepherdSet {
         while let Some(report) = link.receive().inspect_err(|_| stays = false).ok().flatten() {
             match (report, shepherd.job_node) {
                 (Report::CleanupPaths(path), _) => shepherd.cleanup.push(path.into()),
+                (Report::SharedOutput { chunk, length }, job_node) => {
+                    let bytes = shepherd.ring.as_ref().and_then(|ring| ring.take(length));
+                    stays &= bytes.is_some();
+                    self.reports.extend(job_node.zip(bytes.map(|bytes| Report::Output(Chunk { bytes, ..chunk }))));
+                }
                 (Report::Done, Some(job_node)) => {
                     self.reports.push((job_node, Report::Done));
                     self.job_nodes.remove(&job_node);

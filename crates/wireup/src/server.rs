@@ -186,6 +186,15 @@ impl Server {
         self.exchange.world_mut(world).shared_topology = Some(topology);
     }
 
+    /// Says that the rank has no use for the node of each other rank. It still learns the ranks of each node.
+    pub fn spare_locations(&mut self, proc: Proc) {
+        self.exchange
+            .world_mut(proc.world)
+            .members
+            .entry(proc.rank)
+            .and_modify(|member| member.is_spared_locations = true);
+    }
+
     /// Says that the rank's own program is of this family, so that a client of the other is a subprocess.
     pub fn set_family(&mut self, proc: Proc, family: Family) {
         self.exchange.set_family(proc, family);

@@ -2,15 +2,18 @@
 
 use crate::Family;
 use crate::exchange::ServerConfig;
-use crate::pmix::LARGEST_MAP;
 use crate::world::world_name;
 use muster_message::World;
 use muster_model::{EnvChange, Field, Protocol, Rank};
 use std::ffi::OsStr;
 
 /// What the launchers of Open MPI and Intel MPI would set for ranks that outnumber their CPUs.
-pub const YIELDING: [(&str, &str); 3] =
-    [("OMPI_MCA_mpi_yield_when_idle", "1"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")];
+pub const YIELDING: [(&str, &str); 4] = [
+    ("OMPI_MCA_mpi_yield_when_idle", "1"),
+    ("I_MPI_WAIT_MODE", "1"),
+    ("I_MPI_THREAD_YIELD", "2"),
+    ("I_MPI_SPIN_COUNT", "1"),
+];
 
 /// How a PMI-1 or PMI-2 client reaches the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,8 +165,6 @@ fn pmix_variables(config: &ServerConfig, world: &World, port: u16) -> Vec<EnvCha
         EnvChange::set("OMPI_MCA_orte_precondition_transports", format!("{}-{}", &key[..16], &key[16..])),
         EnvChange::set("OMPI_UNIVERSE_SIZE", config.universe.to_string()),
     ];
-    // This part of Open MPI reorders ranks, which is optional and takes every rank's node.
-    changes.extend((world.map.size() > LARGEST_MAP).then(|| EnvChange::default("OMPI_MCA_topo", "^treematch")));
     // A client picks its encoding by the newest of these names that it knows.
     changes.extend(["21", "3", "4", "41"].map(|version| EnvChange::set(format!("PMIX_SERVER_URI{version}"), &uri)));
     changes

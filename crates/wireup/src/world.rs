@@ -32,6 +32,7 @@ pub struct LocalMember {
     /// The client that is the rank, from its greeting until it finalizes or goes.
     pub client: Option<(ConnectionId, Family)>,
     pub has_ended: bool,
+    pub is_spared_locations: bool,
     /// For readers on this node, and for readers elsewhere.
     pub committed: Option<[Committed; 2]>,
 }

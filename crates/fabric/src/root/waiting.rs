@@ -4,8 +4,9 @@ use super::{Event, Fabric, Loss, Reachability};
 use crate::protocol::HostId;
 use muster_io::wait_for;
 use muster_model::{Topology, hostlist, printable};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -17,6 +18,14 @@ const OVERSLEPT: Duration = Duration::from_secs(1);
 /// Is told now and then how much of a total is done.
 type OnProgress<'a> = &'a mut dyn FnMut(u64, u64);
 
+/// What a host has. Hosts that differ only in their memory share one topology.
+#[derive(Debug)]
+pub struct Hardware {
+    pub topology: Rc<Topology>,
+    /// In megabytes.
+    pub memory: u64,
+}
+
 impl Fabric {
     /// Waits for a moment. The time for which this process is stopped meanwhile is added to `give_up`.
     fn wait(&mut self, give_up: &mut Instant) -> Vec<Event> {
@@ -27,15 +36,21 @@ impl Fabric {
         self.poll(Instant::now())
     }
 
-    /// Waits until all the hosts are there, and gives their topologies. It fails at the first that is not.
-    pub fn await_hosts(&mut self, hosts: &[HostId], progress: OnProgress) -> Result<Vec<Topology>, String> {
+    /// Waits until all the hosts are there, and gives what each has. It fails at the first that is not.
+    pub fn await_hosts(&mut self, hosts: &[HostId], progress: OnProgress) -> Result<Vec<Hardware>, String> {
         let limit = self.hub.agent_config().settings.start_timeout;
         let mut give_up = Instant::now() + limit;
         let mut found = BTreeMap::new();
+        let mut kinds = HashSet::<Rc<Topology>>::new();
         while found.len() < hosts.len() {
             for event in self.wait(&mut give_up) {
                 match event {
-                    Event::Ready(host, topology) => _ = found.insert(host, topology),
+                    Event::Ready(host, mut topology) => {
+                        let memory = topology.take_memory();
+                        let topology = kinds.get(&topology).cloned().unwrap_or_else(|| Rc::new(topology));
+                        kinds.insert(topology.clone());
+                        found.insert(host, Hardware { topology, memory });
+                    }
                     Event::Lost(host, loss) => {
                         return Err(format!("cannot reach {}: {}", printable(self.name(host)), loss.reason));
                     }

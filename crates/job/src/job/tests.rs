@@ -12,7 +12,7 @@ pub fn launch(supervision: Supervision) -> Launch {
     let map = [0, 0, 1, 1].map(|node| (NodeId(node), AppId(0))).into_iter().collect();
     Launch {
         world: World { map, programs: vec![Program::default()], ..World::default() },
-        shares: vec![share; 2],
+        shares: vec![share.into(); 2],
         places: ["a", "b", "c"].map(|host| Place { host: host.into(), slots: 2, ..Place::default() }).into(),
         topologies: vec![Topology::default()],
         supervision,

@@ -5,6 +5,7 @@ use crate::names::Asker;
 use crate::{Cause, spawn};
 use muster_message::{Answer, Exit, Family, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
 use muster_model::{NodeId, signal, status};
+use std::{collections::HashMap, sync::Arc};
 
 /// A world, and how far its preparation has come.
 #[derive(Debug)]
@@ -37,10 +38,20 @@ impl Job {
         self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
     }
 
-    pub(super) fn prepare_world(&mut self, id: WorldId, shares: impl IntoIterator<Item = (NodeId, Share)>) {
+    /// Nodes that have the very same share get it in one order.
+    pub(super) fn prepare_world(&mut self, id: WorldId, shares: impl IntoIterator<Item = (NodeId, Arc<Share>)>) {
+        let mut groups: Vec<(Arc<Share>, RangeSet)> = Vec::new();
+        let mut group_of = HashMap::new();
         for (node, share) in shares {
             self.running[node.index()] += share.rank_bindings.len() as u32;
-            self.send_to(node, Order::Prepare(Box::new(share)));
+            let group = *group_of.entry(Arc::as_ptr(&share)).or_insert(groups.len());
+            if group == groups.len() {
+                groups.push((share, RangeSet::default()));
+            }
+            groups[group].1.insert(node.0);
+        }
+        for (share, nodes) in groups {
+            self.send(&nodes, Order::Prepare(Box::new(Arc::unwrap_or_clone(share))));
         }
         let state = &self.worlds[id.index()];
         self.running_in_all += u64::from(state.world.map.size());
@@ -104,7 +115,7 @@ impl Job {
             }
         };
         let nodes: RangeSet = world.map.nodes().map(|node| node.0).collect();
-        let shares: Vec<_> = nodes.iter().map(|node| (NodeId(node), share(NodeId(node)))).collect();
+        let shares: Vec<_> = nodes.iter().map(|node| (NodeId(node), Arc::new(share(NodeId(node))))).collect();
         self.announce_world(world, nodes, Some(asker));
         self.prepare_world(id, shares);
     }

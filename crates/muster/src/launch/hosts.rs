@@ -115,13 +115,11 @@ impl Hosts {
         let mut bar = Bar::new("starting");
         let mut progress = |done, all| bar.show(done, all, || format!("{done} of {all} hosts"));
         let found = self.fabric.await_hosts(&ids, &mut progress)?;
-        for ((name, id), mut topology) in names.into_iter().zip(ids).zip(found) {
-            // Hosts that differ only in their memory share one topology.
-            let memory = topology.take_memory();
-            let known = self.topologies.iter().position(|known| *known == topology);
+        for ((name, id), muster_fabric::Hardware { topology, memory }) in names.into_iter().zip(ids).zip(found) {
+            let known = self.topologies.iter().position(|known| *known == *topology);
             let index = known.unwrap_or(self.topologies.len());
             if known.is_none() {
-                self.topologies.push(topology);
+                self.topologies.push((*topology).clone());
             }
             self.reached.insert(name, ReachedHost { id, topology: index, memory });
         }

@@ -243,7 +243,11 @@ fn keep_to_scope(launch: &mut Launch, step: &Step, request: &Request, relayed: b
     let wholes: std::collections::HashMap<_, _> = names.zip(&step.whole).collect();
     for (at, place) in launch.places.iter_mut().enumerate() {
         let whole = wholes[&*place.host];
-        let share = launch.shares.get_mut(at).map(|share| &mut share.rank_bindings[..]).unwrap_or_default();
+        let share = launch
+            .shares
+            .get_mut(at)
+            .map(|share| &mut std::sync::Arc::make_mut(share).rank_bindings[..])
+            .unwrap_or_default();
         for binding in share.iter_mut().chain([&mut place.rank_binding]) {
             if binding.cpus.is_none() {
                 binding.cpus.clone_from(&whole.cpus);

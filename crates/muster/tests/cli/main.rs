@@ -1,5 +1,6 @@
 //! The `muster` command as users meet it. Cargo runs these tests inside `tests/bed/isolate`.
 
+mod large_jobs;
 mod limits;
 mod manuals;
 mod mistakes;

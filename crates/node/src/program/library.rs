@@ -50,6 +50,30 @@ impl Library {
     }
 }
 
+/// Whether the program, or any library that it links besides MPI's, may need to know every rank's node. A wrapper or an
+/// interpreter may.
+pub fn may_locate_ranks(program: &Executable, env: VariableLookup) -> bool {
+    let mut walk = Walk { program, env, seen: BTreeSet::new(), system_folders: None, signs: Signs::default() };
+    let mut unread = vec![program.clone()];
+    let mut links_mpi = false;
+    while let Some(file) = unread.pop() {
+        if !file.locates_no_rank {
+            return true;
+        }
+        links_mpi |= file.links_mpi();
+        for name in file.needed.iter().filter(|name| !is_mpi_library(name) && !is_of_the_system(name)) {
+            if walk.seen.insert(name.clone()) {
+                let found = walk.find(name, &file);
+                if found.is_empty() {
+                    return true;
+                }
+                unread.extend(found.into_iter().map(Executable::inspect));
+            }
+        }
+    }
+    !links_mpi
+}
+
 /// The family of a running process, by its memory map. As for a program's file, it is named only when it is certain.
 pub fn family_of_loaded(mappings: &str) -> Option<Family> {
     let has = |start: &str| {

@@ -21,6 +21,7 @@ mod topology;
 mod tracer;
 mod watchers;
 
+use crate::sys::ring::Ring;
 use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;
 use crate::tuning::Tuner;
@@ -30,7 +31,7 @@ use muster_message::{Order, Setup};
 use muster_model::{CallerLimits, CpuSet, RankBinding};
 use rustix::fs::{Access, Mode};
 use rustix::process::Resource;
-use std::{io, os::fd::OwnedFd};
+use std::{io, os::fd::OwnedFd, rc::Rc};
 use token::Token;
 
 /// What lasts from one job to the next.
@@ -38,6 +39,7 @@ struct Base {
     poller: Poller,
     /// `None` once the parent has gone.
     link: Option<Link>,
+    ring: Option<Rc<Ring>>,
     signals: Signals,
     spawner: Spawner,
     /// The caller's input, until a rank takes it.
@@ -60,8 +62,8 @@ pub struct ShepherdRole {
 }
 
 /// The life of a freshly forked shepherd.
-pub fn run(socket: OwnedFd, role: ShepherdRole) {
-    let mut base = match Base::new(socket, role) {
+pub fn run(socket: OwnedFd, ring: Option<Rc<Ring>>, role: ShepherdRole) {
+    let mut base = match Base::new(socket, ring, role) {
         Ok(base) => base,
         Err(error) => return eprintln!("muster: cannot set up a shepherd: {error}"),
     };
@@ -77,6 +79,7 @@ pub fn run(socket: OwnedFd, role: ShepherdRole) {
 impl Base {
     fn new(
         socket: OwnedFd,
+        ring: Option<Rc<Ring>>,
         ShepherdRole { is_fronts_child, keeps_input, serves_many }: ShepherdRole,
     ) -> io::Result<Self> {
         // Neither a terminal's keys nor a signal to the front's process group may reach it.
@@ -102,6 +105,7 @@ impl Base {
         Ok(Self {
             poller,
             link,
+            ring,
             signals,
             spawner,
             input,

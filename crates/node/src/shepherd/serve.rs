@@ -26,6 +26,9 @@ use std::time::{Duration, Instant};
 use std::{fmt, net::TcpListener, path::PathBuf, rc::Rc};
 use worlds::PreparedWorld;
 
+/// Less output than this is not worth the pages of the ring.
+const LARGE_CHUNK: usize = 16 << 10;
+
 /// All that a shepherd holds for one job. Nothing in it outlasts the job.
 pub struct Service<'a> {
     base: &'a mut Base,
@@ -154,7 +157,16 @@ impl<'a> Service<'a> {
         let reports = self.outputs.reports.drain(..);
         if let Some(link) = &mut self.base.link {
             for report in reports {
-                link.send(&report);
+                let is_shared = |bytes: &[u8]| {
+                    bytes.len() >= LARGE_CHUNK && self.base.ring.as_ref().is_some_and(|ring| ring.put(bytes))
+                };
+                match report {
+                    Report::Output(mut chunk) if is_shared(&chunk.bytes) => {
+                        let length = std::mem::take(&mut chunk.bytes).len();
+                        link.send(&Report::SharedOutput { chunk, length });
+                    }
+                    report => link.send(&report),
+                }
             }
             link.flush(&self.base.poller);
         }

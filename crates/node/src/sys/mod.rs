@@ -3,5 +3,6 @@
 
 pub(crate) mod affinity;
 pub mod process;
+pub(crate) mod ring;
 pub mod signals;
 pub(crate) mod spawn;

@@ -4,11 +4,9 @@ use super::codec::Packer;
 use super::value::{Data, Info, PmixValue, ProcName, kind, write_pair};
 use crate::exchange::Exchange;
 use crate::world::LocalWorld;
+use muster_message::Proc;
 use muster_model::{CpuSet, Level, NodeId, Rank, Topology, ranges};
 use std::collections::BTreeMap;
-
-/// In a larger world, clients are not told where all ranks are: each would spend about a kilobyte for every rank.
-pub const LARGEST_MAP: u32 = 16_384;
 
 type Facts = Vec<(&'static str, PmixValue)>;
 
@@ -25,12 +23,10 @@ fn listed(items: impl IntoIterator<Item = impl ToString>) -> PmixValue {
 }
 
 /// The world's name and facts, and those of its ranks on this node. Other ranks' facts are fetched when needed.
-pub fn write_job_data(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
+pub fn write_job_data(to: &mut Packer, exchange: &Exchange, world: &LocalWorld, reader: Proc) {
     to.one().string(&world.name);
     write_world(to, exchange, world);
-    if world.map.size() <= LARGEST_MAP {
-        write_map(to, exchange, world);
-    }
+    write_map(to, exchange, world, exchange.member(reader).is_none_or(|member| !member.is_spared_locations));
     for (&rank, local_rank) in world.members.keys().zip(0..) {
         write_blob(to, rank, rank_facts(exchange, world, rank, local_rank));
     }
@@ -43,11 +39,11 @@ pub fn write_topology(to: &mut Packer, world: &LocalWorld) {
 }
 
 /// Where all ranks are. Clients look for this in their own store, and never ask.
-fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
+fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld, by_rank_too: bool) {
     let mut ranks_by_node = BTreeMap::<NodeId, Vec<Rank>>::new();
     for (node, rank) in world.map.nodes().zip((0..).map(Rank)) {
         ranks_by_node.entry(node).or_default().push(rank);
-        if node != exchange.config.node {
+        if by_rank_too && node != exchange.config.node {
             write_blob(to, rank, location(exchange, node));
         }
     }

@@ -7,7 +7,6 @@ mod request;
 mod spawn;
 mod value;
 
-pub use facts::LARGEST_MAP;
 pub use reply::PmixForm;
 
 use crate::WireResult;

@@ -54,12 +54,12 @@ impl PmixForm {
                 });
             }
             (Resolution::Answer(Answer::Spawned(world)), _) => {
-                facts::write_job_data(&mut body, exchange, exchange.world(world))
+                facts::write_job_data(&mut body, exchange, exchange.world(world), self.client.proc)
             }
             (Resolution::Released { members, .. }, Expects::Worlds) => {
                 for (world, _) in members.worlds().filter(|&(world, _)| world != self.client.proc.world) {
                     let mut data = body.inner();
-                    facts::write_job_data(&mut data, exchange, exchange.world(world));
+                    facts::write_job_data(&mut data, exchange, exchange.world(world), self.client.proc);
                     body.one().bytes(&data.into_bytes());
                 }
             }

@@ -137,10 +137,10 @@ fn resolve(exchange: &Exchange, names: &[ProcName]) -> Option<Procs> {
 }
 
 fn job_data(request: &mut PmixRequest) -> WireResult<()> {
-    let world = request.client.proc.world;
+    let reader = request.client.proc;
     request.send(|body, exchange| {
-        facts::write_job_data(body, exchange, exchange.world(world));
-        facts::write_topology(body, exchange.world(world));
+        facts::write_job_data(body, exchange, exchange.world(reader.world), reader);
+        facts::write_topology(body, exchange.world(reader.world));
     })
 }
 

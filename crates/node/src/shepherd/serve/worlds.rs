@@ -113,8 +113,12 @@ impl Service<'_> {
         let mut additions =
             Additions::new(config, part, prepared.prepared_ranks.iter(), prepared.port, &further, &self.quick_start);
         for prepared_rank in &prepared.prepared_ranks {
-            if let Some(family) = additions.of(part, prepared_rank).family {
-                self.server.set_family(Proc { world: id, rank: prepared_rank.rank }, family);
+            let (proc, program) = (Proc { world: id, rank: prepared_rank.rank }, additions.of(part, prepared_rank));
+            if let Some(family) = program.family {
+                self.server.set_family(proc, family);
+            }
+            if !program.locates_ranks {
+                self.server.spare_locations(proc);
             }
         }
         if !additions.has_own_topology() {

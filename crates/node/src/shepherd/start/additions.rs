@@ -1,7 +1,7 @@
 //! What muster adds to the environment of a world's ranks, and how each of its programs reaches the wire-up.
 
 use crate::container;
-use crate::program::{Executable, Library, Search};
+use crate::program::{self, Executable, Library, Search};
 use crate::shepherd::environment;
 use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::PMI_FD;
@@ -13,6 +13,10 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+
+/// A PMIx client spends about a kilobyte on each rank whose node it is told. In a larger world than this, programs that
+/// have no use for that are spared it.
+const LARGE_WORLD: u32 = 16_384;
 
 /// Tells a world's programs apart. One that is written with a rank's number is several files.
 type ProgramKey = (AppId, PathBuf);
@@ -31,6 +35,8 @@ pub struct ForProgram {
     pub needs_yield_object: bool,
     /// Its variables say where the topology is to come from, or its container may see another machine.
     has_own_topology: bool,
+    /// It is told the node of every rank.
+    pub locates_ranks: bool,
 }
 
 /// The variables and the wire-up channel of each of a world's programs.
@@ -66,6 +72,10 @@ impl<'a> RankCommand<'a> {
     fn library(&self) -> Library {
         let variable = |name: &str| self.env.get(name.as_ref()).cloned();
         Library::loaded_by(self.program, &self.arguments, self.search(), &variable)
+    }
+
+    fn may_locate_ranks(&self) -> bool {
+        program::may_locate_ranks(self.program, &|name| self.env.get(name.as_ref()).cloned())
     }
 
     fn has_own_topology(&self) -> bool {
@@ -132,12 +142,21 @@ impl Additions {
             if yields {
                 changes.extend(yielding::VARIABLES.map(|(name, value)| EnvChange::default(name, value)));
             }
+            let locates_ranks =
+                part.world.map.size() <= LARGE_WORLD || family != Some(Family::OpenMpi) || command.may_locate_ranks();
+            if !locates_ranks {
+                // Should a plug-in ask for a reordering after all, it is optional, and this part of Open MPI would fail.
+                changes.push(EnvChange::default("OMPI_MCA_topo", "^treematch"));
+            }
             changes.extend_from_slice(further);
             changes.extend(container::past_cleaning(program, arguments, &changes));
             changes.extend(quick_start.iter().map(|(name, value)| EnvChange::default(name, value)));
             let needs_yield_object = yields && yielding::needs_object(program, arguments, &library);
             let has_own_topology = command.has_own_topology();
-            programs.insert(key, ForProgram { family, channel, changes, needs_yield_object, has_own_topology });
+            programs.insert(
+                key,
+                ForProgram { family, channel, changes, needs_yield_object, has_own_topology, locates_ranks },
+            );
         });
         Self { programs, yield_object: None }
     }
