@@ -3,7 +3,9 @@
 //! The input is a row of steps with `\n--` between them. A step is a letter, a client's digit, and a body.
 
 use super::split;
-use muster_message::{Answer, Committed, Encoding, Name, Proc, Question, Share, WireOrder, WireReport, World, WorldId};
+use muster_message::{
+    Committed, Encoding, Name, Proc, WireAnswer, WireOrder, WireQuestion, WireReport, World, WorldId, WorldShare,
+};
 use muster_model::{AppId, NodeId, RankBinding};
 use muster_wireup::{ConnectionId, Effect, Server, ServerConfig};
 use std::time::{Duration, Instant};
@@ -55,7 +57,7 @@ fn server() -> Server {
     let mut server = Server::new(ServerConfig { job: "job".into(), hosts, trace: true, ..ServerConfig::default() });
     let map = [0, 0, 0, 0, 1].into_iter().map(|node| (NodeId(node), AppId(0))).collect();
     server.add_world(&World { map, ..World::default() });
-    server.add_ranks(&Share { rank_bindings: vec![RankBinding::default(); 4], ..Share::default() }, false);
+    server.add_ranks(&WorldShare { rank_bindings: vec![RankBinding::default(); 4], ..WorldShare::default() }, false);
     for rank in 0..4 {
         server.open(ConnectionId(rank as usize), WorldId(0), (rank != 2).then(|| Proc::new(0, rank)));
     }
@@ -78,11 +80,11 @@ fn order_for(report: WireReport, body: &[u8]) -> Option<WireOrder> {
         }
         WireReport::Ask { id, proc, question } => {
             let answer = match question {
-                Question::Lookup { keys, .. } => {
-                    Answer::Found(keys.into_iter().map(|key| Name { key, owner: proc, value: bytes() }).collect())
+                WireQuestion::Lookup { keys, .. } => {
+                    WireAnswer::Found(keys.into_iter().map(|key| Name { key, owner: proc, value: bytes() }).collect())
                 }
-                Question::Spawn(_) => Answer::Failed,
-                _ => Answer::Done,
+                WireQuestion::Spawn(_) => WireAnswer::Failed,
+                _ => WireAnswer::Done,
             };
             WireOrder::Answer { id, answer }
         }

@@ -7,7 +7,9 @@
 use muster_fabric::protocol::{Down, HostId, Up};
 use muster_fabric::router::{Hop, Router};
 use muster_io::{Link, Poller};
-use muster_message::{Arrival, Chunk, Ending, Exit, FenceId, FenceKey, JobKey, Order, Phase, Proc, Procs, RangeSet};
+use muster_message::{
+    Chunk, Ending, Exit, FenceArrival, FenceId, FenceKey, JobKey, Order, Phase, Proc, Procs, RangeSet,
+};
 use muster_message::{Report, Usage, WireOrder, WireReport, World};
 use muster_model::{Identity, NodeId, Stream, Topology, hostlist};
 use std::collections::{BTreeMap, VecDeque};
@@ -100,7 +102,7 @@ impl Branch {
 
     fn enter_fence(&mut self, id: NodeId) {
         let members = Procs::of(self.world.id, (0..self.world.map.size()).into());
-        let arrival = Arrival {
+        let arrival = FenceArrival {
             fence: FenceId { key: FenceKey { members, purpose: FenceKey::BARRIER.into() }, round: 0 },
             nodes: self.all_nodes.clone(),
             arrived: RangeSet::one(id.0),

@@ -5,8 +5,8 @@
 use muster_fabric::protocol::{Down, HostId, Up};
 use muster_fabric::router::{Hop, Router};
 use muster_fabric::tree;
-use muster_job::{Action, Job, Launch, Place};
-use muster_message::{JobKey, Order, Proc, Report, Setup, Share, WireOrder, World, WorldId};
+use muster_job::{Action, Job, Launch, LaunchHost};
+use muster_message::{JobKey, Order, Proc, Report, Setup, WireOrder, World, WorldId, WorldShare};
 use muster_model::{AppId, HostSettings, NodeId, Program, RankBinding, Topology, hostlist};
 use muster_wireup::{ConnectionId, Effect, Server, ServerConfig};
 use std::collections::VecDeque;
@@ -43,13 +43,17 @@ fn launch(nodes: u32) -> Launch {
     let names: Vec<_> = (0..nodes).map(|node| format!("node{node}")).collect();
     let topology = Topology::uniform(2, RANKS_PER_NODE / 2, 1);
     let rank_binding = |core| RankBinding { cpus: Some([core].into_iter().collect()), ..RankBinding::default() };
-    let share = Share { rank_bindings: (0..RANKS_PER_NODE).map(rank_binding).collect(), topology, ..Share::default() };
+    let share = WorldShare {
+        rank_bindings: (0..RANKS_PER_NODE).map(rank_binding).collect(),
+        topology,
+        ..WorldShare::default()
+    };
     let map = (0..nodes * RANKS_PER_NODE).map(|rank| (NodeId(rank / RANKS_PER_NODE), AppId(0))).collect();
     Launch {
         setup: Setup { hosts: hostlist::fold(names.iter().map(String::as_str)), ..Setup::default() },
         world: World { map, programs: vec![Program::default()], ..World::default() },
         shares: vec![share.into(); nodes as usize],
-        places: names.into_iter().map(|host| Place { host, ..Place::default() }).collect(),
+        places: names.into_iter().map(|host| LaunchHost { host, ..LaunchHost::default() }).collect(),
         ..Launch::default()
     }
 }

@@ -1,10 +1,10 @@
 //! Starts agents through a batch system's own launcher, and holds them as they dial in.
 
 use crate::binary::Binary;
-use crate::engine::{Engine, Kind};
+use crate::engine::{Engine, EngineKind};
 use crate::hub::FAREWELL;
 use crate::launcher::Launcher;
-use crate::protocol::{Greeting, HostId, Target, Way};
+use crate::protocol::{AgentRoute, Greeting, HostId, Target};
 use muster_batch::slurm::{self, StepTask};
 use muster_io::{Channel, HandshakeResult, Interest, Key, NoiseListener, Poller};
 use muster_model::{CpuSet, hostlist, printable};
@@ -73,7 +73,7 @@ impl OpenStep {
 }
 
 /// Where agents are to be started.
-pub enum Invitation<'a> {
+pub enum ExpectedAgents<'a> {
     Hosts(BTreeMap<HostId, String>),
     /// On the nodes that Slurm chooses for these flags of srun, which get the ids from `first` on.
     SlurmStep {
@@ -88,13 +88,17 @@ struct AgentCommand {
     hosts: Vec<HostId>,
 }
 
-fn commands(engine: &Engine, agent: &[OsString], invitation: &Invitation) -> Result<Vec<AgentCommand>, String> {
-    match invitation {
-        Invitation::SlurmStep { flags, .. } => {
+fn commands(
+    engine: &Engine,
+    agent: &[OsString],
+    expected_agents: &ExpectedAgents,
+) -> Result<Vec<AgentCommand>, String> {
+    match expected_agents {
+        ExpectedAgents::SlurmStep { flags, .. } => {
             let words = [&engine.srun_with(flags), agent, &["--slurm-step".into()]].concat();
             Ok(vec![AgentCommand { words, hosts: Vec::new() }])
         }
-        Invitation::Hosts(hosts) if engine.kind == Kind::Srun => {
+        ExpectedAgents::Hosts(hosts) if engine.kind == EngineKind::Srun => {
             let ids: Vec<_> = hosts.keys().copied().collect();
             let names: Vec<_> = hosts.values().map(String::as_str).collect();
             let command = |step: slurm::OverlapStep| AgentCommand {
@@ -103,7 +107,7 @@ fn commands(engine: &Engine, agent: &[OsString], invitation: &Invitation) -> Res
             };
             Ok(slurm::overlap_steps(&names).into_iter().map(command).collect())
         }
-        Invitation::Hosts(hosts) => {
+        ExpectedAgents::Hosts(hosts) => {
             let command = |(host, name): (&HostId, &String)| {
                 let own = ["--host", &host.to_string(), "--name", engine.remote.address_of(name)].map(Into::into);
                 Ok(AgentCommand { words: [&engine.command_for(name)?, agent, &own].concat(), hosts: vec![*host] })
@@ -113,6 +117,7 @@ fn commands(engine: &Engine, agent: &[OsString], invitation: &Invitation) -> Res
     }
 }
 
+/// What agents need to be started and to dial back.
 pub struct DialInConfig<'a> {
     pub engine: &'a Engine,
     pub binary: &'a Binary,
@@ -124,6 +129,7 @@ pub struct DialInConfig<'a> {
     pub cpus: Option<CpuSet>,
 }
 
+/// What has become of the agents that were to dial in.
 #[derive(Debug, Default)]
 pub struct Arrivals {
     /// All that have dialled in, once no other is expected.
@@ -132,7 +138,7 @@ pub struct Arrivals {
 }
 
 impl DialInLauncher {
-    pub fn open(dial_in_config: DialInConfig, invitation: Invitation) -> Result<Self, String> {
+    pub fn open(dial_in_config: DialInConfig, expected_agents: ExpectedAgents) -> Result<Self, String> {
         let DialInConfig { engine, binary, key, .. } = dial_in_config;
         let no_port = |error| format!("cannot open a port for the agents: {error}");
         let (poller, mut noise_listener) = (Poller::new().map_err(no_port)?, NoiseListener::new(key).map_err(no_port)?);
@@ -146,7 +152,7 @@ impl DialInLauncher {
                 errors.into_iter().find_map(Result::err).unwrap_or(std::io::ErrorKind::NetworkDown.into()),
             ));
         }
-        let key_file = (engine.kind == Kind::Pbsdsh).then(|| KeyFile::write(key)).transpose()?;
+        let key_file = (engine.kind == EngineKind::Pbsdsh).then(|| KeyFile::write(key)).transpose()?;
         let mut agent: Vec<OsString> = vec![binary.path.clone().into(), "agent".into(), binary.build.clone().into()];
         agent.extend(["--dial".into(), ports.join(",").into()]);
         agent.extend(dial_in_config.forms_tree.then(|| "--listen".into()));
@@ -154,7 +160,7 @@ impl DialInLauncher {
         agent.extend(key_file.iter().flat_map(|file| ["--key-file".into(), file.0.clone().into()]));
 
         let mut launchers = BTreeMap::new();
-        for (AgentCommand { words, hosts }, token) in commands(engine, &agent, &invitation)?.into_iter().zip(0..) {
+        for (AgentCommand { words, hosts }, token) in commands(engine, &agent, &expected_agents)?.into_iter().zip(0..) {
             let mut command = Launcher::command(&words);
             for (name, _) in std::env::vars_os().filter(|(name, _)| slurm::shapes_a_step(name)) {
                 command.env_remove(name);
@@ -165,9 +171,9 @@ impl DialInLauncher {
             let _ = launcher.child.stdin.take().map(|mut input| writeln!(input, "{key}"));
             launchers.insert(token, (launcher, hosts));
         }
-        let (expected, open_step) = match invitation {
-            Invitation::Hosts(hosts) => (hosts, None),
-            Invitation::SlurmStep { first, .. } => {
+        let (expected, open_step) = match expected_agents {
+            ExpectedAgents::Hosts(hosts) => (hosts, None),
+            ExpectedAgents::SlurmStep { first, .. } => {
                 (BTreeMap::new(), Some(OpenStep { first, tasks: BTreeMap::new(), failure: None }))
             }
         };
@@ -288,7 +294,7 @@ impl DialInLauncher {
 
     fn keep(&mut self, host: HostId, name: String, address: Option<SocketAddr>, channel: Channel) {
         let address = address.unwrap_or(SocketAddr::from(([0; 4], 0)));
-        self.arrived.push(Target { host, name, way: Way::Dial(address) });
+        self.arrived.push(Target { host, name, way: AgentRoute::Dial(address) });
         self.channels.insert(host, channel);
     }
 

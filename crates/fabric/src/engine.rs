@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 const PLACEHOLDER: &str = "{host}";
 
+/// Which program an [`Engine`] runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EngineKind {
     /// Every host is this machine.
     Fork,
     Ssh,
@@ -21,9 +22,10 @@ pub enum Kind {
     Qrsh,
 }
 
+/// The way in which agents are started on other hosts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Engine {
-    pub(crate) kind: Kind,
+    pub(crate) kind: EngineKind,
     /// The program, with the user's arguments for it.
     pub(crate) words: Vec<OsString>,
     pub(crate) remote: Remote,
@@ -40,23 +42,23 @@ impl Engine {
         let (scheduler, lines) = allocation.unzip();
         let command = &remote.launcher_command;
         let (kind, program) = match remote.launcher.as_deref().filter(|&name| name != "auto") {
-            _ if command.iter().any(|word| word.contains(PLACEHOLDER)) => (Kind::Template, ""),
-            Some("fork" | "local" | "isolated") => (Kind::Fork, "fork"),
-            Some("ssh" | "rsh") => (Kind::Ssh, "ssh"),
-            Some("slurm" | "srun") => (Kind::Srun, "srun"),
-            Some("pbs" | "pbsdsh" | "torque" | "tm") => (Kind::Pbsdsh, "pbsdsh"),
-            Some("lsf" | "blaunch") => (Kind::Blaunch, "blaunch"),
-            Some("sge" | "gridengine" | "qrsh") => (Kind::Qrsh, "qrsh"),
+            _ if command.iter().any(|word| word.contains(PLACEHOLDER)) => (EngineKind::Template, ""),
+            Some("fork" | "local" | "isolated") => (EngineKind::Fork, "fork"),
+            Some("ssh" | "rsh") => (EngineKind::Ssh, "ssh"),
+            Some("slurm" | "srun") => (EngineKind::Srun, "srun"),
+            Some("pbs" | "pbsdsh" | "torque" | "tm") => (EngineKind::Pbsdsh, "pbsdsh"),
+            Some("lsf" | "blaunch") => (EngineKind::Blaunch, "blaunch"),
+            Some("sge" | "gridengine" | "qrsh") => (EngineKind::Qrsh, "qrsh"),
             Some(other) => {
                 let known = "ssh, slurm, pbs, lsf, sge, fork, or a command with {host} in it";
                 return Err(format!("there is no launcher '{}'; choose {known}", printable(other)));
             }
             None => match scheduler.filter(|_| command.is_empty()) {
-                Some(Scheduler::Slurm) => (Kind::Srun, "srun"),
-                Some(Scheduler::Pbs) => (Kind::Pbsdsh, "pbsdsh"),
-                Some(Scheduler::Lsf) => (Kind::Blaunch, "blaunch"),
-                Some(Scheduler::GridEngine) => (Kind::Qrsh, "qrsh"),
-                None => (Kind::Ssh, "ssh"),
+                Some(Scheduler::Slurm) => (EngineKind::Srun, "srun"),
+                Some(Scheduler::Pbs) => (EngineKind::Pbsdsh, "pbsdsh"),
+                Some(Scheduler::Lsf) => (EngineKind::Blaunch, "blaunch"),
+                Some(Scheduler::GridEngine) => (EngineKind::Qrsh, "qrsh"),
+                None => (EngineKind::Ssh, "ssh"),
             },
         };
         let program = command.is_empty().then(|| program.into());
@@ -69,11 +71,11 @@ impl Engine {
     pub fn for_own_node(remote: &Remote) -> Option<Self> {
         let own_node = muster_batch::slurm::own_node()?;
         let engine = Self::choose(remote, Some((Scheduler::Slurm, Vec::new()))).ok()?;
-        (engine.kind == Kind::Srun).then_some(Self { own_node: Some(own_node), ..engine })
+        (engine.kind == EngineKind::Srun).then_some(Self { own_node: Some(own_node), ..engine })
     }
 
     pub fn is_slurm(&self) -> bool {
-        self.kind == Kind::Srun
+        self.kind == EngineKind::Srun
     }
 
     /// As messages call it.
@@ -91,8 +93,8 @@ impl Engine {
         let has_own_login =
             self.remote.logins.get(host).is_some_and(|login| login.user.is_some() || login.port.is_some());
         match self.kind {
-            Kind::Fork => true,
-            Kind::Srun => all.iter().all(|host| is_here(host)),
+            EngineKind::Fork => true,
+            EngineKind::Srun => all.iter().all(|host| is_here(host)),
             _ => is_here(host) && !has_own_login,
         }
     }
@@ -100,7 +102,7 @@ impl Engine {
     /// Replaces a bare program name with the first on the path that is not muster under another name, and reads the
     /// list that pbsdsh counts in.
     pub fn locate(&mut self, path: &OsStr) -> Result<(), String> {
-        if self.kind == Kind::Pbsdsh
+        if self.kind == EngineKind::Pbsdsh
             && let Some(slots) = muster_batch::pbs::slots()
         {
             self.lines = slots.into_iter().map(|host| (host, 1)).collect();
@@ -109,18 +111,18 @@ impl Engine {
             return Ok(());
         }
         let real = match self.kind {
-            Kind::Srun => find_real_program(&self.words[0], path),
+            EngineKind::Srun => find_real_program(&self.words[0], path),
             _ => programs_on_path(&self.words[0], path).next(),
         };
         let real = real.ok_or_else(|| {
-            let but = if self.kind == Kind::Srun { ", other than muster itself," } else { "" };
+            let but = if self.kind == EngineKind::Srun { ", other than muster itself," } else { "" };
             format!(
                 "no '{}'{but} is on the PATH to reach other hosts with; --launcher chooses another way",
                 self.name()
             )
         })?;
         // The hosts below in the tree may keep their ssh elsewhere.
-        if self.kind != Kind::Ssh {
+        if self.kind != EngineKind::Ssh {
             self.words[0] = real.into();
         }
         Ok(())
@@ -138,14 +140,14 @@ impl Engine {
         let mut words = self.words.clone();
         let mut add = |more: &[&str]| words.extend(more.iter().map(OsString::from));
         match self.kind {
-            Kind::Template => {
+            EngineKind::Template => {
                 return Ok(self
                     .words
                     .iter()
                     .map(|word| word.to_string_lossy().replace(PLACEHOLDER, self.remote.address_of(host)).into())
                     .collect());
             }
-            Kind::Ssh if self.name() == "ssh" => {
+            EngineKind::Ssh if self.name() == "ssh" => {
                 // The first value of an option counts, so this one outranks the user's and the others yield.
                 words.splice(1..1, ["-o", "BatchMode=yes"].map(OsString::from));
                 let mut add = |more: &[&str]| words.extend(more.iter().map(OsString::from));
@@ -158,7 +160,7 @@ impl Engine {
                 login.port.iter().for_each(|port| add(&["-p", &port.to_string()]));
                 add(&["--", self.remote.address_of(host)]);
             }
-            Kind::Pbsdsh => {
+            EngineKind::Pbsdsh => {
                 let before = self.lines.iter().take_while(|(name, _)| !hostlist::is_local(name, host));
                 if before.clone().count() == self.lines.len() {
                     return Err(format!(
@@ -168,10 +170,10 @@ impl Engine {
                 }
                 add(&["-n", &before.map(|(_, count)| count).sum::<u32>().to_string(), "--"]);
             }
-            Kind::Blaunch => add(&["-no-shell", host]),
-            Kind::Qrsh => add(&["-inherit", "-noshell", host]),
-            Kind::Ssh => add(&[self.remote.address_of(host)]),
-            Kind::Srun | Kind::Fork => add(&[host]),
+            EngineKind::Blaunch => add(&["-no-shell", host]),
+            EngineKind::Qrsh => add(&["-inherit", "-noshell", host]),
+            EngineKind::Ssh => add(&[self.remote.address_of(host)]),
+            EngineKind::Srun | EngineKind::Fork => add(&[host]),
         }
         Ok(words)
     }

@@ -1,9 +1,13 @@
 //! One branch of the tree: this machine's shepherds, and the links to the agents below.
+//!
+//! - The root and every agent have one, so one machine and many take the same road.
+//! - Messages are queued and written at the next flush. Nothing here waits for a peer, since the heartbeat would stop.
+//! - At most [`MOST_LOGINS`] logins are under way, and the other branches wait their turn.
 
 use crate::binary::Binary;
 use crate::launcher::Launcher;
 use crate::login::{LoginStage, ShellLogin};
-use crate::protocol::{AgentConfig, Down, Greeting, HostId, Target, Up, Way};
+use crate::protocol::{AgentConfig, AgentRoute, Down, Greeting, HostId, Target, Up};
 use crate::router::{Hop, Router};
 use crate::succession::Succession;
 use muster_batch::slurm::StepVariables;
@@ -188,16 +192,21 @@ impl Hub {
         }
     }
 
-    fn approach(&mut self, host: HostId, way: Way, now: Instant) -> Result<(LinkState, Option<Launcher>), String> {
+    fn approach(
+        &mut self,
+        host: HostId,
+        way: AgentRoute,
+        now: Instant,
+    ) -> Result<(LinkState, Option<Launcher>), String> {
         match way {
-            Way::Dial(address) => {
+            AgentRoute::Dial(address) => {
                 let noise_listener = self.noise_listener.as_mut().ok_or("there is no key to dial it with")?;
                 noise_listener
                     .dial(address, host.0.into(), now)
                     .map(|()| (LinkState::Dialling, None))
                     .map_err(|error| error.to_string())
             }
-            Way::Login(mut words) => {
+            AgentRoute::Login(mut words) => {
                 let binary = self.binary().map_err(|error| format!("cannot read muster's own binary: {error}"))?;
                 words.push("sh".into());
                 let mut launcher =

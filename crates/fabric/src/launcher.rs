@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 const KEPT_BYTES: usize = 4096;
 const KEPT_LINES: usize = 6;
 
+/// A running ssh, srun or the like, with what it has said on stderr.
 #[derive(Debug)]
 pub struct Launcher {
     pub child: Child,

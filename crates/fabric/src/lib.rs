@@ -19,4 +19,4 @@ pub mod tree;
 
 pub use engine::{Engine, find_real_program};
 pub use protocol::HostId;
-pub use root::{Event, Fabric, Hardware, Loss, SlurmStep, SlurmStepNode, StepFailure, StepRequest};
+pub use root::{Fabric, FabricEvent, Hardware, Loss, SlurmStep, SlurmStepNode, StepFailure, StepRequest};

@@ -28,7 +28,7 @@ pub struct AgentConfig {
 
 /// How a link to a host's agent comes about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Way {
+pub enum AgentRoute {
     /// A command that runs what follows it on the host, with its stdin and stdout connected.
     Login(Vec<OsString>),
     /// The host's agent runs already, and listens here.
@@ -40,7 +40,7 @@ pub enum Way {
 pub struct Target {
     pub host: HostId,
     pub name: String,
-    pub way: Way,
+    pub way: AgentRoute,
 }
 
 /// From the root towards the hosts.

@@ -1,4 +1,8 @@
 //! The root of the tree: reaches the hosts, and carries jobs' orders and reports to and from them.
+//!
+//! - Hosts keep the ids that they got when they were asked for, lost or not.
+//! - A host that another agent has failed to reach is tried by the root itself before it counts as lost.
+//! - Each job that has a node on a lost host gets `Report::Lost` for it. Only a pool's hosts are reached again.
 
 mod redial;
 mod silence;
@@ -8,16 +12,16 @@ mod waiting;
 pub use slurm_step::{SlurmStep, SlurmStepNode, StepFailure, StepRequest};
 pub use waiting::Hardware;
 
-use crate::dial_in::{Arrivals, DialInConfig, DialInLauncher, Invitation};
-use crate::engine::{Engine, Kind};
+use crate::dial_in::{Arrivals, DialInConfig, DialInLauncher, ExpectedAgents};
+use crate::engine::{Engine, EngineKind};
 use crate::hub::Hub;
-use crate::protocol::{AgentConfig, Down, HostId, Target, Up, Way};
+use crate::protocol::{AgentConfig, AgentRoute, Down, HostId, Target, Up};
 use crate::{addresses, tree};
 use muster_io::{Interest, Key};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::{CpuSet, NodeId, Topology, printable};
 use muster_node::{limits::Limits, machine};
-use redial::{Redials, Reinvitation};
+use redial::{DialInRetry, Redials};
 use silence::{SilenceChange, Silences};
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -54,7 +58,7 @@ impl Loss {
 
 /// What has happened on the hosts.
 #[derive(Debug)]
-pub enum Event {
+pub enum FabricEvent {
     /// In a pool it comes again when a lost host is back.
     Ready(HostId, Topology),
     /// In a pool: no process of an earlier agent is left on the host.
@@ -86,11 +90,11 @@ struct FabricHost {
     is_here: bool,
     /// It is this machine, though its agent runs in a Slurm step.
     is_own_step: bool,
-    way: Option<Way>,
+    way: Option<AgentRoute>,
     reachability: Reachability,
     limits: Limits,
     /// For a host whose agent a batch system has started.
-    reinvitation: Option<Reinvitation>,
+    dial_in_retry: Option<DialInRetry>,
 }
 
 impl FabricHost {
@@ -102,7 +106,7 @@ impl FabricHost {
             way: None,
             reachability: Reachability::Delegated,
             limits: Limits::default(),
-            reinvitation: None,
+            dial_in_retry: None,
         }
     }
 }
@@ -182,7 +186,7 @@ impl Fabric {
         self.step_failure.as_deref()
     }
 
-    /// Begins to reach the hosts, which get the next ids. Each ends in `Event::Ready` or `Event::Lost`.
+    /// Begins to reach the hosts, which get the next ids. Each ends in `FabricEvent::Ready` or `FabricEvent::Lost`.
     pub fn reach(&mut self, names: &[String], mut engine: Engine) -> Result<Vec<HostId>, String> {
         let now = Instant::now();
         let ids: Vec<_> = (self.hosts.len() as u32..).take(names.len()).map(HostId).collect();
@@ -205,9 +209,9 @@ impl Fabric {
             engine.locate(&std::env::var_os("PATH").unwrap_or_default())?;
         }
         let mut targets = Vec::new();
-        if matches!(engine.kind, Kind::Ssh | Kind::Template) {
+        if matches!(engine.kind, EngineKind::Ssh | EngineKind::Template) {
             for (&host, name) in &away {
-                targets.push(Target { host, name: name.clone(), way: Way::Login(engine.command_for(name)?) });
+                targets.push(Target { host, name: name.clone(), way: AgentRoute::Login(engine.command_for(name)?) });
             }
         } else if !away.is_empty() {
             self.invite(&engine, away.clone(), None)?;
@@ -215,15 +219,15 @@ impl Fabric {
         let is_invited = targets.is_empty();
         let engine = Rc::new(engine);
         let host = |(id, name): (&HostId, &String)| {
-            let reinvitation =
-                is_invited.then(|| Reinvitation { engine: engine.clone(), name: name.clone(), cpus: None });
-            FabricHost { is_here: !away.contains_key(id), reinvitation, ..FabricHost::new(name.clone()) }
+            let dial_in_retry =
+                is_invited.then(|| DialInRetry { engine: engine.clone(), name: name.clone(), cpus: None });
+            FabricHost { is_here: !away.contains_key(id), dial_in_retry, ..FabricHost::new(name.clone()) }
         };
         self.hosts.extend(ids.iter().zip(names).map(host));
         // A template's command, such as kubectl, is seldom there on the hosts that it reaches.
         self.branch_out(
             targets,
-            if engine.kind == Kind::Template { u32::MAX } else { self.hub.agent_config().settings.fanout },
+            if engine.kind == EngineKind::Template { u32::MAX } else { self.hub.agent_config().settings.fanout },
             now,
         );
         if let Some(first) = here.first() {
@@ -239,8 +243,8 @@ impl Fabric {
         let cpus = machine::topology().ok().map(|topology| topology.cpus());
         let located = engine.locate(&std::env::var_os("PATH").unwrap_or_default());
         let invited = located.and_then(|()| self.invite(&engine, BTreeMap::from([(host, node.clone())]), cpus.clone()));
-        let reinvitation = Some(Reinvitation { engine: Rc::new(engine), name: node, cpus });
-        self.hosts.push(FabricHost { is_own_step: true, reinvitation, ..FabricHost::new(name.into()) });
+        let dial_in_retry = Some(DialInRetry { engine: Rc::new(engine), name: node, cpus });
+        self.hosts.push(FabricHost { is_own_step: true, dial_in_retry, ..FabricHost::new(name.into()) });
         if let Err(problem) = invited {
             self.serve_without_step(host, problem);
         }
@@ -255,7 +259,7 @@ impl Fabric {
     }
 
     fn invite(&mut self, engine: &Engine, hosts: BTreeMap<HostId, String>, cpus: Option<CpuSet>) -> Result<(), String> {
-        let dial_in = self.open_dial_in(engine, hosts.len(), Invitation::Hosts(hosts), cpus)?;
+        let dial_in = self.open_dial_in(engine, hosts.len(), ExpectedAgents::Hosts(hosts), cpus)?;
         self.add_dial_in(dial_in)
     }
 
@@ -263,7 +267,7 @@ impl Fabric {
         &mut self,
         engine: &Engine,
         most_hosts: usize,
-        invitation: Invitation,
+        expected_agents: ExpectedAgents,
         cpus: Option<CpuSet>,
     ) -> Result<DialInLauncher, String> {
         let settings = &self.hub.agent_config().settings;
@@ -272,7 +276,7 @@ impl Fabric {
         let binary = self.hub.binary().map_err(cannot_prepare)?;
         let key = Key::fresh().map_err(cannot_prepare)?;
         let config = DialInConfig { engine, binary: &binary, key, addresses: &addresses, forms_tree, cpus };
-        let dial_in = DialInLauncher::open(config, invitation)?;
+        let dial_in = DialInLauncher::open(config, expected_agents)?;
         if engine.is_slurm() {
             self.hub.note_exported();
         }
@@ -348,7 +352,7 @@ impl Fabric {
             .min()
     }
 
-    pub fn poll(&mut self, now: Instant) -> Vec<Event> {
+    pub fn poll(&mut self, now: Instant) -> Vec<FabricEvent> {
         let mut events = Vec::new();
         for arrivals in self.dial_ins.iter_mut().map(|dial_in| dial_in.poll(now)).collect::<Vec<_>>() {
             self.take_arrivals(arrivals, now, &mut events);
@@ -364,7 +368,7 @@ impl Fabric {
         events
     }
 
-    fn take_arrivals(&mut self, arrivals: Arrivals, now: Instant, events: &mut Vec<Event>) {
+    fn take_arrivals(&mut self, arrivals: Arrivals, now: Instant, events: &mut Vec<FabricEvent>) {
         for (host, reason) in arrivals.failed {
             if self.hosts[host.index()].is_own_step {
                 self.serve_without_step(host, reason);
@@ -376,7 +380,7 @@ impl Fabric {
     }
 
     /// This process has been stopped or starved for so long that its agents have noticed.
-    fn own_up_to(&mut self, stall: Duration, now: Instant, events: &mut Vec<Event>) {
+    fn own_up_to(&mut self, stall: Duration, now: Instant, events: &mut Vec<FabricEvent>) {
         let timeout = self.settings().host_timeout;
         if stall >= timeout / 2 {
             self.is_to_blame_until = Some(now + AFTERMATH_OF_STOP);
@@ -386,13 +390,14 @@ impl Fabric {
             let timeout = humantime::format_duration(timeout);
             let line =
                 format!("this command has stood still for {stall}; the hosts wait {timeout} for it (--host-timeout)");
-            events.extend(self.jobs.keys().map(|&job| Event::Report(job, NodeId(0), Report::Notice(line.clone()))));
+            events
+                .extend(self.jobs.keys().map(|&job| FabricEvent::Report(job, NodeId(0), Report::Notice(line.clone()))));
         }
     }
 
-    fn hear(&mut self, message: Up, now: Instant, events: &mut Vec<Event>) {
+    fn hear(&mut self, message: Up, now: Instant, events: &mut Vec<FabricEvent>) {
         match message {
-            Up::Report { job, node, report } => events.push(Event::Report(job, node, report)),
+            Up::Report { job, node, report } => events.push(FabricEvent::Report(job, node, report)),
             Up::Ready { host, mut topology, limits } => {
                 // The script may have narrowed the GPUs that Slurm shows to a step.
                 if self.hosts[host.index()].is_own_step && topology.gpu_variables().is_some() {
@@ -404,7 +409,7 @@ impl Fabric {
                 if self.is_for_pool() {
                     self.redials.reached(host, now);
                 }
-                events.push(Event::Ready(host, *topology));
+                events.push(FabricEvent::Ready(host, *topology));
             }
             Up::Unreachable { host, below, reason } => {
                 if self.hosts[host.index()].reachability == Reachability::Approached {
@@ -439,31 +444,31 @@ impl Fabric {
                 let change = self.silences.end(link);
                 self.tell_of(change, events);
             }
-            Up::Alone(host) => events.push(Event::Alone(host)),
+            Up::Alone(host) => events.push(FabricEvent::Alone(host)),
             Up::Terminated(host) => {
                 self.is_terminated = true;
-                events.push(Event::Terminated(host));
+                events.push(FabricEvent::Terminated(host));
             }
             Up::Beat => {}
         }
     }
 
-    fn tell_of(&self, SilenceChange { silent, heard }: SilenceChange, events: &mut Vec<Event>) {
+    fn tell_of(&self, SilenceChange { silent, heard }: SilenceChange, events: &mut Vec<FabricEvent>) {
         if self.is_for_pool() {
-            return events.extend([Event::Silent(silent), Event::Heard(heard)]);
+            return events.extend([FabricEvent::Silent(silent), FabricEvent::Heard(heard)]);
         }
         for (&job, hosts) in &self.jobs {
             for (node, host) in (0..).map(NodeId).zip(hosts) {
                 if silent.binary_search(host).is_ok() {
-                    events.push(Event::Report(job, node, Report::Silent(self.settings().host_timeout)));
+                    events.push(FabricEvent::Report(job, node, Report::Silent(self.settings().host_timeout)));
                 } else if heard.binary_search(host).is_ok() {
-                    events.push(Event::Report(job, node, Report::Heard));
+                    events.push(FabricEvent::Report(job, node, Report::Heard));
                 }
             }
         }
     }
 
-    fn lose(&mut self, host: HostId, mut loss: Loss, now: Instant) -> Option<Event> {
+    fn lose(&mut self, host: HostId, mut loss: Loss, now: Instant) -> Option<FabricEvent> {
         if std::mem::replace(&mut self.hosts[host.index()].reachability, Reachability::Lost) == Reachability::Lost {
             return None;
         }
@@ -472,7 +477,7 @@ impl Fabric {
         if loss.is_redialled {
             self.redials.failed(host, now);
         }
-        Some(Event::Lost(host, loss))
+        Some(FabricEvent::Lost(host, loss))
     }
 
     /// Where one host cannot log in to another, the rest are unlikely to, so each becomes a child of the root.

@@ -122,7 +122,7 @@ impl Router {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use muster_message::{Arrival, FenceId, FenceKey, Order, Procs};
+    use muster_message::{FenceArrival, FenceId, FenceKey, Order, Procs};
 
     const JOB: JobKey = JobKey(1);
 
@@ -147,7 +147,7 @@ mod tests {
     fn arrivals_go_up_as_one_when_all_below_are_in() {
         let arrival = |node, arrived: std::ops::Range<u32>| {
             let fence = FenceId { key: FenceKey { members: Procs::default(), purpose: String::new() }, round: 0 };
-            let arrival = Arrival { fence, nodes: (0..4).into(), arrived: arrived.into(), puts: Vec::new() };
+            let arrival = FenceArrival { fence, nodes: (0..4).into(), arrived: arrived.into(), puts: Vec::new() };
             Up::Report { job: JOB, node: NodeId(node), report: Report::Wire(WireReport::Arrived(arrival)) }
         };
         let mut router = router();

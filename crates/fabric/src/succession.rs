@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// A new agent's wait for the processes of an earlier one to be gone.
 #[derive(Debug)]
 pub struct Succession {
     /// Those that this machine stands for.

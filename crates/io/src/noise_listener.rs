@@ -1,4 +1,8 @@
 //! Makes TCP links, in both directions, with those who hold the key. No handshake waits for another.
+//!
+//! - A caller is admitted only after a greeting under the new session's keys, which a replay cannot produce.
+//! - Nothing past the greeting is read, so the link that follows loses no byte.
+//! - Unfinished handshakes are bounded in number and in time.
 
 use crate::noise::{HANDSHAKE, Noise, TAG};
 use crate::{Interest, Key, Link, Poller, wait_for};

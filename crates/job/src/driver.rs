@@ -8,7 +8,7 @@
 mod tests;
 
 use crate::broadcast::{Broadcast, FileRange, SendProgress};
-use crate::{Action, Cause, Job, Launch, statistics};
+use crate::{Action, Job, Launch, StopCause, statistics};
 use muster_message::{Exit, Order, RangeSet, Report};
 use muster_model::{NodeId, Supervision, printable, signal};
 use std::collections::{BTreeMap, BTreeSet};
@@ -129,7 +129,7 @@ impl Driver {
                 self.job.send(&nodes, order);
             }
             (Ok(_), _) => {}
-            (Err(problem), _) => self.job.fail(Cause::internal(problem)),
+            (Err(problem), _) => self.job.fail(StopCause::internal(problem)),
         }
     }
 
@@ -171,8 +171,9 @@ impl Driver {
     /// What to tell the user at the end: why the job has failed, each rank's status, and the statistics.
     pub fn last_words(&self, now: Instant) -> Vec<String> {
         let verdict = self.job.verdict();
-        let is_about_ranks =
-            |cause: &Cause| !matches!(cause, Cause::Refused(_) | Cause::Halted { .. } | Cause::Other { .. });
+        let is_about_ranks = |cause: &StopCause| {
+            !matches!(cause, StopCause::Refused(_) | StopCause::Halted { .. } | StopCause::Other { .. })
+        };
         let is_hushed = self.supervision.quiet && verdict.causes.first().is_some_and(is_about_ranks);
         let mut lines = if is_hushed { Vec::new() } else { verdict.lines() };
         if self.supervision.list_statuses {

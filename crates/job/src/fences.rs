@@ -1,6 +1,6 @@
 //! The job's side of the fences: releasing those that span nodes, and watching those that are slow.
 
-use muster_message::{Arrival, FenceId, FenceKey, Gather, Procs, RangeSet, WireOrder};
+use muster_message::{FenceArrival, FenceId, FenceKey, Gather, Procs, RangeSet, WireOrder};
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -36,9 +36,9 @@ pub struct JobFences {
 
 impl JobFences {
     /// Gives the release, and the nodes that it is for, once the last node has arrived.
-    pub fn arrive(&mut self, arrival: Arrival) -> Option<(RangeSet, WireOrder)> {
+    pub fn arrive(&mut self, arrival: FenceArrival) -> Option<(RangeSet, WireOrder)> {
         let nodes = arrival.nodes.clone();
-        let Arrival { fence, mut puts, .. } = self.gather.add(arrival, &nodes)?;
+        let FenceArrival { fence, mut puts, .. } = self.gather.add(arrival, &nodes)?;
         self.stalls.remove(&fence);
         self.next_round.insert(fence.key.clone(), fence.round + 1);
         self.released += 1;

@@ -1,4 +1,8 @@
 //! The life of a job: prepare, start, run, stop and finish, on all its nodes.
+//!
+//! - It does no I/O. Reports and the time come in, and its owner performs the [`Action`]s in their order.
+//! - No rank of a world starts before every node of that world has checked its programs.
+//! - Only open nodes are heard or sent anything, and the job is over once no node is open.
 
 mod clock;
 mod silence;
@@ -12,11 +16,11 @@ pub use clock::STACKS_TIMEOUT;
 use crate::fences::JobFences;
 use crate::inspection::{Inspection, InspectionPurpose, Inspections};
 use crate::names::NameTable;
-use crate::{Cause, Launch, Place, Verdict, stacks};
-use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, Question, RangeSet, Report};
-use muster_message::{Setup, Share, WireOrder, WireReport, World, WorldId};
+use crate::{Launch, LaunchHost, LaunchVerdict, StopCause, stacks};
+use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, RangeSet, Report, WireQuestion};
+use muster_message::{Setup, WireOrder, WireReport, World, WorldId, WorldShare};
 use muster_model::{NodeId, Supervision, Topology, printable, signal, status};
-use silence::Silences;
+use silence::SilentNodes;
 use std::sync::Arc;
 use std::time::Instant;
 use worlds::WorldState;
@@ -34,7 +38,7 @@ pub enum Action {
 #[derive(Debug)]
 pub struct Job {
     setup: Setup,
-    places: Vec<Place>,
+    places: Vec<LaunchHost>,
     topologies: Vec<Topology>,
     supervision: Supervision,
     worlds: Vec<WorldState>,
@@ -47,16 +51,16 @@ pub struct Job {
     fences: JobFences,
     names: NameTable,
     inspections: Inspections,
-    silences: Silences,
+    silences: SilentNodes,
     /// The nodes' parts of the first world, until the job begins.
-    first_shares: Vec<Arc<Share>>,
+    first_shares: Vec<Arc<WorldShare>>,
     /// What all nodes that have spoken so far have chosen.
     quick_start: Option<Vec<(String, String)>>,
     /// When a pool or a batch system will end the job.
     allocation_ends: Option<Instant>,
     time_is_up: Option<Instant>,
     /// What ends the job once the stacks at its time limit are in.
-    limit_cause: Option<Cause>,
+    limit_cause: Option<StopCause>,
     warning_is_due: Option<Instant>,
     /// Some node waits for the filters of its ranks' output.
     is_filtering: bool,
@@ -65,7 +69,7 @@ pub struct Job {
     suspended_since: Option<Instant>,
     is_stopping: bool,
     has_warned: bool,
-    verdict: Verdict,
+    verdict: LaunchVerdict,
     actions: Vec<Action>,
 }
 
@@ -102,11 +106,11 @@ impl Job {
             fences: JobFences::default(),
             names: NameTable::default(),
             inspections: Inspections::default(),
-            silences: Silences::default(),
+            silences: SilentNodes::default(),
             suspended_since: None,
             is_stopping: false,
             has_warned: false,
-            verdict: Verdict::default(),
+            verdict: LaunchVerdict::default(),
             actions: Vec::new(),
         };
         // A front can fork shepherds only now, before it has threads for its streams, even where no rank runs yet.
@@ -132,7 +136,7 @@ impl Job {
         &self.setup
     }
 
-    pub fn places(&self) -> &[Place] {
+    pub fn places(&self) -> &[LaunchHost] {
         &self.places
     }
 
@@ -167,7 +171,7 @@ impl Job {
         self.open.is_empty()
     }
 
-    pub fn verdict(&self) -> &Verdict {
+    pub fn verdict(&self) -> &LaunchVerdict {
         &self.verdict
     }
 
@@ -217,19 +221,18 @@ impl Job {
             Report::Ended(ending) => self.rank_ended(node, ending),
             Report::Wire(report) if !self.is_stopping => self.serve(node, report, now),
             Report::Notice(line) => self.actions.push(Action::Say(line)),
-            Report::Failed(problem) => self.fail(Cause::internal(format!("on {}: {problem}", host(self)))),
-            Report::Interrupted(reason) => {
-                self.fail(Cause::Halted { status: status::INTERNAL, message: format!("on {}: {reason}", host(self)) })
-            }
+            Report::Failed(problem) => self.fail(StopCause::internal(format!("on {}: {problem}", host(self)))),
+            Report::Interrupted(reason) => self
+                .fail(StopCause::Halted { status: status::INTERNAL, message: format!("on {}: {reason}", host(self)) }),
             Report::OutOfMemory(problem) => {
                 let message = format!("out of memory on {}: {problem}", host(self));
-                self.fail(Cause::Other { status: Exit::Signal(signal::KILL).status(), message });
+                self.fail(StopCause::Other { status: Exit::Signal(signal::KILL).status(), message });
             }
             Report::Terminated => self.is_terminated = true,
             Report::Filtering => self.is_filtering = true,
             Report::Lost(reason) => {
                 self.open = self.open.difference(&RangeSet::one(node.0));
-                self.fail_for_loss(Cause::internal(format!("lost {}: {reason}", host(self))));
+                self.fail_for_loss(StopCause::internal(format!("lost {}: {reason}", host(self))));
             }
             Report::Silent(timeout) => self.silences.begin(node, timeout),
             Report::Heard => self.silences.end(node),
@@ -258,12 +261,12 @@ impl Job {
         let host = self.places[node.index()].host.clone();
         // Its peers would wait for it inside the library, where muster cannot see them.
         let left_mpi = ending.phase == Phase::Connected && self.running_in_all > 0;
-        let has_aborted = |cause: &Cause| matches!(cause, Cause::Aborted { proc, .. } if *proc == ending.proc);
+        let has_aborted = |cause: &StopCause| matches!(cause, StopCause::Aborted { proc, .. } if *proc == ending.proc);
         if ending.was_stopped || self.verdict.causes.first().is_some_and(has_aborted) {
             return;
         }
         if ending.exit != Exit::Code(0) || (left_mpi && !self.is_stopping) {
-            let cause = Cause::Rank { ending, host };
+            let cause = StopCause::Rank { ending, host };
             if self.supervision.keep_going && !self.is_stopping && self.running_in_all > 0 {
                 self.warn(format!("{cause}; the others go on"));
             } else {
@@ -300,15 +303,15 @@ impl Job {
                 self.check_fences();
             }
             WireReport::Abort { proc, code, message } => {
-                self.fail(Cause::Aborted { proc, host: self.host_of(proc).into(), code, message });
+                self.fail(StopCause::Aborted { proc, host: self.host_of(proc).into(), code, message });
             }
             WireReport::Ask { id, proc, question } => match question {
-                Question::Publish { names, once } => self.names.publish((node, id), names, once),
-                Question::Lookup { keys, timeout } => {
+                WireQuestion::Publish { names, once } => self.names.publish((node, id), names, once),
+                WireQuestion::Lookup { keys, timeout } => {
                     self.names.look_up((node, id), keys, (!timeout.is_zero()).then(|| now + timeout));
                 }
-                Question::Unpublish { keys } => self.names.unpublish((node, id), proc, keys),
-                Question::Spawn(request) => self.spawn((node, id), proc, request),
+                WireQuestion::Unpublish { keys } => self.names.unpublish((node, id), proc, keys),
+                WireQuestion::Spawn(request) => self.spawn((node, id), proc, request),
             },
             WireReport::Fetch(proc) => {
                 self.send_to(self.node_of(proc), Order::Wire(WireOrder::Fetch { proc, asker: node }));

@@ -1,7 +1,7 @@
 //! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
 
 use crate::spawn::rank_binding;
-use muster_message::{RangeSet, Setup, Share, Staged, Window, World, WorldId};
+use muster_message::{RangeSet, Setup, Staged, Window, World, WorldId, WorldShare};
 use muster_model::resources::Megabytes;
 use muster_model::{
     CallerLimits, EnvChange, Environment, NodeId, NodePlan, Plan, RankBinding, Request, Settings, Supervision,
@@ -14,7 +14,7 @@ const OUTPUT_IN_FLIGHT: u32 = 16 << 20;
 
 /// What the job takes over from the process that asked for it.
 #[derive(Clone, Debug, Default)]
-pub struct Caller {
+pub struct CallerContext {
     /// Unique among all jobs.
     pub job_name: String,
     /// The plan's hosts whose shepherds the caller forks itself.
@@ -33,7 +33,7 @@ pub struct Caller {
 
 /// A host on which the job has ranks or may spawn some.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Place {
+pub struct LaunchHost {
     pub host: String,
     pub slots: u32,
     pub max_slots: Option<u32>,
@@ -45,14 +45,15 @@ pub struct Place {
     pub env: Vec<EnvChange>,
 }
 
+/// A planned job, cut into what its shepherds are sent.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
     pub setup: Setup,
     pub world: World,
     /// By `NodeId`, for the nodes that have ranks. Nodes that are alike have the same one.
-    pub shares: Vec<Arc<Share>>,
+    pub shares: Vec<Arc<WorldShare>>,
     /// By `NodeId`: the nodes that have ranks, then the other hosts.
-    pub places: Vec<Place>,
+    pub places: Vec<LaunchHost>,
     /// The nodes whose shepherds the job's driver forks itself.
     pub own_nodes: RangeSet,
     pub topologies: Vec<Topology>,
@@ -63,7 +64,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(plan: &Plan, request: &Request, caller: Caller) -> Self {
+    pub fn new(plan: &Plan, request: &Request, caller: CallerContext) -> Self {
         let mut hosts: Vec<_> = plan.hosts.iter().collect();
         hosts.sort_by_key(|host| host.node.unwrap_or(NodeId(u32::MAX)));
         let mut shared_bindings = HashMap::new();
@@ -76,7 +77,7 @@ impl Launch {
                         host.node.into_iter().flat_map(|node| plan.rank_bindings_on(node)).collect();
                     rank_binding::shared(&rank_bindings, request, &plan.topologies[host.topology])
                 });
-            places.push(Place {
+            places.push(LaunchHost {
                 host: host.name.clone(),
                 slots: host.slots,
                 max_slots: host.max_slots,
@@ -116,7 +117,7 @@ impl Launch {
         let mut shares = HashMap::new();
         let share = |node: NodeId| {
             let NodePlan { topology, node_layout, env, .. } = &plan.nodes[node.index()];
-            let make = || Share {
+            let make = || WorldShare {
                 world: WorldId(0),
                 rank_bindings: plan.rank_bindings_on(node).cloned().collect(),
                 env: env.clone(),
@@ -144,7 +145,7 @@ impl Launch {
 
     /// Keeps the ranks that are spawned on `host` to `whole`, the CPUs and GPUs that a pool has granted there.
     pub fn confine_spawns(&mut self, host: &str, whole: &RankBinding) {
-        if let Some(Place { rank_binding, .. }) = self.places.iter_mut().find(|place| place.host == host) {
+        if let Some(LaunchHost { rank_binding, .. }) = self.places.iter_mut().find(|place| place.host == host) {
             rank_binding.cpus.clone_from(&whole.cpus);
             rank_binding.gpus.clone_from(&whole.gpus);
             rank_binding

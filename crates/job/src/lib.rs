@@ -19,8 +19,8 @@ pub use broadcast::{FileRange, SendProgress};
 pub use driver::Driver;
 pub use inspection::Inspection;
 pub use job::{Action, Job, STACKS_TIMEOUT};
-pub use launch::{Caller, Launch, Place};
-pub use verdict::{Cause, Verdict};
+pub use launch::{CallerContext, Launch, LaunchHost};
+pub use verdict::{LaunchVerdict, StopCause};
 
 /// What the MPI libraries and the temporary files know a job by. No other job may have the number.
 pub fn name(number: u64) -> String {

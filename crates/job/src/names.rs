@@ -1,6 +1,6 @@
 //! The names that a job's ranks publish and look up.
 
-use muster_message::{Answer, Name, Proc, QuestionId};
+use muster_message::{Name, Proc, QuestionId, WireAnswer};
 use muster_model::NodeId;
 use std::collections::HashMap;
 use std::time::Instant;
@@ -9,11 +9,11 @@ use std::time::Instant;
 const MAX_BYTES: usize = 256 << 20;
 
 /// Where an answer goes.
-pub type Asker = (NodeId, QuestionId);
+pub type NameClient = (NodeId, QuestionId);
 
 #[derive(Debug)]
 struct Lookup {
-    asker: Asker,
+    asker: NameClient,
     keys: Vec<String>,
     deadline: Instant,
 }
@@ -25,7 +25,7 @@ pub struct NameTable {
     published: HashMap<String, (Name, bool)>,
     bytes: usize,
     waiting: Vec<Lookup>,
-    pub answers: Vec<(Asker, Answer)>,
+    pub answers: Vec<(NameClient, WireAnswer)>,
 }
 
 fn weight(name: &Name) -> usize {
@@ -33,23 +33,23 @@ fn weight(name: &Name) -> usize {
 }
 
 impl NameTable {
-    pub fn publish(&mut self, asker: Asker, names: Vec<Name>, once: bool) {
+    pub fn publish(&mut self, asker: NameClient, names: Vec<Name>, once: bool) {
         let added: usize = names.iter().map(weight).sum();
         if names.iter().any(|name| self.published.contains_key(&name.key)) {
-            return self.answers.push((asker, Answer::Taken));
+            return self.answers.push((asker, WireAnswer::Taken));
         } else if self.bytes + added > MAX_BYTES {
-            return self.answers.push((asker, Answer::Failed));
+            return self.answers.push((asker, WireAnswer::Failed));
         }
         self.bytes += added;
         self.published.extend(names.into_iter().map(|name| (name.key.clone(), (name, once))));
-        self.answers.push((asker, Answer::Done));
+        self.answers.push((asker, WireAnswer::Done));
         for lookup in std::mem::take(&mut self.waiting) {
             self.look_up(lookup.asker, lookup.keys, Some(lookup.deadline));
         }
     }
 
     /// With a deadline, waits until all the keys are there.
-    pub fn look_up(&mut self, asker: Asker, keys: Vec<String>, deadline: Option<Instant>) {
+    pub fn look_up(&mut self, asker: NameClient, keys: Vec<String>, deadline: Option<Instant>) {
         if let Some(deadline) = deadline
             && !keys.iter().all(|key| self.published.contains_key(key))
         {
@@ -60,11 +60,11 @@ impl NameTable {
             self.remove(&name.key);
         }
         let found: Vec<_> = found.into_iter().map(|(name, _)| name).collect();
-        self.answers.push((asker, if found.is_empty() { Answer::NotFound } else { Answer::Found(found) }));
+        self.answers.push((asker, if found.is_empty() { WireAnswer::NotFound } else { WireAnswer::Found(found) }));
     }
 
     /// No keys stand for all that `owner` has published.
-    pub fn unpublish(&mut self, asker: Asker, owner: Proc, mut keys: Vec<String>) {
+    pub fn unpublish(&mut self, asker: NameClient, owner: Proc, mut keys: Vec<String>) {
         if keys.is_empty() {
             keys.extend(self.published.values().filter(|(name, _)| name.owner == owner).map(|own| own.0.key.clone()));
         }
@@ -72,7 +72,7 @@ impl NameTable {
         for key in keys.iter() {
             self.remove(key);
         }
-        self.answers.push((asker, if all_known { Answer::Done } else { Answer::NotFound }));
+        self.answers.push((asker, if all_known { WireAnswer::Done } else { WireAnswer::NotFound }));
     }
 
     fn remove(&mut self, key: &str) {
@@ -85,7 +85,7 @@ impl NameTable {
 
     pub fn tick(&mut self, now: Instant) {
         let late = self.waiting.extract_if(.., |lookup| lookup.deadline <= now);
-        self.answers.extend(late.map(|lookup| (lookup.asker, Answer::TimedOut)));
+        self.answers.extend(late.map(|lookup| (lookup.asker, WireAnswer::TimedOut)));
     }
 }
 
@@ -94,7 +94,7 @@ mod tests {
     use super::*;
     use std::time::Duration;
 
-    fn asker(id: u32) -> Asker {
+    fn asker(id: u32) -> NameClient {
         (NodeId(0), QuestionId(id))
     }
 
@@ -111,8 +111,8 @@ mod tests {
         names.publish(asker(3), vec![name("sea")], true);
         assert_eq!(names.deadline(), Some(deadline));
         names.tick(deadline);
-        let found = Answer::Found(vec![name("sea")]);
-        assert_eq!(names.answers, [(asker(3), Answer::Done), (asker(1), found), (asker(2), Answer::TimedOut)]);
+        let found = WireAnswer::Found(vec![name("sea")]);
+        assert_eq!(names.answers, [(asker(3), WireAnswer::Done), (asker(1), found), (asker(2), WireAnswer::TimedOut)]);
         assert_eq!(names.bytes, 0);
     }
 
@@ -124,6 +124,6 @@ mod tests {
         names.unpublish(asker(3), Proc::default(), Vec::new());
         names.look_up(asker(4), vec!["sea".into()], None);
         let answers: Vec<_> = names.answers.into_iter().map(|(_, answer)| answer).collect();
-        assert_eq!(answers, [Answer::Done, Answer::Taken, Answer::Done, Answer::NotFound]);
+        assert_eq!(answers, [WireAnswer::Done, WireAnswer::Taken, WireAnswer::Done, WireAnswer::NotFound]);
     }
 }

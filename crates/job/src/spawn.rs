@@ -4,7 +4,7 @@ mod hosts;
 mod keys;
 pub mod rank_binding;
 
-use crate::Place;
+use crate::LaunchHost;
 use keys::SpawnOptions;
 use muster_message::{Proc, Spawn, SpawnApp, World, WorldId};
 use muster_model::{EnvChange, Program};
@@ -17,7 +17,13 @@ pub struct Parent<'a> {
 }
 
 /// Spawned ranks get the job's variables and their parent program's, then those that the request names.
-pub fn world(id: WorldId, spawn: Spawn, parent: Parent, places: &[Place], running: &[u32]) -> Result<World, String> {
+pub fn world(
+    id: WorldId,
+    spawn: Spawn,
+    parent: Parent,
+    places: &[LaunchHost],
+    running: &[u32],
+) -> Result<World, String> {
     let options = spawn.apps.iter().map(SpawnOptions::read).collect::<Result<Vec<_>, _>>()?;
     let map = hosts::place(&spawn.apps, &options, places, running, parent.world.map.node_of(parent.proc.rank))?;
     let model = &parent.world.programs[parent.world.map.app_of(parent.proc.rank).index()];

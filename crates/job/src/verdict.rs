@@ -1,6 +1,6 @@
 //! Why a job ended, and the status that follows from it.
 
-use muster_message::{Ending, Exit, Phase, Proc, Procs, Refusal};
+use muster_message::{Ending, Exit, Phase, Proc, Procs, StartRefusal};
 use muster_model::{counted, printable, signal, status};
 use std::{fmt, time::Duration};
 
@@ -9,7 +9,7 @@ const MOST_NAMED: usize = 8;
 
 /// Something that has gone wrong in a job, or has ended it from outside.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Cause {
+pub enum StopCause {
     /// A rank ended with a code or a signal, or with 0 in the middle of MPI.
     Rank {
         ending: Ending,
@@ -34,7 +34,7 @@ pub enum Cause {
     TimeLimit(Duration),
     /// The front got this signal.
     Signal(i32),
-    Refused(Refusal),
+    Refused(StartRefusal),
     /// The pool has ended the job, for instance because it was cancelled. Ranks get the time for a checkpoint.
     Halted {
         status: u8,
@@ -47,7 +47,7 @@ pub enum Cause {
     },
 }
 
-impl Cause {
+impl StopCause {
     pub fn internal(message: impl fmt::Display) -> Self {
         Self::Other { status: status::INTERNAL, message: message.to_string() }
     }
@@ -59,7 +59,9 @@ impl Cause {
             Self::Deserted { .. } | Self::FenceTimeout { .. } => status::FAILURE,
             Self::TimeLimit(_) => status::TIME_LIMIT,
             Self::Signal(number) => Exit::Signal(*number).status(),
-            Self::Refused(Refusal { status, .. }) | Self::Halted { status, .. } | Self::Other { status, .. } => *status,
+            Self::Refused(StartRefusal { status, .. }) | Self::Halted { status, .. } | Self::Other { status, .. } => {
+                *status
+            }
         }
     }
 
@@ -72,7 +74,7 @@ impl Cause {
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for StopCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let who = |ending: &Ending, host| format!("{} (pid {} on {})", ending.proc, ending.pid, printable(host));
         let span = |span: &Duration| humantime::format_duration(*span);
@@ -96,37 +98,37 @@ impl fmt::Display for Cause {
             }
             Self::TimeLimit(limit) => write!(f, "the time limit of {} has passed", span(limit)),
             Self::Signal(number) => write!(f, "ended by {}", signal::name(*number)),
-            Self::Refused(Refusal { message, .. }) | Self::Halted { message, .. } | Self::Other { message, .. } => {
-                f.write_str(message)
-            }
+            Self::Refused(StartRefusal { message, .. })
+            | Self::Halted { message, .. }
+            | Self::Other { message, .. } => f.write_str(message),
         }
     }
 }
 
 /// How a job has gone, rank by rank.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Verdict {
+pub struct LaunchVerdict {
     /// What went wrong, in the order in which the job heard of it. The first decides the status.
-    pub causes: Vec<Cause>,
+    pub causes: Vec<StopCause>,
     /// In the order of their ends.
     pub endings: Vec<Ending>,
 }
 
-impl Verdict {
+impl LaunchVerdict {
     pub fn status(&self) -> u8 {
-        self.causes.first().map_or(status::SUCCESS, Cause::status)
+        self.causes.first().map_or(status::SUCCESS, StopCause::status)
     }
 
     /// The ranks that were still running when the job was stopped.
     pub fn stopped(&self) -> Procs {
-        let culprits = self.causes.iter().filter_map(Cause::culprit).collect();
+        let culprits = self.causes.iter().filter_map(StopCause::culprit).collect();
         let stopped = self.endings.iter().filter(|ending| ending.was_stopped).map(|ending| ending.proc);
         stopped.collect::<Procs>().difference(&culprits)
     }
 
     /// The report for the user: the culprit first, then what followed.
     pub fn lines(&self) -> Vec<String> {
-        let mut lines: Vec<_> = self.causes.iter().take(MOST_NAMED).map(Cause::to_string).collect();
+        let mut lines: Vec<_> = self.causes.iter().take(MOST_NAMED).map(StopCause::to_string).collect();
         if lines.first().is_none_or(String::is_empty) {
             return Vec::new();
         }

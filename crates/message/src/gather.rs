@@ -1,15 +1,15 @@
 //! Merges the nodes' arrivals at a fence, at each step on their way up a tree and at its root.
 
-use crate::{Arrival, FenceId, RangeSet};
+use crate::{FenceArrival, FenceId, RangeSet};
 use std::collections::HashMap;
 
 /// The fences at which some nodes have arrived, but not all.
 #[derive(Debug, Default)]
-pub struct Gather(HashMap<FenceId, Arrival>);
+pub struct Gather(HashMap<FenceId, FenceArrival>);
 
 impl Gather {
     /// Gives one arrival for all the fence's nodes in `below`, once the last of them is in.
-    pub fn add(&mut self, arrival: Arrival, below: &RangeSet) -> Option<Arrival> {
+    pub fn add(&mut self, arrival: FenceArrival, below: &RangeSet) -> Option<FenceArrival> {
         let merged = match self.0.remove(&arrival.fence) {
             None => arrival,
             Some(mut earlier) => {
@@ -34,7 +34,7 @@ mod tests {
     #[test]
     fn a_subtree_waits_only_for_its_own_members() {
         let fence = FenceId { key: FenceKey { members: Procs::default(), purpose: String::new() }, round: 0 };
-        let from = |node: u32| Arrival {
+        let from = |node: u32| FenceArrival {
             fence: fence.clone(),
             nodes: [0, 2, 4].into_iter().collect(),
             arrived: RangeSet::one(node),

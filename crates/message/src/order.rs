@@ -21,7 +21,7 @@ pub enum Order {
         bytes: Vec<u8>,
     },
     /// Check the node's part of a world and open its files, but start nothing yet.
-    Prepare(Box<Share>),
+    Prepare(Box<WorldShare>),
     /// The variables of the quick start that every node has chosen. It comes ahead of the first world's `Start`.
     QuickStart(Vec<(String, String)>),
     /// Start a prepared world. `port` is the rendezvous port, if another node has chosen it.
@@ -160,7 +160,7 @@ pub struct World {
 
 /// One node's part of a world.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Share {
+pub struct WorldShare {
     pub world: WorldId,
     /// By local rank.
     pub rank_bindings: Vec<RankBinding>,

@@ -22,7 +22,7 @@ pub enum Report {
     /// The node's part of the world cannot start.
     Refused {
         world: WorldId,
-        refusal: Refusal,
+        refusal: StartRefusal,
     },
     Ended(Ending),
     Output(Chunk),
@@ -65,7 +65,7 @@ pub enum Report {
 
 /// Why a node cannot start its ranks, with the status that the job ends with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct StartRefusal {
     pub status: u8,
     pub message: String,
 }

@@ -15,7 +15,7 @@ muster_model::id! {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WireReport {
     /// The members on some nodes have all entered a fence.
-    Arrived(Arrival),
+    Arrived(FenceArrival),
     /// A fence has been open for a while, and these of the node's ranks wait in it.
     Stalled {
         fence: FenceId,
@@ -30,7 +30,7 @@ pub enum WireReport {
     Ask {
         id: QuestionId,
         proc: Proc,
-        question: Question,
+        question: WireQuestion,
     },
     /// A rank here wants what a rank elsewhere has committed.
     Fetch(Proc),
@@ -52,7 +52,7 @@ pub enum WireOrder {
     },
     Answer {
         id: QuestionId,
-        answer: Answer,
+        answer: WireAnswer,
     },
     Fetch {
         proc: Proc,
@@ -95,7 +95,7 @@ pub struct FenceId {
 
 /// Word that all members on some of a fence's nodes have entered it, with the keys that they have put.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Arrival {
+pub struct FenceArrival {
     pub fence: FenceId,
     /// Every node that has members.
     pub nodes: RangeSet,
@@ -107,7 +107,7 @@ pub struct Arrival {
 
 /// A rank's request that only the job can answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Question {
+pub enum WireQuestion {
     /// `once` makes the first lookup remove the names.
     Publish {
         names: Vec<Name>,
@@ -125,9 +125,9 @@ pub enum Question {
     Spawn(Spawn),
 }
 
-/// The job's reply to a [`Question`].
+/// The job's reply to a [`WireQuestion`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum WireAnswer {
     Done,
     Found(Vec<Name>),
     NotFound,

@@ -127,6 +127,7 @@ impl<'a> FromIterator<&'a CpuSet> for CpuSet {
     }
 }
 
+/// Why a text is no list of CPUs.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadCpuList {
     #[error(transparent)]

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+/// A process's variables.
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The variable that lists what muster chose for a rank's launch alone, as `NAME=VALUE;NAME=VALUE`.
@@ -39,6 +40,7 @@ pub fn drop_inherited_defaults(env: &mut Environment) {
     }
 }
 
+/// One change to the variables that a rank inherits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EnvChange {

@@ -8,6 +8,7 @@ const MAX_MENTIONS: usize = 4 * MAX_HOSTS;
 /// The longest name, as in DNS.
 const MAX_NAME: usize = 255;
 
+/// Why a list such as `n[1-4]` cannot be expanded.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadHostList {
     #[error("the brackets in '{0}' do not pair up; write a range as in node[01-04]")]

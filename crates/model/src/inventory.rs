@@ -2,6 +2,7 @@
 
 use crate::{NodeId, Topology};
 
+/// A host that a launch may use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     /// As the user wrote it.

@@ -52,6 +52,7 @@ pub struct Placement {
     pub typed: Option<CommandLine>,
 }
 
+/// A launch command as it was typed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CommandLine {
     /// The word after `muster`.
@@ -116,6 +117,7 @@ impl HostSlots {
     }
 }
 
+/// A batch system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Scheduler {
@@ -162,6 +164,7 @@ impl fmt::Display for Unit {
 /// Inclusive ranges of numbers, in the order written.
 pub type Ranges = Vec<(u32, u32)>;
 
+/// How processes get their hosts, and perhaps an object there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Mapping {
@@ -193,6 +196,7 @@ pub struct RankList {
     pub lines: Vec<RankLine>,
 }
 
+/// One rank's line of a [`RankList`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RankLine {
@@ -203,6 +207,7 @@ pub struct RankLine {
     pub span: Range<usize>,
 }
 
+/// The CPUs that a file gives one rank, in hwloc's numbers or in the kernel's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Pin {
@@ -210,6 +215,7 @@ pub enum Pin {
     Os { cpus: CpuSet, memory: Option<MemoryPolicy> },
 }
 
+/// A range of CPUs in hwloc's order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LogicalCpus {
@@ -219,6 +225,7 @@ pub struct LogicalCpus {
     pub cpus: Option<(u32, u32)>,
 }
 
+/// The order in which mapped processes are numbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ranking {
@@ -319,6 +326,7 @@ pub enum DefaultBinding {
     Unbound,
 }
 
+/// The cores to use where they differ in speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CoreKind {
@@ -328,6 +336,7 @@ pub enum CoreKind {
     Slow,
 }
 
+/// The NUMA nodes from which ranks take their memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MemoryBinding {
@@ -339,6 +348,7 @@ pub struct MemoryBinding {
     pub nodes_by_rank: Vec<CpuSet>,
 }
 
+/// How strictly a rank keeps to its NUMA nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemoryMode {
@@ -347,6 +357,7 @@ pub enum MemoryMode {
     Interleave,
 }
 
+/// What the ranks ask of their hosts' GPUs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GpuRequest {

@@ -40,6 +40,7 @@ pub struct RankBinding {
     pub env: Vec<EnvChange>,
 }
 
+/// The part of a plan for one node that has ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodePlan {
     /// As the user wrote it.

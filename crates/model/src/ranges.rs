@@ -24,6 +24,7 @@ pub fn fold(numbers: impl IntoIterator<Item = u32>) -> String {
     text
 }
 
+/// A part of a list that is no number or rising range.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("'{0}' is not a number or a rising range such as 0-3")]
 pub struct BadRange(pub String);

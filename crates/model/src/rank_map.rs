@@ -21,6 +21,7 @@ impl Block {
     }
 }
 
+/// The node and the program of every rank, stored in blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RankMap {
     blocks: Vec<Block>,

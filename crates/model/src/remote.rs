@@ -4,6 +4,7 @@ use crate::resources::Cluster;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// How to reach other hosts, and what to send them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remote {
@@ -45,6 +46,7 @@ impl Remote {
     }
 }
 
+/// How to log in to one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {

@@ -90,6 +90,7 @@ pub enum OnInterrupt {
     Forward,
 }
 
+/// When a launch is ended, and what is reported of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Supervision {

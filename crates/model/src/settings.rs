@@ -66,6 +66,7 @@ impl fmt::Display for Offer {
     }
 }
 
+/// The settings for one protocol of the wire-up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProtocolOptions {
@@ -78,6 +79,7 @@ pub struct ProtocolOptions {
     pub env: Vec<(String, String)>,
 }
 
+/// Every setting, once flags, variables and config files have had their say.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {

@@ -3,6 +3,7 @@
 use crate::{Rank, Template};
 use serde::{Deserialize, Serialize};
 
+/// Who reads what on stdin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {
@@ -21,6 +22,7 @@ impl Default for Input {
     }
 }
 
+/// One of a rank's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
@@ -41,6 +43,7 @@ pub struct Output {
     pub only: Option<Rank>,
 }
 
+/// Where the ranks' input comes from, and where their output goes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Stdio {

@@ -28,6 +28,7 @@ impl fmt::Display for Level {
     }
 }
 
+/// A package, a NUMA node, a cache, a core or a hardware thread.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Object {
     /// The kernel's number for a NUMA node or a hardware thread; other objects have none that muster needs.

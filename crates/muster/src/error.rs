@@ -4,6 +4,7 @@ use muster_model::{printable_lines, status};
 use std::fmt::Display;
 use std::io::{self, Write};
 
+/// What ends a command: its status, and perhaps a message.
 #[derive(Debug)]
 pub struct Error {
     status: u8,

@@ -11,6 +11,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 use std::{collections::BTreeSet, fs, io};
 
+/// What `ps`, `top` or `stacks` asks of a front.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Query {
     /// Answered at once, without the nodes.
@@ -19,6 +20,7 @@ pub enum Query {
     Stacks,
 }
 
+/// A front's answer: its job at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub elapsed: Duration,
@@ -46,7 +48,8 @@ pub fn own_users_pid(socket: &UnixStream) -> Option<u32> {
     (uid == rustix::process::geteuid().as_raw() && pid > 0).then_some(pid)
 }
 
-pub struct Launch {
+/// A connection to the front of a running launch.
+pub struct FrontConnection {
     /// The front's.
     pub pid: u32,
     poller: Poller,
@@ -54,7 +57,7 @@ pub struct Launch {
 }
 
 /// This user's launches on this machine, by their process ids.
-pub fn launches() -> io::Result<Vec<Launch>> {
+pub fn launches() -> io::Result<Vec<FrontConnection>> {
     let (sockets, prefix) = (fs::read("/proc/net/unix")?, prefix());
     let sockets = String::from_utf8_lossy(&sockets);
     let names: BTreeSet<_> = sockets.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name).collect();
@@ -66,14 +69,14 @@ pub fn launches() -> io::Result<Vec<Launch>> {
             UnixStream::from(rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?);
         rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?).ok()?;
         let (pid, poller) = (own_users_pid(&socket)?, Poller::new().ok()?);
-        Some(Launch { pid, link: Link::over(socket, &poller, 0).ok()?, poller })
+        Some(FrontConnection { pid, link: Link::over(socket, &poller, 0).ok()?, poller })
     };
     let mut launches: Vec<_> = names.into_iter().filter(|name| name.starts_with(&prefix)).filter_map(connect).collect();
     launches.sort_by_key(|launch| launch.pid);
     Ok(launches)
 }
 
-impl Launch {
+impl FrontConnection {
     /// As it was typed, without the folder of muster itself.
     pub fn command(&self) -> String {
         let words = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();

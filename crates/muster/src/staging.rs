@@ -1,7 +1,7 @@
 //! The programs and files of a launch, as this process finds them.
 
 use crate::error::Error;
-use muster_message::{Refusal, Staged};
+use muster_message::{Staged, StartRefusal};
 use muster_model::{Plan, Remote};
 use muster_node::program::Executable;
 use muster_node::staging::{self, Hashes, Sender};
@@ -13,7 +13,7 @@ fn as_sender<T>(look: impl FnOnce(Sender) -> T) -> T {
     look(Sender { environment: &std::env::vars_os().collect(), folder: ".".as_ref() })
 }
 
-fn error(refusal: Refusal) -> Error {
+fn error(refusal: StartRefusal) -> Error {
     Error::new(refusal.status, refusal.message)
 }
 

@@ -4,6 +4,7 @@ use muster_syntax::{MAX_FILE_BYTES, ProcessEnv, slurm};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 
+/// The real files and variables, for the parsers.
 pub struct ThisProcess;
 
 impl ProcessEnv for ThisProcess {

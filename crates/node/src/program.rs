@@ -8,7 +8,7 @@ pub use library::Library;
 pub(crate) use library::{family_of_loaded, may_locate_ranks};
 pub use wrapper::see_through;
 
-use muster_message::Refusal;
+use muster_message::StartRefusal;
 use muster_model::{printable, status};
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB, FileHeader64, PT_LOAD};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
@@ -76,7 +76,7 @@ impl Search<'_> {
 }
 
 impl Executable {
-    pub fn find(name: &OsStr, search: Search) -> Result<Self, Refusal> {
+    pub fn find(name: &OsStr, search: Search) -> Result<Self, StartRefusal> {
         let is_bare = !name.as_bytes().contains(&b'/');
         let mut obstacle = None;
         for path in search.candidates(name) {
@@ -85,7 +85,10 @@ impl Executable {
                 Ok(found) if found.is_file() && rustix::fs::access(&path, Access::EXEC_OK).is_ok() => {
                     let found = Self::inspect(path);
                     let Some((status, problem)) = found.flaw else { return Ok(found) };
-                    return Err(Refusal { status, message: format!("cannot run '{}': {problem}", printable(name)) });
+                    return Err(StartRefusal {
+                        status,
+                        message: format!("cannot run '{}': {problem}", printable(name)),
+                    });
                 }
                 Ok(_) => Some("it is not executable; 'chmod +x' makes it so, unless its disk is mounted noexec"),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_bare => {
@@ -98,7 +101,7 @@ impl Executable {
         let missing =
             if is_bare { "it is neither on the PATH nor in the working folder" } else { "there is no such file" };
         let (status, problem) = obstacle.map_or((status::NOT_FOUND, missing), |problem| (status::CANNOT_RUN, problem));
-        Err(Refusal { status, message: format!("cannot run '{}': {problem}", printable(name)) })
+        Err(StartRefusal { status, message: format!("cannot run '{}': {problem}", printable(name)) })
     }
 
     /// A file that cannot be read may still be run, so nothing here is an error.

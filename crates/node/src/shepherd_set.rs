@@ -1,4 +1,9 @@
 //! The shepherds of one machine, as their parent sees them: forked on demand, reused, and cleared up after.
+//!
+//! - A shepherd serves one node of one job at a time.
+//! - This process is a subreaper. Any child of its own that is no shepherd and is not spared counts as an orphan of a
+//!   killed shepherd, and is killed too.
+//! - A shepherd that cannot be forked, or that dies, becomes a `Report::Lost` for its job.
 
 use crate::descendants::Census;
 use crate::marker::Marker;

@@ -1,7 +1,7 @@
 //! Which files `--bcast`, `--send-libs` and `--preload-files` send, and reading them. All of it may block.
 
 use crate::program::{Executable, Search};
-use muster_message::{Refusal, Staged, StagedFile};
+use muster_message::{Staged, StagedFile, StartRefusal};
 use muster_model::{Environment, Plan, Remote, printable, status};
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::{OsStr, OsString};
@@ -75,7 +75,7 @@ pub fn sends_files(remote: &Remote) -> bool {
 
 impl Sender<'_> {
     /// The plan's programs as this machine finds them, by the names written for them.
-    pub fn find_programs(self, plan: &Plan) -> Result<BTreeMap<OsString, Executable>, Refusal> {
+    pub fn find_programs(self, plan: &Plan) -> Result<BTreeMap<OsString, Executable>, StartRefusal> {
         let path = self.environment.get(OsStr::new("PATH")).map(OsString::as_os_str);
         let mut found = BTreeMap::new();
         for (who, _) in plan.ranks() {
@@ -91,8 +91,8 @@ impl Sender<'_> {
     }
 
     /// The files to send, and what each is for.
-    pub fn gather(self, plan: &Plan, remote: &Remote, hashes: &mut Hashes) -> Result<Staged, Refusal> {
-        let refusal = |message| Refusal { status: status::REFUSED, message };
+    pub fn gather(self, plan: &Plan, remote: &Remote, hashes: &mut Hashes) -> Result<Staged, StartRefusal> {
+        let refusal = |message| StartRefusal { status: status::REFUSED, message };
         let mut staged = Staged::default();
         let mut offer = |path: &Path, is_code| {
             let file = hashes.stage(self.folder.join(path), is_code);
@@ -109,7 +109,7 @@ impl Sender<'_> {
                 staged.programs.push((name, offer(&executable.path, true)?));
                 if remote.preload_libraries && !executable.needed.is_empty() {
                     let found = self.libraries_of(&executable.path);
-                    libraries.extend(found.map_err(|message| Refusal { status: status::CANNOT_RUN, message })?);
+                    libraries.extend(found.map_err(|message| StartRefusal { status: status::CANNOT_RUN, message })?);
                 }
             }
             let unsent = remote.unsent_folders.clone().unwrap_or_else(|| SYSTEM_FOLDERS.map(Into::into).into());

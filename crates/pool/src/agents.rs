@@ -3,7 +3,7 @@
 use crate::nodes::{Contact, Node, PoolHosts};
 use crate::protocol::{FromWorker, ToWorker};
 use muster_fabric::protocol::AgentConfig;
-use muster_fabric::{Engine, Event, Fabric, HostId};
+use muster_fabric::{Engine, Fabric, FabricEvent, HostId};
 use muster_model::{HostSettings, Topology, printable};
 use muster_node::marker::PoolIdentity;
 use std::collections::HashSet;
@@ -17,7 +17,7 @@ pub(crate) struct Agents {
     wanted: PoolHosts,
     topologies: HashSet<Rc<Topology>>,
     /// What has happened while the hosts were being reached.
-    early: Vec<Event>,
+    early: Vec<FabricEvent>,
 }
 
 impl Agents {
@@ -61,7 +61,9 @@ impl Agents {
         // Nearly every host says at once that it is alone, which need not be news.
         for event in others {
             match event {
-                Event::Alone(host) if self.early.is_empty() && nodes[host.index()].1.contact == Contact::Fresh => {
+                FabricEvent::Alone(host)
+                    if self.early.is_empty() && nodes[host.index()].1.contact == Contact::Fresh =>
+                {
                     nodes[host.index()].1.contact = Contact::Sound;
                 }
                 event => self.early.push(event),
@@ -93,13 +95,13 @@ impl Agents {
     pub fn poll(&mut self, now: Instant) -> Vec<FromWorker> {
         let events = std::mem::take(&mut self.early).into_iter().chain(self.fabric.poll(now));
         let translate = |event| match event {
-            Event::Report(job, node, report) => FromWorker::Report(job, node, report),
-            Event::Ready(host, topology) => FromWorker::Back(host, self.node(host, topology)),
-            Event::Alone(host) => FromWorker::Alone(host),
-            Event::Silent(hosts) => FromWorker::Silent(hosts),
-            Event::Heard(hosts) => FromWorker::Heard(hosts),
-            Event::Lost(host, loss) => FromWorker::Lost(host, loss),
-            Event::Terminated(_) => FromWorker::Leaving,
+            FabricEvent::Report(job, node, report) => FromWorker::Report(job, node, report),
+            FabricEvent::Ready(host, topology) => FromWorker::Back(host, self.node(host, topology)),
+            FabricEvent::Alone(host) => FromWorker::Alone(host),
+            FabricEvent::Silent(hosts) => FromWorker::Silent(hosts),
+            FabricEvent::Heard(hosts) => FromWorker::Heard(hosts),
+            FabricEvent::Lost(host, loss) => FromWorker::Lost(host, loss),
+            FabricEvent::Terminated(_) => FromWorker::Leaving,
         };
         events.map(translate).collect()
     }

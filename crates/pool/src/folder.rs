@@ -39,6 +39,7 @@ pub struct KeeperNote {
     pub is_only_recording: bool,
 }
 
+/// A pool's folder, and the names of the files in it.
 #[derive(Clone, Debug)]
 pub struct Folder {
     path: PathBuf,
@@ -280,6 +281,7 @@ pub struct FolderLease {
     file: File,
 }
 
+/// Whether a controller still has its folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Held,

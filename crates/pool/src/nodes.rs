@@ -77,6 +77,7 @@ pub struct Node {
     pub contact: Contact,
 }
 
+/// A pool's nodes by name.
 pub type Nodes = BTreeMap<String, Node>;
 
 impl PoolHosts {

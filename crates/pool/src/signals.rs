@@ -9,9 +9,9 @@ pub const ENDING: [i32; 3] = [SIGTERM, SIGINT, SIGHUP];
 
 /// Readable when a signal has come. None that can be caught ends the process.
 #[derive(Debug)]
-pub(crate) struct Signals(signals::Signals);
+pub(crate) struct SignalCatcher(signals::Signals);
 
-impl Signals {
+impl SignalCatcher {
     pub fn catch() -> io::Result<Self> {
         // The others are warnings, which are meant for the ranks.
         signals::block(&signals::OF_BATCH_SYSTEMS);
@@ -23,7 +23,7 @@ impl Signals {
     }
 }
 
-impl AsFd for Signals {
+impl AsFd for SignalCatcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -3,7 +3,7 @@
 use crate::agents::Agents;
 use crate::nodes::PoolHosts;
 use crate::protocol::{FromWorker, ToKeeper, ToWorker};
-use crate::signals::Signals;
+use crate::signals::SignalCatcher;
 use muster_fabric::Engine;
 use muster_io::{Connection, Heartbeat, wait_for};
 use muster_model::HostSettings;
@@ -35,7 +35,7 @@ pub fn serve(
     keeper.send(&ToKeeper::Worker(FromWorker::Join(nodes)));
     let relayed = match keeper.receive() {
         Ok(ToWorker::Welcome(welcome)) => welcome.and_then(|()| {
-            let signals = Signals::catch().map_err(|error| error.to_string())?;
+            let signals = SignalCatcher::catch().map_err(|error| error.to_string())?;
             joined(absent);
             relay(&mut keeper, &mut agents, &signals, Heartbeat::new(host_timeout, Instant::now()), leaves)
         }),
@@ -50,7 +50,7 @@ pub fn serve(
 fn relay(
     keeper: &mut Connection,
     agents: &mut Agents,
-    signals: &Signals,
+    signals: &SignalCatcher,
     mut heartbeat: Heartbeat<()>,
     mut leaves: Option<Instant>,
 ) -> Result<(), String> {

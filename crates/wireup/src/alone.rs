@@ -2,7 +2,7 @@
 
 use crate::exchange::{Effect, Exchange, ServerConfig};
 use crate::server::ConnectionId;
-use muster_message::{Answer, Proc, Question, Share, WireOrder, WireReport, World};
+use muster_message::{Proc, WireAnswer, WireOrder, WireQuestion, WireReport, World, WorldShare};
 use muster_model::{AppId, NodeId, RankBinding};
 
 /// Serves one subprocess from an exchange of its own, of which the job hears nothing.
@@ -20,7 +20,7 @@ impl Alone {
         let mut exchange =
             Exchange::new(ServerConfig { job, universe: 1, offer: config.offer, ..ServerConfig::default() });
         exchange.add_world(&World { map: [(NodeId(0), AppId(0))].into_iter().collect(), ..World::default() });
-        exchange.add_ranks(&Share { rank_bindings: vec![RankBinding::default()], ..Share::default() });
+        exchange.add_ranks(&WorldShare { rank_bindings: vec![RankBinding::default()], ..WorldShare::default() });
         Self { exchange, parent }
     }
 
@@ -30,12 +30,12 @@ impl Alone {
         for effect in self.exchange.take_effects() {
             match effect {
                 Effect::Report(WireReport::Ask { id, question, .. }) => {
-                    if let Question::Spawn(_) = question {
+                    if let WireQuestion::Spawn(_) = question {
                         let notice =
                             format!("cannot spawn: a subprocess of {} runs alone, outside the job", self.parent);
                         effects.push(Effect::Notice(notice));
                     }
-                    self.exchange.obey(WireOrder::Answer { id, answer: Answer::Failed });
+                    self.exchange.obey(WireOrder::Answer { id, answer: WireAnswer::Failed });
                 }
                 Effect::Report(WireReport::Abort { .. }) => effects.push(Effect::Close(connection)),
                 Effect::Report(_) => {}

@@ -8,8 +8,8 @@ use crate::Family;
 use crate::fence::LocalFences;
 use crate::server::{ConnectionId, ReplyForm, Ticket};
 use crate::world::{LocalMember, LocalWorld, world_name};
-use muster_message::{self as message, Answer, Arrival, Committed, FenceId, FenceKey, Phase, Proc, Procs};
-use muster_message::{Question, QuestionId, RangeSet, Share, WireOrder, WireReport, WorldId};
+use muster_message::{self as message, Committed, FenceArrival, FenceId, FenceKey, Phase, Proc, Procs, WireAnswer};
+use muster_message::{QuestionId, RangeSet, WireOrder, WireQuestion, WireReport, WorldId, WorldShare};
 use muster_model::{Identity, NodeId, Offer, Protocol, Stream};
 use std::collections::{BTreeMap, HashMap};
 use std::{path::PathBuf, time::Instant};
@@ -58,7 +58,7 @@ pub enum Effect {
 #[derive(Debug)]
 pub enum Resolution {
     Released { members: Procs, context: u64 },
-    Answer(Answer),
+    Answer(WireAnswer),
     Data(Proc, Option<Committed>),
     Attribute(Option<String>),
 }
@@ -108,7 +108,7 @@ impl Exchange {
         self.worlds.insert(world.id, known);
     }
 
-    pub fn add_ranks(&mut self, share: &Share) {
+    pub fn add_ranks(&mut self, share: &WorldShare) {
         let node = self.config.node;
         let first = self.placed;
         self.world_mut(share.world).add_ranks(node, share, first);
@@ -180,7 +180,7 @@ impl Exchange {
         self.report(WireReport::Abort { proc, code, message });
     }
 
-    pub fn ask(&mut self, proc: Proc, question: Question, ticket: Ticket) {
+    pub fn ask(&mut self, proc: Proc, question: WireQuestion, ticket: Ticket) {
         self.asked += 1;
         self.questions.insert(QuestionId(self.asked), ticket);
         self.report(WireReport::Ask { id: QuestionId(self.asked), proc, question });
@@ -253,7 +253,7 @@ impl Exchange {
         if nodes == arrived && !complete.was_told && is_plain {
             self.release(&fence, 0, Vec::new());
         } else {
-            self.report(WireReport::Arrived(Arrival { fence, nodes, arrived, puts }));
+            self.report(WireReport::Arrived(FenceArrival { fence, nodes, arrived, puts }));
         }
     }
 

@@ -8,7 +8,7 @@
 use crate::alone::Alone;
 use crate::exchange::{Effect, Exchange, ServerConfig};
 use crate::{Family, WireResult, pmi, pmix};
-use muster_message::{self as message, Phase, Proc, Share, WireOrder, WorldId};
+use muster_message::{self as message, Phase, Proc, WireOrder, WorldId, WorldShare};
 use muster_model::Protocol;
 use std::collections::HashMap;
 use std::time::Instant;
@@ -176,7 +176,7 @@ impl Server {
     }
 
     /// Admits this node's ranks of a world that has been added.
-    pub fn add_ranks(&mut self, share: &Share, crowded: bool) {
+    pub fn add_ranks(&mut self, share: &WorldShare, crowded: bool) {
         self.exchange.config.crowded = crowded;
         self.exchange.add_ranks(share);
     }

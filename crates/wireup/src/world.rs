@@ -2,7 +2,7 @@
 
 use crate::Family;
 use crate::server::ConnectionId;
-use muster_message::{Committed, Phase, Proc, Procs, RangeSet, Share, WorldId};
+use muster_message::{Committed, Phase, Proc, Procs, RangeSet, WorldId, WorldShare};
 use muster_model::{CpuSet, NodeId, Rank, RankMap, Topology};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Write};
@@ -57,7 +57,7 @@ pub struct LocalWorld {
 }
 
 impl LocalWorld {
-    pub fn add_ranks(&mut self, node: NodeId, share: &Share, first_node_rank: u32) {
+    pub fn add_ranks(&mut self, node: NodeId, share: &WorldShare, first_node_rank: u32) {
         let members = share.rank_bindings.iter().zip(first_node_rank..);
         let members = members.map(|(rank_binding, node_rank)| LocalMember {
             cpus: rank_binding.cpus.clone(),

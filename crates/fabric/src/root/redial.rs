@@ -1,8 +1,8 @@
 //! Reaching a pool's lost hosts again. Each becomes a child of the root, whoever its parent was.
 
-use super::{Event, Fabric, Loss, Reachability, waiting};
+use super::{Fabric, FabricEvent, Loss, Reachability, waiting};
 use crate::engine::Engine;
-use crate::protocol::{HostId, Target, Way};
+use crate::protocol::{AgentRoute, HostId, Target};
 use muster_model::CpuSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -16,7 +16,7 @@ const STEADY: Duration = Duration::from_secs(60);
 
 /// What it takes to have a batch system start a host's agent.
 #[derive(Clone, Debug)]
-pub(super) struct Reinvitation {
+pub(super) struct DialInRetry {
     pub engine: Rc<Engine>,
     /// The batch system's name for the host.
     pub name: String,
@@ -74,7 +74,7 @@ impl Fabric {
     /// Whether the host is tried again when it is lost. The end of an allocation is for good.
     pub(super) fn redials(&self, host: HostId) -> bool {
         let known = &self.hosts[host.index()];
-        let has_way = known.reinvitation.is_some() || matches!(known.way, Some(Way::Login(_)));
+        let has_way = known.dial_in_retry.is_some() || matches!(known.way, Some(AgentRoute::Login(_)));
         self.is_for_pool() && !self.is_terminated && has_way && !known.is_here
     }
 
@@ -83,7 +83,7 @@ impl Fabric {
         self.hub.fail(host, "another process lends it to the pool");
     }
 
-    pub(super) fn run_redial_timers(&mut self, now: Instant, events: &mut Vec<Event>) {
+    pub(super) fn run_redial_timers(&mut self, now: Instant, events: &mut Vec<FabricEvent>) {
         while let Some(host) = self.redials.take_due(now) {
             if !self.redials(host) {
                 continue;
@@ -100,10 +100,10 @@ impl Fabric {
         }
     }
 
-    fn redial(&mut self, host: HostId, now: Instant, events: &mut Vec<Event>) {
+    fn redial(&mut self, host: HostId, now: Instant, events: &mut Vec<FabricEvent>) {
         let known = &mut self.hosts[host.index()];
         known.reachability = Reachability::Approached;
-        if let Some(Reinvitation { engine, name, cpus }) = known.reinvitation.clone() {
+        if let Some(DialInRetry { engine, name, cpus }) = known.dial_in_retry.clone() {
             // One step for several hosts would fail with the first that is still down.
             if let Err(problem) = self.invite(&engine, BTreeMap::from([(host, name)]), cpus) {
                 events.extend(self.lose(host, Loss::of_try(problem), now));
@@ -115,7 +115,7 @@ impl Fabric {
     }
 
     /// A host that another agent is to reach only waits for that one.
-    fn give_up_try(&mut self, host: HostId, now: Instant, events: &mut Vec<Event>) {
+    fn give_up_try(&mut self, host: HostId, now: Instant, events: &mut Vec<FabricEvent>) {
         let problem = waiting::no_answer(self.settings().start_timeout);
         if let Some(dial_in) = self.dial_ins.iter_mut().find(|dial_in| dial_in.expects(host)) {
             let arrivals = dial_in.stop_waiting(&problem, now);

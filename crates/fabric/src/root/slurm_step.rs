@@ -1,7 +1,7 @@
 //! Agents in a step whose nodes Slurm chooses, and for which it may make the launch wait.
 
 use super::{Fabric, FabricHost, LOOPBACK};
-use crate::dial_in::{DialInLauncher, Invitation};
+use crate::dial_in::{DialInLauncher, ExpectedAgents};
 use crate::engine::Engine;
 use crate::protocol::{HostId, Target};
 use muster_io::wait_for;
@@ -58,8 +58,8 @@ impl Fabric {
             engine.remote.interface = Some(LOOPBACK.into());
         }
         engine.locate(&std::env::var_os("PATH").unwrap_or_default()).map_err(StepFailure::NoStep)?;
-        let invitation = Invitation::SlurmStep { flags, first: HostId(self.hosts.len() as u32) };
-        let dial_in = self.open_dial_in(&engine, most_hosts, invitation, None).map_err(StepFailure::NoStep)?;
+        let expected_agents = ExpectedAgents::SlurmStep { flags, first: HostId(self.hosts.len() as u32) };
+        let dial_in = self.open_dial_in(&engine, most_hosts, expected_agents, None).map_err(StepFailure::NoStep)?;
         let (dial_in, targets) = await_agents(dial_in, self.settings().start_timeout, announce_wait)?;
 
         let own_node = muster_batch::slurm::own_node().filter(|_| keeps_callers_gpus && targets.len() == 1);

@@ -1,6 +1,6 @@
 //! Waiting for the hosts to arrive, before any job runs.
 
-use super::{Event, Fabric, Loss, Reachability};
+use super::{Fabric, FabricEvent, Loss, Reachability};
 use crate::protocol::HostId;
 use muster_io::wait_for;
 use muster_model::{Topology, hostlist, printable};
@@ -28,7 +28,7 @@ pub struct Hardware {
 
 impl Fabric {
     /// Waits for a moment. The time for which this process is stopped meanwhile is added to `give_up`.
-    fn wait(&mut self, give_up: &mut Instant) -> Vec<Event> {
+    fn wait(&mut self, give_up: &mut Instant) -> Vec<FabricEvent> {
         let began = Instant::now();
         self.flush();
         wait_for([self.as_fd()], self.deadline().into_iter().chain([*give_up, began + PROGRESS_INTERVAL]).min());
@@ -45,16 +45,16 @@ impl Fabric {
         while found.len() < hosts.len() {
             for event in self.wait(&mut give_up) {
                 match event {
-                    Event::Ready(host, mut topology) => {
+                    FabricEvent::Ready(host, mut topology) => {
                         let memory = topology.take_memory();
                         let topology = kinds.get(&topology).cloned().unwrap_or_else(|| Rc::new(topology));
                         kinds.insert(topology.clone());
                         found.insert(host, Hardware { topology, memory });
                     }
-                    Event::Lost(host, loss) => {
+                    FabricEvent::Lost(host, loss) => {
                         return Err(format!("cannot reach {}: {}", printable(self.name(host)), loss.reason));
                     }
-                    Event::Terminated(host) => {
+                    FabricEvent::Terminated(host) => {
                         return Err(format!("the batch system is ending the job on {}", printable(self.name(host))));
                     }
                     _ => {}
@@ -71,7 +71,7 @@ impl Fabric {
     }
 
     /// Waits until each of the hosts is there or is known not to come. Also gives what else has happened meanwhile.
-    pub fn await_each(&mut self, hosts: &[HostId]) -> (Vec<Result<Topology, Loss>>, Vec<Event>) {
+    pub fn await_each(&mut self, hosts: &[HostId]) -> (Vec<Result<Topology, Loss>>, Vec<FabricEvent>) {
         let limit = self.hub.agent_config().settings.start_timeout;
         // A pool's fabric gives up on the late hosts at the limit, and only then turns to those behind them.
         let mut give_up = Instant::now() + limit + if self.is_for_pool() { SECOND_ROUND } else { Duration::ZERO };
@@ -80,8 +80,10 @@ impl Fabric {
         while found.len() < hosts.len() && Instant::now() < give_up {
             for event in self.wait(&mut give_up) {
                 match event {
-                    Event::Ready(host, topology) if !found.contains_key(&host) => _ = found.insert(host, Ok(topology)),
-                    Event::Lost(host, loss) if !found.contains_key(&host) => _ = found.insert(host, Err(loss)),
+                    FabricEvent::Ready(host, topology) if !found.contains_key(&host) => {
+                        _ = found.insert(host, Ok(topology))
+                    }
+                    FabricEvent::Lost(host, loss) if !found.contains_key(&host) => _ = found.insert(host, Err(loss)),
                     event => others.push(event),
                 }
             }

@@ -101,7 +101,7 @@ fn a_limit_from_outside_shows_the_stacks_before_it_ends_the_job() {
         driver.hear(NodeId(node), Report::Prepared { world: WorldId(0), port: None }, now);
     }
     driver.actions(true);
-    driver.job.end_at_limit(Cause::Halted { status: 124, message: "time is up".into() }, now);
+    driver.job.end_at_limit(StopCause::Halted { status: 124, message: "time is up".into() }, now);
     assert_eq!(orders(&mut driver, true), ["Inspect 0-1"]);
     for node in 0..2 {
         driver.hear(NodeId(node), Report::Inspected(NodeView::default()), now);

@@ -1,7 +1,7 @@
 //! A job's time limits, which stand still while it is suspended.
 
 use super::Job;
-use crate::Cause;
+use crate::StopCause;
 use crate::inspection::InspectionPurpose;
 use muster_message::{Ending, Exit, Order, Origin};
 use muster_model::Supervision;
@@ -28,7 +28,7 @@ impl Job {
     }
 
     /// The job's own time limit, or that of a pool, has passed. If stacks are wanted, they are shown first.
-    pub fn end_at_limit(&mut self, cause: Cause, now: Instant) {
+    pub fn end_at_limit(&mut self, cause: StopCause, now: Instant) {
         if !std::mem::take(&mut self.supervision.stacks) || !self.is_busy() {
             return self.fail(cause);
         }
@@ -64,7 +64,7 @@ impl Job {
     }
 
     pub(super) fn drop_needless_time_limit(&mut self) {
-        if matches!(self.verdict.causes[..], [Cause::TimeLimit(_)]) && self.has_outrun_its_stop() {
+        if matches!(self.verdict.causes[..], [StopCause::TimeLimit(_)]) && self.has_outrun_its_stop() {
             self.verdict.causes.clear();
         }
     }
@@ -104,13 +104,13 @@ impl Job {
         }
         for fence in self.fences.overdue(now) {
             if fence.is_fatal {
-                return self.fail(Cause::FenceTimeout { missing: fence.missing, limit: fence.waited });
+                return self.fail(StopCause::FenceTimeout { missing: fence.missing, limit: fence.waited });
             }
             let waited = humantime::format_duration(fence.waited);
             self.warn(format!("the start-up has been waiting {waited} for {} to call MPI_Init", fence.missing));
         }
         if self.is_busy() && self.time_is_up.is_some_and(|at| at <= now) {
-            let own_limit = Cause::TimeLimit(self.supervision.time_limit.unwrap_or_default());
+            let own_limit = StopCause::TimeLimit(self.supervision.time_limit.unwrap_or_default());
             let cause = self.limit_cause.take().unwrap_or(own_limit);
             self.end_at_limit(cause, now);
         }

@@ -1,7 +1,7 @@
 //! Nodes that have fallen silent. The job waits for them, unless somebody wants it to end.
 
 use super::Job;
-use crate::Cause;
+use crate::StopCause;
 use muster_message::RangeSet;
 use muster_model::{NodeId, hostlist, printable};
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ enum Wait {
 
 /// What the job knows of its silent nodes.
 #[derive(Debug, Default)]
-pub(super) struct Silences {
+pub(super) struct SilentNodes {
     nodes: RangeSet,
     /// Those of whose silence the user has been told.
     announced: RangeSet,
@@ -26,7 +26,7 @@ pub(super) struct Silences {
     wait: Wait,
 }
 
-impl Silences {
+impl SilentNodes {
     pub fn begin(&mut self, node: NodeId, timeout: Duration) {
         self.nodes.insert(node.0);
         self.timeout = timeout;
@@ -87,7 +87,7 @@ impl Job {
         if self.silence_deadline().is_some_and(|at| at <= now) {
             let silent = self.silent_nodes();
             self.open = self.open.difference(&silent);
-            self.fail_for_loss(Cause::internal(format!(
+            self.fail_for_loss(StopCause::internal(format!(
                 "gave up waiting for {}; the ranks there end by themselves within {}",
                 self.names(&silent),
                 humantime::format_duration(self.silences.timeout)

@@ -1,14 +1,14 @@
 //! Ending a job: which signal its ranks get, and how long they then have.
 
 use super::Job;
-use crate::Cause;
+use crate::StopCause;
 use muster_message::{Exit, Order, Origin};
 use muster_model::{Grace, signal};
 use std::time::Duration;
 
 impl Job {
     /// Ends the job: the ranks get SIGTERM, and SIGKILL after the grace.
-    pub fn fail(&mut self, cause: Cause) {
+    pub fn fail(&mut self, cause: StopCause) {
         self.end_for(&cause);
         self.record(cause);
     }
@@ -20,7 +20,7 @@ impl Job {
         let grace = if allows_checkpoint { grace } else { Grace::fixed(grace.short) };
         self.stop(signal, origin, grace);
         self.silences.limit_wait(grace.long);
-        self.record(Cause::Signal(signal));
+        self.record(StopCause::Signal(signal));
     }
 
     /// Cuts the grace short.
@@ -30,15 +30,15 @@ impl Job {
         self.broadcast(Order::Stop { signal: signal::KILL, origin: Origin::Request, grace });
     }
 
-    pub(super) fn end_for(&mut self, cause: &Cause) {
+    pub(super) fn end_for(&mut self, cause: &StopCause) {
         let grace = self.setup.settings.grace;
         match cause {
-            Cause::TimeLimit(_) | Cause::Halted { .. } => {
+            StopCause::TimeLimit(_) | StopCause::Halted { .. } => {
                 self.stop(signal::TERM, Origin::Request, grace);
                 self.silences.limit_wait(grace.long);
             }
             // Whoever has sent that SIGTERM is probably ending the whole job.
-            Cause::Rank { ending, .. } if ending.exit.status() == Exit::Signal(signal::TERM).status() => {
+            StopCause::Rank { ending, .. } if ending.exit.status() == Exit::Signal(signal::TERM).status() => {
                 self.stop(signal::TERM, Origin::Relayed, grace)
             }
             _ => self.end(signal::TERM),
@@ -51,7 +51,7 @@ impl Job {
     }
 
     /// Ranks that are writing a checkpoint already keep their time.
-    pub(super) fn fail_for_loss(&mut self, cause: Cause) {
+    pub(super) fn fail_for_loss(&mut self, cause: StopCause) {
         // That is what the ranks on the lost node get.
         self.end_within(signal::TERM, self.setup.settings.grace.short.min(Grace::ORPHANED));
         self.record(cause);
@@ -72,7 +72,7 @@ impl Job {
         }
     }
 
-    fn record(&mut self, cause: Cause) {
+    fn record(&mut self, cause: StopCause) {
         if !self.verdict.causes.contains(&cause) {
             self.verdict.causes.push(cause);
         }

@@ -1,5 +1,5 @@
 use super::*;
-use muster_message::{Answer, FenceId, FenceKey, QuestionId, Refusal, Share, Spawn, SpawnApp, Usage};
+use muster_message::{FenceId, FenceKey, QuestionId, Spawn, SpawnApp, StartRefusal, Usage, WireAnswer, WorldShare};
 use muster_model::{AppId, Program, Protocol, RankBinding};
 use proptest::prelude::*;
 use std::time::Duration;
@@ -8,12 +8,12 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Four ranks on two of three hosts.
 pub fn launch(supervision: Supervision) -> Launch {
-    let share = Share { rank_bindings: vec![RankBinding::default(); 2], ..Share::default() };
+    let share = WorldShare { rank_bindings: vec![RankBinding::default(); 2], ..WorldShare::default() };
     let map = [0, 0, 1, 1].map(|node| (NodeId(node), AppId(0))).into_iter().collect();
     Launch {
         world: World { map, programs: vec![Program::default()], ..World::default() },
         shares: vec![share.into(); 2],
-        places: ["a", "b", "c"].map(|host| Place { host: host.into(), slots: 2, ..Place::default() }).into(),
+        places: ["a", "b", "c"].map(|host| LaunchHost { host: host.into(), slots: 2, ..LaunchHost::default() }).into(),
         topologies: vec![Topology::default()],
         supervision,
         ..Launch::default()
@@ -54,7 +54,7 @@ fn nothing_starts_unless_every_node_has_prepared() {
     let now = Instant::now();
     let mut job = Job::start(launch(Supervision::default()), now);
     job.hear(NodeId(0), Report::Prepared { world: WorldId(0), port: None }, now);
-    let refusal = Refusal { status: 127, message: "no such program".into() };
+    let refusal = StartRefusal { status: 127, message: "no such program".into() };
     job.hear(NodeId(1), Report::Refused { world: WorldId(0), refusal }, now);
     assert_eq!(sends(&mut job, |order| matches!(order, Order::Start { .. })), None);
     assert_eq!((job.verdict().status(), job.verdict().lines()), (127, vec!["no such program".into()]));
@@ -139,12 +139,12 @@ fn a_spawn_opens_an_unused_host_and_a_refused_one_frees_it() {
     let now = Instant::now();
     let mut job = running(Supervision::default(), now);
     let apps = vec![SpawnApp { count: 2, ..SpawnApp::default() }];
-    let question = Question::Spawn(Spawn { apps, stored: Vec::new() });
+    let question = WireQuestion::Spawn(Spawn { apps, stored: Vec::new() });
     job.hear(NodeId(0), Report::Wire(WireReport::Ask { id: QuestionId(1), proc: Proc::default(), question }), now);
     assert_eq!(sends(&mut job, |order| matches!(order, Order::Setup(_))).as_deref(), Some("2"));
-    let refusal = Refusal { status: 127, message: "no such program".into() };
+    let refusal = StartRefusal { status: 127, message: "no such program".into() };
     job.hear(NodeId(2), Report::Refused { world: WorldId(1), refusal }, now);
-    let denial = Order::Wire(WireOrder::Answer { id: QuestionId(1), answer: Answer::Failed });
+    let denial = Order::Wire(WireOrder::Answer { id: QuestionId(1), answer: WireAnswer::Failed });
     assert_eq!(sends(&mut job, |order| *order == denial).as_deref(), Some("0"));
     for rank in 0..4 {
         end(&mut job, rank, Exit::Code(0), Phase::Finalized, false);

@@ -1,9 +1,11 @@
 //! How a job's worlds come about: the first one, and those that ranks spawn.
 
 use super::{Action, Job};
-use crate::names::Asker;
-use crate::{Cause, spawn};
-use muster_message::{Answer, Exit, Family, Order, Proc, RangeSet, Refusal, Share, Spawn, World, WorldId};
+use crate::names::NameClient;
+use crate::{StopCause, spawn};
+use muster_message::{
+    Exit, Family, Order, Proc, RangeSet, Spawn, StartRefusal, WireAnswer, World, WorldId, WorldShare,
+};
 use muster_model::{NodeId, signal, status};
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,7 +17,7 @@ pub(super) struct WorldState {
     pub unprepared: u32,
     port: Option<u16>,
     /// Who waits to hear that the world has been spawned.
-    asker: Option<Asker>,
+    asker: Option<NameClient>,
     is_abandoned: bool,
 }
 
@@ -32,15 +34,15 @@ impl Job {
     }
 
     /// `nodes` are those on which the world will have ranks.
-    pub(super) fn announce_world(&mut self, world: World, nodes: RangeSet, asker: Option<Asker>) {
+    pub(super) fn announce_world(&mut self, world: World, nodes: RangeSet, asker: Option<NameClient>) {
         self.open_nodes(&nodes);
         self.broadcast(Order::World(Box::new(world.clone())));
         self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
     }
 
     /// Nodes that have the very same share get it in one order.
-    pub(super) fn prepare_world(&mut self, id: WorldId, shares: impl IntoIterator<Item = (NodeId, Arc<Share>)>) {
-        let mut groups: Vec<(Arc<Share>, RangeSet)> = Vec::new();
+    pub(super) fn prepare_world(&mut self, id: WorldId, shares: impl IntoIterator<Item = (NodeId, Arc<WorldShare>)>) {
+        let mut groups: Vec<(Arc<WorldShare>, RangeSet)> = Vec::new();
         let mut group_of = HashMap::new();
         for (node, share) in shares {
             self.running[node.index()] += share.rank_bindings.len() as u32;
@@ -70,7 +72,7 @@ impl Job {
         } else if state.unprepared == 0 && !self.is_stopping {
             let nodes = state.nodes.clone();
             let port = state.port;
-            self.names.answers.extend(state.asker.take().map(|asker| (asker, Answer::Spawned(id))));
+            self.names.answers.extend(state.asker.take().map(|asker| (asker, WireAnswer::Spawned(id))));
             if let Some(agreed) = self.quick_start.take() {
                 self.broadcast(Order::QuickStart(agreed));
             }
@@ -80,11 +82,11 @@ impl Job {
         }
     }
 
-    pub(super) fn refused(&mut self, id: WorldId, refusal: Refusal) {
+    pub(super) fn refused(&mut self, id: WorldId, refusal: StartRefusal) {
         let state = &mut self.worlds[id.index()];
         let Some(asker) = state.asker.take() else {
             if !state.is_abandoned && !self.is_stopping {
-                self.fail(Cause::Refused(refusal));
+                self.fail(StopCause::Refused(refusal));
             }
             return;
         };
@@ -98,7 +100,7 @@ impl Job {
         self.finish_if_idle();
     }
 
-    pub(super) fn spawn(&mut self, asker: Asker, parent: Proc, request: Spawn) {
+    pub(super) fn spawn(&mut self, asker: NameClient, parent: Proc, request: Spawn) {
         let id = WorldId(self.worlds.len() as u32);
         let parent = spawn::Parent { proc: parent, world: self.world(parent.world) };
         let world = match spawn::world(id, request, parent, &self.places, &self.running) {
@@ -107,7 +109,7 @@ impl Job {
         };
         let share = |node: NodeId| {
             let place = &self.places[node.index()];
-            Share {
+            WorldShare {
                 world: id,
                 rank_bindings: vec![place.rank_binding.clone(); world.map.ranks_on(node).count()],
                 env: place.env.clone(),
@@ -127,7 +129,7 @@ impl Job {
         let ending = *self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).expect("it has ended");
         if ending.exit == Exit::Code(0) {
             let host = self.host_of(ending.proc).into();
-            self.verdict.causes.push(Cause::Deserted { ending, host, waiting });
+            self.verdict.causes.push(StopCause::Deserted { ending, host, waiting });
         }
         self.end(signal::TERM);
     }
@@ -141,12 +143,12 @@ impl Job {
                 Family::Mpich,
                 Family::OpenMpi
             );
-            self.fail(Cause::Other { status: status::FAILURE, message });
+            self.fail(StopCause::Other { status: status::FAILURE, message });
         }
     }
 
-    fn deny_spawn(&mut self, asker: Asker, problem: &str) {
+    fn deny_spawn(&mut self, asker: NameClient, problem: &str) {
         self.actions.push(Action::Say(format!("cannot spawn: {problem}")));
-        self.names.answers.push((asker, Answer::Failed));
+        self.names.answers.push((asker, WireAnswer::Failed));
     }
 }

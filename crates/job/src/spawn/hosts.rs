@@ -1,7 +1,7 @@
 //! Chooses the hosts of spawned ranks.
 
 use super::keys::{NamedHosts, SpawnOptions};
-use crate::Place;
+use crate::LaunchHost;
 use muster_message::SpawnApp;
 use muster_model::hostlist::{self, HostIndex};
 use muster_model::{AppId, MAX_RANKS, NodeId, RankMap, counted, printable};
@@ -19,7 +19,7 @@ struct SpawnHost {
 pub fn place(
     apps: &[SpawnApp],
     options: &[SpawnOptions],
-    places: &[Place],
+    places: &[LaunchHost],
     running: &[u32],
     parent: NodeId,
 ) -> Result<RankMap, String> {
@@ -43,7 +43,7 @@ pub fn place(
     Ok(map)
 }
 
-fn candidates(options: &SpawnOptions, places: &[Place], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
+fn candidates(options: &SpawnOptions, places: &[LaunchHost], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
     let Some((first, filters)) = options.host_lists.split_first() else {
         return Ok((0..places.len()).map(|node| SpawnHost { node, count: None, max_slots: None }).collect());
     };
@@ -58,7 +58,7 @@ fn candidates(options: &SpawnOptions, places: &[Place], parent: NodeId) -> Resul
     Ok(candidates)
 }
 
-fn find_hosts(list: &NamedHosts, places: &[Place], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
+fn find_hosts(list: &NamedHosts, places: &[LaunchHost], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
     let index: HostIndex = places.iter().map(|place| place.host.as_str()).collect();
     let mut found = Vec::new();
     for host in &list.hosts {
@@ -90,7 +90,12 @@ struct SpawnMapper<'a> {
 }
 
 impl<'a> SpawnMapper<'a> {
-    fn new(options: &'a SpawnOptions, candidates: &'a [SpawnHost], places: &[Place], running: &'a mut [u32]) -> Self {
+    fn new(
+        options: &'a SpawnOptions,
+        candidates: &'a [SpawnHost],
+        places: &[LaunchHost],
+        running: &'a mut [u32],
+    ) -> Self {
         let mut max_slots: Vec<_> = places.iter().map(|place| place.max_slots.unwrap_or(u32::MAX)).collect();
         let mut written: Vec<Option<u32>> = vec![None; places.len()];
         for &SpawnHost { node, count, max_slots: most } in candidates {
@@ -170,8 +175,12 @@ mod tests {
         deals_hosts: bool,
         max_slots: Option<u32>,
     ) -> Result<Vec<u32>, String> {
-        let places =
-            ["ash.example", "birch"].map(|host| Place { host: host.into(), slots: 2, max_slots, ..Place::default() });
+        let places = ["ash.example", "birch"].map(|host| LaunchHost {
+            host: host.into(),
+            slots: 2,
+            max_slots,
+            ..LaunchHost::default()
+        });
         let key = |&(name, value): &(&str, &str)| SpawnKey {
             file: Some(Ok(value.as_bytes().to_vec().into())),
             ..SpawnKey::new(name, value)

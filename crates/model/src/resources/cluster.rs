@@ -5,6 +5,7 @@ use crate::{CpuSet, NodeId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// The nodes that a selector chooses from, and its policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: Option<String>,
@@ -47,6 +48,7 @@ impl Cluster {
     }
 }
 
+/// One node of a [`Cluster`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterNode {
     pub name: String,
@@ -122,6 +124,7 @@ impl Device {
     }
 }
 
+/// A switch of the network, with the nodes that it joins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Switch {
     pub name: String,

@@ -5,6 +5,7 @@ use crate::App;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// What one program asks of the selector.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Demand {
@@ -84,6 +85,7 @@ impl Demand {
     }
 }
 
+/// How many nodes will do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NodeCount {
@@ -112,6 +114,7 @@ pub struct NodeSlots {
     pub most: u32,
 }
 
+/// How much memory is asked for, and for each what.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
@@ -130,6 +133,7 @@ impl Memory {
 /// The name of the generic resource that the GPU options ask for.
 pub const GPU: &str = "gpu";
 
+/// So many GPUs or other devices of one name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceDemand {
@@ -147,6 +151,7 @@ impl fmt::Display for DeviceDemand {
     }
 }
 
+/// What a count of devices is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Per {

@@ -3,6 +3,7 @@
 use crate::{CpuSet, Level};
 use serde::{Deserialize, Serialize};
 
+/// How tasks are numbered and bound inside their allocation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Layout {
@@ -49,6 +50,7 @@ pub enum GpuBind {
     Listed(Vec<CpuSet>),
 }
 
+/// A value of srun's `--mem-bind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemoryBind {

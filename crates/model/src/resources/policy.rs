@@ -4,6 +4,7 @@ use super::Memory;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr, time::Duration};
 
+/// A cluster's rules for selecting, queueing and preempting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub selector: SelectorKind,
@@ -44,6 +45,7 @@ impl Policy {
     }
 }
 
+/// Whether jobs may share a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SelectorKind {
     /// Whole nodes.
@@ -58,6 +60,7 @@ impl fmt::Display for SelectorKind {
     }
 }
 
+/// What becomes of a job that must make room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Preemption {
     Suspend,
@@ -93,6 +96,7 @@ impl Unit {
     }
 }
 
+/// One of the switches in `SelectTypeParameters`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tweak {
     OneTaskPerCore,

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 pub const VERSION: u32 = 1;
 
+/// A record as format 1 stored it.
 #[derive(Deserialize)]
 pub enum OldRecord {
     /// Bytes that any number of jobs refer to.
@@ -55,6 +56,7 @@ pub struct OldJob {
     pub attach_token: Option<u64>,
 }
 
+/// A job's flags as format 1 stored them.
 #[derive(Deserialize)]
 pub struct OldFlags {
     pub is_held: bool,
@@ -75,6 +77,7 @@ pub struct OldRun {
     pub stage: OldStage,
 }
 
+/// How far a run had come, as format 1 stored it.
 #[derive(Deserialize)]
 pub enum OldStage {
     Waiting,
@@ -82,6 +85,7 @@ pub enum OldStage {
     Ended(OldEnding),
 }
 
+/// The end of a run as format 1 stored it.
 #[derive(Deserialize)]
 pub struct OldEnding {
     at: Micros,

@@ -1,4 +1,8 @@
 //! The front: drives one job for the person who typed it, with their signals, input and output.
+//!
+//! - One loop hears the carrier, the signals and the threads of the streams, and the `Driver` makes the decisions.
+//! - The caller's streams may block, so only those threads touch them.
+//! - The threads start after this machine's shepherds have been forked.
 
 mod input;
 mod inspection_server;
@@ -12,7 +16,7 @@ use crate::render::progress::Bar;
 use input::InputRelay;
 use inspection_server::InspectionServer;
 use muster_io::{Background, Waker};
-use muster_job::{Action, Caller, Cause, Driver, Launch, SendProgress, Verdict};
+use muster_job::{Action, CallerContext, Driver, Launch, LaunchVerdict, SendProgress, StopCause};
 use muster_message::{Exit, Order, Origin, RangeSet, Report, WorldId};
 use muster_model::{NodeId, OnInterrupt, Settings, counted, signal};
 use muster_node::sys::signals::{self, Caught, Signals};
@@ -45,24 +49,24 @@ pub trait Carrier: AsFd {
     }
 
     /// No process of the job is left.
-    fn conclude(&mut self, _verdict: &Verdict) {}
+    fn conclude(&mut self, _verdict: &LaunchVerdict) {}
 }
 
 /// A reason from outside for a job to end.
 pub enum Interruption {
-    Halt(Cause),
+    Halt(StopCause),
     /// The job may show its stacks first.
-    TimeLimit(Cause),
+    TimeLimit(StopCause),
 }
 
 /// How the command must end.
-pub enum Outcome {
+pub enum LaunchEnd {
     Status(u8),
     /// A shell script stops at Ctrl-C only if the command that it waits for dies of the signal.
     Interrupted,
 }
 
-impl Outcome {
+impl LaunchEnd {
     pub fn status(&self) -> u8 {
         match self {
             Self::Status(status) => *status,
@@ -80,8 +84,8 @@ impl Outcome {
 }
 
 /// What a job takes over from this process.
-pub fn caller(settings: Settings) -> Caller {
-    Caller {
+pub fn caller(settings: Settings) -> CallerContext {
+    CallerContext {
         job_name: muster_job::name(muster_node::random()),
         settings,
         environment: std::env::vars_os().collect(),
@@ -91,7 +95,7 @@ pub fn caller(settings: Settings) -> Caller {
         offers_input: !io::stdin().is_terminal(),
         screen: terminal::size(),
         limits: Some(muster_node::limits::of_caller()),
-        ..Caller::default()
+        ..CallerContext::default()
     }
 }
 
@@ -118,7 +122,7 @@ struct Front<'a> {
 }
 
 /// Runs the job to its end, and reports on it. The process must have one thread.
-pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> {
+pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<LaunchEnd, Error> {
     let report_path = launch.supervision.report.as_deref().filter(|_| !launch.setup.is_probe);
     let report_file = report_path.map(|path| open_report(path, carrier)).transpose()?;
     let mut caught = vec![signal::INT, signal::TERM, signal::QUIT, signal::TSTP, signals::SIGWINCH];
@@ -153,15 +157,15 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<Outcome, Error> 
     front.drain();
     front.raw_mode.leave();
     if let Some(Err(problem)) = report_file.map(|file| file.write(front.driver.report(Instant::now()))) {
-        front.driver.job.fail(Cause::internal(problem));
+        front.driver.job.fail(StopCause::internal(problem));
     }
     for line in front.driver.last_words(Instant::now()) {
         front.output.say(&line);
     }
     front.drain();
     Ok(match front.ended_by {
-        Some((Caught { signal: signal::INT, from_terminal: true, .. }, _)) => Outcome::Interrupted,
-        _ => Outcome::Status(front.driver.job.verdict().status()),
+        Some((Caught { signal: signal::INT, from_terminal: true, .. }, _)) => LaunchEnd::Interrupted,
+        _ => LaunchEnd::Status(front.driver.job.verdict().status()),
     })
 }
 

@@ -3,7 +3,7 @@
 
 use super::merger::Merger;
 use muster_io::Waker;
-use muster_job::Cause;
+use muster_job::StopCause;
 use muster_message::Chunk;
 use muster_model::{Stdio, Stream, printable_lines, status};
 use rustix::event::{PollFd, PollFlags};
@@ -200,18 +200,18 @@ impl OutputStreams {
     }
 
     /// A failure to write that has not been heard of.
-    pub fn failure(&self) -> Option<Cause> {
+    pub fn failure(&self) -> Option<StopCause> {
         Some(
             match self
                 .outlets
                 .iter()
                 .find_map(|outlet| outlet.shared.failure.lock().expect("no holder panics").take())?
             {
-                (_, Errno::PIPE) => Cause::Other { status: status::READER_GONE, message: String::new() },
+                (_, Errno::PIPE) => StopCause::Other { status: status::READER_GONE, message: String::new() },
                 (Stream::Stdout, error) => {
-                    Cause::internal(format!("cannot write to stdout: {}", io::Error::from(error)))
+                    StopCause::internal(format!("cannot write to stdout: {}", io::Error::from(error)))
                 }
-                (Stream::Stderr, _) => Cause::internal(""),
+                (Stream::Stderr, _) => StopCause::internal(""),
             },
         )
     }

@@ -1,6 +1,6 @@
 //! The ways in which srun ends a job, and the other launchers do not: a second Ctrl-C, and `--wait`.
 
-use muster_job::Cause;
+use muster_job::StopCause;
 use muster_message::Exit;
 use muster_model::{OnInterrupt, Supervision, signal};
 use std::time::{Duration, Instant};
@@ -43,11 +43,11 @@ impl SrunRules {
     }
 
     /// Why the ranks that are left must end now, if they must.
-    pub fn overdue(&mut self, now: Instant) -> Option<Cause> {
+    pub fn overdue(&mut self, now: Instant) -> Option<StopCause> {
         self.wait_ends.take_if(|at| *at <= now)?;
         let wait = humantime::format_duration(self.wait.take()?);
         let message = format!("the first task ended {wait} ago, and --wait allows the others no longer");
-        Some(Cause::Halted { status: Exit::Signal(signal::KILL).status(), message })
+        Some(StopCause::Halted { status: Exit::Signal(signal::KILL).status(), message })
     }
 }
 

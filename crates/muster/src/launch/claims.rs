@@ -3,7 +3,7 @@
 use crate::error::Error;
 use muster_model::{Inventory, NodeId, Plan};
 use muster_node::machine;
-use muster_node::machine::claims::{Board, Outcome};
+use muster_node::machine::claims::{Board, ClaimResult};
 use muster_place::{Claimed, Placed};
 use std::os::fd::OwnedFd;
 
@@ -22,8 +22,8 @@ pub fn place_beside_others(
             return Ok((plan, Vec::new()));
         };
         match Board::new(circle.as_encoded_bytes(), inventory.topology_of(here)).claim(wanted) {
-            Ok(Outcome::Held(held)) => return Ok((plan, held)),
-            Ok(Outcome::Taken(threads)) => claimed.entry(here).or_default().extend(threads.iter()),
+            Ok(ClaimResult::Held(held)) => return Ok((plan, held)),
+            Ok(ClaimResult::Taken(threads)) => claimed.entry(here).or_default().extend(threads.iter()),
             // Claims are a courtesy, and no reason to fail a job where sockets are scarce or forbidden.
             Err(_) => return Ok((plan, Vec::new())),
         }

@@ -1,17 +1,17 @@
 //! A launch that starts its own agents.
 
 use super::hosts::Hosts;
-use super::in_batch_job::BatchJob;
+use super::in_batch_job::EnclosingBatchJob;
 use super::planning::{self, Planned};
 use super::start;
 use crate::error::Error;
-use crate::front::{self, Outcome};
+use crate::front::{self, LaunchEnd};
 use muster_batch::job;
-use muster_job::{Caller, Launch};
+use muster_job::{CallerContext, Launch};
 use muster_model::{Plan, Request, Settings};
 
-pub fn run(mut request: Request, settings: Settings) -> Result<Outcome, Error> {
-    let batch_job = BatchJob::around(&request, &settings);
+pub fn run(mut request: Request, settings: Settings) -> Result<LaunchEnd, Error> {
+    let batch_job = EnclosingBatchJob::around(&request, &settings);
     let wants_memory = batch_job.as_ref().is_some_and(|job| job.counts_memory(&request));
     let mut hosts = Hosts::new(&request, &request.placement.remote, &settings, wants_memory)?;
     let own_name = muster_node::machine::host_name();
@@ -36,7 +36,7 @@ pub fn run(mut request: Request, settings: Settings) -> Result<Outcome, Error> {
 fn prepare(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts) -> Result<Launch, Error> {
     hosts.reach_those_of(plan)?;
     let time_left = request.supervision.warning.and_then(|_| job::time_left());
-    let mut launch = start::prepare(plan, request, Caller { time_left, ..hosts.caller(settings) })?;
+    let mut launch = start::prepare(plan, request, CallerContext { time_left, ..hosts.caller(settings) })?;
     // Slurm's variables for the job's memory are no wish of the user's, and whether they bind is the site's choice.
     if request.apps.iter().any(|app| app.resources.demand.memory.is_some_and(job::has_memory)) {
         launch.memory_limits.clear();
@@ -45,7 +45,7 @@ fn prepare(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts
 }
 
 /// Runs the job on hosts that have been reached.
-pub fn drive(launch: Launch, hosts: &mut Hosts) -> Result<Outcome, Error> {
+pub fn drive(launch: Launch, hosts: &mut Hosts) -> Result<LaunchEnd, Error> {
     if launch.setup.hands_over_input && hosts.home_is_a_step() {
         muster_node::handover::offer(&launch.setup.name).map_err(Error::internal)?;
     }

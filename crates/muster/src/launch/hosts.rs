@@ -4,8 +4,8 @@ use crate::error::{Error, say};
 use crate::front::{self, Carrier};
 use crate::render::progress::Bar;
 use crate::this_process::ThisProcess;
-use muster_fabric::{Engine, Event, Fabric, HostId, SlurmStep, StepFailure, StepRequest, protocol::AgentConfig};
-use muster_job::{Caller, Place};
+use muster_fabric::{Engine, Fabric, FabricEvent, HostId, SlurmStep, StepFailure, StepRequest, protocol::AgentConfig};
+use muster_job::{CallerContext, LaunchHost};
 use muster_message::{JobKey, Order, RangeSet, Report};
 use muster_model::resources::Megabytes;
 use muster_model::{HostSettings, Inventory, Node, NodeId, Plan, Remote, Request, Settings, Topology};
@@ -158,9 +158,10 @@ impl Hosts {
     }
 
     /// What the job takes over from this process on these hosts.
-    pub fn caller(&self, settings: Settings) -> Caller {
+    pub fn caller(&self, settings: Settings) -> CallerContext {
         let own = self.reached.iter().filter(|(_, host)| self.fabric.is_home(host.id));
-        let mut caller = Caller { own_hosts: own.map(|(name, _)| name.clone()).collect(), ..front::caller(settings) };
+        let mut caller =
+            CallerContext { own_hosts: own.map(|(name, _)| name.clone()).collect(), ..front::caller(settings) };
         caller.limits.take_if(|_| self.is_under_slurm);
         caller
     }
@@ -171,7 +172,7 @@ impl Hosts {
     }
 
     /// Makes the job's nodes stand for these hosts, which have been reached.
-    pub fn open(&mut self, places: &[Place]) {
+    pub fn open(&mut self, places: &[LaunchHost]) {
         self.fabric.open(JOB, places.iter().map(|place| self.reached[&place.host].id).collect());
     }
 
@@ -199,7 +200,7 @@ impl Carrier for Hosts {
 
     /// The loss of a host on which the job has nothing does not concern it.
     fn poll(&mut self, now: Instant) -> Vec<(NodeId, Report)> {
-        let report = |event| if let Event::Report(_, node, report) = event { Some((node, report)) } else { None };
+        let report = |event| if let FabricEvent::Report(_, node, report) = event { Some((node, report)) } else { None };
         self.fabric.poll(now).into_iter().filter_map(report).collect()
     }
 }

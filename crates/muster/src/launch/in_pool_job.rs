@@ -3,11 +3,11 @@
 use super::hosts::Hosts;
 use super::{direct, planning, relay, start};
 use crate::error::Error;
-use crate::front::Outcome;
+use crate::front::LaunchEnd;
 use crate::pool::{client, lookup};
 use crate::this_process::ThisProcess;
 use muster_io::Connection;
-use muster_job::{Caller, Launch};
+use muster_job::{CallerContext, Launch};
 use muster_model::placement::DefaultCount;
 use muster_model::resources::{Demand, NodeCount, RunId};
 use muster_model::{EnvChange, Plan, RankBinding, Remote, Request, Settings, hostlist, job_env, printable, status};
@@ -95,7 +95,7 @@ fn home_in(scope: &Grant, job: &Grant, own_name: &str) -> Option<usize> {
 }
 
 impl PoolJob {
-    pub fn run(mut self, mut request: Request, settings: Settings) -> Result<Outcome, Error> {
+    pub fn run(mut self, mut request: Request, settings: Settings) -> Result<LaunchEnd, Error> {
         let parent_number = std::env::var(job_env::STEP_ID).ok().and_then(|number| number.parse().ok());
         let parent = parent_number.map(|number| self.ask_for_parent(number)).transpose()?.flatten();
         let (mut step, number, share) = loop {
@@ -204,14 +204,15 @@ impl PoolJob {
         self.grant.nodes().len() == 1
     }
 
-    fn start(mut self, plan: &Plan, request: &Request, settings: Settings, step: &Step) -> Result<Outcome, Error> {
+    fn start(mut self, plan: &Plan, request: &Request, settings: Settings, step: &Step) -> Result<LaunchEnd, Error> {
         let name = request.step_name();
         let nodes = hostlist::fold(plan.nodes.iter().map(|node| &*node.host));
         self.tell(FromFront::StepStarted { name, nodes, tasks: plan.map.size() });
         self.keeper.flush();
         let time_left = self.time_left.map(|left| left.saturating_sub(self.told_at.elapsed()));
         if !self.is_on_one_node() {
-            let mut launch = start::prepare(plan, request, Caller { time_left, ..relay::caller(plan, settings) })?;
+            let mut launch =
+                start::prepare(plan, request, CallerContext { time_left, ..relay::caller(plan, settings) })?;
             muster_pool::grant::confine(&mut launch, &step.scope).map_err(Error::refused)?;
             keep_to_scope(&mut launch, step, request, true);
             return relay::drive(launch, self.keeper);
@@ -224,12 +225,12 @@ impl PoolJob {
         let here = Remote { launcher: Some("fork".into()), ..Remote::default() };
         let mut hosts = Hosts::new(request, &here, &settings, false)?;
         let outcome = hosts.reach_those_of(plan).and_then(|()| {
-            let mut launch = start::prepare(plan, request, Caller { time_left, ..hosts.caller(settings) })?;
+            let mut launch = start::prepare(plan, request, CallerContext { time_left, ..hosts.caller(settings) })?;
             keep_to_scope(&mut launch, step, request, false);
             direct::drive(launch, &mut hosts)
         });
         hosts.close();
-        let status = outcome.as_ref().map_or(status::REFUSED, Outcome::status);
+        let status = outcome.as_ref().map_or(status::REFUSED, LaunchEnd::status);
         relay::conclude(&mut self.keeper, status, String::new());
         outcome
     }

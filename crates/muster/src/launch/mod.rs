@@ -25,7 +25,7 @@ pub mod scripts;
 mod start;
 
 use crate::error::{Error, answer};
-use crate::front::Outcome;
+use crate::front::LaunchEnd;
 use crate::this_process::ThisProcess;
 use muster_syntax::flags::{Dialect, Parsed};
 use queued::Way;
@@ -46,5 +46,5 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
         Some(job) => job.run(request, settings),
         None => direct::run(request, settings),
     };
-    outcome.map(Outcome::conclude)
+    outcome.map(LaunchEnd::conclude)
 }

@@ -2,14 +2,14 @@
 
 use super::{relay, start};
 use crate::error::{Error, answer};
-use crate::front::Outcome;
+use crate::front::LaunchEnd;
 use crate::pool::capture::capture;
 use crate::pool::client::{Pool, not_running, running_keeper};
 use crate::pool::forecast::{folder_for, forecast};
 use crate::pool::lookup::folder_in_variable;
 use crate::this_process::ThisProcess;
 use muster_io::Connection;
-use muster_job::Caller;
+use muster_job::CallerContext;
 use muster_model::{JobSpec, printable, resources::JobId, signal};
 use muster_node::sys::signals;
 use muster_pool::folder::Folder;
@@ -20,6 +20,7 @@ use muster_syntax::pool::{self, ATTACHED, Reading};
 use muster_syntax::run::RUN;
 use std::{ffi::OsString, path::Path, time::Duration};
 
+/// Whether a launch has queued.
 pub enum Way {
     /// The launch has gone through the pool, and ended with this status.
     Pool(u8),
@@ -67,7 +68,7 @@ fn get_attach_token(folder: &Folder) -> Result<(Connection, u64), Error> {
     }
 }
 
-fn queue(folder: &Folder, spec: JobSpec) -> Result<Outcome, Error> {
+fn queue(folder: &Folder, spec: JobSpec) -> Result<LaunchEnd, Error> {
     let (mut keeper, attach_token) = get_attach_token(folder)?;
     let submit = muster_api::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
     let id = Pool::open(folder.clone())?.call(&submit)?.id;
@@ -89,7 +90,7 @@ fn take_turn(
     spec: &JobSpec,
     keeper: &mut Connection,
     waits_again: &mut bool,
-) -> Result<Outcome, Error> {
+) -> Result<LaunchEnd, Error> {
     let (grant, time_left) = match keeper.receive() {
         Ok(ToFront::Granted { grant, time_left, .. }) => (grant, time_left),
         Ok(ToFront::Halt(status, reason)) => {
@@ -104,7 +105,8 @@ fn take_turn(
     request.warnings.clear();
     let plan = grant.plan(&request, spec.is_script).map_err(Error::refused)?;
     start::carry_out(plan, &request, spec.launch_settings(), |plan, settings| {
-        let caller = Caller { time_left, environment: spec.environment.clone(), ..relay::caller(plan, settings) };
+        let caller =
+            CallerContext { time_left, environment: spec.environment.clone(), ..relay::caller(plan, settings) };
         let mut launch = start::prepare(plan, &request, caller)?;
         grant::confine(&mut launch, &grant).map_err(Error::refused)?;
         relay::try_to_drive(launch, keeper, waits_again)

@@ -1,9 +1,9 @@
 //! Carries a front's job to the pool's agents, by way of the keeper.
 
 use crate::error::Error;
-use crate::front::{self, Carrier, Interruption, Outcome};
+use crate::front::{self, Carrier, Interruption, LaunchEnd};
 use muster_io::Connection;
-use muster_job::{Caller, Cause, Launch, Verdict};
+use muster_job::{CallerContext, Launch, LaunchVerdict, StopCause};
 use muster_message::{Order, RangeSet, Report};
 use muster_model::{NodeId, Plan, Settings, status};
 use muster_pool::protocol::{FromFront, ToFront, ToKeeper};
@@ -11,9 +11,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
 /// What a job on the pool's agents takes over from this process.
-pub fn caller(plan: &Plan, settings: Settings) -> Caller {
+pub fn caller(plan: &Plan, settings: Settings) -> CallerContext {
     let own = plan.nodes.iter().filter(|node| muster_node::machine::is_own(&node.host));
-    Caller { own_hosts: own.map(|node| node.host.clone()).collect(), offers_input: false, ..front::caller(settings) }
+    CallerContext {
+        own_hosts: own.map(|node| node.host.clone()).collect(),
+        offers_input: false,
+        ..front::caller(settings)
+    }
 }
 
 /// Waits until the keeper has the verdict, so that the pool's account is never behind the command's status.
@@ -28,12 +32,12 @@ fn hand_in(keeper: &mut Connection, status: u8, message: String) {
 }
 
 /// Runs the job on nodes that the keeper has granted on this connection.
-pub fn drive(launch: Launch, mut keeper: Connection) -> Result<Outcome, Error> {
+pub fn drive(launch: Launch, mut keeper: Connection) -> Result<LaunchEnd, Error> {
     try_to_drive(launch, &mut keeper, &mut false)
 }
 
 /// As [`drive`]. `waits_again` is set if a node has refused the job, and the keeper will say where else it may start.
-pub fn try_to_drive(launch: Launch, keeper: &mut Connection, waits_again: &mut bool) -> Result<Outcome, Error> {
+pub fn try_to_drive(launch: Launch, keeper: &mut Connection, waits_again: &mut bool) -> Result<LaunchEnd, Error> {
     let hosts = launch.places.iter().map(|place| place.host.clone()).collect();
     keeper.send(&ToKeeper::Front(FromFront::Open { hosts, wants_stacks: launch.supervision.stacks }));
     let mut relay = Relay {
@@ -81,20 +85,20 @@ impl Carrier for Relay<'_> {
             match message {
                 Ok(ToFront::Report(node, report)) => reports.push((node, report)),
                 Ok(ToFront::Halt(status, message)) => {
-                    self.interruptions.push(Interruption::Halt(Cause::Halted { status, message }))
+                    self.interruptions.push(Interruption::Halt(StopCause::Halted { status, message }))
                 }
                 Ok(ToFront::TimeIsUp(status, message)) => {
-                    self.interruptions.push(Interruption::TimeLimit(Cause::Halted { status, message }))
+                    self.interruptions.push(Interruption::TimeLimit(StopCause::Halted { status, message }))
                 }
                 Ok(ToFront::TryElsewhere) => {
                     *self.waits_again = true;
-                    let unsaid = Cause::Other { status: status::INTERNAL, message: String::new() };
+                    let unsaid = StopCause::Other { status: status::INTERNAL, message: String::new() };
                     self.interruptions.push(Interruption::Halt(unsaid));
                 }
                 Ok(ToFront::Released) | Err(_) => {
                     *self.waits_again = false;
                     if message.is_err() && self.interruptions.is_empty() {
-                        self.interruptions.push(Interruption::Halt(Cause::internal("the pool has ended")));
+                        self.interruptions.push(Interruption::Halt(StopCause::internal("the pool has ended")));
                     }
                     self.is_released = true;
                     self.keeper.hang_up();
@@ -110,9 +114,9 @@ impl Carrier for Relay<'_> {
         std::mem::take(&mut self.interruptions)
     }
 
-    fn conclude(&mut self, verdict: &Verdict) {
+    fn conclude(&mut self, verdict: &LaunchVerdict) {
         if !std::mem::replace(&mut self.is_released, true) {
-            *self.waits_again &= !verdict.causes.iter().any(|cause| matches!(cause, Cause::Signal(_)));
+            *self.waits_again &= !verdict.causes.iter().any(|cause| matches!(cause, StopCause::Signal(_)));
             let conclude = if *self.waits_again { hand_in } else { conclude };
             conclude(self.keeper, verdict.status(), verdict.lines().into_iter().next().unwrap_or_default());
         }

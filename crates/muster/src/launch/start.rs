@@ -2,10 +2,10 @@
 
 use super::scripts;
 use crate::error::{Error, answer, say};
-use crate::front::Outcome;
+use crate::front::LaunchEnd;
 use crate::render::preview;
 use crate::{staging, tuning};
-use muster_job::{Caller, Launch};
+use muster_job::{CallerContext, Launch};
 use muster_model::{EnvChange, Input, Plan, Request, Settings};
 use muster_model::{counted, hostlist, printable, status};
 use muster_node::machine;
@@ -33,12 +33,12 @@ pub fn carry_out(
     mut plan: Plan,
     request: &Request,
     settings: Settings,
-    run: impl FnOnce(&Plan, Settings) -> Result<Outcome, Error>,
-) -> Result<Outcome, Error> {
+    run: impl FnOnce(&Plan, Settings) -> Result<LaunchEnd, Error>,
+) -> Result<LaunchEnd, Error> {
     if request.resources.test_only {
         let nodes = printable(hostlist::fold(plan.nodes.iter().map(|node| &*node.host)));
         let tasks = counted(plan.map.size(), "task");
-        return answer(|out| writeln!(out, "The job would start now, with {tasks} on {nodes}.")).map(Outcome::Status);
+        return answer(|out| writeln!(out, "The job would start now, with {tasks} on {nodes}.")).map(LaunchEnd::Status);
     }
     let preview = &request.preview;
     for warning in request.warnings.iter().chain(&plan.warnings) {
@@ -69,16 +69,16 @@ pub fn carry_out(
         staging::gather(&plan, &request.placement.remote)?;
     } else if preview.probe {
         match run(&plan, settings.clone())? {
-            Outcome::Status(status::SUCCESS) => {}
+            LaunchEnd::Status(status::SUCCESS) => {}
             failure => return Ok(failure),
         }
     }
     let show = if preview.json { preview::json } else { preview::picture };
-    answer(|out| show(out, &plan, &tuning::forecast(&plan, request, &settings), &io::stdout())).map(Outcome::Status)
+    answer(|out| show(out, &plan, &tuning::forecast(&plan, request, &settings), &io::stdout())).map(LaunchEnd::Status)
 }
 
 /// The job, with the files that it sends.
-pub fn prepare(plan: &Plan, request: &Request, caller: Caller) -> Result<Launch, Error> {
+pub fn prepare(plan: &Plan, request: &Request, caller: CallerContext) -> Result<Launch, Error> {
     if request.supervision.warning.is_some() && request.supervision.time_limit.or(caller.time_left).is_none() {
         if muster_batch::job::hides_its_end() {
             return Err(Error::refused("--signal: this batch system does not say when the job ends; add --time"));
@@ -86,7 +86,7 @@ pub fn prepare(plan: &Plan, request: &Request, caller: Caller) -> Result<Launch,
         warn(request, "--signal is never sent, since the job has no time limit");
     }
     let staged = staging::gather(plan, &request.placement.remote)?;
-    Ok(Launch::new(plan, request, Caller { staged, ..caller }))
+    Ok(Launch::new(plan, request, CallerContext { staged, ..caller }))
 }
 
 /// What Slurm would tell srun's tasks of the command that has started them.

@@ -12,6 +12,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Between the first two looks, which a rate needs.
 const FIRST_INTERVAL: Duration = Duration::from_millis(300);
 
+/// One frame of `top`.
 #[derive(Debug, Default)]
 pub struct Picture {
     pub title: String,
@@ -20,7 +21,8 @@ pub struct Picture {
     pub table: Vec<String>,
 }
 
-pub trait Subject {
+/// What `top` looks at: a launch or a pool.
+pub trait TopView {
     /// Takes a new look. False if there is nothing to look at any more.
     fn refresh(&mut self) -> Result<bool, Error>;
     fn picture(&self, columns: usize) -> Picture;
@@ -41,7 +43,7 @@ pub fn cores(name: &str, loads: &[f64], note: &str, columns: usize) -> Vec<Strin
     loads.chunks(room).enumerate().map(row).collect()
 }
 
-pub fn show(subject: &mut dyn Subject, once: bool) -> Result<u8, Error> {
+pub fn show(subject: &mut dyn TopView, once: bool) -> Result<u8, Error> {
     subject.refresh()?;
     std::thread::sleep(FIRST_INTERVAL);
     let is_live = subject.refresh()?;
@@ -64,7 +66,7 @@ fn write(text: &str) {
 }
 
 /// True if the subject has ended, and false if the user has left.
-fn watch(subject: &mut dyn Subject, signals: &Signals) -> Result<bool, Error> {
+fn watch(subject: &mut dyn TopView, signals: &Signals) -> Result<bool, Error> {
     let (mut next_look, mut scroll) = (Instant::now() + INTERVAL, 0);
     loop {
         let size = terminal::size().filter(|size| size.rows > 0 && size.columns > 0);

@@ -16,7 +16,7 @@ pub struct Board<'a> {
 }
 
 /// The result of claiming cores: the sockets that hold them, or the cores that another job has.
-pub enum Outcome {
+pub enum ClaimResult {
     /// The claim lasts while these are open.
     Held(Vec<OwnedFd>),
     /// Another job holds these hardware threads, which include some that were asked for. Nothing is held.
@@ -32,19 +32,19 @@ impl<'a> Board<'a> {
     }
 
     /// Claims every core that `threads` touch. All jobs go in the same order, so of two that clash one wins.
-    pub fn claim(&self, threads: &CpuSet) -> io::Result<Outcome> {
+    pub fn claim(&self, threads: &CpuSet) -> io::Result<ClaimResult> {
         let mut held = Vec::new();
         for core in self.cores().filter(|core| core.intersects(threads)) {
             match UnixDatagram::bind_addr(&self.address(core)?) {
                 Ok(socket) => held.push(socket.into()),
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {
                     drop(held);
-                    return Ok(Outcome::Taken(self.taken()?.union(core)));
+                    return Ok(ClaimResult::Taken(self.taken()?.union(core)));
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok(Outcome::Held(held))
+        Ok(ClaimResult::Held(held))
     }
 
     /// Connecting sends nothing, and unlike a trial claim does not disturb others that look at the same time.

@@ -1,4 +1,4 @@
-use super::claims::{Board, Outcome};
+use super::claims::{Board, ClaimResult};
 use super::*;
 use muster_model::{CpuSet, GpuVendor, Level};
 use std::{fs, process::Command};
@@ -218,11 +218,11 @@ fn a_claim_holds_whole_cores_until_it_is_dropped() {
         Board::new(circle.as_os_str().as_encoded_bytes(), &topology).claim(&threads.parse().unwrap()).unwrap()
     };
     let first = claim(circle.path(), "2,6");
-    assert!(matches!(claim(circle.path(), "0-3"), Outcome::Taken(threads) if threads.to_string() == "2-3,6-7"));
-    assert!(matches!(claim(&circle.path().join("other"), "2"), Outcome::Held(_)));
+    assert!(matches!(claim(circle.path(), "0-3"), ClaimResult::Taken(threads) if threads.to_string() == "2-3,6-7"));
+    assert!(matches!(claim(&circle.path().join("other"), "2"), ClaimResult::Held(_)));
     drop(first);
     // Another test's child holds copies of the sockets between its fork and its exec.
-    let is_free = |_| matches!(claim(circle.path(), "0-7"), Outcome::Held(held) if held.len() == 4);
+    let is_free = |_| matches!(claim(circle.path(), "0-7"), ClaimResult::Held(held) if held.len() == 4);
     assert!((0..1_000_000).any(is_free));
 }
 

@@ -4,7 +4,7 @@ use super::environment;
 use super::output::Sink;
 use crate::cache;
 use crate::program::{Executable, Search};
-use muster_message::{Refusal, Setup, Share, World};
+use muster_message::{Setup, StartRefusal, World, WorldShare};
 use muster_model::{
     EnvChange, EnvOverlay, Environment, Identity, Input, LocalRank, Rank, Stream, counted, printable, status,
 };
@@ -33,14 +33,14 @@ pub struct WorldPart<'a> {
     pub setup: &'a Setup,
     pub host: &'a str,
     pub world: &'a World,
-    pub share: &'a Share,
+    pub share: &'a WorldShare,
 }
 
-fn refusal(message: String) -> Refusal {
-    Refusal { status: status::REFUSED, message }
+fn refusal(message: String) -> StartRefusal {
+    StartRefusal { status: status::REFUSED, message }
 }
 
-fn enter(folder: &Path, fix: &str) -> Result<(), Refusal> {
+fn enter(folder: &Path, fix: &str) -> Result<(), StartRefusal> {
     rustix::fs::access(folder.join("."), Access::EXEC_OK).map_err(|error| {
         refusal(format!("cannot enter the working folder '{}': {}; {fix}", printable(folder), io::Error::from(error)))
     })
@@ -74,7 +74,7 @@ impl<'a> WorldPart<'a> {
 
     /// A path as the caller means it. A relative one needs the caller's folder, since anywhere else it would be another
     /// file.
-    fn resolve(self, path: &Path, fix: &str) -> Result<PathBuf, Refusal> {
+    fn resolve(self, path: &Path, fix: &str) -> Result<PathBuf, StartRefusal> {
         if path.is_absolute() {
             return Ok(path.into());
         }
@@ -86,7 +86,7 @@ impl<'a> WorldPart<'a> {
     }
 
     /// Checks every rank's folder and program, and touches nothing.
-    pub fn check(self) -> Result<Vec<PreparedRank>, Refusal> {
+    pub fn check(self) -> Result<Vec<PreparedRank>, StartRefusal> {
         let mut found: HashMap<_, (Rc<Executable>, Option<Rc<Path>>)> = HashMap::new();
         let mut prepared_ranks = Vec::new();
         for (rank, local_rank) in self.world.map.ranks_on(self.setup.node).zip((0..).map(LocalRank)) {
@@ -109,7 +109,7 @@ impl<'a> WorldPart<'a> {
         Ok(prepared_ranks)
     }
 
-    fn find(self, name: &OsString, who: &Identity) -> Result<(Rc<Executable>, Option<Rc<Path>>), Refusal> {
+    fn find(self, name: &OsString, who: &Identity) -> Result<(Rc<Executable>, Option<Rc<Path>>), StartRefusal> {
         const FIX: &str = "--chdir with a full path chooses another";
         let program = &self.world.programs[who.app.index()];
         let folder = self.resolve(program.chdir.as_deref().unwrap_or_default().as_ref(), FIX)?;
@@ -126,7 +126,7 @@ impl<'a> WorldPart<'a> {
         Ok((Rc::new(Executable::find(name.as_os_str(), search)?), Some(folder.into())))
     }
 
-    pub fn check_open_files(self, already_running: usize) -> Result<(), Refusal> {
+    pub fn check_open_files(self, already_running: usize) -> Result<(), StartRefusal> {
         let ranks = (already_running + self.share.rank_bindings.len()) as u64;
         let stdio = &self.setup.stdio;
         let own_files = [&stdio.stdout.file, &stdio.stderr.file].into_iter().flatten().filter(|name| !name.is_fixed());
@@ -142,7 +142,7 @@ impl<'a> WorldPart<'a> {
     }
 
     /// Puts the files that were sent for the ranks into their working folders.
-    pub fn deliver_files(self, prepared_ranks: &[PreparedRank]) -> Result<(), Refusal> {
+    pub fn deliver_files(self, prepared_ranks: &[PreparedRank]) -> Result<(), StartRefusal> {
         let folders: BTreeSet<_> = prepared_ranks
             .iter()
             .map(|prepared_rank| prepared_rank.folder.as_deref().unwrap_or(".".as_ref()))
@@ -164,7 +164,7 @@ impl<'a> WorldPart<'a> {
     }
 
     /// Inputs come first, so that a missing one does not cost the user an old output file.
-    pub fn open_files(self, prepared_ranks: &mut [PreparedRank]) -> Result<(), Refusal> {
+    pub fn open_files(self, prepared_ranks: &mut [PreparedRank]) -> Result<(), StartRefusal> {
         const FIX: &str =
             "give the files of the input and the output by their full paths, which --chdir does not change";
         let stdio = &self.setup.stdio;
@@ -201,7 +201,7 @@ impl<'a> WorldPart<'a> {
     }
 }
 
-fn cannot_preload(target: &Path, error: &io::Error) -> Refusal {
+fn cannot_preload(target: &Path, error: &io::Error) -> StartRefusal {
     refusal(match error.kind() {
         io::ErrorKind::AlreadyExists => format!(
             "--preload-files: a different '{}' is there already; remove it, or choose another folder with --chdir",

@@ -11,7 +11,7 @@ use super::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::{Recipe, SpawnStep, Spawner, Strings};
 use crate::tuning::yielding;
 use muster_batch::slurm::TASK_PID;
-use muster_message::{Proc, Refusal, Window};
+use muster_message::{Proc, StartRefusal, Window};
 use muster_model::{EnvChange, EnvOverlay, Identity, Input, PRELOADS, Stream, TaskScripts, printable, status};
 use muster_wireup::PmiChannel;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -51,7 +51,7 @@ pub fn start(
     additions: &Additions,
     spawner: &mut Spawner,
     callers_input: &mut Option<OwnedFd>,
-) -> Result<StartedRank, Refusal> {
+) -> Result<StartedRank, StartRefusal> {
     let who = part.identity(prepared_rank.rank, prepared_rank.local_rank);
     let program = &part.world.programs[who.app.index()];
     let rank_binding = &part.share.rank_bindings[who.local_rank.index()];
@@ -222,7 +222,7 @@ fn open_plain_terminal(size: Window) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((ours, theirs))
 }
 
-fn explain(step: SpawnStep, error: &io::Error, proc: Proc, name: &OsString) -> Refusal {
+fn explain(step: SpawnStep, error: &io::Error, proc: Proc, name: &OsString) -> StartRefusal {
     let cannot_run = |problem: &dyn std::fmt::Display| format!("cannot run '{}': {problem}", printable(name));
     let (status, message) = match (step, error.raw_os_error().unwrap_or_default()) {
         (SpawnStep::Exec, libc::ENOENT) => {
@@ -242,7 +242,7 @@ fn explain(step: SpawnStep, error: &io::Error, proc: Proc, name: &OsString) -> R
         (SpawnStep::BindMemory, _) => (status::INTERNAL, format!("cannot bind the memory of {proc}: {error}")),
         (SpawnStep::EnterFolder, _) => (status::INTERNAL, format!("{proc} cannot enter its working folder: {error}")),
     };
-    Refusal { status, message }
+    StartRefusal { status, message }
 }
 
 fn trace(who: &Identity, pid: Pid, cpus: Option<&muster_model::CpuSet>, env: &EnvOverlay) -> String {

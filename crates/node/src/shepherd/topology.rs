@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+/// This node's topology in hwloc's XML, for the MPI libraries.
 #[derive(Debug)]
 pub struct NodeTopology {
     /// For the file. It is made only if a library wants one.

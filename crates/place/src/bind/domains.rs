@@ -9,7 +9,7 @@ use muster_model::placement::{DomainOrder, DomainSize, Domains};
 use muster_model::{CpuSet, Level};
 
 /// The hardware threads that may be used, of one package or of another part of the host, in hwloc's order.
-type Part = Vec<u32>;
+type Threads = Vec<u32>;
 
 const LEVELS: [Level; 5] = [Level::Package, Level::Numa, Level::L3Cache, Level::Core, Level::HwThread];
 const BUNCH_LEVELS: [Level; 4] = [Level::Package, Level::Numa, Level::Core, Level::HwThread];
@@ -51,7 +51,7 @@ pub(super) fn cut(shape: &HostShape, domains: &Domains, ranks: usize) -> Vec<Cpu
     parts.into_iter().map(CpuSet::from_iter).collect()
 }
 
-fn usable_threads(shape: &HostShape, domains: &Domains, one_thread_a_core: bool) -> Part {
+fn usable_threads(shape: &HostShape, domains: &Domains, one_thread_a_core: bool) -> Threads {
     let is_usable = |thread: &u32| {
         !domains.excluded.contains(*thread) && domains.only.as_ref().is_none_or(|only| only.contains(*thread))
     };
@@ -67,8 +67,8 @@ struct Cutter<'a> {
 
 impl Cutter<'_> {
     /// The part's threads, object by object.
-    fn objects(&self, part: &[u32], level: Level) -> Vec<Part> {
-        let mut objects = vec![Part::new(); self.shape.groups(level).len() + 1];
+    fn objects(&self, part: &[u32], level: Level) -> Vec<Threads> {
+        let mut objects = vec![Threads::new(); self.shape.groups(level).len() + 1];
         for &thread in part {
             let holder = self.shape.holder(level, &CpuSet::from_iter([thread]));
             objects[holder.map_or(0, |holder| holder as usize + 1)].push(thread);
@@ -78,7 +78,7 @@ impl Cutter<'_> {
     }
 
     /// Divides the part among at most as many ranks as it has threads.
-    fn shares(&self, part: Part, ranks: usize, levels: &[Level]) -> Vec<Part> {
+    fn shares(&self, part: Threads, ranks: usize, levels: &[Level]) -> Vec<Threads> {
         let [level, inner @ ..] = levels else { return vec![part; ranks] };
         let objects = self.objects(&part, *level);
         if ranks <= objects.len() {
@@ -102,7 +102,7 @@ impl Cutter<'_> {
     }
 
     /// Joins the objects into `count` runs, which differ in length by at most one.
-    fn runs(&self, objects: &[Part], count: usize) -> Vec<Part> {
+    fn runs(&self, objects: &[Threads], count: usize) -> Vec<Threads> {
         let start = |run: usize| match self.order {
             DomainOrder::Spread | DomainOrder::Scatter => run * objects.len() / count,
             DomainOrder::Bunch | DomainOrder::Compact => run * (objects.len() / count) + run.min(objects.len() % count),
@@ -111,22 +111,22 @@ impl Cutter<'_> {
     }
 
     /// The largest objects of which each rank can have one.
-    fn largest_objects(&self, host: &[u32], ranks: usize) -> Vec<Part> {
+    fn largest_objects(&self, host: &[u32], ranks: usize) -> Vec<Threads> {
         let mut by_level = LEVELS.into_iter().map(|level| self.objects(host, level));
         by_level.find(|objects| objects.len() >= ranks).unwrap_or_default()
     }
 
     /// The whole domains that fit into the part, side by side.
-    fn side_by_side(&self, part: &[u32], size: DomainSize) -> Vec<Part> {
+    fn side_by_side(&self, part: &[u32], size: DomainSize) -> Vec<Threads> {
         match size {
             DomainSize::Object(level) => self.objects(part, level),
-            DomainSize::Threads(threads) => part.chunks_exact(threads.max(1) as usize).map(Part::from).collect(),
+            DomainSize::Threads(threads) => part.chunks_exact(threads.max(1) as usize).map(Threads::from).collect(),
             DomainSize::Host | DomainSize::Share | DomainSize::Fitting => Vec::new(),
         }
     }
 
     /// Domains from the host's start on, and round again.
-    fn in_order(&self, host: &[u32], size: DomainSize, ranks: usize) -> Vec<Part> {
+    fn in_order(&self, host: &[u32], size: DomainSize, ranks: usize) -> Vec<Threads> {
         match size {
             DomainSize::Object(level) => self.objects(host, level).into_iter().cycle().take(ranks).collect(),
             DomainSize::Threads(threads) => {
@@ -139,30 +139,30 @@ impl Cutter<'_> {
     }
 
     /// The first domains of each package, or of each NUMA node if all get as many. `None` if there are too few.
-    fn bunched(&self, host: &[u32], size: DomainSize, ranks: usize) -> Option<Vec<Part>> {
+    fn bunched(&self, host: &[u32], size: DomainSize, ranks: usize) -> Option<Vec<Threads>> {
         let is_even = ranks.is_multiple_of(self.objects(host, Level::Numa).len());
         let by_numa = is_even && size != DomainSize::Object(Level::Package);
         let by_numa = by_numa.then(|| self.first_domains(host, Level::Numa, size, ranks)).flatten();
         by_numa.or_else(|| self.first_domains(host, Level::Package, size, ranks))
     }
 
-    fn first_domains(&self, host: &[u32], level: Level, size: DomainSize, ranks: usize) -> Option<Vec<Part>> {
+    fn first_domains(&self, host: &[u32], level: Level, size: DomainSize, ranks: usize) -> Option<Vec<Threads>> {
         let objects = self.objects(host, level);
-        let domains: Vec<Vec<Part>> = objects.iter().map(|object| self.side_by_side(object, size)).collect();
+        let domains: Vec<Vec<Threads>> = objects.iter().map(|object| self.side_by_side(object, size)).collect();
         let room: Vec<u32> = domains.iter().map(|domains| domains.len() as u32).collect();
         let taken = domains.into_iter().zip(spread_evenly(ranks as u32, &room));
-        let taken: Vec<Part> = taken.flat_map(|(domains, count)| domains.into_iter().take(count as usize)).collect();
+        let taken: Vec<Threads> = taken.flat_map(|(domains, count)| domains.into_iter().take(count as usize)).collect();
         (taken.len() == ranks).then_some(taken)
     }
 
     /// The domain at the start of each rank's share. `None` if a share is too small for one.
-    fn spread(&self, host: &[u32], size: DomainSize, ranks: usize) -> Option<Vec<Part>> {
+    fn spread(&self, host: &[u32], size: DomainSize, ranks: usize) -> Option<Vec<Threads>> {
         if ranks > host.len() {
             return None;
         }
         let shares = self.shares(host.to_vec(), ranks, &LEVELS);
         let whole = self.side_by_side(host, size);
-        let first_domain = |share: Part| match size {
+        let first_domain = |share: Threads| match size {
             DomainSize::Object(_) => whole.iter().find(|object| object.iter().all(|it| share.contains(it))).cloned(),
             _ => self.side_by_side(&share, size).into_iter().next(),
         };
@@ -170,7 +170,7 @@ impl Cutter<'_> {
     }
 
     /// The first domain of each package, then the second of each, and so on.
-    fn packages_in_turn(&self, domains: Vec<Part>) -> Vec<Part> {
+    fn packages_in_turn(&self, domains: Vec<Threads>) -> Vec<Threads> {
         let mut seen = vec![0u32; self.shape.groups(Level::Package).len().max(1)];
         let mut turns = Vec::new();
         for domain in domains {

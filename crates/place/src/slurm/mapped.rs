@@ -42,7 +42,7 @@ pub(super) fn place(
         inner.placement.binding.get_or_insert(Binding::Unbound);
     }
     let Placed { plan, claims } = crate::place(&inner, &inventory, claimed)?;
-    Ok(Placed { plan: reseat(plan, request, given.inventory, parts)?, claims })
+    Ok(Placed { plan: on_whole_nodes(plan, request, given.inventory, parts)?, claims })
 }
 
 /// The request with the allocation for its hosts.
@@ -123,7 +123,12 @@ fn confined(
 }
 
 /// Keeps unbound ranks inside the allocation, and names the GPUs as the whole machine numbers them.
-fn reseat(plan: Plan, request: &Request, inventory: &Inventory, parts: &[ComponentShare]) -> Result<Plan, Refusal> {
+fn on_whole_nodes(
+    plan: Plan,
+    request: &Request,
+    inventory: &Inventory,
+    parts: &[ComponentShare],
+) -> Result<Plan, Refusal> {
     let mut in_inventory = vec![NodeId(0); plan.nodes.len()];
     for (host, planned) in (0..).zip(&plan.hosts) {
         if let Some(node) = &planned.node {

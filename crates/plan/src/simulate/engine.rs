@@ -1,6 +1,6 @@
 //! Stands in for the agents: carries out the scheduler's decisions, and jumps from one moment to the next.
 
-use super::outcome::{Change, Fate, Simulated, What};
+use super::outcome::{Fate, HistoryEntry, Simulated, What};
 use crate::Grant;
 use muster_model::resources::JobDemand;
 use muster_model::resources::workload::{Happening, Workload};
@@ -34,7 +34,7 @@ impl Cpus {
     }
 }
 
-struct Engine<'a> {
+struct Simulation<'a> {
     scheduler: Scheduler,
     workload: &'a Workload,
     now: Time,
@@ -53,7 +53,7 @@ struct Engine<'a> {
 
 /// Runs the workload until nothing more happens. It fails only if the cluster's policy is not sound.
 pub fn simulate(cluster: Cluster, workload: &Workload, keeps_history: bool) -> Result<Simulated, Refusal> {
-    let mut engine = Engine {
+    let mut engine = Simulation {
         scheduler: Scheduler::new(cluster)?,
         workload,
         now: Time::ZERO,
@@ -68,9 +68,9 @@ pub fn simulate(cluster: Cluster, workload: &Workload, keeps_history: bool) -> R
         found: Simulated { jobs: vec![Fate::default(); workload.jobs.len()], ..Simulated::default() },
     };
 
-    let jobs = workload.jobs.iter().zip(1..).map(|(job, id)| (job.at, job.line, Arrival::Job(JobId(id))));
+    let jobs = workload.jobs.iter().zip(1..).map(|(job, id)| (job.at, job.line, Submission::Job(JobId(id))));
     let happenings =
-        workload.happenings.iter().map(|happening| (happening.at, happening.line, Arrival::Happening(happening)));
+        workload.happenings.iter().map(|happening| (happening.at, happening.line, Submission::Happening(happening)));
     let mut arrivals: Vec<_> = jobs.chain(happenings).collect();
     arrivals.sort_by_key(|&(at, line, _)| (at, line));
     let mut arrivals = arrivals.into_iter().peekable();
@@ -83,20 +83,20 @@ pub fn simulate(cluster: Cluster, workload: &Workload, keeps_history: bool) -> R
         engine.advance_to(next);
         while let Some((_, _, arrival)) = arrivals.next_if(|arrival| arrival.0 == next) {
             match arrival {
-                Arrival::Job(id) => engine.submit(id),
-                Arrival::Happening(happening) => engine.happen(happening),
+                Submission::Job(id) => engine.submit(id),
+                Submission::Happening(happening) => engine.happen(happening),
             }
         }
         engine.settle();
     }
 }
 
-enum Arrival<'a> {
+enum Submission<'a> {
     Job(JobId),
     Happening(&'a Happening),
 }
 
-impl Engine<'_> {
+impl Simulation<'_> {
     fn advance_to(&mut self, next: Time) {
         if self.first_submission.is_some() {
             let all = self.busy.own + self.scheduler.selector().free_cpus();
@@ -300,7 +300,7 @@ impl Engine<'_> {
 
     fn record(&mut self, run: RunId, what: impl FnOnce() -> What) {
         if self.keeps_history {
-            self.found.history.push(Change { at: self.now, run, what: what() });
+            self.found.history.push(HistoryEntry { at: self.now, run, what: what() });
         }
     }
 

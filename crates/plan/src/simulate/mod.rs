@@ -4,4 +4,4 @@ mod engine;
 mod outcome;
 
 pub use engine::simulate;
-pub use outcome::{Change, Fate, Simulated, Statistics, What};
+pub use outcome::{Fate, HistoryEntry, Simulated, Statistics, What};

@@ -12,7 +12,7 @@ pub struct Simulated {
     /// In the workload's order.
     pub jobs: Vec<Fate>,
     /// In the order of time. Empty unless it was asked for.
-    pub history: Vec<Change>,
+    pub history: Vec<HistoryEntry>,
     /// With their lines in the workload.
     pub refused_events: Vec<(u32, String)>,
     pub totals: Vec<(Time, Vec<NodeTotals>)>,
@@ -31,7 +31,7 @@ pub struct Fate {
 }
 
 /// One entry of the history.
-pub struct Change {
+pub struct HistoryEntry {
     pub at: Time,
     pub run: RunId,
     pub what: What,

@@ -19,7 +19,7 @@ use crate::journal::Journal;
 use crate::note;
 use crate::protocol::{Command, KeeperEvent, ToKeeper};
 use crate::queue::{Queue, QueueOutput};
-use crate::signals::Signals;
+use crate::signals::SignalCatcher;
 use answer::Question;
 use event_log::EventLog;
 use muster_api::{Answer, ApiError, Call, Cursor, Done, ErrorKind, Incoming, JsonLines, Scope, Submit, Submitted, Tag};
@@ -87,7 +87,7 @@ pub struct Controller {
     queue: Queue,
     lease: FolderLease,
     listener: Listener<JsonLines>,
-    signals: Signals,
+    signals: SignalCatcher,
     keeper: Link,
     keeper_pid: u32,
     clock: Clock,

@@ -11,7 +11,7 @@ use crate::journal::format::Micros;
 use crate::protocol::{Command, KeeperEvent, KeeperState, Orphans, PoolConfig, ToKeeper};
 use crate::queue::Queue;
 use crate::recovery::{Convert, Recovered};
-use crate::signals::Signals;
+use crate::signals::SignalCatcher;
 use muster_api::Counts;
 use muster_io::{Address, Interest, Link, Listener, Poller, wait_for};
 use muster_model::{Grace, printable, resources::JobId};
@@ -240,7 +240,7 @@ impl Controller {
         // With this blocked, writing past the file size limit fails as on a full disk.
         signals::block(&[signals::SIGXFSZ]);
         let failed = |error| folder.problem("write to", error);
-        let signals = Signals::catch().map_err(failed)?;
+        let signals = SignalCatcher::catch().map_err(failed)?;
         muster_node::limits::raise_open_files();
         let listener = Listener::open(&folder.state(), "controller", &pool_config.addresses).map_err(failed)?;
         listener.poller.add(&signals, SIGNALS, Interest::IN).map_err(failed)?;

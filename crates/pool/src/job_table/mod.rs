@@ -1,4 +1,8 @@
 //! The pool's state as its records leave it. It needs no scheduler, so results can be read with the pool stopped.
+//!
+//! - Every change is a record, so replaying the journal gives the same table.
+//! - A record that refers to an unknown text, job or run is refused.
+//! - An element of an array takes no room until it has a record of its own.
 
 mod changes;
 mod documents;

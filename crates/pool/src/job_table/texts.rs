@@ -6,6 +6,7 @@ use std::collections::HashMap;
 /// An index of texts shorter than this would cost more than it saves.
 const INDEXED: usize = 128;
 
+/// The journal's texts by their numbers. A long one is stored once.
 #[derive(Debug, Default, PartialEq)]
 pub struct Texts {
     bytes: Vec<u8>,

@@ -15,6 +15,7 @@ pub struct Paths {
     pub acknowledged: PathBuf,
 }
 
+/// The journal's file, open for appending.
 #[derive(Debug)]
 pub struct Journal {
     path: PathBuf,

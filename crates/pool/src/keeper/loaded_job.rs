@@ -5,8 +5,8 @@ use super::protocol::{Next, Verdict};
 use crate::folder::Folder;
 use crate::grant::{confine, idle_signal_warning};
 use crate::journal::format::{EndCause, Micros, RunEnd};
-use muster_job::{Caller, Launch};
-use muster_message::{JobKey, Refusal};
+use muster_job::{CallerContext, Launch};
+use muster_message::{JobKey, StartRefusal};
 use muster_model::resources::RunId;
 use muster_model::{JobSpec, hostlist, status};
 use muster_node::staging;
@@ -30,7 +30,7 @@ impl StartFailure {
     }
 
     pub fn refused(message: String) -> Self {
-        Refusal { status: status::REFUSED, message }.into()
+        StartRefusal { status: status::REFUSED, message }.into()
     }
 
     pub fn held(message: String) -> Self {
@@ -46,8 +46,8 @@ impl StartFailure {
     }
 }
 
-impl From<Refusal> for StartFailure {
-    fn from(Refusal { status, message }: Refusal) -> Self {
+impl From<StartRefusal> for StartFailure {
+    fn from(StartRefusal { status, message }: StartRefusal) -> Self {
         Self { status: Some(status), ..Self::new(EndCause::Failed, message) }
     }
 }
@@ -114,14 +114,14 @@ impl LoadedJob {
         let unplaced = |refusal: PlanError| failure(refusal.to_string());
         let mut plan = grant.plan(&request, spec.is_script).map_err(unplaced)?;
         let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, own_name));
-        let caller = Caller {
+        let caller = CallerContext {
             job_name: muster_job::name(attempt.key.0),
             own_hosts: own.map(|node| node.host.clone()).collect(),
             settings: spec.launch_settings(),
             environment: spec.environment.clone(),
             folder: spec.folder.clone().into(),
             limits: spec.limits,
-            ..Caller::default()
+            ..CallerContext::default()
         };
         let mut launch = Launch::new(&plan, &request, caller);
         confine(&mut launch, grant).map_err(unplaced)?;

@@ -14,7 +14,7 @@ mod state;
 use crate::agents::Agents;
 use crate::folder::Folder;
 use crate::protocol::PoolConfig;
-use crate::signals::Signals;
+use crate::signals::SignalCatcher;
 use daemon_log::DaemonLog;
 use files::{FileResult, Lane, LongestLog};
 use muster_fabric::Engine;
@@ -44,7 +44,7 @@ pub struct Keeper {
     state: KeeperCore,
     folder: Folder,
     listener: Listener,
-    signals: Signals,
+    signals: SignalCatcher,
     agents: Agents,
     waker: Waker,
     background: Background<Lane, Finished>,
@@ -70,7 +70,7 @@ impl Keeper {
             first_key: muster_node::random() >> 1,
         };
         let failed = |error| folder.problem("write to", error);
-        let signals = Signals::catch().map_err(failed)?;
+        let signals = SignalCatcher::catch().map_err(failed)?;
         let waker = Waker::new().map_err(failed)?;
         let listener = Listener::open(&folder.state(), "keeper", &pool_config.addresses).map_err(failed)?;
         for (part, token) in [(agents.fabric.as_fd(), FABRIC), (signals.as_fd(), SIGNALS), (waker.as_fd(), FILES)] {

@@ -137,7 +137,7 @@ impl Queue {
         }
     }
 
-    /// Books the end of every run. Nothing is decided after this.
+    /// Records the end of every run. Nothing is decided after this.
     pub fn lose_keeper(&mut self) {
         self.reconcile_runs(HashMap::new(), Some(Orphans::of_dead_keeper(self.host_timeout)));
         self.reconcile_fronts(HashSet::new());

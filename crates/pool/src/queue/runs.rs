@@ -69,7 +69,7 @@ impl Queue {
         }
     }
 
-    /// Books the end of what still waits of a job, or of one element.
+    /// Records the end of what still waits of a job, or of one element.
     pub(super) fn drop_waiting(&mut self, target: RunId, cause: EndCause) {
         let is_unneeded = cause == EndCause::DependencyFailed && self.scheduler.is_unneeded(target.job);
         let ending = if is_unneeded { RunEnd::unneeded(micros(self.now)) } else { self.ending(cause) };
@@ -105,7 +105,7 @@ impl Queue {
         let run = verdict.run;
         let was_refused = matches!(verdict.blame, Some(Blame::Refused { .. }));
         self.output.commands.push(Command::Settle(run));
-        if let Some(event) = self.book_verdict(verdict) {
+        if let Some(event) = self.record_verdict(verdict) {
             let _ = self.scheduler.conclude(&event, self.now);
             self.steer(run);
         }
@@ -122,8 +122,8 @@ impl Queue {
         }
     }
 
-    /// Gives what the scheduler must hear of it, unless it has been booked before.
-    fn book_verdict(&mut self, Verdict { run, attempt, ending, next, blame, remnant }: Verdict) -> Option<Event> {
+    /// Gives what the scheduler must hear of it, unless it has been recorded before.
+    fn record_verdict(&mut self, Verdict { run, attempt, ending, next, blame, remnant }: Verdict) -> Option<Event> {
         let Stage::Holding(holding) = self.job_table.run(run).filter(|it| it.attempts == attempt)?.stage else {
             return None;
         };
@@ -179,7 +179,7 @@ impl Queue {
         self.obstacles.insert(id, obstacle);
     }
 
-    /// Books the end of an attempt, and gives what the scheduler must hear of it.
+    /// Records the end of an attempt, and gives what the scheduler must hear of it.
     pub(super) fn conclude(
         &mut self,
         id: RunId,

@@ -142,7 +142,7 @@ impl Queue {
         }
     }
 
-    /// Books what the run's present attempt adds, unless a controller that died has done so. Gives the run's losses.
+    /// Records what the run's present attempt adds, unless a controller that died has done so. Gives the run's losses.
     pub(super) fn add_setback(
         &mut self,
         id: RunId,

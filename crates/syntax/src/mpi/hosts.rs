@@ -2,7 +2,7 @@
 
 use super::family::HydraKind;
 use super::files::hostfile::{self, Mention, Naming};
-use super::relative_hosts::{Choice, is_relative};
+use super::relative_hosts::{WiderChoice, is_relative};
 use super::{BatchJob, LauncherFamily, batch_job, files};
 use crate::flags::{Draft, Values};
 use crate::{Source, SyntaxError};
@@ -156,13 +156,13 @@ fn resolve_relative(given: &mut [HostFlag], batch: Option<&BatchJob>) -> Result<
     if !given.iter().any(HostFlag::has_relative_hosts) {
         return Ok(());
     }
-    let mut choice = Choice::new(batch.iter().flat_map(|job| job.hosts.iter().cloned()));
+    let mut choice = WiderChoice::new(batch.iter().flat_map(|job| job.hosts.iter().cloned()));
     let (mut files, lists): (Vec<_>, Vec<_>) = given.iter_mut().partition(|given| given.file.is_some());
     for file in &mut files {
         file.mentions = choice.resolve(std::mem::take(&mut file.mentions))?;
     }
     if !files.is_empty() {
-        choice = Choice::new(files.iter().flat_map(|file| &file.mentions).map(|mention| mention.host.clone()));
+        choice = WiderChoice::new(files.iter().flat_map(|file| &file.mentions).map(|mention| mention.host.clone()));
     }
     for list in lists {
         list.mentions = choice.resolve(std::mem::take(&mut list.mentions))?;

@@ -12,13 +12,13 @@ pub fn is_relative(name: &str) -> bool {
 }
 
 /// The hosts of a hostfile or an allocation, once each.
-pub struct Choice {
+pub struct WiderChoice {
     hosts: Vec<HostSlots>,
     index: HostIndex,
     is_named: Vec<bool>,
 }
 
-impl Choice {
+impl WiderChoice {
     pub fn new(mentions: impl IntoIterator<Item = HostSlots>) -> Self {
         let mut index = HostIndex::default();
         let mut hosts: Vec<HostSlots> = Vec::new();

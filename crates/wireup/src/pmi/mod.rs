@@ -8,10 +8,10 @@ mod v2;
 use crate::exchange::{Exchange, Resolution};
 use crate::server::{self, CallingClient};
 use crate::{WireResult, pmix};
-use muster_message::{Answer, FenceKey, Name, Phase, Proc, Question, Spawn, WorldId};
+use muster_message::{FenceKey, Name, Phase, Proc, Spawn, WireAnswer, WireQuestion, WorldId};
 use muster_model::Protocol;
 use std::time::Duration;
-use text::Fields;
+use text::PmiFields;
 
 /// With the usual 1,024, MPICH 5 cuts its addresses into dozens of puts.
 const MAX_VALUE: usize = 16_384;
@@ -39,9 +39,9 @@ impl PmiSession {
         let Some((request, length)) = frame else { return Ok(None) };
         caller.trace(protocol, || text::shortened(request));
         if self.speaks_v2 {
-            v2::serve(self, &Fields::parse_v2(request)?, caller)?
+            v2::serve(self, &PmiFields::parse_v2(request)?, caller)?
         } else {
-            v1::serve(self, &Fields::parse_v1(request)?, caller)?
+            v1::serve(self, &PmiFields::parse_v1(request)?, caller)?
         }
         Ok(Some(length))
     }
@@ -116,32 +116,35 @@ fn fence_key(caller: &CallingClient, purpose: &str) -> FenceKey {
     FenceKey { members: caller.exchange.world(caller.world).everyone(), purpose: purpose.into() }
 }
 
-fn ask(caller: &mut CallingClient, question: Question, form: PmiForm) -> WireResult<()> {
+fn ask(caller: &mut CallingClient, question: WireQuestion, form: PmiForm) -> WireResult<()> {
     caller.exchange.ask(caller.known()?, question, caller.ticket(server::ReplyForm::Pmi(form)));
     Ok(())
 }
 
-fn publish(owner: Proc, service: &str, port: &str) -> Question {
-    Question::Publish { names: vec![Name { key: service.into(), owner, value: pmix::pack_text(port) }], once: false }
+fn publish(owner: Proc, service: &str, port: &str) -> WireQuestion {
+    WireQuestion::Publish {
+        names: vec![Name { key: service.into(), owner, value: pmix::pack_text(port) }],
+        once: false,
+    }
 }
 
-fn look_up(service: &str) -> Question {
-    Question::Lookup { keys: vec![service.into()], timeout: Duration::ZERO }
+fn look_up(service: &str) -> WireQuestion {
+    WireQuestion::Lookup { keys: vec![service.into()], timeout: Duration::ZERO }
 }
 
-fn unpublish(service: &str) -> Question {
-    Question::Unpublish { keys: vec![service.into()] }
+fn unpublish(service: &str) -> WireQuestion {
+    WireQuestion::Unpublish { keys: vec![service.into()] }
 }
 
 /// The port that a lookup found, if it was one, or else a word for what went wrong.
-fn port_or_failure(answer: &Answer) -> Result<Option<String>, &'static str> {
+fn port_or_failure(answer: &WireAnswer) -> Result<Option<String>, &'static str> {
     match answer {
-        Answer::Done | Answer::Spawned(_) => Ok(None),
-        Answer::Found(names) => {
+        WireAnswer::Done | WireAnswer::Spawned(_) => Ok(None),
+        WireAnswer::Found(names) => {
             names.first().and_then(|name| pmix::unpack_text(&name.value)).map(Some).ok_or("not_text")
         }
-        Answer::NotFound | Answer::TimedOut => Err("service_not_found"),
-        Answer::Taken => Err("service_already_published"),
-        Answer::Failed => Err("failed"),
+        WireAnswer::NotFound | WireAnswer::TimedOut => Err("service_not_found"),
+        WireAnswer::Taken => Err("service_already_published"),
+        WireAnswer::Failed => Err("failed"),
     }
 }

@@ -1,6 +1,6 @@
 //! The fields of a spawn request, which the two versions spell differently.
 
-use super::text::Fields;
+use super::text::PmiFields;
 use crate::WireResult;
 use muster_message::{Spawn, SpawnApp, SpawnKey};
 use std::borrow::Cow;
@@ -32,7 +32,7 @@ pub const V2: Spelling = Spelling {
 
 impl Spelling {
     /// Adds one program's fields to the request.
-    pub fn read(&self, fields: &Fields, spawn: &mut Spawn) -> WireResult<()> {
+    pub fn read(&self, fields: &PmiFields, spawn: &mut Spawn) -> WireResult<()> {
         if spawn.stored.is_empty() {
             spawn.stored = pairs(fields, self.stored).map(|(key, value)| (key.into(), value.into())).collect();
         }
@@ -48,22 +48,22 @@ impl Spelling {
     }
 
     /// Reads a request that holds all its programs, each opened by its name.
-    pub fn read_all(&self, fields: &Fields) -> WireResult<Spawn> {
+    pub fn read_all(&self, fields: &PmiFields) -> WireResult<Spawn> {
         let mut programs = fields.0.chunk_by(|_, next| next.0 != self.program);
         let shared = programs.next().unwrap_or_default();
         let mut spawn = Spawn::default();
         for own in programs {
-            self.read(&Fields([shared, own].concat()), &mut spawn)?;
+            self.read(&PmiFields([shared, own].concat()), &mut spawn)?;
         }
         Ok(spawn)
     }
 }
 
-fn series<'a>(fields: &'a Fields, stem: &'a str) -> impl Iterator<Item = &'a str> {
+fn series<'a>(fields: &'a PmiFields, stem: &'a str) -> impl Iterator<Item = &'a str> {
     let is_numbered = move |key: &str| key.strip_prefix(stem).is_some_and(|number| number.parse::<u32>().is_ok());
     fields.0.iter().filter(move |(key, _)| is_numbered(key)).map(|(_, value): &(_, Cow<str>)| &**value)
 }
 
-fn pairs<'a>(fields: &'a Fields, [keys, values]: [&'a str; 2]) -> impl Iterator<Item = (&'a str, &'a str)> {
+fn pairs<'a>(fields: &'a PmiFields, [keys, values]: [&'a str; 2]) -> impl Iterator<Item = (&'a str, &'a str)> {
     series(fields, keys).zip(series(fields, values))
 }

@@ -56,9 +56,9 @@ fn is_spawn_field(line: &str) -> bool {
 
 /// A request's `key=value` pairs in order. The first names the command.
 #[derive(Debug, PartialEq)]
-pub struct Fields<'a>(pub Vec<(&'a str, Cow<'a, str>)>);
+pub struct PmiFields<'a>(pub Vec<(&'a str, Cow<'a, str>)>);
 
-impl<'a> Fields<'a> {
+impl<'a> PmiFields<'a> {
     /// Spaces part the fields of a line, and line ends those of a block. Values stay as the client escaped them.
     pub fn parse_v1(request: &'a str) -> WireResult<Self> {
         let separator = if request.starts_with('m') { "\n" } else { " " };
@@ -134,9 +134,9 @@ mod tests {
 
     #[test]
     fn raw_spaces_stay_in_their_value() {
-        let abort = Fields::parse_v1("cmd=abort exitcode=9 message=Fatal error: rc=3 here").unwrap();
+        let abort = PmiFields::parse_v1("cmd=abort exitcode=9 message=Fatal error: rc=3 here").unwrap();
         assert_eq!((abort.number("exitcode"), abort.get("message")), (Ok(9), Some("Fatal error: rc=3 here")));
-        let publish = Fields::parse_v1(r"cmd=publish_name service=my\ a=b ocean port=tag#0").unwrap();
+        let publish = PmiFields::parse_v1(r"cmd=publish_name service=my\ a=b ocean port=tag#0").unwrap();
         assert_eq!((publish.get("service"), publish.get("port")), (Some(r"my\ a=b ocean"), Some("tag#0")));
     }
 
@@ -145,12 +145,12 @@ mod tests {
         let bytes = b"mcmd=spawn\narg1=two words\nendcmd\ncmd=";
         assert_eq!(frame_v1(&bytes[..20]), Ok(None));
         let (block, length) = frame_v1(bytes).unwrap().unwrap();
-        assert_eq!((Fields::parse_v1(block).unwrap().get("arg1"), length), (Some("two words"), bytes.len() - 4));
+        assert_eq!((PmiFields::parse_v1(block).unwrap().get("arg1"), length), (Some("two words"), bytes.len() - 4));
     }
 
     #[test]
     fn a_value_in_a_block_keeps_its_lines() {
-        let fields = Fields::parse_v1("mcmd=spawn\narg1=x=1\n\narg=2\nargcnt=1\ninfo_val_0=A=1\nB=2").unwrap();
+        let fields = PmiFields::parse_v1("mcmd=spawn\narg1=x=1\n\narg=2\nargcnt=1\ninfo_val_0=A=1\nB=2").unwrap();
         assert_eq!((fields.get("arg1"), fields.get("info_val_0")), (Some("x=1\n\narg=2"), Some("A=1\nB=2")));
     }
 
@@ -161,7 +161,7 @@ mod tests {
             let bytes = encode_v2(&fields);
             let (body, length) = frame_v2(&bytes).unwrap().unwrap();
             prop_assert_eq!(length, bytes.len());
-            prop_assert!(Fields::parse_v2(body).unwrap().0.iter().map(|(k, v)| (*k, &**v)).eq(fields));
+            prop_assert!(PmiFields::parse_v2(body).unwrap().0.iter().map(|(k, v)| (*k, &**v)).eq(fields));
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The commands of PMI-1.1.
 
-use super::text::Fields;
+use super::text::PmiFields;
 use super::{MAX_VALUE, PmiForm, PmiSession, ask, look_up, port_or_failure, publish, spawn, unpublish};
 use crate::WireResult;
 use crate::exchange::Resolution;
 use crate::server::CallingClient;
-use muster_message::Question;
+use muster_message::WireQuestion;
 use muster_model::Protocol;
 
-pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<()> {
+pub fn serve(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClient) -> WireResult<()> {
     let world = caller.exchange.world(caller.world);
     let reply = match request.command() {
         "initack" => {
@@ -40,7 +40,7 @@ pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingCli
     Ok(())
 }
 
-fn init(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<String> {
+fn init(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClient) -> WireResult<String> {
     let version = match request.number("pmi_version")? {
         1 => {
             caller.require(Protocol::Pmi1)?;
@@ -59,7 +59,7 @@ fn init(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) 
 }
 
 /// The commands that get their reply later, or none.
-fn serve_later(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<()> {
+fn serve_later(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClient) -> WireResult<()> {
     let proc = caller.known()?;
     let (question, reply) = match request.command() {
         "barrier_in" => return session.enter_barrier(caller, Protocol::Pmi1, PmiForm::V1("barrier_out")),
@@ -76,7 +76,7 @@ fn serve_later(session: &mut PmiSession, request: &Fields, caller: &mut CallingC
             if session.spawn.apps.len() < request.number::<u16>("totspawns")?.into() {
                 return Ok(());
             }
-            (Question::Spawn(std::mem::take(&mut session.spawn)), "spawn_result")
+            (WireQuestion::Spawn(std::mem::take(&mut session.spawn)), "spawn_result")
         }
         // The protocol has no reply that says "unknown".
         other => return Err(format!("'{}' is not a PMI-1 command", super::text::shortened(other))),

@@ -1,11 +1,11 @@
 //! The commands of PMI-2, with Slurm's ring exchange.
 
-use super::text::{Fields, encode_v2};
+use super::text::{PmiFields, encode_v2};
 use super::{PmiSession, ask, look_up, port_or_failure, publish, spawn, unpublish};
 use crate::WireResult;
 use crate::exchange::{Exchange, Resolution};
 use crate::server::{self, CallingClient};
-use muster_message::{Answer, Proc, Question};
+use muster_message::{Proc, WireAnswer, WireQuestion};
 use muster_model::Protocol;
 
 /// What a PMI-2 reply must repeat of its request.
@@ -39,7 +39,7 @@ impl Pmi2Form {
     pub fn reply(self, resolution: Resolution, exchange: &Exchange) -> Vec<u8> {
         match resolution {
             Resolution::Attribute(value) => self.found(value),
-            Resolution::Answer(Answer::Spawned(world)) => self.ok(&[("jobid", &exchange.world(world).name)]),
+            Resolution::Answer(WireAnswer::Spawned(world)) => self.ok(&[("jobid", &exchange.world(world).name)]),
             Resolution::Answer(answer) => match port_or_failure(&answer) {
                 // Slurm's client reads `value`, and MPICH's `port`.
                 Ok(Some(port)) => self.ok(&[("found", "TRUE"), ("value", &port), ("port", &port)]),
@@ -64,7 +64,7 @@ fn ring_key(side: &str, rank: u32) -> String {
     format!("muster-{side}-{rank}")
 }
 
-pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingClient) -> WireResult<()> {
+pub fn serve(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClient) -> WireResult<()> {
     if request.command() == "fullinit" && caller.proc.is_none() {
         caller.identify_or_set_apart(request.number("pmirank").or_else(|_| request.number("srcid"))?)?;
     }
@@ -107,7 +107,7 @@ pub fn serve(session: &mut PmiSession, request: &Fields, caller: &mut CallingCli
 /// The commands that get their reply later, or none.
 fn serve_later(
     session: &mut PmiSession,
-    request: &Fields,
+    request: &PmiFields,
     caller: &mut CallingClient,
     form: Pmi2Form,
 ) -> WireResult<()> {
@@ -134,7 +134,7 @@ fn serve_later(
         "name-publish" => publish(proc, request.text("name")?, request.text("port")?),
         "name-lookup" => look_up(request.text("name")?),
         "name-unpublish" => unpublish(request.text("name")?),
-        "spawn" => Question::Spawn(spawn::V2.read_all(request)?),
+        "spawn" => WireQuestion::Spawn(spawn::V2.read_all(request)?),
         _ => {
             caller.send(form.failed("not supported"));
             return Ok(());

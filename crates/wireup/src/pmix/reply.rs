@@ -4,7 +4,7 @@ use super::codec::Packer;
 use super::value::{Info, PmixValue, ProcName, kind, write_committed, write_pair};
 use super::{PmixClient, facts, status, unpack_name};
 use crate::exchange::{Exchange, Resolution};
-use muster_message::{Answer, Proc, Procs};
+use muster_message::{Proc, Procs, WireAnswer};
 
 /// What is needed to word the reply to a PMIx request.
 #[derive(Debug)]
@@ -29,10 +29,10 @@ impl PmixForm {
     pub fn reply(self, resolution: Resolution, exchange: &mut Exchange) -> Vec<u8> {
         let mut body = Packer::new(self.client.encoding);
         let status = match &resolution {
-            Resolution::Answer(Answer::NotFound) => status::NOT_FOUND,
-            Resolution::Answer(Answer::Taken) => status::DUPLICATE_KEY,
-            Resolution::Answer(Answer::TimedOut) => status::TIMEOUT,
-            Resolution::Answer(Answer::Failed) => status::FAILED_TO_LAUNCH,
+            Resolution::Answer(WireAnswer::NotFound) => status::NOT_FOUND,
+            Resolution::Answer(WireAnswer::Taken) => status::DUPLICATE_KEY,
+            Resolution::Answer(WireAnswer::TimedOut) => status::TIMEOUT,
+            Resolution::Answer(WireAnswer::Failed) => status::FAILED_TO_LAUNCH,
             _ => status::SUCCESS,
         };
         body.one().signed(4, status.into());
@@ -46,14 +46,14 @@ impl PmixForm {
                 }
                 body.one().bytes(&blob.into_bytes());
             }
-            (Resolution::Answer(Answer::Found(names)), _) => {
+            (Resolution::Answer(WireAnswer::Found(names)), _) => {
                 let found: Vec<_> = names.iter().filter_map(|name| Some((name, unpack_name(&name.value)?))).collect();
                 body.list(&found, |to, (name, value)| {
                     name_of(exchange, name.owner).write(to);
                     value.write(to.string(&name.key));
                 });
             }
-            (Resolution::Answer(Answer::Spawned(world)), _) => {
+            (Resolution::Answer(WireAnswer::Spawned(world)), _) => {
                 facts::write_job_data(&mut body, exchange, exchange.world(world), self.client.proc)
             }
             (Resolution::Released { members, .. }, Expects::Worlds) => {

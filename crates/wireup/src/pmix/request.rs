@@ -7,7 +7,7 @@ use super::{PmixClient, facts, pack_name, status};
 use crate::WireResult;
 use crate::exchange::{Effect, Exchange, Resolution};
 use crate::server::{self, CallingClient, Ticket};
-use muster_message::{Committed, FenceKey, Name, Proc, Procs, Question, Spawn};
+use muster_message::{Committed, FenceKey, Name, Proc, Procs, Spawn, WireQuestion};
 use muster_model::{Protocol, Stream};
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ impl PmixRequest<'_, '_> {
         self.send(|body, _| _ = body.one().signed(4, status.into()))
     }
 
-    fn ask(&mut self, question: Question, expects: Expects) -> WireResult<()> {
+    fn ask(&mut self, question: WireQuestion, expects: Expects) -> WireResult<()> {
         let ticket = self.ticket(expects);
         self.caller.exchange.ask(self.client.proc, question, ticket);
         Ok(())
@@ -218,7 +218,7 @@ fn publish(request: &mut PmixRequest) -> WireResult<()> {
     request.detail = pairs.iter().map(|pair| format!(" {}", pair.key)).collect();
     let name = |pair: Info| Name { value: pack_name(&pair.value), key: pair.key, owner: request.client.proc };
     let names = pairs.into_iter().map(name).collect();
-    request.ask(Question::Publish { names, once }, Expects::Status)
+    request.ask(WireQuestion::Publish { names, once }, Expects::Status)
 }
 
 fn lookup(request: &mut PmixRequest) -> WireResult<()> {
@@ -229,18 +229,18 @@ fn lookup(request: &mut PmixRequest) -> WireResult<()> {
         Some(_) => Duration::from_secs(seconds.unwrap_or(u64::MAX).min(u32::MAX.into())),
         None => Duration::ZERO,
     };
-    request.ask(Question::Lookup { keys, timeout }, Expects::Status)
+    request.ask(WireQuestion::Lookup { keys, timeout }, Expects::Status)
 }
 
 fn unpublish(request: &mut PmixRequest) -> WireResult<()> {
     let keys = request.keys()?;
-    request.ask(Question::Unpublish { keys }, Expects::Status)
+    request.ask(WireQuestion::Unpublish { keys }, Expects::Status)
 }
 
 fn spawn(request: &mut PmixRequest) -> WireResult<()> {
     let job_directives = request.infos()?;
     let apps = request.fields.list(|fields| super::spawn::read_app(fields, &job_directives))?;
-    request.ask(Question::Spawn(Spawn { apps, stored: Vec::new() }), Expects::Status)
+    request.ask(WireQuestion::Spawn(Spawn { apps, stored: Vec::new() }), Expects::Status)
 }
 
 /// Answers that there are no process sets beyond those which MPI itself defines.

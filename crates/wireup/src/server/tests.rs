@@ -16,7 +16,10 @@ fn server(node: u32, nodes: &[u32], offer: Offer) -> Server {
     let world = World { map: nodes.iter().map(|&node| (NodeId(node), AppId(0))).collect(), ..World::default() };
     let ranks: Vec<_> = world.map.ranks_on(NodeId(node)).collect();
     server.add_world(&world);
-    server.add_ranks(&Share { rank_bindings: vec![RankBinding::default(); ranks.len()], ..Share::default() }, false);
+    server.add_ranks(
+        &WorldShare { rank_bindings: vec![RankBinding::default(); ranks.len()], ..WorldShare::default() },
+        false,
+    );
     for rank in ranks.iter() {
         server.open(ConnectionId(rank.index()), WorldId(0), Some(Proc::new(0, rank.0)));
     }

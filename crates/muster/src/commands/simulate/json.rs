@@ -2,7 +2,7 @@
 
 use muster_model::resources::workload::Workload;
 use muster_model::resources::{Allocation, Cluster, Time};
-use muster_plan::simulate::{Change, Fate, Simulated, Statistics, What};
+use muster_plan::simulate::{Fate, HistoryEntry, Simulated, Statistics, What};
 use muster_select::NodeTotals;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ fn seconds(time: Time) -> Value {
 }
 
 pub fn write(out: &mut dyn Write, workload: &Workload, simulated: &Simulated) -> io::Result<()> {
-    let mut changes: Vec<&Change> = simulated.history.iter().collect();
+    let mut changes: Vec<&HistoryEntry> = simulated.history.iter().collect();
     changes.sort_by_key(|change| change.run.job);
     let mut changes = &changes[..];
     out.write_all(b"{\"jobs\":[")?;
@@ -37,7 +37,7 @@ pub fn write(out: &mut dyn Write, workload: &Workload, simulated: &Simulated) ->
     )
 }
 
-fn job(id: u32, at: Time, fate: &Fate, changes: &[&Change], cluster: &Cluster) -> Value {
+fn job(id: u32, at: Time, fate: &Fate, changes: &[&HistoryEntry], cluster: &Cluster) -> Value {
     let state = match (&fate.rejected, fate.end.and(fate.outcome)) {
         (Some(_), _) => "rejected".into(),
         (None, Some(outcome)) => outcome.to_string(),
@@ -59,7 +59,7 @@ fn job(id: u32, at: Time, fate: &Fate, changes: &[&Change], cluster: &Cluster) -
     })
 }
 
-fn change(change: &Change, cluster: &Cluster) -> Value {
+fn change(change: &HistoryEntry, cluster: &Cluster) -> Value {
     let (name, detail) = match &change.what {
         What::Start(allocation) => ("start", Some(("nodes", nodes(allocation, cluster)))),
         What::Resize(allocation) => ("resize", Some(("nodes", nodes(allocation, cluster)))),

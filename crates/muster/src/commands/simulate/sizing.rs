@@ -12,8 +12,9 @@ use std::io::{self, Write};
 use std::{collections::BTreeMap, time::Duration};
 
 /// The search ends here if more nodes have stopped helping, even though some job may be wider still.
-const PATIENCE: u32 = 4096;
+const MOST_FRUITLESS_NODES: u32 = 4096;
 
+/// The results of one workload on clusters of several sizes.
 #[derive(Default)]
 pub struct Trials {
     by_size: BTreeMap<u32, (Statistics, serde_json::Value)>,
@@ -43,7 +44,7 @@ pub fn fewest_nodes(cluster: &Cluster, workload: &Workload, deadline: Duration) 
         let left_out = statistics.rejected + statistics.unfinished;
         let is_unchanged = before.replace((left_out, statistics.makespan)) == Some((left_out, statistics.makespan));
         let nobody_waits = left_out == 0 && statistics.wait_of(100) == 0.0;
-        if nobody_waits || (is_unchanged && enough >= PATIENCE) || enough as usize * 2 > MAX_HOSTS {
+        if nobody_waits || (is_unchanged && enough >= MOST_FRUITLESS_NODES) || enough as usize * 2 > MAX_HOSTS {
             return Ok(trials);
         }
         (too_few, enough) = (enough, enough * 2);

@@ -1,8 +1,8 @@
 //! What `muster top` shows of a launch.
 
 use crate::error::Error;
-use crate::inspection::{Launch, Query, Snapshot};
-use crate::render::live::{self, Picture, Subject};
+use crate::inspection::{FrontConnection, Query, Snapshot};
+use crate::render::live::{self, Picture, TopView};
 use crate::render::table;
 use muster_message::{CpuClock, Exit, NodeView, Phase, RankView};
 use muster_model::{byte_size, counted, printable, signal};
@@ -12,8 +12,9 @@ use std::time::Duration;
 /// After this, the last picture stays up and the keys work again.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
+/// `top` of one launch.
 pub struct LaunchView {
-    launch: Launch,
+    launch: FrontConnection,
     command: String,
     is_asked: bool,
     earlier: Snapshot,
@@ -21,7 +22,7 @@ pub struct LaunchView {
 }
 
 impl LaunchView {
-    pub fn new(launch: Launch) -> Self {
+    pub fn new(launch: FrontConnection) -> Self {
         Self {
             command: launch.command(),
             launch,
@@ -32,7 +33,7 @@ impl LaunchView {
     }
 }
 
-impl Subject for LaunchView {
+impl TopView for LaunchView {
     fn refresh(&mut self) -> Result<bool, Error> {
         if !std::mem::replace(&mut self.is_asked, true) {
             self.launch.ask(Query::Ranks);

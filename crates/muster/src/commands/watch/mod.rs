@@ -4,7 +4,7 @@ mod launch_view;
 mod pool_view;
 
 use crate::error::{Error, answer};
-use crate::inspection::{self, Launch, Query};
+use crate::inspection::{self, FrontConnection, Query};
 use crate::render::live;
 use crate::render::table;
 use launch_view::LaunchView;
@@ -67,11 +67,11 @@ impl Command {
     }
 }
 
-fn launches() -> Result<Vec<Launch>, Error> {
+fn launches() -> Result<Vec<FrontConnection>, Error> {
     inspection::launches().map_err(|error| Error::internal(format!("cannot list the launches: {error}")))
 }
 
-fn choose(id: Option<u32>) -> Result<Launch, Error> {
+fn choose(id: Option<u32>) -> Result<FrontConnection, Error> {
     let mut launches = launches()?;
     launches.retain(|launch| id.is_none_or(|id| launch.pid == id));
     match (launches.len(), id) {
@@ -89,7 +89,7 @@ fn choose(id: Option<u32>) -> Result<Launch, Error> {
 fn ps(json: bool) -> Result<u8, Error> {
     let mut launches = launches()?;
     launches.iter_mut().for_each(|launch| launch.ask(Query::Summary));
-    let row = |mut launch: Launch| {
+    let row = |mut launch: FrontConnection| {
         let is_suspended = launch.is_suspended();
         let snapshot = launch.answer(if is_suspended { Duration::ZERO } else { SUMMARY_TIMEOUT }).ok()?;
         let state = match &snapshot {
@@ -117,7 +117,7 @@ fn ps(json: bool) -> Result<u8, Error> {
     print(&table::lines([heading].into_iter().chain(rows), &[0, 2, 3]))
 }
 
-fn stacks(mut launch: Launch) -> Result<Vec<String>, Error> {
+fn stacks(mut launch: FrontConnection) -> Result<Vec<String>, Error> {
     launch.ask(Query::Stacks);
     let snapshot = loop {
         match launch.answer(Duration::from_millis(200)) {

@@ -4,7 +4,7 @@ use super::launch_view::phase;
 use crate::error::Error;
 use crate::pool::client::{self, Pool};
 use crate::pool::lookup;
-use crate::render::live::{self, Picture, Subject};
+use crate::render::live::{self, Picture, TopView};
 use crate::render::{pool as show, table};
 use muster_api::{JobRow, JobState, List, NodeRow, PoolStatus};
 use muster_io::Connection;
@@ -116,7 +116,7 @@ impl PoolView {
     }
 }
 
-impl Subject for PoolView {
+impl TopView for PoolView {
     fn refresh(&mut self) -> Result<bool, Error> {
         Ok(self.look().is_some())
     }

@@ -22,14 +22,14 @@ use muster_plan::{Candidates, LaunchNodes};
 use std::collections::HashMap;
 
 /// The batch job around a launch.
-pub struct BatchJob {
+pub struct EnclosingBatchJob {
     scheduler: Scheduler,
     key: String,
     /// The setting `cache`.
     cache: String,
 }
 
-impl BatchJob {
+impl EnclosingBatchJob {
     /// `None` also for a launch that starts nothing, or whose hosts are imagined.
     pub fn around(request: &Request, settings: &Settings) -> Option<Self> {
         let scheduler = request.placement.scheduler?;

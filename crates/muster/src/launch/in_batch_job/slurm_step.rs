@@ -1,6 +1,6 @@
 //! A launch whose agents run in a Slurm step of just its resources. Slurm makes it wait, and chooses its nodes.
 
-use super::BatchJob;
+use super::EnclosingBatchJob;
 use crate::error::Error;
 use crate::launch::hosts::Hosts;
 use crate::launch::ledger::{Entry, Ledger};
@@ -18,7 +18,7 @@ use muster_plan::steps::{HostHolding, StepHolding};
 use muster_plan::{LaunchNodes, NodeOfStep, takes_own_cpus};
 use std::convert::Infallible;
 
-impl BatchJob {
+impl EnclosingBatchJob {
     /// `None` if the launch cannot be such a step, and so must claim its share from the others.
     pub(super) fn plan_in_slurms_step(
         &self,

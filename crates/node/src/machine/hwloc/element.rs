@@ -3,6 +3,7 @@
 use muster_model::CpuSet;
 use std::fmt::{Display, Write};
 
+/// One object of the XML that is being written.
 #[derive(Debug, Default)]
 pub struct Element {
     pub kind: String,

@@ -1,7 +1,7 @@
 //! Carries out what the wire-up server asks for.
 
 use super::Service;
-use muster_message::{Proc, Question, Report, Spawn, WireReport};
+use muster_message::{Proc, Report, Spawn, WireQuestion, WireReport};
 use muster_wireup::Effect;
 use std::{fs, io, path::Path};
 
@@ -25,7 +25,7 @@ impl Service<'_> {
 
     /// Passes a report of the wire-up server on to the job.
     fn forward(&mut self, mut report: WireReport) {
-        if let WireReport::Ask { proc, question: Question::Spawn(spawn), .. } = &mut report {
+        if let WireReport::Ask { proc, question: WireQuestion::Spawn(spawn), .. } = &mut report {
             self.complete_spawn(*proc, spawn);
         }
         self.report(Report::Wire(report));

@@ -6,7 +6,7 @@ use crate::shepherd::ranks::Running;
 use crate::shepherd::start::{self, Additions, StartedRank};
 use crate::shepherd::{clients, environment};
 use crate::tuning::{Spread, crowding};
-use muster_message::{Proc, RangeSet, Refusal, Report, Share, WorldId};
+use muster_message::{Proc, RangeSet, Report, StartRefusal, WorldId, WorldShare};
 use muster_model::{EnvChange, Offer, Rank, printable, status};
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, TcpListener};
@@ -17,7 +17,7 @@ const START_BATCH: usize = 16;
 
 /// A world whose ranks have not all started.
 pub(super) struct PreparedWorld {
-    share: Share,
+    share: WorldShare,
     prepared_ranks: VecDeque<PreparedRank>,
     port: u16,
     /// Keeps other jobs off the rendezvous port until rank 0 binds it.
@@ -27,7 +27,7 @@ pub(super) struct PreparedWorld {
 }
 
 impl Service<'_> {
-    pub(super) fn refuse(&mut self, world: WorldId, mut refusal: Refusal) {
+    pub(super) fn refuse(&mut self, world: WorldId, mut refusal: StartRefusal) {
         if self.setup.home != Some(self.setup.node) {
             refusal.message = format!("on {}: {}", printable(&self.host), refusal.message);
         }
@@ -36,7 +36,7 @@ impl Service<'_> {
     }
 
     /// Gives the rendezvous port, if this node has to choose it.
-    pub(super) fn prepare(&mut self, share: Share) -> Result<Option<u16>, Refusal> {
+    pub(super) fn prepare(&mut self, share: WorldShare) -> Result<Option<u16>, StartRefusal> {
         if share.world == WorldId(0) {
             self.base.keep_to(&share.rank_bindings);
         }
@@ -59,7 +59,7 @@ impl Service<'_> {
         if self.setup.is_probe {
             return Ok(None);
         }
-        let no_port = |error| Refusal {
+        let no_port = |error| StartRefusal {
             status: status::INTERNAL,
             message: format!("cannot open a port on the loopback interface: {error}"),
         };
@@ -86,7 +86,7 @@ impl Service<'_> {
         Ok(chosen)
     }
 
-    fn is_crowded(&self, share: &Share, prepared_ranks: &[PreparedRank]) -> bool {
+    fn is_crowded(&self, share: &WorldShare, prepared_ranks: &[PreparedRank]) -> bool {
         let waiting: usize = self.prepared.values().map(|prepared| prepared.prepared_ranks.len()).sum();
         let others = self.ranks.running().len() + waiting;
         let bindings = share.rank_bindings.iter().map(|rank_binding| rank_binding.cpus.as_ref());
@@ -139,7 +139,7 @@ impl Service<'_> {
         for _ in 0..START_BATCH {
             let Some(id) = self.next_to_start() else { break };
             let prepared = self.prepared.get_mut(&id).expect("it was just found");
-            let prepared_rank = prepared.prepared_ranks.pop_front().expect("a world goes with its last entrant");
+            let prepared_rank = prepared.prepared_ranks.pop_front().expect("a world goes with its last prepared rank");
             let proc = Proc { world: id, rank: prepared_rank.rank };
             let links_mpi = prepared_rank.executable.links_mpi();
             let part =

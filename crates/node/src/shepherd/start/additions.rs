@@ -6,7 +6,7 @@ use crate::shepherd::environment;
 use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::sys::spawn::PMI_FD;
 use crate::tuning::{Assignments, Spread, Tuner, yielding};
-use muster_message::Refusal;
+use muster_message::StartRefusal;
 use muster_model::{AppId, EnvChange, EnvOverlay, Environment, Offer, Protocol, printable, status};
 use muster_wireup::{Family, PmiChannel, ServerConfig};
 use std::collections::{HashMap, HashSet};
@@ -175,7 +175,7 @@ impl Additions {
 }
 
 /// Refuses a program whose library speaks another protocol than the chosen one, since each rank would run alone.
-pub fn check_protocol(part: WorldPart, prepared_ranks: &[PreparedRank]) -> Result<(), Refusal> {
+pub fn check_protocol(part: WorldPart, prepared_ranks: &[PreparedRank]) -> Result<(), StartRefusal> {
     let Offer::Only(protocol) = part.setup.settings.mpi else { return Ok(()) };
     let mut checked = HashSet::new();
     for prepared_rank in prepared_ranks
@@ -192,7 +192,7 @@ pub fn check_protocol(part: WorldPart, prepared_ranks: &[PreparedRank]) -> Resul
                  for one world, or --mpi=none for lone ranks",
                 printable(&prepared_rank.executable.path)
             );
-            return Err(Refusal { status: status::REFUSED, message });
+            return Err(StartRefusal { status: status::REFUSED, message });
         }
     }
     Ok(())

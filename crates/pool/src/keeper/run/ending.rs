@@ -4,7 +4,7 @@ use super::{ActiveRun, Conclusion, RunAction, RunStage};
 use crate::journal::format::{EndCause, RunEnd};
 use crate::keeper::protocol::{Next, ToFront, Verdict};
 use muster_job::STACKS_TIMEOUT;
-use muster_message::{Order, Origin, Refusal};
+use muster_message::{Order, Origin, StartRefusal};
 use muster_model::{Grace, signal, status};
 use std::time::{Duration, Instant};
 
@@ -113,7 +113,7 @@ impl ActiveRun {
         let message = EndCause::TimedOut.words().1.into();
         match &mut self.stage {
             RunStage::Submitted(submitted) => {
-                submitted.driver.job.end_at_limit(muster_job::Cause::Halted { status, message }, now);
+                submitted.driver.job.end_at_limit(muster_job::StopCause::Halted { status, message }, now);
             }
             RunStage::Relayed { front: Some(front), .. } => {
                 self.actions.push(RunAction::Tell(*front, ToFront::TimeIsUp(status, message)));
@@ -208,7 +208,7 @@ impl ActiveRun {
         let verdict = submitted.driver.job.verdict();
         // SIGTERM for a rank or a shepherd may be on its way to the keeper too, on any machine.
         let had_sigterm = verdict.status() == status_of(EndCause::Cancelled)
-            || matches!(verdict.causes.first(), Some(muster_job::Cause::Halted { .. }));
+            || matches!(verdict.causes.first(), Some(muster_job::StopCause::Halted { .. }));
         let was_killed = [status_of(EndCause::OutOfMemory), status::INTERNAL].contains(&verdict.status());
         let is_lent = || {
             self.grant.nodes().iter().any(|node| node.is_lent) || self.routes.iter().any(|route| route.via.is_some())
@@ -276,7 +276,7 @@ impl ActiveRun {
         let own = match self.stage {
             RunStage::Refused(failure) if self.halted.is_none() => return failure.verdict(self.id, self.attempt, at),
             RunStage::Relayed { conclusion, .. } => match refusal {
-                Some(Refusal { status, message }) => Conclusion { status, message },
+                Some(StartRefusal { status, message }) => Conclusion { status, message },
                 None => conclusion.unwrap_or_default(),
             },
             // The news of its end has been held up by an outage.

@@ -4,7 +4,7 @@ use super::log::{Log, ROOM_RETRY, STALL};
 use super::{RunAction, missing};
 use crate::keeper::files::{FileResult, FileTask, NamedFiles};
 use crate::keeper::loaded_job::PreparedLaunch;
-use muster_job::{Action, Cause, Driver};
+use muster_job::{Action, Driver, StopCause};
 use muster_message::{Ending, Order, RangeSet, Report};
 use muster_model::{Identity, NodeId};
 use std::path::PathBuf;
@@ -124,7 +124,7 @@ impl SubmittedJob {
             FileResult::Prepared(_) | FileResult::Room(_) | FileResult::Reported(_) => return,
         };
         if let Err(problem) = written {
-            self.driver.job.fail(Cause::internal(problem));
+            self.driver.job.fail(StopCause::internal(problem));
         }
     }
 
@@ -177,7 +177,7 @@ impl SubmittedJob {
         self.log.hurry();
         let job = &mut self.driver.job;
         if !job.is_stopping() && !job.is_over() {
-            job.fail(Cause::Other { status, message });
+            job.fail(StopCause::Other { status, message });
         }
     }
 

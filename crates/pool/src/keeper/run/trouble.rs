@@ -9,8 +9,8 @@ use crate::keeper::hosts::{HostTable, Via};
 use crate::keeper::protocol::{Blame, Orphans, ToFront};
 use crate::micros;
 use crate::nodes::Contact;
-use muster_job::Cause;
-use muster_message::{RangeSet, Refusal, Report, WorldId};
+use muster_job::StopCause;
+use muster_message::{RangeSet, Report, StartRefusal, WorldId};
 use muster_model::{NodeId, printable, status};
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,7 @@ struct HostRemnant {
 #[derive(Debug)]
 struct NodeRefusal {
     host: String,
-    refusal: Refusal,
+    refusal: StartRefusal,
 }
 
 #[derive(Debug)]
@@ -83,7 +83,7 @@ impl ActiveRun {
             }
             Report::Refused { world: WorldId(0), refusal } => refusal.clone(),
             Report::Lost(reason) if reason.starts_with(muster_node::NO_SHEPHERD) => {
-                Refusal { status: status::INTERNAL, message: reason.clone() }
+                StartRefusal { status: status::INTERNAL, message: reason.clone() }
             }
             _ => return false,
         };
@@ -101,7 +101,7 @@ impl ActiveRun {
         front.is_some()
     }
 
-    pub fn refusal(&self) -> Option<&Refusal> {
+    pub fn refusal(&self) -> Option<&StartRefusal> {
         self.trouble.refusal.as_ref().map(|it| &it.refusal)
     }
 
@@ -202,13 +202,13 @@ impl ActiveRun {
         }
         let RunStage::Submitted(submitted) = &self.stage else { return None };
         let cause = submitted.driver.job.verdict().causes.first()?;
-        if let Cause::Rank { ending, host } = cause
+        if let StopCause::Rank { ending, host } = cause
             && let Some(reason) = submitted.explain_missing(ending)
         {
             return Some(Blame::Refused { node: host.clone(), reason, has_begun: true });
         }
         match cause {
-            Cause::Rank { host, .. } | Cause::Aborted { host, .. } | Cause::Deserted { host, .. } => {
+            StopCause::Rank { host, .. } | StopCause::Aborted { host, .. } | StopCause::Deserted { host, .. } => {
                 Some(Blame::Failed { node: host.clone() })
             }
             _ => None,

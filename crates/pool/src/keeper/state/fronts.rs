@@ -4,7 +4,7 @@ use super::{KeeperAction, KeeperCore};
 use crate::keeper::protocol::{FromFront, KeeperEvent, ToFront};
 use crate::keeper::run::ActiveRun;
 use muster_io::ClientId;
-use muster_message::{JobKey, Refusal};
+use muster_message::{JobKey, StartRefusal};
 use muster_model::resources::RunId;
 use muster_model::status;
 
@@ -14,7 +14,7 @@ pub enum FrontStage {
     Waiting {
         attach_token: u64,
         /// Why the last nodes that it was given could not start it.
-        refusal: Option<Refusal>,
+        refusal: Option<StartRefusal>,
     },
     Driving(JobKey),
 }
@@ -58,7 +58,7 @@ impl KeeperCore {
         self.tell_front(client, ToFront::AttachToken(attach_token));
     }
 
-    pub(super) fn let_wait(&mut self, client: ClientId, attach_token: u64, refusal: Option<Refusal>) {
+    pub(super) fn let_wait(&mut self, client: ClientId, attach_token: u64, refusal: Option<StartRefusal>) {
         self.queued.insert(attach_token, client);
         self.fronts.insert(client, FrontStage::Waiting { attach_token, refusal });
     }

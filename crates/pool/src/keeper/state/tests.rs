@@ -6,7 +6,9 @@ use crate::keeper::files::{Append, RoomAnswer, WriteFailure};
 use crate::keeper::protocol::{Blame, Command, FromFront, Next};
 use crate::nodes::{self, Contact, Cores};
 use muster_fabric::Loss;
-use muster_message::{Chunk, Ending, Exit, NodeView, Order, Phase, Proc, RangeSet, Refusal, Report, Usage, WorldId};
+use muster_message::{
+    Chunk, Ending, Exit, NodeView, Order, Phase, Proc, RangeSet, Report, StartRefusal, Usage, WorldId,
+};
 use muster_model::resources::{Allocation, Share};
 use muster_model::{App, CallerLimits, FilePattern, JobSpec, NodeId, Program, Request, Stream, Topology};
 use proptest::prelude::*;
@@ -132,7 +134,7 @@ impl Bench {
     fn open(&mut self, key: JobKey, wants_stacks: bool) {
         self.say(FRONT, ToKeeper::Front(FromFront::Open { hosts: vec!["ash".into()], wants_stacks }));
         self.order(Order::Setup(Box::default()));
-        let share = muster_message::Share { rank_bindings: vec![Default::default()], ..Default::default() };
+        let share = muster_message::WorldShare { rank_bindings: vec![Default::default()], ..Default::default() };
         self.order(Order::Prepare(share.into()));
         self.orders(key);
         self.told(FRONT);
@@ -358,7 +360,7 @@ fn empties(bench: &Bench, key: JobKey) -> Option<bool> {
 }
 
 fn refusal() -> Report {
-    Report::Refused { world: WorldId(0), refusal: Refusal { status: 127, message: "on ash: no program".into() } }
+    Report::Refused { world: WorldId(0), refusal: StartRefusal { status: 127, message: "on ash: no program".into() } }
 }
 
 #[test]

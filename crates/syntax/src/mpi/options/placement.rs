@@ -3,7 +3,7 @@
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Draft, Flag, Section, Values};
 use crate::mpi::parameters::{self, set, uses};
-use crate::mpi::policy::open_mpi::{self, Method};
+use crate::mpi::policy::open_mpi::{self, MapMethod};
 use crate::mpi::policy::{self, hydra, pals};
 use crate::mpi::{LauncherFamily, choose, hosts};
 use crate::{SyntaxError, values};
@@ -99,7 +99,7 @@ pub const RUN_PLACEMENT: Section = Section {
 
 fn shorthand(draft: &mut Draft, mapping: Mapping) -> Result<(), SyntaxError> {
     uses(draft, LauncherFamily::OpenMpi);
-    choose(&mut draft.mpi.policy.shorthand, Method::Plain(mapping), "the mapping")
+    choose(&mut draft.mpi.policy.shorthand, MapMethod::Plain(mapping), "the mapping")
 }
 
 fn per_host(draft: &mut Draft, ranks: u32) -> Result<(), SyntaxError> {

@@ -5,7 +5,7 @@ use super::{RefusedSetting, Setter, default_hostfile, interface, is_off, launche
 use crate::flags::Draft;
 use crate::mpi::files::words;
 use crate::mpi::options::output;
-use crate::mpi::policy::open_mpi::{self, BindTo, MapBy, Method};
+use crate::mpi::policy::open_mpi::{self, BindTo, MapBy, MapMethod};
 use crate::{SyntaxError, signals, values};
 use muster_model::placement::{Mapping, MemoryBinding, MemoryMode, Scheduler, Unit};
 use muster_model::{Level, MAX_CPUS};
@@ -33,14 +33,14 @@ pub(super) const PLACEMENT: &[(&[&str], Setter)] = &[
         count(text).map(|ranks| d.mpi.policy.defaults.per_host = ranks)
     }),
     (&["rmaps_base_n_persocket", "rmaps_ppr_n_persocket"], |d, text| {
-        let pattern = |ranks| Method::Plain(Mapping::Pattern { ranks, unit: Unit::Object(Level::Package) });
+        let pattern = |ranks| MapMethod::Plain(Mapping::Pattern { ranks, unit: Unit::Object(Level::Package) });
         count(text).map(|ranks| d.mpi.policy.defaults.shorthand = ranks.map(pattern))
     }),
     (&["rmaps_base_pattern", "rmaps_ppr_pattern"], |d, text| {
         open_mpi::map_by(&format!("ppr:{text}")).map(|map| d.mpi.policy.defaults.shorthand = map.method)
     }),
     (&["hwloc_base_cpu_list", "hwloc_base_cpu_set", "hwloc_base_slot_list", "hwloc_default_cpu_list"], |d, text| {
-        set(&mut d.mpi.policy.defaults.shorthand, open_mpi::cpu_list(text).map(Method::Plain))
+        set(&mut d.mpi.policy.defaults.shorthand, open_mpi::cpu_list(text).map(MapMethod::Plain))
     }),
     (&["rmaps_rank_file_path", "orte_rankfile", "prte_rankfile"], |d, path| {
         set(&mut d.mpi.policy.defaults.rankfile, Ok(path.into()))

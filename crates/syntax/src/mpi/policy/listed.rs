@@ -1,6 +1,6 @@
 //! The mappings that have a line for each rank.
 
-use super::open_mpi::Method;
+use super::open_mpi::MapMethod;
 use crate::mpi::files::{hostfile, rankfile};
 use crate::mpi::hosts::HostOrigin;
 use crate::{Source, SyntaxError};
@@ -11,15 +11,15 @@ use muster_model::placement::{HostSlots, Mapping, RankLine, RankList};
 /// Sets the mapping, with its lines if it has any. A job without hosts gets those of the lines.
 pub fn set_mapping(
     request: &mut Request,
-    method: Option<Method>,
+    method: Option<MapMethod>,
     file: Option<Source>,
     origin: HostOrigin,
 ) -> Result<(), SyntaxError> {
     let needed = request.apps.iter().map(|app| app.count.map(|count| count as usize)).sum::<Option<usize>>();
     let is_unsaid = request.placement.binding.is_none() && request.apps.iter().all(|app| app.cpus_per_rank.is_none());
     let mapping = match (method, file.or(origin.hostfile)) {
-        (Some(Method::Plain(mapping)), _) => Some(mapping),
-        (Some(Method::Rankfile), Some(file)) => {
+        (Some(MapMethod::Plain(mapping)), _) => Some(mapping),
+        (Some(MapMethod::Rankfile), Some(file)) => {
             Some(Mapping::Listed(rankfile::read(&file, &host_names(request), needed)?))
         }
         (Some(_), Some(file)) => Some(Mapping::Listed(rankfile::sequence(&file)?)),

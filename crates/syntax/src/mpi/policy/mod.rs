@@ -14,7 +14,7 @@ use crate::SyntaxError;
 use crate::flags::Draft;
 use muster_model::placement::{Binding, Ranking, Run};
 use muster_model::{Level, Request};
-use open_mpi::{BindTo, MapBy, Method};
+use open_mpi::{BindTo, MapBy, MapMethod};
 use std::ffi::OsString;
 
 /// A value as each family reads it. At least one does.
@@ -30,7 +30,7 @@ pub struct PolicyNotes {
     map_by: Option<Readings<MapBy, Run>>,
     bind_to: Option<Readings<BindTo, Binding>>,
     /// A mapping that a flag of its own asks for, such as `--bynode`.
-    pub shorthand: Option<Method>,
+    pub shorthand: Option<MapMethod>,
     pub rankfile: Option<OsString>,
     pub per_host: Option<u32>,
     /// CPUs for each rank.
@@ -48,7 +48,7 @@ pub struct Defaults {
     pub bind_to: Option<BindTo>,
     pub oversubscribe: Option<bool>,
     /// These four stand for the flags behind the fields of [`PolicyNotes`] that have their names.
-    pub shorthand: Option<Method>,
+    pub shorthand: Option<MapMethod>,
     pub rankfile: Option<OsString>,
     pub per_host: Option<u32>,
     pub width: Option<u32>,

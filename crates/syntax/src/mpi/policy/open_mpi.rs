@@ -8,7 +8,7 @@ const LEVELS: &str = "package, numa, l3cache, l2cache, l1cache, core";
 
 /// The first word of `--map-by`. A sequence and a rankfile still have their file to be read.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Method {
+pub enum MapMethod {
     Plain(Mapping),
     Sequence,
     Rankfile,
@@ -18,7 +18,7 @@ pub enum Method {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MapBy {
     /// `None` if there are only modifiers, as in `:OVERSUBSCRIBE`.
-    pub method: Option<Method>,
+    pub method: Option<MapMethod>,
     pub file: Option<String>,
     pub width: Option<u32>,
     pub span: bool,
@@ -79,8 +79,8 @@ pub fn map_by(text: &str) -> Result<MapBy, SyntaxError> {
             ("pe", Some(width)) => once(&mut map.width, values::number(width, 1, MAX_CPUS).map_err(within)?, field)?,
             ("file", Some(path)) => once(&mut map.file, path.into(), field)?,
             ("pe-list", Some(list)) => {
-                map.method.take_if(|method| matches!(method, Method::Plain(Mapping::Slot)));
-                once(&mut map.method, Method::Plain(cpu_list(list).map_err(within)?), field)?;
+                map.method.take_if(|method| matches!(method, MapMethod::Plain(Mapping::Slot)));
+                once(&mut map.method, MapMethod::Plain(cpu_list(list).map_err(within)?), field)?;
             }
             ("hwtcpus", None) => once(&mut map.cpu_level, Level::HwThread, field)?,
             ("corecpus", None) => once(&mut map.cpu_level, Level::Core, field)?,
@@ -98,21 +98,23 @@ pub fn map_by(text: &str) -> Result<MapBy, SyntaxError> {
         }
     }
     match &mut map.method {
-        Some(Method::Rankfile) if map.file.is_none() => return Err("name the file, as in rankfile:file=ranks".into()),
-        Some(Method::Plain(_)) | None if map.file.is_some() => return Err("FILE= goes with seq or rankfile".into()),
-        Some(Method::Plain(Mapping::CpuList { ordered, .. })) => *ordered = is_ordered,
+        Some(MapMethod::Rankfile) if map.file.is_none() => {
+            return Err("name the file, as in rankfile:file=ranks".into());
+        }
+        Some(MapMethod::Plain(_)) | None if map.file.is_some() => return Err("FILE= goes with seq or rankfile".into()),
+        Some(MapMethod::Plain(Mapping::CpuList { ordered, .. })) => *ordered = is_ordered,
         _ => {}
     }
     Ok(map)
 }
 
-fn method<'a>(name: &str, fields: &mut impl Iterator<Item = &'a str>) -> Result<Method, SyntaxError> {
-    Ok(Method::Plain(match &*name.to_ascii_lowercase() {
+fn method<'a>(name: &str, fields: &mut impl Iterator<Item = &'a str>) -> Result<MapMethod, SyntaxError> {
+    Ok(MapMethod::Plain(match &*name.to_ascii_lowercase() {
         "slot" => Mapping::Slot,
         "node" => Mapping::Node,
         "gpu" => Mapping::Pattern { ranks: 1, unit: Unit::Gpu },
-        "seq" => return Ok(Method::Sequence),
-        "rankfile" => return Ok(Method::Rankfile),
+        "seq" => return Ok(MapMethod::Sequence),
+        "rankfile" => return Ok(MapMethod::Rankfile),
         "ppr" => {
             let (ranks, unit) = fields.next().zip(fields.next()).ok_or("expected ppr:N:OBJECT, as in ppr:2:package")?;
             let unit = match &*unit.to_ascii_lowercase() {

@@ -1,6 +1,6 @@
 //! From the notes to the request's policies, under one family's rules.
 
-use super::open_mpi::{MapBy, Method};
+use super::open_mpi::{MapBy, MapMethod};
 use super::{PolicyNotes, hydra, intel, listed, note_oversubscribe, pals};
 use crate::SyntaxError;
 use crate::flags::Draft;
@@ -107,7 +107,7 @@ fn settle_open_mpi(draft: &mut Draft, mut notes: PolicyNotes, origin: HostOrigin
         placement.binding = bind.binding;
         placement.overload = bind.overload;
         request.preview.report |= bind.report;
-        if let Some(Method::Plain(Mapping::CpuList { ordered, .. })) = &mut map.method {
+        if let Some(MapMethod::Plain(Mapping::CpuList { ordered, .. })) = &mut map.method {
             *ordered |= bind.ordered;
         }
     }
@@ -127,11 +127,11 @@ fn take_defaults(notes: &mut PolicyNotes) -> bool {
 
 /// `--map-by` together with the flags that stand for parts of it.
 fn whole_mapping(notes: &mut PolicyNotes, placement: &mut Placement) -> Result<MapBy, SyntaxError> {
-    let shorthands = [notes.shorthand.take(), notes.rankfile.as_ref().map(|_| Method::Rankfile)];
+    let shorthands = [notes.shorthand.take(), notes.rankfile.as_ref().map(|_| MapMethod::Rankfile)];
     let by_default = notes.defaults.map_by.take().filter(|_| notes.per_host.is_none() && shorthands == [None, None]);
     let mut map = notes.map_by.take().and_then(|map| map.open_mpi).or(by_default).unwrap_or_default();
     for method in shorthands.into_iter().flatten() {
-        if matches!(method, Method::Plain(Mapping::Pattern { .. })) {
+        if matches!(method, MapMethod::Plain(Mapping::Pattern { .. })) {
             take_order(&mut map, placement);
         }
         choose(&mut map.method, method, "the mapping")?;
@@ -139,13 +139,13 @@ fn whole_mapping(notes: &mut PolicyNotes, placement: &mut Placement) -> Result<M
     // A count for each node says how many, and the mapping says where on the node, or in which order.
     match (notes.per_host, &map.method) {
         (None, _) => {}
-        (Some(ranks), Some(Method::Plain(Mapping::Object(_) | Mapping::CpuList { .. })))
-        | (Some(ranks), Some(Method::Plain(Mapping::Pattern { unit: Unit::Object(_) | Unit::Gpu, .. }))) => {
+        (Some(ranks), Some(MapMethod::Plain(Mapping::Object(_) | Mapping::CpuList { .. })))
+        | (Some(ranks), Some(MapMethod::Plain(Mapping::Pattern { unit: Unit::Object(_) | Unit::Gpu, .. }))) => {
             placement.most_per_host = Some(ranks);
         }
         (Some(ranks), _) => {
             take_order(&mut map, placement);
-            choose(&mut map.method, Method::Plain(Mapping::Pattern { ranks, unit: Unit::Host }), "the mapping")?;
+            choose(&mut map.method, MapMethod::Plain(Mapping::Pattern { ranks, unit: Unit::Host }), "the mapping")?;
         }
     }
     notes.width.into_iter().try_for_each(|width| choose(&mut map.width, width, "the number of CPUs for each rank"))?;
@@ -155,9 +155,9 @@ fn whole_mapping(notes: &mut PolicyNotes, placement: &mut Placement) -> Result<M
 /// Beside a pattern, a plain mapping says only in which order the ranks are numbered.
 fn take_order(map: &mut MapBy, placement: &mut Placement) {
     let ranking = match map.method {
-        Some(Method::Plain(Mapping::Node)) => Some(Ranking::Node),
-        Some(Method::Plain(Mapping::Object(level))) if level < Level::Core => Some(Ranking::Object(level)),
-        Some(Method::Plain(Mapping::Slot | Mapping::Object(_))) => None,
+        Some(MapMethod::Plain(Mapping::Node)) => Some(Ranking::Node),
+        Some(MapMethod::Plain(Mapping::Object(level))) if level < Level::Core => Some(Ranking::Object(level)),
+        Some(MapMethod::Plain(Mapping::Slot | Mapping::Object(_))) => None,
         _ => return,
     };
     map.method = None;

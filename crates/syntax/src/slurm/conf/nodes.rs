@@ -43,7 +43,7 @@ pub(super) fn add(cluster: &mut Cluster, records: &[ConfLine]) -> Result<(), Syn
             node.drained = is_out;
         }
     }
-    take_down(cluster, records)
+    mark_down_nodes(cluster, records)
 }
 
 /// One for each node, or one for all.
@@ -65,7 +65,7 @@ fn is_out_of_service(state: &str) -> Result<bool, SyntaxError> {
 }
 
 /// `DownNodes` lines.
-fn take_down(cluster: &mut Cluster, records: &[ConfLine]) -> Result<(), SyntaxError> {
+fn mark_down_nodes(cluster: &mut Cluster, records: &[ConfLine]) -> Result<(), SyntaxError> {
     let lines: Vec<&ConfLine> = records.iter().filter(|record| record.0[0].is("DownNodes")).collect();
     if lines.is_empty() {
         return Ok(());
