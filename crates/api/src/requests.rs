@@ -368,8 +368,30 @@ pub struct PoolStatus {
     pub reservations: Vec<ReservationRow>,
     /// Why the journal cannot be written, if it cannot.
     pub journal_error: Option<String>,
-    /// Why none of the waiting jobs will start unless somebody acts, once that has lasted for a while.
-    pub standstill: Option<String>,
+    /// Only once it has lasted for a while.
+    pub standstill: Option<Standstill>,
+}
+
+/// None of the waiting jobs will start unless somebody acts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standstill {
+    pub cause: StandstillCause,
+    /// For people.
+    pub reason: String,
+    /// Some client is waiting for jobs to start or to end.
+    pub is_awaited: bool,
+}
+
+/// What keeps all waiting jobs from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StandstillCause {
+    NoNodeIsLeft,
+    /// They need hosts that the pool is trying to reach.
+    HostsAreAbsent,
+    /// They are held, or need what the pool lacks.
+    #[serde(other)]
+    Other,
 }
 
 /// Follows what happens. It gets any number of answers, starting with `listening`, until an error ends them.

@@ -178,6 +178,14 @@ impl Controller {
         Ok(self.job_table_on_disk.clone())
     }
 
+    fn status_of_queue(&self) -> PoolStatus {
+        let mut status = self.queue.status();
+        if let Some(standstill) = &mut status.standstill {
+            standstill.is_awaited |= !self.waiters.is_empty();
+        }
+        status
+    }
+
     fn answer(&mut self, question: Question) -> Result<Answer, ApiError> {
         let on_disk = self.job_table_on_disk()?;
         let job_table = on_disk.as_deref().unwrap_or(self.queue.job_table());
@@ -201,7 +209,7 @@ impl Controller {
                 keeper: self.keeper_pid,
                 journal_error: self.journal_error.clone(),
                 counts: job_table.counts(),
-                ..self.queue.status()
+                ..self.status_of_queue()
             })),
         })
     }

@@ -124,7 +124,7 @@ impl Queue {
             cluster_file: self.description.as_ref().map(|description| description.path.clone()),
             nodes: cluster.nodes.iter().map(row).collect(),
             reservations: self.job_table.reservations.iter().map(|(name, it)| reservation_row(name, it)).collect(),
-            standstill: self.explain_standstill(),
+            standstill: self.lasting_standstill(),
             ..PoolStatus::default()
         }
     }

@@ -25,12 +25,11 @@ use crate::journal::format::{EndCause, Flags, HoldingRecord, Record, RunEnd, Run
 use crate::micros;
 use crate::nodes::Nodes;
 use crate::protocol::{Command, Description, KeeperEvent, Orphans};
-use muster_api::{ApiError, Change, JobState, Subject};
+use muster_api::{ApiError, Change, JobState, StandstillCause, Subject};
 use muster_model::JobSpec;
 use muster_model::resources::{Decision, Event, JobDemand, JobId, RunId, Time};
 use muster_select::Scheduler;
 use setbacks::Setbacks;
-use standstill::Standstill;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,7 +69,7 @@ pub struct Queue {
     description: Option<Description>,
     setbacks: Setbacks,
     /// With the time at which it began.
-    standstill: Option<(Standstill, Time)>,
+    standstill: Option<(StandstillCause, Time)>,
     /// The jobs whose specs the keeper has.
     loaded: HashSet<JobId>,
     /// The jobs that are held or kept waiting because they cannot be run as they are stored, with the reasons.

@@ -2,7 +2,7 @@
 
 use super::Queue;
 use crate::nodes::{self, Contact};
-use muster_api::JobState;
+use muster_api::{JobState, Standstill, StandstillCause};
 use muster_model::printable;
 use std::time::Duration;
 
@@ -11,18 +11,8 @@ const TIME_FOR_USERS: Duration = Duration::from_secs(10);
 /// Enough for a few logins to a host whose agent has died.
 const TIME_FOR_REDIALS: Duration = Duration::from_secs(20);
 
-/// What keeps all waiting jobs from starting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standstill {
-    NoNodeIsLeft,
-    /// They need hosts that the pool is trying to reach.
-    HostsAreAbsent,
-    /// They are held, or need what the pool lacks.
-    Other,
-}
-
 impl Queue {
-    fn find_standstill(&self) -> Option<Standstill> {
+    fn find_standstill(&self) -> Option<StandstillCause> {
         if self.job_table.counts()[JobState::Pending] == 0 {
             return None;
         }
@@ -31,13 +21,13 @@ impl Queue {
         let has = |fits: fn(&Contact) -> bool| self.nodes.values().any(|node| fits(&node.contact));
         let is_idle = !self.has_holders() && self.scheduler.has_no_prospect();
         if self.has_lost_nodes && !self.nodes.values().any(is_left) {
-            Some(Standstill::NoNodeIsLeft)
+            Some(StandstillCause::NoNodeIsLeft)
         } else if !is_idle || has(|contact| *contact == Contact::Silent) {
             None
         } else if self.scheduler.lacks_nodes() && has(|contact| matches!(contact, Contact::Redialled(_))) {
-            Some(Standstill::HostsAreAbsent)
+            Some(StandstillCause::HostsAreAbsent)
         } else {
-            Some(Standstill::Other)
+            Some(StandstillCause::Other)
         }
     }
 
@@ -49,17 +39,22 @@ impl Queue {
         }
     }
 
-    /// The reason, once the standstill has lasted for longer than its kind may take to end.
-    pub(super) fn explain_standstill(&self) -> Option<String> {
+    /// Only once it has lasted for longer than its kind may take to end.
+    pub(super) fn lasting_standstill(&self) -> Option<Standstill> {
         let (kind, since) = self.standstill?;
         let allowed = match kind {
-            Standstill::NoNodeIsLeft => TIME_FOR_REDIALS,
-            Standstill::HostsAreAbsent => TIME_FOR_REDIALS.max(self.host_timeout),
-            Standstill::Other => TIME_FOR_USERS,
+            StandstillCause::NoNodeIsLeft => TIME_FOR_REDIALS,
+            StandstillCause::HostsAreAbsent => TIME_FOR_REDIALS.max(self.host_timeout),
+            StandstillCause::Other => TIME_FOR_USERS,
         };
         if self.now < since + allowed {
             return None;
-        } else if kind == Standstill::NoNodeIsLeft {
+        }
+        Some(Standstill { cause: kind, reason: self.explain(kind)?, is_awaited: !self.attach_tokens.is_empty() })
+    }
+
+    fn explain(&self, cause: StandstillCause) -> Option<String> {
+        if cause == StandstillCause::NoNodeIsLeft {
             let (name, reason) = self.nodes.iter().find_map(|(name, node)| Some((name, node.contact.why_lost()?)))?;
             return Some(format!("no node is left; lost {}: {reason}", printable(name)));
         }

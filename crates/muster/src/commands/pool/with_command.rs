@@ -4,7 +4,7 @@ use super::stop::stop;
 use super::wait::{self, MOST_NAMED, WaitSummary};
 use crate::error::{Error, say};
 use crate::pool::client::Pool;
-use muster_api::{Lease, NodeState, Scope};
+use muster_api::{Lease, Scope, Standstill, StandstillCause};
 use muster_message::Exit;
 use muster_model::{counted, printable, status};
 use muster_node::sys::signals::{self, Signals};
@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 /// What the command has left in the background gets this long to queue a job.
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
-/// How often the pool is asked whether it still has a node.
+/// How often the pool is asked whether its jobs can still start.
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 /// Above the descriptors that shell scripts name.
 const LOWEST_INHERITED_FD: i32 = 20;
@@ -47,13 +47,12 @@ pub fn run(words: &[OsString], mut pool: Pool, started: &Started) -> Result<u8, 
 fn run_and_wait(words: &[OsString], pool: &mut Pool, started: &Started) -> Result<u8, Error> {
     let (mut child, descendants) = spawn(words, &pool.folder)?;
     let relay = SignalRelay::start(&child, pool.folder.clone()).map_err(Error::internal)?;
-    // The command may yet release a job or undrain a node, but it would wait in vain for a pool without nodes.
     while !is_readable(&relay.command, LOOK_INTERVAL) {
         relay.pass_on();
-        let Ok(status) = pool.status() else { continue };
-        if let Some(reason) = status.standstill.filter(|_| status.nodes.iter().all(|it| it.state == NodeState::Lost)) {
+        if let Some(standstill) = pool.status().ok().and_then(|status| status.standstill).filter(is_beyond_the_command)
+        {
             let _ = rustix::process::pidfd_send_signal(&relay.command, Signal::TERM);
-            return Err(give_up(&pool.folder, &reason));
+            return Err(give_up(&pool.folder, &standstill.reason));
         }
     }
     let ended = child.wait().map_err(Error::internal)?;
@@ -88,6 +87,15 @@ fn spawn(words: &[OsString], folder: &Folder) -> Result<(Child, PipeReader), Err
 
 fn is_readable(fd: impl AsFd, timeout: Duration) -> bool {
     muster_io::wait_for([fd.as_fd()], Some(Instant::now() + timeout)) == [true]
+}
+
+/// A command that still runs may yet release a job or add a node, but it brings no lost host back.
+fn is_beyond_the_command(standstill: &Standstill) -> bool {
+    match standstill.cause {
+        StandstillCause::NoNodeIsLeft => true,
+        StandstillCause::HostsAreAbsent => standstill.is_awaited,
+        StandstillCause::Other => false,
+    }
 }
 
 fn give_up(folder: &Folder, reason: &str) -> Error {
@@ -182,10 +190,10 @@ fn await_jobs(
         let scope = scope_now(pool, started)?;
         if Instant::now() >= next_look {
             next_look = Instant::now() + LOOK_INTERVAL;
-            if let Some(reason) = pool.status().ok().and_then(|status| status.standstill)
+            if let Some(standstill) = pool.status().ok().and_then(|status| status.standstill)
                 && pool.counts(&scope)?.unfinished() > 0
             {
-                return Err(give_up(&pool.folder, &reason));
+                return Err(give_up(&pool.folder, &standstill.reason));
             }
         }
         Ok(scope)

@@ -189,12 +189,12 @@ fn a_standstill_is_told_of_once_it_has_lasted() {
     let mut pool = Pool::with(&["--hold", "-d afterok:1"]);
     assert_eq!(pool.queue.status().standstill, None);
     pool.take(Step::Pass(10), Fate::Lives);
-    assert_eq!(pool.queue.status().standstill.unwrap(), "no waiting job can start; job 1 waits: it is held");
+    assert_eq!(pool.queue.status().standstill.unwrap().reason, "no waiting job can start; job 1 waits: it is held");
     for name in ["ash", "birch"] {
         pool.contact(name, Contact::Redialled("off".into()));
     }
     pool.take(Step::Pass(19), Fate::Lives);
     assert_eq!(pool.queue.status().standstill, None);
     pool.take(Step::Pass(1), Fate::Lives);
-    assert_eq!(pool.queue.status().standstill.unwrap(), "no node is left; lost ash: off");
+    assert_eq!(pool.queue.status().standstill.unwrap().reason, "no node is left; lost ash: off");
 }
