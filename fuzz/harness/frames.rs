@@ -83,7 +83,7 @@ fn journal_bytes(frames: &[u8]) -> bool {
         return false;
     };
     for (id, entry) in job_table.entries() {
-        let _ = (job_table.row(id.into(), entry), job_table.unfinished_spans(id, entry), job_table.spec(entry));
+        let _ = (job_table.row(id.into(), entry), job_table.unfinished_spans(id, entry), job_table.spec(id, entry));
     }
     // Compaction writes these records in place of the journal's.
     let mut compacted = JobTable::default();

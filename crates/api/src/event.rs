@@ -42,6 +42,7 @@ pub enum Change {
     Resuming,
     Resumed,
     Resized,
+    Updated,
     /// It has been told to end.
     Stopping,
     Requeued,

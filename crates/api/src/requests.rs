@@ -1,11 +1,11 @@
 //! Each request, followed by its answer.
 
 use crate::{
-    ApiError, Counts, Cursor, JobRef, JobRow, JobState, Micros, NodeRow, NodeShare, PoolEvent, ReservationRow, Scope,
-    Sealed, seconds,
+    ApiError, Counts, Cursor, JobRef, JobRow, JobState, Micros, NodeRow, NodeShare, PoolEvent, Report, ReportPage,
+    ReservationRow, Scope, Sealed, seconds,
 };
-use muster_model::JobSpec;
 use muster_model::resources::{Demand, JobId, Megabytes};
+use muster_model::{JobSpec, SignalTarget};
 use serde::de::{DeserializeOwned, MapAccess};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -56,17 +56,21 @@ methods! {
     "submit": Submit -> Submitted,
     "forecast": Forecast -> Prospect,
     "list": List -> Page,
+    "report": Report -> ReportPage,
     "describe": Describe -> Described,
     "wait": Wait -> Progress,
     "active": Active -> ActiveJobs,
     "why": Why -> Explanation,
     "act": Act -> Acted,
+    "update": Update -> Done,
+    "signal": Signal -> Acted,
     "resize": Resize -> Resized,
     "reserve": Reserve -> ReservationRow,
     "unreserve": Unreserve -> Done,
     "drain": Drain -> Done,
     "reload": Reload -> Done,
     "status": Status -> PoolStatus,
+    "nodes": Nodes -> ClusterStatus,
     "events": Events -> PoolEvent,
     "lease": Lease -> Done,
     "stop": Stop -> Done,
@@ -262,6 +266,10 @@ pub enum Verb {
     Retry,
     /// Only what has failed, and what was dropped because of that.
     RetryFailed,
+    /// Start again what runs or has ended, however it has.
+    Requeue,
+    /// The same, but the job is held.
+    RequeueHeld,
     Suspend,
     Resume,
     Hold,
@@ -280,6 +288,24 @@ pub struct Acted {
 pub struct NotActed {
     pub job: JobRef,
     pub error: ApiError,
+}
+
+/// Gives an unfinished job another spec. What runs of it keeps all but its name, its labels and its time limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Update {
+    pub id: JobId,
+    pub spec: Box<JobSpec>,
+}
+
+/// Sends running jobs a signal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signal {
+    pub jobs: Vec<JobRef>,
+    pub signal: i32,
+    #[serde(default)]
+    pub target: SignalTarget,
 }
 
 /// Changes what a running job holds.
@@ -392,6 +418,18 @@ pub enum StandstillCause {
     /// They are held, or need what the pool lacks.
     #[serde(other)]
     Other,
+}
+
+/// Asks for the pool's status, with the nodes' hardware and the partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nodes {}
+
+/// A running pool, and its cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub status: PoolStatus,
+    pub cluster: Sealed,
 }
 
 /// Follows what happens. It gets any number of answers, starting with `listening`, until an error ends them.

@@ -45,6 +45,8 @@ pub enum JobCause {
     DependencyFailed,
     ReservationOver,
     TakenOver,
+    /// A user has asked for it to start again.
+    Requeued,
     /// A cause that a later release has added.
     #[serde(other)]
     Other,

@@ -3,7 +3,6 @@
 use muster_model::placement::Scheduler;
 use muster_model::resources::Memory;
 use std::env;
-use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 /// Whether this process runs in a job of Slurm, PBS, LSF or Grid Engine.
@@ -18,7 +17,7 @@ pub fn is_in_slurm_job() -> bool {
 }
 
 /// The id of the Slurm job, unless muster's own srun has made it up.
-fn slurm_job() -> Option<String> {
+pub(crate) fn slurm_job() -> Option<String> {
     let imitated = env::var(muster_model::resources::IMITATED_JOB).ok();
     env::var("SLURM_JOB_ID").ok().filter(|job| Some(job) != imitated.as_ref())
 }
@@ -60,7 +59,7 @@ pub fn time_left() -> Option<Duration> {
     if let Some(end) = number("SLURM_JOB_END_TIME") {
         return Some(Duration::from_secs(end).saturating_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?));
     }
-    let said = Command::new("squeue").args(["-h", "-o", "%L", "-j", &job]).stdin(Stdio::null()).output().ok()?;
+    let said = crate::programs::real("squeue")?.args(["-h", "-o", "%L", "-j", &job]).output().ok()?;
     span(String::from_utf8_lossy(&said.stdout).trim())
 }
 

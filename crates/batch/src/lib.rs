@@ -4,6 +4,7 @@
 mod daemons;
 pub mod job;
 pub mod pbs;
+pub mod programs;
 pub mod slurm;
 
 pub use daemons::is_daemon;

@@ -1,10 +1,10 @@
 //! The programs that start an agent on another host, and the command line that each needs.
 
-use crate::login::READY;
+use muster_batch::programs;
 use muster_model::placement::Scheduler;
 use muster_model::{Remote, hostlist, printable};
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 const PLACEHOLDER: &str = "{host}";
 
@@ -111,8 +111,8 @@ impl Engine {
             return Ok(());
         }
         let real = match self.kind {
-            EngineKind::Srun => find_real_program(&self.words[0], path),
-            _ => programs_on_path(&self.words[0], path).next(),
+            EngineKind::Srun => programs::find_real(&self.words[0], path),
+            _ => programs::on_path(&self.words[0], path).next(),
         };
         let real = real.ok_or_else(|| {
             let but = if self.kind == EngineKind::Srun { ", other than muster itself," } else { "" };
@@ -179,24 +179,6 @@ impl Engine {
     }
 }
 
-fn programs_on_path<'a>(name: &'a OsStr, path: &'a OsStr) -> impl Iterator<Item = PathBuf> + 'a {
-    let is_program = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
-    std::env::split_paths(path).map(move |folder| folder.join(name)).filter(is_program)
-}
-
-/// The first program of this name on `path` that is not muster standing in for it.
-pub fn find_real_program(name: &OsStr, path: &OsStr) -> Option<PathBuf> {
-    programs_on_path(name, path).find(|file| !std::fs::read(file).is_ok_and(|bytes| is_muster(&bytes)))
-}
-
-/// Whether a file is any build of muster, or a script that calls it.
-fn is_muster(content: &[u8]) -> bool {
-    match content.starts_with(b"#!") {
-        true => content.split(|byte| !byte.is_ascii_alphanumeric()).any(|word| word == b"muster"),
-        false => memchr::memmem::find(content, READY.as_bytes()).is_some(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -218,13 +200,5 @@ mod tests {
         assert!(words.starts_with("ssh -o BatchMode=yes -p2222 ") && words.ends_with(" -- birch"), "{words}");
         let template = Remote { launcher_command: ["run", "pod/{host}", "--"].map(String::from).into(), ..plain };
         assert_eq!(command(&template, Some(Scheduler::Slurm)), "run pod/birch --");
-    }
-
-    #[test]
-    fn muster_is_known_under_any_name() {
-        assert!(is_muster(&std::fs::read("/proc/self/exe").unwrap()));
-        assert!(is_muster(b"#!/bin/sh\nexec /opt/bin/muster srun \"$@\"\n"));
-        assert!(!is_muster(b"#!/bin/sh\nexec /home/mustermann/bin/srun \"$@\"\n"));
-        assert!(!is_muster(&std::fs::read("/bin/sh").unwrap()));
     }
 }

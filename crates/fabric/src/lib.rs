@@ -17,6 +17,6 @@ pub mod router;
 mod succession;
 pub mod tree;
 
-pub use engine::{Engine, find_real_program};
+pub use engine::Engine;
 pub use protocol::HostId;
 pub use root::{Fabric, FabricEvent, Hardware, Loss, SlurmStep, SlurmStepNode, StepFailure, StepRequest};

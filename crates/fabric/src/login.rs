@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Child, ChildStdin, ChildStdout};
 use std::rc::Rc;
 
-pub const READY: &str = "muster-agent-is-ready\n";
+pub const READY: &str = muster_batch::programs::AGENT_IS_READY;
 const WANTS_BINARY: &str = "muster-agent-wants-the-binary\n";
 /// The status of an agent that is another build than the one asked for.
 pub const WRONG_BUILD: u8 = 3;

@@ -36,6 +36,10 @@ pub enum Order {
         signal: i32,
         origin: Origin,
     },
+    /// Signal each rank's own process, and none of its children.
+    SignalLeaders(i32),
+    /// Add one of muster's messages to the file that the first rank has for stderr, if it has one.
+    Remark(String),
     Suspend,
     Resume,
     /// Send the signal to every process of the job, and SIGKILL after the grace.

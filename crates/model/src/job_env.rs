@@ -10,6 +10,8 @@ pub const JOB_HOSTS: &str = "MUSTER_JOB_HOSTS";
 pub const JOB_TASKS: &str = "MUSTER_JOB_TASKS";
 pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
 pub const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
+/// Set for salloc's command, which runs on none of its job's CPUs.
+pub const LEASED: &str = "MUSTER_JOB_LEASED";
 /// The number of the step that a rank belongs to, in a pool's job or a batch job. A script has none.
 pub const STEP_ID: &str = "MUSTER_STEP_ID";
 /// Under a batch system, tells the job to which that step belongs from any other.
@@ -20,7 +22,7 @@ pub const STEP_HOSTS: &str = "MUSTER_STEP_HOSTS";
 /// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
 /// own, so it must not see these.
 pub fn describes_allocation(name: &OsStr) -> bool {
-    const NAMES: [&str; 18] = [
+    const NAMES: [&str; 20] = [
         "PBS_NODEFILE",
         "PBS_JOBID",
         "PBS_ENVIRONMENT",
@@ -36,6 +38,8 @@ pub fn describes_allocation(name: &OsStr) -> bool {
         JOB_TASKS,
         ARRAY_INDEX,
         ATTEMPT,
+        LEASED,
+        crate::resources::IMITATED_JOB,
         STEP_ID,
         STEP_JOB,
         STEP_HOSTS,
@@ -60,4 +64,18 @@ pub fn describes_allocation(name: &OsStr) -> bool {
     let name = name.to_str().unwrap_or_default();
     let is_slurms = name.starts_with("SLURM") && !name.starts_with("SLURM_ARRAY_");
     NAMES.contains(&name) || (is_slurms && OF_SLURM.iter().any(|part| name.contains(part)))
+}
+
+/// Whether the variable tells of the array, the attempt or the labels of the batch job around a command. A new batch
+/// job has its own, or none.
+pub fn describes_batch_job(name: &OsStr) -> bool {
+    let starts = [
+        "SLURM_ARRAY_",
+        "SLURM_JOB_",
+        "SLURM_RESTART_COUNT",
+        "SLURM_OVERCOMMIT",
+        "SLURM_DIST_PLANESIZE",
+        "SLURM_THREADS_PER_CORE",
+    ];
+    starts.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }

@@ -197,11 +197,14 @@ impl Request {
     pub fn streams(&self) -> Stdio {
         let mut stdio = self.stdio.clone();
         let Some(step) = &self.resources.step else { return stdio };
-        let job = step.element.map_or(step.job.to_string(), |element| format!("{}_{element}", step.job));
+        let job = match (step.element, step.array) {
+            (Some(element), None) => format!("{}_{element}", step.job),
+            _ => step.job.to_string(),
+        };
         let input = if let Input::File(file) = &mut stdio.input { Some(file) } else { None };
         for file in [input, stdio.stdout.file.as_mut(), stdio.stderr.file.as_mut()].into_iter().flatten() {
             file.fill(Field::Job, &job);
-            file.fill(Field::ArrayJob, &step.job.to_string());
+            file.fill(Field::ArrayJob, &step.array_id().to_string());
             file.fill(Field::Step, &step.number.to_string());
         }
         stdio

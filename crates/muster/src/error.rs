@@ -25,6 +25,11 @@ impl Error {
         Self::new(status::INTERNAL, message)
     }
 
+    /// A reader that has gone keeps its status.
+    pub fn with_status(self, status: u8) -> Self {
+        if self.message.is_some() { Self { status, ..self } } else { self }
+    }
+
     /// Tells the user, and gives the exit status.
     pub fn report(self) -> u8 {
         self.message.into_iter().for_each(say);

@@ -31,6 +31,10 @@ impl ProcessEnv for ThisProcess {
         muster_batch::slurm::release()
     }
 
+    fn now(&self) -> jiff::ZonedDateTime {
+        jiff::ZonedDateTime::now()
+    }
+
     fn process_id(&self) -> u32 {
         std::process::id()
     }

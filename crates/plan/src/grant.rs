@@ -1,5 +1,9 @@
 //! What a job has been given, with all that planning needs to know about its nodes.
 
+mod batch;
+
+pub use batch::BatchStart;
+
 use crate::PlanError;
 use crate::demands::settled;
 use muster_model::hostlist::HostIndex;

@@ -17,7 +17,7 @@ pub mod simulate;
 pub mod steps;
 
 pub use demands::{demands, queued_demands};
-pub use grant::{Grant, GrantedNode};
+pub use grant::{BatchStart, Grant, GrantedNode};
 pub use launch_nodes::{Candidates, LaunchNodes, NodeOfStep, takes_own_cpus};
 pub use refusal::PlanError;
 pub use selection::allocate;

@@ -26,6 +26,8 @@ pub struct PoolConfig {
     pub addresses: Vec<IpAddr>,
     /// How long running jobs go on without a controller.
     pub linger: Duration,
+    /// Stop after so long without a job or a request.
+    pub idle_timeout: Option<Duration>,
     /// Start no job: the pool is only to be stopped.
     pub is_closing: bool,
     /// Go on with what can be read of a damaged journal.

@@ -1,4 +1,4 @@
-//! A submitted job's script as a file: keeping its text, refusing `#SBATCH` lines, and choosing what runs.
+//! A submitted job's script as a file: keeping its text, finding `#SBATCH` lines, and choosing what runs.
 
 use muster_model::{EnvOverlay, Identity, JobSpec, Program, SbatchLine, Script, printable};
 use rustix::fs::Access;
@@ -40,27 +40,27 @@ fn find(spec: &JobSpec, program: &Program, word: &OsStr, is_on_path: bool) -> Op
     runnable.or_else(|| candidates.iter().find(|path| path.is_file())).cloned()
 }
 
-/// Refuses a program, or the script of a shell, that has `#SBATCH` lines now.
-pub fn refuse_sbatch_lines(spec: &JobSpec) -> Result<(), String> {
-    for program in spec.request.apps.iter().map(|app| &app.program) {
+/// The file of a program, or of the script of a shell, if that has `#SBATCH` lines now.
+pub fn with_sbatch_lines(spec: &JobSpec) -> Option<(PathBuf, SbatchLine)> {
+    spec.request.apps.iter().map(|app| &app.program).find_map(|program| {
         let words = program.argv_for(&Identity::default());
-        let Some((name, arguments)) = words.split_first() else { continue };
+        let (name, arguments) = words.split_first()?;
         let is_shell = Path::new(name).file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell));
         let is_flag = |word: &&OsString| word.as_bytes().starts_with(b"-");
         let file = match arguments.iter().find(|word| !is_flag(word)).filter(|_| is_shell) {
             Some(script) => find(spec, program, script, false),
             None => find(spec, program, name, true),
-        };
-        if let Some(line) = file.and_then(|file| SbatchLine::find(&file, &head(&file))) {
-            return Err(format!("{line}; {}", SbatchLine::HELP));
-        }
-    }
-    Ok(())
+        }?;
+        SbatchLine::find(&file, &head(&file)).map(|line| (file, line))
+    })
+}
+
+pub fn refuse_sbatch_lines(spec: &JobSpec) -> Result<(), String> {
+    with_sbatch_lines(spec).map_or(Ok(()), |(_, line)| Err(format!("{line}; {}", SbatchLine::HELP)))
 }
 
 /// Adds the text of the `#!` file that `--script` names, if it names one.
 pub fn keep(spec: &mut JobSpec) -> Result<(), String> {
-    refuse_sbatch_lines(spec)?;
     let program = &spec.request.apps[0].program;
     let name = program.argv.first().filter(|_| spec.is_script && spec.commands.is_none());
     let found = name.and_then(|name| find(spec, program, &name.render(&Identity::default()), true));
@@ -75,7 +75,8 @@ pub fn keep(spec: &mut JobSpec) -> Result<(), String> {
 /// name, which is made in `folder`.
 pub fn file_to_run(script: &Script, folder: &Path) -> Result<PathBuf, String> {
     let is_same = |path: &Path| is_executable(path) && fs::read(path).is_ok_and(|text| text == script.text.as_bytes());
-    if is_same(&script.path) {
+    // A batch script has a bare name, and no original.
+    if script.path.is_absolute() && is_same(&script.path) {
         return Ok(script.path.clone());
     }
     let copy = folder.join(script.path.file_name().unwrap_or_default());

@@ -37,7 +37,7 @@ fn a_waiting_job_learns_why_and_until_when() {
 #[test]
 fn a_dependency_on_a_dropped_job_is_still_settled() {
     let after = |after| {
-        let dependencies = Dependencies { on: vec![(after, JobId(9))], any: false };
+        let dependencies = Dependencies { on: vec![(after, JobId(9))], ..Default::default() };
         JobDemand { queueing: Queueing { dependencies, ..Queueing::default() }, ..spec(1, 1) }
     };
     let scheduler = with_jobs(&[after(After::Success), after(After::Failure)]);

@@ -175,6 +175,25 @@ impl Dialect {
         self.flags().find(|flag| flag.names.iter().any(|known| known.trim_start_matches('-').as_bytes() == name))
     }
 
+    /// Slurm's commands take the start of a long name, if only one flag's names begin so.
+    fn abbreviated(&self, start: &[u8]) -> Result<Option<&'static Flag>, SyntaxError> {
+        if start.is_empty()
+            || ![slurm::SRUN.command, pool::SBATCH.command, pool::SALLOC.command].contains(&self.command)
+        {
+            return Ok(None);
+        }
+        let begins_so = |name: &&&str| name.strip_prefix("--").is_some_and(|name| name.as_bytes().starts_with(start));
+        let mut names: Vec<&str> = self.flags().filter_map(|flag| flag.names.iter().find(begins_so).copied()).collect();
+        names.sort_unstable();
+        names.dedup();
+        match names[..] {
+            [] => Ok(None),
+            [name] => Ok(self.find(&name.as_bytes()[2..])),
+            _ => Err(SyntaxError::new(format!("'--{}' is ambiguous", String::from_utf8_lossy(start)))
+                .help(format!("write one of {}", names.join(", ")))),
+        }
+    }
+
     /// The words less the first program's flags that go by one of these names, with their values.
     pub fn without(&self, mut words: &[OsString], names: &[&str]) -> Vec<OsString> {
         let mut kept = Vec::new();
@@ -300,8 +319,9 @@ impl Draft<'_> {
         if let Some(flag) = self.dialect.find(long_name.unwrap_or(&written.as_bytes()[1..])) {
             return self.apply(flag, &written.to_string_lossy(), attached, rest);
         }
-        if long_name.is_some() {
-            return Err(self.dialect.unknown(word));
+        if let Some(start) = long_name {
+            let flag = self.dialect.abbreviated(start)?.ok_or_else(|| self.dialect.unknown(word))?;
+            return self.apply(flag, &written.to_string_lossy(), attached, rest);
         }
         // A count may touch its flag in every dialect, as in `-np4`.
         let digits = word.as_bytes().iter().rev().take_while(|byte| byte.is_ascii_digit()).count();

@@ -3,9 +3,17 @@
 use crate::flags::{Dialect, Flag, FlagEffect, Section, Takes};
 use std::fmt::Write;
 
-pub const USAGE: &str = "[OPTIONS] PROGRAM [ARGS] [: [OPTIONS] PROGRAM [ARGS]]...";
 const WIDTH: usize = 100;
 const HELP_COLUMN: usize = 34;
+
+/// What follows the command's name.
+pub fn usage(dialect: &Dialect) -> &'static str {
+    match dialect.command {
+        "sbatch" => "[OPTIONS] [SCRIPT [ARGS]]",
+        "salloc" => "[OPTIONS] [COMMAND [ARGS]]",
+        _ => "[OPTIONS] PROGRAM [ARGS] [: [OPTIONS] PROGRAM [ARGS]]...",
+    }
+}
 
 pub(crate) fn placeholder(takes: Takes) -> String {
     match takes {
@@ -41,7 +49,7 @@ fn shown_sections(dialect: &Dialect) -> impl Iterator<Item = &&Section> {
 pub fn text(dialect: &Dialect) -> String {
     let Dialect { command, about, .. } = dialect;
     let about = textwrap::fill(about, WIDTH);
-    let mut text = format!("{about}\n\nUsage: muster {command} {USAGE}\n");
+    let mut text = format!("{about}\n\nUsage: muster {command} {}\n", usage(dialect));
     for section in shown_sections(dialect) {
         let _ = writeln!(text, "\n{}:", section.title);
         for (spelling, meaning) in rows(dialect, section) {

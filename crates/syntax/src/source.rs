@@ -18,6 +18,11 @@ pub trait ProcessEnv {
         1
     }
 
+    /// What times of day and dates are counted from.
+    fn now(&self) -> jiff::ZonedDateTime {
+        jiff::ZonedDateTime::default()
+    }
+
     /// Asking may start a program, so it is only for the rare cases in which the releases differ.
     fn slurm_release(&self) -> Option<muster_model::resources::SlurmRelease> {
         None

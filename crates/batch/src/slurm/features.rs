@@ -2,7 +2,6 @@
 
 use muster_model::resources::{Demand, GPU};
 use muster_model::{Request, hostlist, printable};
-use std::process::{Command, Stdio};
 
 /// One line of sinfo.
 struct Node {
@@ -48,8 +47,8 @@ pub fn exclude_unsuitable(request: &mut Request) -> Result<(), String> {
 }
 
 fn ask_slurm(names: &str) -> Result<Vec<Node>, String> {
-    let mut sinfo = Command::new("sinfo");
-    sinfo.args(["--noheader", "--all", "--Node", "--format=%N|%f|%G", "--nodes", names]).stdin(Stdio::null());
+    let mut sinfo = crate::programs::real("sinfo").ok_or("it is not on PATH")?;
+    sinfo.args(["--noheader", "--all", "--Node", "--format=%N|%f|%G", "--nodes", names]);
     let said = sinfo.env_remove("SINFO_PARTITION").output().map_err(|error| error.to_string())?;
     let node = |line: &str| {
         let [name, features, devices] = line.trim().splitn(3, '|').collect::<Vec<_>>()[..] else { return None };

@@ -16,7 +16,6 @@ pub use step_variables::StepVariables;
 use muster_model::CpuSet;
 use muster_model::resources::SlurmRelease;
 use std::ffi::OsStr;
-use std::process::{Command, Stdio};
 
 /// Holds the id of a task's process.
 pub const TASK_PID: &str = "SLURM_TASK_PID";
@@ -59,7 +58,7 @@ pub fn interactive_cpus(own: &CpuSet) -> Option<CpuSet> {
 
 /// That of the Slurm on the path.
 pub fn release() -> Option<SlurmRelease> {
-    let said = Command::new("scontrol").arg("--version").stdin(Stdio::null()).output().ok()?;
+    let said = crate::programs::real("scontrol")?.arg("--version").output().ok()?;
     let said = String::from_utf8_lossy(&said.stdout);
     let mut numbers = said.split_whitespace().nth(1)?.split('.').map(|number| number.parse().ok());
     Some(SlurmRelease { year: numbers.next()??, month: numbers.next()?? })
@@ -70,7 +69,7 @@ pub fn release() -> Option<SlurmRelease> {
 /// Slurm sends its warnings only to steps, and kills what a batch script leaves behind as soon as the script's shell has
 /// died of SIGTERM. A command that runs in a step already needs no other, and one in a container cannot use one.
 pub fn own_node() -> Option<String> {
-    let node = variable("SLURM_JOB_ID").and(variable("SLURMD_NODENAME"))?;
+    let node = crate::job::slurm_job().and(variable("SLURMD_NODENAME"))?;
     let is_in_step = is_in_step() || variable("MUSTER_RANK").is_some();
     let mounts = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
     let sees_scripts_files = mounts(&variable(TASK_PID)?)? == mounts("self")?;

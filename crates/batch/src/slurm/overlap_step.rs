@@ -4,7 +4,6 @@ use super::OF_AGENTS;
 use muster_model::{hostlist, resources::GPU, resources::SlurmRelease};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::process::{Command, Stdio};
 
 /// A host's generic resources that are devices, by name.
 type Resources = BTreeMap<String, u32>;
@@ -85,7 +84,8 @@ pub(super) fn held_by_host() -> BTreeMap<String, Resources> {
 /// What scontrol says of the job.
 fn job_record() -> String {
     let Ok(job) = std::env::var("SLURM_JOB_ID") else { return String::new() };
-    let details = Command::new("scontrol").args(["--details", "show", "job", &job]).stdin(Stdio::null()).output();
+    let details =
+        crate::programs::real("scontrol").and_then(|mut it| it.args(["--details", "show", "job", &job]).output().ok());
     details.map(|details| record_of(&String::from_utf8_lossy(&details.stdout), &job).into()).unwrap_or_default()
 }
 

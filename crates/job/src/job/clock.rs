@@ -27,6 +27,13 @@ impl Job {
         self.warning_is_due = time_to_warning(&self.supervision, time_left).map(|span| start + span);
     }
 
+    /// A pool will end the job at another time than it has said. No warning is sent twice.
+    pub fn move_end(&mut self, time_left: Option<Duration>, now: Instant) {
+        let start = self.suspended_since.unwrap_or(now);
+        self.allocation_ends = time_left.and_then(|left| start.checked_add(left));
+        self.warning_is_due = time_to_warning(&self.supervision, time_left).map(|span| start + span);
+    }
+
     /// The job's own time limit, or that of a pool, has passed. If stacks are wanted, they are shown first.
     pub fn end_at_limit(&mut self, cause: StopCause, now: Instant) {
         if !std::mem::take(&mut self.supervision.stacks) || !self.is_busy() {
@@ -98,7 +105,7 @@ impl Job {
     fn run_timers(&mut self, now: Instant) {
         self.names.tick(now);
         if self.warning_is_due.take_if(|at| *at <= now).is_some()
-            && let Some(warning) = self.supervision.warning
+            && let Some(warning) = self.supervision.warning.take()
         {
             self.broadcast(Order::Signal { signal: warning.signal, origin: Origin::Request });
         }

@@ -18,6 +18,8 @@ pub enum Event {
     Requeue(RunId),
     /// Without an element, this means a whole array.
     Cancel(RunId),
+    /// Stop the run, and let it wait again.
+    Restart(RunId),
     Hold(JobId),
     Release(JobId),
     /// Suspend until told to resume.

@@ -79,6 +79,15 @@ pub struct Array {
     pub spans: Vec<Span>,
     /// The most elements that run at once.
     pub throttle: Option<u32>,
+    /// The own number of its first element, which the pool gives it.
+    #[serde(default)]
+    pub first_id: u64,
+}
+
+impl Array {
+    pub fn new(spans: Vec<Span>, throttle: Option<u32>) -> Self {
+        Self { spans, throttle, first_id: 0 }
+    }
 }
 
 /// The elements `first`, `first + step` and so on, up to `last`.
@@ -111,8 +120,59 @@ impl Span {
 #[serde(default, deny_unknown_fields)]
 pub struct Dependencies {
     pub on: Vec<(After, JobId)>,
+    pub conditions: Vec<Condition>,
+    /// Each element waits for the success of the element with its index in each of these arrays.
+    pub corresponding: Vec<JobId>,
     /// One of them is enough.
     pub any: bool,
+}
+
+impl Dependencies {
+    /// The jobs and elements that are named.
+    pub fn awaited(&self) -> impl Iterator<Item = RunId> {
+        let jobs = self.on.iter().map(|(_, job)| job).chain(&self.corresponding).map(|&job| job.into());
+        jobs.chain(self.conditions.iter().filter_map(Condition::awaited))
+    }
+}
+
+/// A dependency on something other than the fate of a whole job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Condition {
+    Element(After, RunId),
+    /// So long after the job or the element has started, or was dropped.
+    SinceStart {
+        run: RunId,
+        minutes: u32,
+    },
+    /// Every earlier job of the same name has ended.
+    Singleton,
+}
+
+impl Condition {
+    pub fn awaited(&self) -> Option<RunId> {
+        match *self {
+            Self::Element(_, run) | Self::SinceStart { run, .. } => Some(run),
+            Self::Singleton => None,
+        }
+    }
+}
+
+/// The kind of thing that a job waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitReason {
+    Held,
+    Dependency,
+    BeginTime,
+    /// As many elements of its array run as it allows.
+    Throttle,
+    /// The nodes in service cannot hold it.
+    Nodes,
+    /// It is first in the queue.
+    Resources,
+    /// Another job is ahead of it.
+    Priority,
 }
 
 /// What must have become of another job. For an array it concerns all elements.
@@ -143,6 +203,8 @@ pub enum Outcome {
     ReservationOver,
     /// Another job took over its resources.
     TakenOver,
+    /// A user has asked for it to start again.
+    Requeued,
 }
 
 impl fmt::Display for Outcome {
@@ -158,6 +220,7 @@ impl fmt::Display for Outcome {
             Self::DependencyFailed => "dependency-failed",
             Self::ReservationOver => "reservation-over",
             Self::TakenOver => "taken-over",
+            Self::Requeued => "requeued",
         })
     }
 }

@@ -69,9 +69,11 @@ impl SlurmRelease {
 #[serde(default, deny_unknown_fields)]
 pub struct Step {
     pub name: String,
-    pub job: u32,
+    pub job: u64,
     /// The job is this element of an array.
     pub element: Option<u32>,
+    /// That array's id, if `job` is the element's own number.
+    pub array: Option<u32>,
     pub number: u32,
     /// Never wait for other steps, and let none wait for this one.
     pub overlaps: bool,
@@ -85,6 +87,13 @@ pub struct Step {
     #[serde(with = "crate::plain")]
     pub epilog: Option<PathBuf>,
     pub task_scripts: TaskScripts,
+}
+
+impl Step {
+    /// The job's own id, if it is no element of an array.
+    pub fn array_id(&self) -> u64 {
+        self.array.map_or(self.job, u64::from)
+    }
 }
 
 /// What one component asks of the selector.

@@ -47,6 +47,7 @@ impl JobSpec {
             "a job with a script or with commands has exactly one of request.apps",
         )?;
         require(self.script.is_none() || self.is_script, "a job with a script's text needs is_script")?;
+        require(self.batch.is_none() || self.is_script, "a batch job needs is_script")?;
         let has_scripts =
             request.resources.step.as_ref().is_some_and(|step| step.prolog.is_some() || step.epilog.is_some());
         require(
@@ -65,8 +66,8 @@ impl JobSpec {
                 return Err(format!("the variable '{}' has a zero byte, or '=' in its name", printable(name)));
             }
         }
-        for pattern in self.output.iter().chain(&self.error) {
-            if let Err(problem) = pattern.fill(JobId(1).into(), None) {
+        for pattern in self.output.iter().chain(&self.error).chain(self.batch.iter().flat_map(|batch| &batch.input)) {
+            if let Err(problem) = pattern.fill(JobId(1).into(), 1, None) {
                 return Err(format!("in '{}', {problem}; {}", printable(&pattern.0), BadPattern::HELP));
             }
         }

@@ -1,9 +1,11 @@
 //! A job for a pool, with every choice made: what `syntax` gives, clients send and the journal stores.
 
+mod batch;
 mod check;
 mod pattern;
 mod script;
 
+pub use batch::*;
 pub use pattern::*;
 pub use script::*;
 
@@ -47,6 +49,9 @@ pub struct JobSpec {
     pub output: Option<FilePattern>,
     /// The file for stderr.
     pub error: Option<FilePattern>,
+    /// Set if its script gets Slurm's variables.
+    pub batch: Option<Batch>,
+    pub labels: Labels,
 }
 
 impl JobSpec {
@@ -63,7 +68,7 @@ impl JobSpec {
         request.env.push(EnvChange::set(job_env::ATTEMPT, attempt.to_string()));
         request.env.push(EnvChange::set(job_env::FOLDER, pool));
         if let Some(step) = &mut request.resources.step {
-            step.job = run.job.0;
+            step.job = run.job.0.into();
             step.element = run.element;
         }
         request.stdio = self.streams_of(run);
@@ -84,17 +89,28 @@ impl JobSpec {
         settings
     }
 
+    /// The number by which Slurm's commands know the run.
+    pub fn slurm_id(&self, run: RunId) -> u64 {
+        let array = self.request.resources.queueing.array.as_ref();
+        array.map_or(run.job.0.into(), |array| array.slurm_id(run))
+    }
+
+    fn fill(&self, pattern: &FilePattern, run: RunId) -> Option<Template> {
+        pattern.fill(run, self.slurm_id(run), self.name.as_deref()).ok()
+    }
+
     /// Where the input and output of a run's first attempt go.
     pub fn streams_of(&self, run: RunId) -> Stdio {
         let mut stdio = self.request.stdio.clone();
         for (pattern, output) in [(&self.output, &mut stdio.stdout), (&self.error, &mut stdio.stderr)] {
-            if let Some(Ok(file)) = pattern.as_ref().map(|pattern| pattern.fill(run, self.name.as_deref())) {
+            if let Some(file) = pattern.as_ref().and_then(|pattern| self.fill(pattern, run)) {
                 output.file = Some(file);
             }
         }
         if !self.is_attached {
             stdio.merge = stdio.stderr.file.is_none() && (stdio.merge || stdio.stdout.file.is_none());
-            stdio.input = Input::None;
+            let input = self.batch.as_ref().and_then(|batch| self.fill(batch.input.as_ref()?, run));
+            stdio.input = input.map_or(Input::None, Input::File);
         }
         stdio
     }
@@ -102,8 +118,8 @@ impl JobSpec {
     /// Where a run's report goes. A path that is no pattern stands for itself.
     pub fn report_of(&self, run: RunId) -> Option<PathBuf> {
         let path = self.request.supervision.report.as_ref()?;
-        let filled = FilePattern(path.into()).fill(run, self.name.as_deref());
-        Some(filled.map_or_else(|_| path.clone(), |filled| filled.render(&Identity::default()).into()))
+        let filled = self.fill(&FilePattern(path.into()), run);
+        Some(filled.map_or_else(|| path.clone(), |filled| filled.render(&Identity::default()).into()))
     }
 
     /// The programs and their arguments, as a shell would need them typed.

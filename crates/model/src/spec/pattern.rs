@@ -18,8 +18,8 @@ pub const FILE_FIELDS: &[(char, Field)] = &[
     ('n', Field::Node),
 ];
 
-/// A path in which `%j` or `%A` is the job, `%a` the element and `%x` the name, beside [`FILE_FIELDS`]. `%3a` pads with
-/// zeros, and `%%` is a percent sign.
+/// A path in which `%j` or `%A` is the job, `%a` the element, `%i` the run's own number and `%x` the name, beside
+/// [`FILE_FIELDS`]. `%3a` pads with zeros, and `%%` is a percent sign.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FilePattern(#[serde(with = "crate::plain")] pub OsString);
@@ -35,7 +35,7 @@ impl BadPattern {
 
 impl FilePattern {
     /// Fills in what concerns the run, and leaves what concerns its ranks.
-    pub fn fill(&self, run: RunId, name: Option<&str>) -> Result<Template, BadPattern> {
+    pub fn fill(&self, run: RunId, slurm_id: u64, name: Option<&str>) -> Result<Template, BadPattern> {
         let mut template = Template::default();
         let mut rest = self.0.as_bytes();
         while let Some(percent) = rest.iter().position(|&byte| byte == b'%') {
@@ -43,10 +43,11 @@ impl FilePattern {
             let after = &rest[percent + 1..];
             let (digits, after) = after.split_at(after.iter().take_while(|byte| byte.is_ascii_digit()).count());
             let width = digits.iter().fold(0, |width, digit| (width * 10 + (digit - b'0')).min(MOST_DIGITS));
-            let padded = |number: u32| format!("{number:00$}", usize::from(width));
+            let padded = |number: u64| format!("{number:00$}", usize::from(width));
             template = match after.first().map(|&byte| char::from(byte)) {
-                Some('j' | 'A') => template.text(padded(run.job.0)),
-                Some('a') => template.text(padded(run.element.unwrap_or(0))),
+                Some('j' | 'A') => template.text(padded(run.job.0.into())),
+                Some('i') => template.text(padded(slurm_id)),
+                Some('a') => template.text(padded(run.element.unwrap_or(0).into())),
                 Some('x') => template.text(name.unwrap_or("job")),
                 Some('%') => template.text("%"),
                 letter => {

@@ -1,4 +1,4 @@
-//! A job's script: the text that is kept of it, and the `#SBATCH` lines that it must not have.
+//! A job's script: the text that is kept of it, and whether it has `#SBATCH` lines.
 
 use crate::printable;
 use serde::{Deserialize, Serialize};
@@ -16,16 +16,16 @@ pub struct Script {
     pub text: OsString,
 }
 
-/// An option for sbatch in a script, which the pool would pass over.
+/// An option for sbatch in a script.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line} of '{file}' is an #SBATCH line, which the pool does not read")]
+#[error("line {line} of '{file}' is an #SBATCH line, which has not been read")]
 pub struct SbatchLine {
     file: String,
     line: usize,
 }
 
 impl SbatchLine {
-    pub const HELP: &str = "give its options to 'muster submit --script', and remove such lines or begin them with ##";
+    pub const HELP: &str = "queue the script with 'muster submit' or 'muster sbatch', or begin such lines with ##";
 
     /// The first in the file's text. As for sbatch, only those above the first command count.
     pub fn find(file: impl AsRef<OsStr>, text: &[u8]) -> Option<Self> {

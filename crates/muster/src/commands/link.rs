@@ -12,6 +12,9 @@ pub struct Options {
     dir: PathBuf,
     /// The launchers to stand in for (default: mpirun, mpiexec and srun)
     names: Vec<String>,
+    /// Stand in for sbatch, salloc, squeue, sacct, sinfo, scancel and scontrol too
+    #[arg(long)]
+    batch: bool,
     /// Replace links of these names that lead elsewhere
     #[arg(long)]
     force: bool,
@@ -27,7 +30,12 @@ pub fn run(options: &Options) -> Result<u8, Error> {
         [] => usual.contains(name),
         names => names.iter().any(|chosen| chosen == name),
     };
-    let links: Vec<PathBuf> = known.into_iter().filter(is_chosen).map(|name| options.dir.join(name)).collect();
+    let links: Vec<PathBuf> = known
+        .into_iter()
+        .filter(is_chosen)
+        .chain(super::slurm::NAMES.into_iter().filter(|_| options.batch))
+        .map(|name| options.dir.join(name))
+        .collect();
     let muster =
         std::env::current_exe().map_err(|error| Error::internal(format!("cannot find muster's own file: {error}")))?;
     let missing: Vec<&PathBuf> =

@@ -8,6 +8,7 @@ use clap_mangen::roff::{Roff, bold, roman};
 use muster_model::{printable, status};
 use muster_syntax::flags::{Dialect, FlagEffect, Takes};
 use muster_syntax::help;
+use muster_syntax::pool::{SALLOC, SBATCH, SUBMIT};
 use std::path::{Path, PathBuf};
 use std::{collections::HashSet, fs, io};
 
@@ -37,7 +38,7 @@ impl Options {
 }
 
 fn dialect_of(command: &Command) -> Option<&'static Dialect> {
-    crate::dialects().chain([&muster_syntax::pool::SUBMIT]).find(|dialect| dialect.command == command.get_name())
+    crate::dialects().chain([&SUBMIT, &SBATCH, &SALLOC]).find(|dialect| dialect.command == command.get_name())
 }
 
 fn public_commands() -> Command {
@@ -93,7 +94,7 @@ fn dialect_page(man: &Man, dialect: &Dialect, page: &mut Vec<u8>) -> io::Result<
     man.render_title(page)?;
     man.render_name_section(page)?;
     let mut roff = Roff::new();
-    let usage = [bold(format!("muster {}", dialect.command)), roman(format!(" {}", help::USAGE))];
+    let usage = [bold(format!("muster {}", dialect.command)), roman(format!(" {}", help::usage(dialect)))];
     roff.control("SH", ["SYNOPSIS"]).text(usage).control("SH", ["DESCRIPTION"]).text([roman(dialect.about)]);
     roff.control("SH", ["OPTIONS"]);
     for section in dialect.sections {

@@ -8,6 +8,7 @@ mod manuals;
 mod mpi;
 mod pool;
 mod simulate;
+mod slurm;
 mod srun_link;
 mod task;
 mod watch;
@@ -18,7 +19,8 @@ use clap::{Parser, Subcommand};
 use muster_model::{printable, printable_lines};
 use muster_syntax::mpi::OTHER_NAMES;
 use muster_syntax::values::shell_line;
-use std::{ffi::OsString, path::Path};
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 /// One launcher for any MPI library's programs.
 #[derive(Parser)]
@@ -46,6 +48,8 @@ enum Command {
     Doctor(doctor::Command),
     #[command(flatten)]
     Pool(pool::QueueCommand),
+    #[command(flatten)]
+    Slurm(slurm::Command),
     /// Print every setting, with its value and where that comes from
     Config,
     #[command(hide = true)]
@@ -86,12 +90,21 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
             return launch::launch(dialect, &words[taken..]);
         }
     }
-    if words.get(1).is_some_and(|word| word == muster_syntax::pool::SUBMIT.command) {
+    let slurms = |word: Option<&OsStr>| slurm::NAMES.into_iter().find(|name| word.is_some_and(|word| word == *name));
+    if let Some(name) = slurms(link) {
+        slurm::hand_over(name, &words[1..])?;
+        return slurm::run(name, &words[1..]);
+    } else if let Some(name) = slurms(words.get(1).map(OsString::as_os_str)) {
+        return slurm::run(name, &words[2..]);
+    } else if words.get(1).is_some_and(|word| word == muster_syntax::pool::SUBMIT.command) {
         return pool::submit(&words[2..]);
     }
     match &words[1.min(words.len())..] {
         [first, command]
-            if first == "help" && (command == "run" || muster_syntax::pool::dialect_named(command).is_some()) =>
+            if first == "help"
+                && (command == "run"
+                    || slurms(Some(command)).is_some()
+                    || muster_syntax::pool::dialect_named(command).is_some()) =>
         {
             return dispatch(&["muster".into(), command.clone(), "--help".into()]);
         }
@@ -111,6 +124,7 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Watch(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Pool(command) => command.run(),
+        Command::Slurm(command) => command.run(),
         Command::Config => config::print(),
         Command::Agent(command) => command.run(),
         Command::Task(command) => command.run(),

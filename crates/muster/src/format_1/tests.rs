@@ -21,7 +21,7 @@ fn element(element: u32) -> RunId {
 #[test]
 fn words_and_kept_files_become_a_spec() {
     let job_table = converted();
-    let spec = job_table.spec(job_table.entry(JobId(1)).unwrap()).unwrap();
+    let spec = job_table.spec(JobId(1), job_table.entry(JobId(1)).unwrap()).unwrap();
     assert_eq!((spec.name.as_deref(), spec.retries, spec.folder.to_str()), (Some("sweep"), 2, Some("/")));
     assert_eq!(spec.request.resources.queueing.priority, -3);
     assert_eq!(spec.request.supervision.time_limit.unwrap().as_secs(), 5400);
@@ -29,7 +29,7 @@ fn words_and_kept_files_become_a_spec() {
     assert_eq!(spec.environment[std::ffi::OsStr::new("LATIN")].as_encoded_bytes(), b"\xe9");
 
     let attached = job_table.entry(JobId(2)).unwrap();
-    assert!(job_table.spec(attached).unwrap().is_attached && attached.flags.is_held);
+    assert!(job_table.spec(JobId(2), attached).unwrap().is_attached && attached.flags.is_held);
     assert_eq!(attached.job.attach_token, Some(u64::MAX));
     assert_eq!(attached.flags.dropped.as_ref().unwrap().cause, EndCause::Cancelled);
 }

@@ -52,11 +52,13 @@ pub trait Carrier: AsFd {
     fn conclude(&mut self, _verdict: &LaunchVerdict) {}
 }
 
-/// A reason from outside for a job to end.
+/// What a job is told from outside.
 pub enum Interruption {
     Halt(StopCause),
     /// The job may show its stacks first.
     TimeLimit(StopCause),
+    /// For the ranks.
+    Signal(i32),
 }
 
 /// How the command must end.
@@ -206,6 +208,9 @@ impl Front<'_> {
             match interruption {
                 Interruption::Halt(cause) => self.driver.job.fail(cause),
                 Interruption::TimeLimit(cause) => self.driver.job.end_at_limit(cause, now),
+                Interruption::Signal(signal) => {
+                    self.driver.job.broadcast(Order::Signal { signal, origin: Origin::Request })
+                }
             }
         }
         for (node, report) in reports {

@@ -1,7 +1,7 @@
 //! A launch inside one of a pool's jobs. It is a step of that job, and has its share and no more.
 
 use super::hosts::Hosts;
-use super::{direct, planning, relay, start};
+use super::{local_step, planning, relay, start};
 use crate::error::Error;
 use crate::front::LaunchEnd;
 use crate::pool::{client, lookup};
@@ -9,7 +9,7 @@ use crate::this_process::ThisProcess;
 use muster_io::Connection;
 use muster_job::{CallerContext, Launch};
 use muster_model::placement::DefaultCount;
-use muster_model::resources::{Demand, NodeCount, RunId};
+use muster_model::resources::{Demand, IMITATED_JOB, NodeCount, RunId};
 use muster_model::{EnvChange, Plan, RankBinding, Remote, Request, Settings, hostlist, job_env, printable, status};
 use muster_node::machine;
 use muster_place::{Claimed, slurm};
@@ -40,11 +40,26 @@ struct Step {
     alone: Option<Plan>,
 }
 
+/// salloc's command runs on none of its job's CPUs, and may outlast the job.
+fn is_leased() -> bool {
+    std::env::var_os(job_env::LEASED).is_some()
+}
+
 fn connect_to_job(id: RunId) -> Option<PoolJob> {
     let mut keeper = client::keeper(&lookup::folder(None).ok()?).ok()??;
     keeper.send(&ToKeeper::Front(FromFront::Enter(id)));
     let Ok(ToFront::Granted { grant, time_left, .. }) = keeper.receive() else { return None };
     Some(PoolJob { id, keeper, grant: *grant, time_left, told_at: Instant::now() })
+}
+
+/// Gives srun's tasks the ids and names of the batch job around it, if there is one.
+fn name_after_batch_job(request: &mut Request, id: RunId) {
+    const KEPT: [&str; 4] = ["SLURM_JOB_NAME", "SLURM_JOB_PARTITION", "SLURM_SUBMIT_DIR", "SLURM_SUBMIT_HOST"];
+    let own_number = std::env::var(IMITATED_JOB).ok().and_then(|number| number.parse().ok());
+    let (Some(step), Some(own_number)) = (&mut request.resources.step, own_number) else { return };
+    step.job = own_number;
+    step.array = Some(id.job.0);
+    request.env.splice(..0, KEPT.iter().filter_map(|name| Some(EnvChange::set(name, std::env::var_os(name)?))));
 }
 
 /// `None` outside a pool's job, and on a node that cannot reach the pool. There the launch still has the CPUs that the
@@ -53,7 +68,9 @@ pub fn enter(request: &mut Request) -> Result<Option<PoolJob>, Error> {
     let is_imagined = request.resources.cluster.is_some() || request.preview.topology.is_some();
     let Some(id) = muster_syntax::pool::enclosing_job(&ThisProcess).filter(|_| !is_imagined) else { return Ok(None) };
     let job = connect_to_job(id);
-    if job.is_none() && std::env::var_os(job_env::JOB_TASKS).is_some() {
+    if job.is_none() && is_leased() {
+        return Err(Error::refused(format!("job {id} has ended; leave salloc's shell, and ask for another")));
+    } else if job.is_none() && std::env::var_os(job_env::JOB_TASKS).is_some() {
         // The script would otherwise run all its ranks on this node.
         if std::env::var(job_env::JOB_HOSTS).is_ok_and(|hosts| hosts.contains(',')) {
             return Err(Error::internal(
@@ -90,7 +107,7 @@ fn inherit_size(request: &mut Request, nodes: u32) {
 
 /// The node of the scope on which this command runs, if it knows.
 fn home_in(scope: &Grant, job: &Grant, own_name: &str) -> Option<usize> {
-    let is_alone = job.nodes().len() == 1;
+    let is_alone = job.nodes().len() == 1 && !is_leased();
     scope.nodes().iter().position(|node| is_alone || hostlist::is_local(&node.name, own_name))
 }
 
@@ -105,10 +122,11 @@ impl PoolJob {
             }
         };
         if let Some(srun) = &mut request.resources.step {
-            srun.job = self.id.job.0;
+            srun.job = self.id.job.0.into();
             srun.element = self.id.element;
             srun.number = number;
         }
+        name_after_batch_job(&mut request, self.id);
         step.nodes.name_step(&request);
         let mut plan = match step.alone.take() {
             Some(alone) => {
@@ -200,8 +218,9 @@ impl PoolJob {
         Ok(Step { scope, whole, nodes, demand, alone })
     }
 
+    /// The job has only the node on which this command runs.
     fn is_on_one_node(&self) -> bool {
-        self.grant.nodes().len() == 1
+        self.grant.nodes().len() == 1 && !is_leased()
     }
 
     fn start(mut self, plan: &Plan, request: &Request, settings: Settings, step: &Step) -> Result<LaunchEnd, Error> {
@@ -227,11 +246,12 @@ impl PoolJob {
         let outcome = hosts.reach_those_of(plan).and_then(|()| {
             let mut launch = start::prepare(plan, request, CallerContext { time_left, ..hosts.caller(settings) })?;
             keep_to_scope(&mut launch, step, request, false);
-            direct::drive(launch, &mut hosts)
+            local_step::drive(launch, &mut hosts, &mut self.keeper)
         });
         hosts.close();
-        let status = outcome.as_ref().map_or(status::REFUSED, LaunchEnd::status);
-        relay::conclude(&mut self.keeper, status, String::new());
+        if outcome.is_err() {
+            relay::conclude(&mut self.keeper, status::REFUSED, String::new());
+        }
         outcome
     }
 }

@@ -18,9 +18,10 @@ pub mod hosts;
 mod in_batch_job;
 mod in_pool_job;
 mod ledger;
+mod local_step;
 pub mod planning;
-mod queued;
-mod relay;
+pub mod queued;
+pub mod relay;
 pub mod scripts;
 mod start;
 

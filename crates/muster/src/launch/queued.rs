@@ -68,10 +68,15 @@ fn get_attach_token(folder: &Folder) -> Result<(Connection, u64), Error> {
     }
 }
 
-fn queue(folder: &Folder, spec: JobSpec) -> Result<LaunchEnd, Error> {
-    let (mut keeper, attach_token) = get_attach_token(folder)?;
+/// Queues a job whose grant will come on the connection.
+pub fn submit_attached(folder: &Folder, spec: &JobSpec) -> Result<(Connection, JobId), Error> {
+    let (keeper, attach_token) = get_attach_token(folder)?;
     let submit = muster_api::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
-    let id = Pool::open(folder.clone())?.call(&submit)?.id;
+    Ok((keeper, Pool::open(folder.clone())?.call(&submit)?.id))
+}
+
+fn queue(folder: &Folder, spec: JobSpec) -> Result<LaunchEnd, Error> {
+    let (mut keeper, id) = submit_attached(folder, &spec)?;
     loop {
         let mut waits_again = false;
         let outcome = take_turn(folder, id, &spec, &mut keeper, &mut waits_again)?;

@@ -3,7 +3,7 @@
 use crate::error::{Error, say};
 use muster_api::{
     Active, ApiError, Client, Counts, Describe, Described, ErrorKind, JobRow, LONGEST_PAGE, List, Method, Micros, Page,
-    PoolStatus, Progress, Scope, Status, Wait,
+    PoolStatus, Progress, Report, ReportPage, Scope, Status, Wait,
 };
 use muster_io::{Address, Connection};
 use muster_model::resources::{JobId, RunId};
@@ -137,10 +137,15 @@ impl Pool {
 
     /// For a request that needs the pool to run.
     pub fn call<M: Method>(&mut self, request: &M) -> Result<M::Answer, Error> {
+        Ok(self.try_call(request)??)
+    }
+
+    /// As [`Self::call`], but the pool's own refusal is kept apart.
+    pub fn try_call<M: Method>(&mut self, request: &M) -> Result<Result<M::Answer, ApiError>, Error> {
         if !self.is_running() {
             return Err(not_running(&self.folder));
         }
-        Ok(self.ask(request).ok_or_else(|| unanswered(&self.folder))??)
+        self.ask(request).ok_or_else(|| unanswered(&self.folder))
     }
 
     /// For a request that the journal can answer as well.
@@ -166,6 +171,12 @@ impl Pool {
 
     pub fn describe(&mut self, id: JobId) -> Result<Described, Error> {
         self.call_or_read(&Describe { id }, |job_table| job_table.describe(id))
+    }
+
+    pub fn report(&mut self, request: &Report) -> Result<ReportPage, Error> {
+        self.call_or_read(request, |job_table| {
+            Ok(job_table.report(request, muster_pool::micros(muster_pool::wall_clock())))
+        })
     }
 
     /// Waits until the jobs have ended or the timeout has passed. With the pool stopped it answers at once.

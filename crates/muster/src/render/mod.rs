@@ -4,4 +4,5 @@ pub mod live;
 pub mod pool;
 pub mod preview;
 pub mod progress;
+pub mod slurm;
 pub mod table;

@@ -88,6 +88,12 @@ impl Ranks {
         }
     }
 
+    pub fn signal_leaders(&self, signal: Signal) {
+        for rank in self.running.values() {
+            let _ = rustix::process::pidfd_send_signal(&rank.pidfd, signal);
+        }
+    }
+
     /// Also reaches those that have left their rank's process group, or outlived the rank.
     pub fn signal_all(&self, signals: &[Signal], spared: &[Process]) {
         // A whole group is signalled at once where it can be, so that no fork escapes.

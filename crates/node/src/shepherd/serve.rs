@@ -37,6 +37,8 @@ pub struct Service<'a> {
     server: Server,
     worlds: BTreeMap<WorldId, World>,
     prepared: BTreeMap<WorldId, PreparedWorld>,
+    /// Where the first rank's stderr goes, if to a file.
+    error_file: Option<std::rc::Rc<super::output::Sink>>,
     held_ports: Vec<TcpListener>,
     /// What the first world gets. Spawned worlds need the same to reach it.
     quick_start: Assignments,
@@ -87,6 +89,7 @@ impl<'a> Service<'a> {
             setup,
             worlds: BTreeMap::new(),
             prepared: BTreeMap::new(),
+            error_file: None,
             held_ports: Vec::new(),
             quick_start: Assignments::new(),
             yield_object: None,
@@ -309,6 +312,8 @@ impl<'a> Service<'a> {
                 self.clients.stop_listening(world);
             }
             Order::Signal { signal, origin } => self.pass_on(signal, origin, now),
+            Order::SignalLeaders(signal) => self.ranks.signal_leaders(signals::named(signal)),
+            Order::Remark(line) => self.remark(&line),
             Order::Suspend | Order::Resume => {
                 self.is_suspended = order == Order::Suspend;
                 self.ranks.signal_all(&[if self.is_suspended { Signal::STOP } else { Signal::CONT }], &[]);

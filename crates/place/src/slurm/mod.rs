@@ -16,7 +16,7 @@ mod variables;
 
 pub use hardware::{kind_of, topology_of};
 pub use programs::assign_programs;
-pub use variables::job_variables;
+pub use variables::{folded_counts, job_variables, stated_distribution};
 
 use crate::{Claimed, Placed};
 use hardware::CpuMap;

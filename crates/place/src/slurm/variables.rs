@@ -28,13 +28,13 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     let names = hostlist::fold(plan.nodes.iter().map(|node| &*node.host));
     let nodes = plan.nodes.len().to_string();
     let tasks = plan.map.size().to_string();
-    let tasks_per_node = folded(ranks.iter().map(|ranks| ranks.len() as u32).collect());
+    let tasks_per_node = folded_counts(ranks.iter().map(|ranks| ranks.len() as u32).collect());
     let demand = &request.apps[0].resources.demand;
     let mut set = |names: &[&str], value: &str| plan.env.extend(names.iter().map(|name| EnvChange::set(name, value)));
     set(&[IMITATED_JOB, "SLURM_JOB_ID", "SLURM_JOBID"], &step.job.to_string());
     set(&["SLURM_JOB_NAME"], &step.name);
     if let Some(element) = step.element {
-        set(&["SLURM_ARRAY_JOB_ID"], &step.job.to_string());
+        set(&["SLURM_ARRAY_JOB_ID"], &step.array_id().to_string());
         set(&["SLURM_ARRAY_TASK_ID"], &element.to_string());
     }
     set(&["SLURM_STEP_ID", "SLURM_STEPID"], &step.number.to_string());
@@ -51,7 +51,7 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     if !step.is_in_slurm {
         set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], &names);
         set(&["SLURM_JOB_NUM_NODES"], &nodes);
-        set(&["SLURM_JOB_CPUS_PER_NODE"], &folded(cpus));
+        set(&["SLURM_JOB_CPUS_PER_NODE"], &folded_counts(cpus));
         let cluster = given.cluster.name.as_deref().unwrap_or("muster");
         let asked = demand.partition.as_deref();
         let described = given.cluster.partition(asked).ok().flatten().map(|partition| &*partition.name);
@@ -84,6 +84,11 @@ pub(super) fn describe(plan: &mut Plan, request: &Request, step: &Step, given: &
     }
 }
 
+/// `None` if the request has the usual one, or one that means nothing without its list of nodes.
+pub fn stated_distribution(request: &Request) -> Option<String> {
+    Some(distribution(request)).filter(|text| text != "block" && !text.starts_with("arbitrary"))
+}
+
 /// As `-m` takes it.
 fn distribution(request: &Request) -> String {
     let AppResources { demand, layout } = &request.apps[0].resources;
@@ -114,7 +119,7 @@ pub fn job_variables<'a>(nodes: impl Iterator<Item = (&'a str, u32)>) -> [EnvCha
         EnvChange::set("SLURM_JOB_NODELIST", &list),
         EnvChange::set("SLURM_NODELIST", &list),
         EnvChange::set("SLURM_JOB_NUM_NODES", names.len().to_string()),
-        EnvChange::set("SLURM_JOB_CPUS_PER_NODE", folded(cpus)),
+        EnvChange::set("SLURM_JOB_CPUS_PER_NODE", folded_counts(cpus)),
     ]
 }
 
@@ -123,7 +128,7 @@ fn listed<'a>(numbers: impl IntoIterator<Item = &'a u32>) -> String {
 }
 
 /// As in `8(x2),4`.
-fn folded(counts: Vec<u32>) -> String {
+pub fn folded_counts(counts: Vec<u32>) -> String {
     let run =
         |equal: &[u32]| if equal.len() == 1 { equal[0].to_string() } else { format!("{}(x{})", equal[0], equal.len()) };
     Vec::from_iter(counts.chunk_by(|a, b| a == b).map(run)).join(",")

@@ -141,6 +141,10 @@ impl Simulation<'_> {
         let spec = JobDemand { components, ..JobDemand::clone(&spec) };
         let answer = selector.select(&Ask::from(&spec), Question::Ever, self.now).map_err(text)?;
         Grant::as_described(selector.cluster(), &answer.allocation).place(request).map_err(text)?;
+        let dependencies = &spec.queueing.dependencies;
+        if !dependencies.conditions.is_empty() || !dependencies.corresponding.is_empty() {
+            return Err("only dependencies on the fates of whole jobs are simulated".into());
+        }
         Ok(Arc::new(spec))
     }
 

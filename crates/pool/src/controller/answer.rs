@@ -6,8 +6,8 @@
 use super::{Asker, Controller, LONGEST_BACKLOG, Waiter};
 use crate::job_table::JobTable;
 use muster_api::{
-    Act, Acted, Answer, ApiError, Call, Done, ErrorKind, Explanation, Incoming, PoolStatus, Progress, Reply, Scope,
-    Wait,
+    Act, Acted, Answer, ApiError, Call, ClusterStatus, Done, ErrorKind, Explanation, Incoming, PoolStatus, Progress,
+    Reply, Scope, Sealed, Wait,
 };
 use muster_io::ClientId;
 use std::rc::Rc;
@@ -17,11 +17,13 @@ use std::time::{Duration, Instant};
 #[derive(Debug)]
 pub(super) enum Question {
     List(muster_api::List),
+    Report(muster_api::Report),
     Describe(muster_api::Describe),
     Progress(Scope),
     Active(muster_api::Active),
     Why(muster_api::Why),
     Status,
+    Nodes,
 }
 
 impl Waiter {
@@ -55,6 +57,7 @@ impl Controller {
     pub(super) fn take_line(&mut self, client: ClientId, Incoming { tag, call }: Incoming) {
         let asker = Asker { client, tag };
         self.speakers.insert(client);
+        self.last_used = Instant::now();
         match call {
             _ if self.listener.backlog(client) > LONGEST_BACKLOG => {
                 self.turn_away(asker, ApiError::new(ErrorKind::TooSlow, "the answers were read too slowly"));
@@ -70,6 +73,8 @@ impl Controller {
         match call {
             Call::Submit(submit) => self.submissions.push((asker, submit)),
             Call::List(list) => self.questions.push((asker, Question::List(list))),
+            Call::Report(report) => self.questions.push((asker, Question::Report(report))),
+            Call::Nodes(_) => self.questions.push((asker, Question::Nodes)),
             Call::Describe(describe) => self.questions.push((asker, Question::Describe(describe))),
             Call::Active(active) => self.questions.push((asker, Question::Active(active))),
             Call::Why(why) => self.questions.push((asker, Question::Why(why))),
@@ -95,6 +100,14 @@ impl Controller {
             Call::Act(act) => {
                 let acted = self.act(act);
                 self.changes.push((asker, acted.map(Box::new).map(Answer::Act)));
+            }
+            Call::Update(update) => {
+                let updated = self.queue.update(update);
+                self.changes.push((asker, updated.map(|()| Answer::Update(done))));
+            }
+            Call::Signal(signal) => {
+                let acted = self.queue.signal(signal);
+                self.replies.push((asker, acted.map(Box::new).map(Answer::Signal)));
             }
             Call::Resize(resize) => {
                 let resized = self.queue.resize(resize.job.0, resize.change);
@@ -202,15 +215,28 @@ impl Controller {
                 },
                 None => self.queue.why(why.job.0)?,
             })),
-            Question::Status => Answer::Status(Box::new(PoolStatus {
-                release: self.listener.address.release.clone(),
-                host: self.listener.address.host.clone(),
-                controller: self.listener.address.pid,
-                keeper: self.keeper_pid,
-                journal_error: self.journal_error.clone(),
-                counts: job_table.counts(),
-                ..self.status_of_queue()
-            })),
+            Question::Report(report) => {
+                let mut page = job_table.report(&report, crate::micros(self.clock.now()));
+                self.queue.complete_report(&mut page);
+                Answer::Report(Box::new(page))
+            }
+            Question::Status => Answer::Status(Box::new(self.status(job_table))),
+            Question::Nodes => {
+                let cluster = Sealed::new(self.queue.cluster());
+                Answer::Nodes(Box::new(ClusterStatus { status: self.status(job_table), cluster }))
+            }
         })
+    }
+
+    fn status(&self, job_table: &JobTable) -> PoolStatus {
+        PoolStatus {
+            release: self.listener.address.release.clone(),
+            host: self.listener.address.host.clone(),
+            controller: self.listener.address.pid,
+            keeper: self.keeper_pid,
+            journal_error: self.journal_error.clone(),
+            counts: job_table.counts(),
+            ..self.status_of_queue()
+        }
     }
 }

@@ -29,7 +29,7 @@ use muster_model::resources::{JobId, RunId, Time};
 use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const KEEPER: u64 = 0;
 const SIGNALS: u64 = 1;
@@ -119,6 +119,9 @@ pub struct Controller {
     stoppers: Vec<Asker>,
     /// A controller that was started only to stop the pool gives its client this long to ask.
     awaits_stopper_until: Option<Instant>,
+    idle_timeout: Option<Duration>,
+    /// When it last had a request, a job or a client that waits.
+    last_used: Instant,
     is_stopping: bool,
 }
 
@@ -186,6 +189,15 @@ impl Controller {
         }
     }
 
+    fn stop_if_idle(&mut self, now: Instant) {
+        if !self.queue.is_idle() || !self.waiters.is_empty() || !self.watchers.is_empty() || !self.leases.is_empty() {
+            self.last_used = now;
+        } else if !self.is_stopping && self.idle_timeout.is_some_and(|timeout| now - self.last_used >= timeout) {
+            note("the pool stops, since it has been idle for its --idle-timeout");
+            self.stop();
+        }
+    }
+
     /// Does all that has become due.
     fn advance(&mut self) -> Result<(), String> {
         let now = Instant::now();
@@ -229,6 +241,7 @@ impl Controller {
             self.lease.beat();
             self.compact_if_worthwhile();
             self.make_room();
+            self.stop_if_idle(now);
             if let Some(log) = &mut self.event_log {
                 log.tidy(self.queue.job_table().next_id());
             }

@@ -281,6 +281,8 @@ impl Controller {
             speakers: BTreeSet::new(),
             stoppers: Vec::new(),
             awaits_stopper_until: pool_config.is_closing.then(|| Instant::now() + STOPPER_TIMEOUT),
+            idle_timeout: pool_config.idle_timeout,
+            last_used: Instant::now(),
             is_stopping: false,
         };
         controller.take_keeper_events().map_err(|error| format!("cannot understand the pool's keeper: {error}"))?;

@@ -40,7 +40,7 @@ impl JobTable {
     }
 
     pub fn describe(&self, id: JobId) -> Result<Described, ApiError> {
-        Ok(match self.spec(self.entry(id)?) {
+        Ok(match self.spec(id, self.entry(id)?) {
             Ok(spec) => Described::Spec(Box::new(spec)),
             Err(Unreadable { reason, may_name_files }) => Described::Unreadable { reason, may_name_files },
         })

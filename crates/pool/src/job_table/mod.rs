@@ -7,6 +7,7 @@
 mod changes;
 mod documents;
 mod listing;
+mod report;
 mod rows;
 mod specs;
 mod state;
@@ -73,6 +74,21 @@ impl JobEntry {
         self.job.array.iter().map(|&(first, last, step)| Span { first, last, step })
     }
 
+    /// Its spans, less some of their elements in rising order.
+    fn spans_without(&self, gaps: impl Iterator<Item = u32>) -> Vec<Span> {
+        let mut gaps = gaps.peekable();
+        let mut spans = Vec::new();
+        for span in self.spans() {
+            let mut next = Some(span.first);
+            while let Some((first, gap)) = next.and_then(|first| Some((first, gaps.next_if(|&it| it <= span.last)?))) {
+                spans.extend((first < gap).then(|| Span { first, last: gap - span.step, ..span }));
+                next = gap.checked_add(span.step).filter(|&first| first <= span.last);
+            }
+            spans.extend(next.map(|first| Span { first, ..span }));
+        }
+        spans
+    }
+
     fn has(&self, element: Option<u32>) -> bool {
         let Some(element) = element else { return !self.is_array() };
         let span = self.job.array.get(self.job.array.partition_point(|&(_, last, _)| last < element));
@@ -86,6 +102,7 @@ pub struct JobTable {
     texts: Texts,
     caches: specs::Caches,
     entries: Vec<JobEntry>,
+    element_ids: report::ElementIds,
     runs: BTreeMap<RunId, RunRecord>,
     /// Those of each run's latest attempt, by their numbers.
     steps: BTreeMap<(RunId, u32), StepRecord>,
@@ -107,6 +124,7 @@ impl JobTable {
         match record {
             Record::Text(text) => self.texts.push(&text),
             Record::Job { submitted, own, job } => self.add(submitted, own, job)?,
+            Record::Update { id, own, job } => self.replace(JobId(id), own, job)?,
             Record::Flags { job, flags } => self.change(JobId(job), |entry| entry.flags = flags)?,
             Record::Run { job, element, run } => self.replace_run(RunId { job: JobId(job), element }, run)?,
             Record::Step { job, element, step } => {
@@ -127,10 +145,24 @@ impl JobTable {
         Ok(())
     }
 
-    fn add(&mut self, submitted: Micros, own: TextId, job: JobRecord) -> Result<(), &'static str> {
-        if job.texts().chain([own]).any(|text| text.0 >= self.texts.next_id().0) {
-            return Err("refers to an unknown text");
+    fn check_texts(&self, own: TextId, job: &JobRecord) -> Result<(), &'static str> {
+        let are_known = job.texts().chain([own]).all(|text| text.0 < self.texts.next_id().0);
+        if are_known { Ok(()) } else { Err("refers to an unknown text") }
+    }
+
+    fn replace(&mut self, id: JobId, own: TextId, job: JobRecord) -> Result<(), &'static str> {
+        self.check_texts(own, &job)?;
+        if self.entry(id).is_ok_and(|entry| entry.job.array != job.array) {
+            return Err("changes an array");
         }
+        self.change(id, |entry| {
+            entry.own = own;
+            entry.job = Rc::new(job);
+        })
+    }
+
+    fn add(&mut self, submitted: Micros, own: TextId, job: JobRecord) -> Result<(), &'static str> {
+        self.check_texts(own, &job)?;
         let job = match self.entries.last() {
             Some(last) if *last.job == job => last.job.clone(),
             _ => Rc::new(job),
@@ -140,6 +172,9 @@ impl JobTable {
             return Err("has an impossible array");
         }
         entry.untouched = entry.spans().map(Span::count).sum::<u64>().max(1);
+        if entry.is_array() {
+            self.element_ids.add(self.next_id(), entry.untouched);
+        }
         self.counts += entry.counts();
         self.entries.push(entry);
         Ok(())
@@ -214,6 +249,9 @@ impl JobTable {
                 Record::Job { .. } => {
                     if let Some(entry) = self.entries.pop() {
                         self.counts -= entry.counts();
+                        if entry.is_array() {
+                            self.element_ids.pop();
+                        }
                     }
                 }
                 _ => {}
@@ -335,16 +373,6 @@ impl JobTable {
         if entry.flags.dropped.is_some() {
             return elements(false).map(|element| Span { first: element, last: element, step: 1 }).collect();
         }
-        let mut ended = elements(true).peekable();
-        let mut spans = Vec::new();
-        for span in entry.spans() {
-            let mut next = Some(span.first);
-            while let Some((first, gap)) = next.and_then(|first| Some((first, ended.next_if(|&it| it <= span.last)?))) {
-                spans.extend((first < gap).then(|| Span { first, last: gap - span.step, ..span }));
-                next = gap.checked_add(span.step).filter(|&first| first <= span.last);
-            }
-            spans.extend(next.map(|first| Span { first, ..span }));
-        }
-        spans
+        entry.spans_without(elements(true))
     }
 }

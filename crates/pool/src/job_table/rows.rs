@@ -33,7 +33,7 @@ fn if_known(usage: RunUsage) -> Option<RunUsage> {
     (usage.cpu > 0 || usage.peak_bytes > 0).then_some(usage)
 }
 
-fn step_row(step: &StepRecord) -> StepRow {
+pub(super) fn step_row(step: &StepRecord) -> StepRow {
     let usage = step.end.and_then(|end| if_known(end.usage));
     StepRow {
         step: step.number,

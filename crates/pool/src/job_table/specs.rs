@@ -128,15 +128,43 @@ impl JobTable {
     /// Adds a job whose spec has passed its check, and appends the records that say so to `records`.
     pub fn add_spec(
         &mut self,
-        mut spec: JobSpec,
+        spec: JobSpec,
         submitted: Micros,
         attach_token: Option<u64>,
         records: &mut Vec<Record>,
     ) -> JobId {
+        let is_held = spec.request.resources.queueing.held;
+        let (own, job) = self.take_apart(spec, attach_token, records);
+        let id = self.next_id();
+        self.add_own(Record::Job { submitted, own, job }, records);
+        if is_held {
+            self.add_own(Record::Flags { job: id.0, flags: Flags { is_held, dropped: None } }, records);
+        }
+        id
+    }
+
+    /// As [`Self::add_spec`], for a job that is there already. It stays held, or not.
+    pub fn replace_spec(&mut self, id: JobId, spec: JobSpec, records: &mut Vec<Record>) {
+        let attach_token = self.entry(id).ok().and_then(|entry| entry.job.attach_token);
+        let (own, job) = self.take_apart(spec, attach_token, records);
+        self.add_own(Record::Update { id: id.0, own, job }, records);
+    }
+
+    /// Adds the spec's texts, and gives the job's own one with the record that names the others.
+    fn take_apart(
+        &mut self,
+        mut spec: JobSpec,
+        attach_token: Option<u64>,
+        records: &mut Vec<Record>,
+    ) -> (TextId, JobRecord) {
         let own = self.intern(&to_json(&OwnPart::take_from(&mut spec)), records);
         let queueing = &mut spec.request.resources.queueing;
-        let is_held = take(&mut queueing.held);
-        let spans = queueing.array.as_mut().map(|array| take(&mut array.spans)).unwrap_or_default();
+        queueing.held = false;
+        let mut spans = Vec::new();
+        if let Some(array) = &mut queueing.array {
+            spans = take(&mut array.spans);
+            array.first_id = 0;
+        }
         let job = JobRecord {
             folder: self.intern(take(&mut spec.folder).as_os_str().as_bytes(), records),
             name: spec.name.take().map(|name| self.intern(name.as_bytes(), records)),
@@ -148,12 +176,7 @@ impl JobTable {
             attach_token,
             spec: StoredSpec::Whole(self.add_shared_texts(spec, records)),
         };
-        let id = self.next_id();
-        self.add_own(Record::Job { submitted, own, job }, records);
-        if is_held {
-            self.add_own(Record::Flags { job: id.0, flags: Flags { is_held, dropped: None } }, records);
-        }
-        id
+        (own, job)
     }
 
     fn add_shared_texts(&mut self, mut spec: JobSpec, records: &mut Vec<Record>) -> SpecTexts {
@@ -199,7 +222,7 @@ impl JobTable {
     }
 
     /// As much of the spec as scheduling needs: it has no arguments, variables, files or commands.
-    pub fn outline(&self, entry: &JobEntry) -> Result<JobSpec, Unreadable> {
+    pub fn outline(&self, id: JobId, entry: &JobEntry) -> Result<JobSpec, Unreadable> {
         let job = &*entry.job;
         let texts = self.spec_texts(job)?;
         let common = self.caches.common.read(texts.common, &self.texts).map_err(Unreadable::malformed)?;
@@ -211,7 +234,10 @@ impl JobTable {
         queueing.no_requeue = !job.may_requeue;
         queueing.held = entry.flags.is_held;
         match (&mut queueing.array, entry.is_array()) {
-            (Some(array), true) => array.spans = entry.spans().collect(),
+            (Some(array), true) => {
+                array.spans = entry.spans().collect();
+                array.first_id = self.element_ids.first_of(id);
+            }
             (None, false) => {}
             _ => return Err(Unreadable::malformed("its parts differ on whether it is an array".into())),
         }
@@ -222,8 +248,8 @@ impl JobTable {
     }
 
     /// The whole job, as it would run now.
-    pub fn spec(&self, entry: &JobEntry) -> Result<JobSpec, Unreadable> {
-        let mut spec = self.outline(entry)?;
+    pub fn spec(&self, id: JobId, entry: &JobEntry) -> Result<JobSpec, Unreadable> {
+        let mut spec = self.outline(id, entry)?;
         self.complete(&mut spec, entry, self.spec_texts(&entry.job)?).map_err(Unreadable::malformed)?;
         Ok(spec)
     }
@@ -276,10 +302,15 @@ impl JobTable {
 
     /// The full path, which stays a pattern if it stands for several files.
     fn file_of(&self, id: RunId, entry: &JobEntry, pattern: FilePattern) -> String {
-        let fill = |id| pattern.fill(id, self.name(entry).as_deref()).ok().filter(Template::is_fixed);
+        let fill = |id| {
+            pattern.fill(id, self.slurm_id(id, entry), self.name(entry).as_deref()).ok().filter(Template::is_fixed)
+        };
         let is_whole_array = entry.is_array() && id.element.is_none();
-        let filled =
-            fill(id).filter(|path| !is_whole_array || fill(RunId { element: Some(1), ..id }).as_ref() == Some(path));
+        let first = entry.spans().next().map(|span| span.first);
+        let is_common = |path: &Template| {
+            [Some(1), first].iter().all(|&element| fill(RunId { element, ..id }).as_ref() == Some(path))
+        };
+        let filled = fill(id).filter(|path| !is_whole_array || is_common(path));
         let name = filled.map(|path| path.render(&Identity::default())).unwrap_or(pattern.0);
         self.folder(entry).join(name).to_string_lossy().into()
     }

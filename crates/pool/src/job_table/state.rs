@@ -37,9 +37,8 @@ impl RunEnd {
         match self.cause {
             Completed => JobState::Completed,
             Failed | TimedOut | OutOfMemory | NodeLost | AgentLost => JobState::Failed,
-            Cancelled | Preempted | PoolStopped | NotImmediate | DependencyFailed | ReservationOver | TakenOver => {
-                JobState::Cancelled
-            }
+            Cancelled | Preempted | PoolStopped | NotImmediate | DependencyFailed | ReservationOver | TakenOver
+            | Requeued => JobState::Cancelled,
         }
     }
 
@@ -76,6 +75,7 @@ impl EndCause {
             Self::DependencyFailed => (JobCause::DependencyFailed, "a job that it depends on ended the other way"),
             Self::ReservationOver => (JobCause::ReservationOver, "its reservation is over"),
             Self::TakenOver => (JobCause::TakenOver, "another job took over its resources"),
+            Self::Requeued => (JobCause::Requeued, "it was requeued"),
         }
     }
 }

@@ -58,6 +58,12 @@ pub enum Record {
         element: Option<u32>,
         setbacks: SetbackRecord,
     },
+    /// Takes the place of the job's `Job` record. Its array stays as it is.
+    Update {
+        id: u32,
+        own: TextId,
+        job: JobRecord,
+    },
 }
 
 /// What a run's earlier attempts mean for its next one.
@@ -236,6 +242,7 @@ pub enum EndCause {
     DependencyFailed,
     ReservationOver,
     TakenOver,
+    Requeued,
 }
 
 /// What one component of a job has of one node.

@@ -8,9 +8,9 @@ use crate::journal::format::{EndCause, Micros, RunEnd};
 use muster_job::{CallerContext, Launch};
 use muster_message::{JobKey, StartRefusal};
 use muster_model::resources::RunId;
-use muster_model::{JobSpec, hostlist, status};
+use muster_model::{JobSpec, SignalTarget, TaskScripts, hostlist, status};
 use muster_node::staging;
-use muster_plan::{Grant, PlanError};
+use muster_plan::{BatchStart, Grant, PlanError};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -97,6 +97,11 @@ impl LoadedJob {
         self.spec.script.is_some()
     }
 
+    /// For a batch job, who gets the warning ahead of its time limit.
+    pub fn warned(&self) -> Option<SignalTarget> {
+        self.spec.batch.as_ref().map(|batch| if batch.warns_shell { SignalTarget::Shell } else { SignalTarget::Steps })
+    }
+
     /// `own_name` is that of the keeper's host.
     pub fn prepare(
         &self,
@@ -113,6 +118,16 @@ impl LoadedJob {
         let failure = if self.is_inherited { StartFailure::held } else { StartFailure::refused };
         let unplaced = |refusal: PlanError| failure(refusal.to_string());
         let mut plan = grant.plan(&request, spec.is_script).map_err(unplaced)?;
+        let now = crate::wall_clock();
+        let time_left = grant.time_left(time_limit, now);
+        if spec.batch.is_some() {
+            let start = BatchStart { run: attempt.run, attempt: attempt.number, now, time_left };
+            plan.env.extend(grant.batch_variables(spec, start).into_iter().chain(grant.script_variables()));
+            // For the variable that holds a task's process id.
+            plan.programs[0].task = Some(TaskScripts::default());
+        } else {
+            plan.warnings.extend(idle_signal_warning(&request, time_left));
+        }
         let own = plan.nodes.iter().filter(|node| hostlist::is_local(&node.host, own_name));
         let caller = CallerContext {
             job_name: muster_job::name(attempt.key.0),
@@ -125,8 +140,7 @@ impl LoadedJob {
         };
         let mut launch = Launch::new(&plan, &request, caller);
         confine(&mut launch, grant).map_err(unplaced)?;
-        let mut warnings = std::mem::take(&mut plan.warnings);
-        warnings.extend(idle_signal_warning(&request, grant.time_left(time_limit, crate::wall_clock())));
+        let warnings = std::mem::take(&mut plan.warnings);
         let prepared = Box::new(PreparedLaunch {
             files: NamedFiles::new(files::output_paths(&launch, &plan)),
             report: launch.supervision.report.as_ref().map(|path| spec.folder.join(path)),

@@ -4,9 +4,9 @@ use crate::journal::format::{EndCause, Micros, Remnant, RunEnd, StepRecord};
 use crate::nodes::{Contact, Node};
 use crate::protocol::Description;
 use muster_fabric::{HostId, Loss};
-use muster_message::{JobKey, Order, RangeSet, Report};
+use muster_message::{Ending, JobKey, Order, RangeSet, Report};
 use muster_model::resources::{Allocation, Cluster, JobId, RunId};
-use muster_model::{Grace, JobSpec, NodeId};
+use muster_model::{Grace, JobSpec, NodeId, SignalTarget};
 use muster_node::marker::PoolIdentity;
 use muster_plan::Grant;
 use muster_plan::steps::{StepAnswer, StepDemand, StepHolding};
@@ -66,6 +66,9 @@ pub enum Command {
     Suspend(RunId),
     Resume(RunId),
     Halt(RunId, EndCause),
+    Signal(RunId, i32, SignalTarget),
+    /// The run has so long from now.
+    LimitTime(RunId, Option<Duration>),
     /// The front with this attach token waits in vain.
     Dismiss(u64, EndCause),
     /// The run's verdict is in the journal.
@@ -193,6 +196,8 @@ pub enum FromFront {
         wants_stacks: bool,
     },
     Order(RangeSet, Order),
+    /// From a step that has its own shepherd, for the job's account.
+    RanksEnded(Vec<Ending>),
     /// The job's status, and the first line of its report.
     Concluded(u8, String),
 }
@@ -222,6 +227,8 @@ pub enum ToFront {
     Stacks(Vec<String>),
     /// As `Halt`, but the front ends the job itself, once it has shown the stacks.
     TimeIsUp(u8, String),
+    /// For the ranks of a step that has its own shepherd.
+    Signal(i32),
 }
 
 /// From `muster pool join`, which reaches further hosts for the keeper.

@@ -21,9 +21,9 @@ use crate::journal::format::EndCause;
 use ending::{Halt, TimeLimit};
 use inspections::{InspectionQueue, InspectionTurn, Inspector};
 use muster_io::ClientId;
-use muster_message::{JobKey, NodeView, Order, RangeSet, Report};
+use muster_message::{Ending, JobKey, NodeView, Order, Origin, RangeSet, Report};
 use muster_model::resources::RunId;
-use muster_model::{Grace, NodeId, printable, signal};
+use muster_model::{Grace, NodeId, SignalTarget, printable, signal};
 use muster_plan::{Grant, steps::Steps};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -38,6 +38,8 @@ pub enum RunAction {
     Tell(ClientId, ToFront),
     /// The answer to [`ActiveRun::ask_for_stacks`].
     Stacks(ClientId, Vec<String>),
+    /// For the job and the launches inside it.
+    Signal(i32, SignalTarget),
     Files(FileTask),
     /// Find out whether another job has filled the disk of these files.
     CheckRoom(NamedFiles),
@@ -97,6 +99,8 @@ pub struct ActiveRun {
     pub wants_stacks: bool,
     /// That of its front, if that may wait again for other nodes.
     pub attach_token: Option<u64>,
+    /// Set for a batch job: who gets the warning ahead of its time limit.
+    pub batch_warning: Option<SignalTarget>,
     stage: RunStage,
     trouble: Trouble,
     /// The files of its array that it is the first to use, and so empties.
@@ -155,6 +159,7 @@ impl ActiveRun {
             timer: None,
             wants_stacks: false,
             attach_token: None,
+            batch_warning: None,
             stage,
             trouble: Trouble::default(),
             first_used: SharedFiles::default(),
@@ -379,6 +384,23 @@ impl ActiveRun {
         }
     }
 
+    /// Signals its ranks, each with its process group.
+    pub fn signal(&mut self, signal: i32) {
+        match self.front() {
+            Some(front) if self.open.is_empty() => self.actions.push(RunAction::Tell(front, ToFront::Signal(signal))),
+            _ => self.broadcast(Order::Signal { signal, origin: Origin::Request }),
+        }
+    }
+
+    pub fn signal_leaders(&mut self, signal: i32) {
+        self.broadcast(Order::SignalLeaders(signal));
+    }
+
+    /// Counts ranks that the keeper has not seen.
+    pub fn add_ranks(&mut self, endings: &[Ending]) {
+        endings.iter().for_each(|ending| self.meter.add_rank(ending));
+    }
+
     /// A launch inside this job has ended.
     pub fn end_step(&mut self, key: JobKey, step: &Self) {
         self.steps.retain(|&other| other != key);
@@ -419,7 +441,10 @@ impl ActiveRun {
     fn drive(&mut self, now: Instant) {
         let RunStage::Submitted(submitted) = &mut self.stage else { return };
         for (to, order) in submitted.tick(now, &mut self.actions) {
-            self.order(to, order);
+            match (order, self.batch_warning) {
+                (Order::Signal { signal, .. }, Some(target)) => self.actions.push(RunAction::Signal(signal, target)),
+                (order, _) => self.order(to, order),
+            }
         }
     }
 

@@ -30,6 +30,7 @@ impl Queue {
 
     /// Makes its partition's time limit and rules part of a new job, so that they stay as they are now.
     pub(super) fn resolve(&self, spec: &mut JobSpec) -> Result<(), String> {
+        self.resolve_dependencies(&mut spec.request.resources.queueing)?;
         let mut demand = JobDemand::of(&spec.request);
         self.scheduler.selector().cluster().admit(&mut demand)?;
         spec.request.supervision.time_limit = demand.time_limit;
@@ -52,9 +53,6 @@ impl Queue {
     pub(super) fn validate(&mut self, spec: &JobSpec) -> Result<JobDemand, String> {
         spec.check()?;
         let demand = self.demand(&spec.request)?;
-        for &(_, awaited) in &demand.queueing.dependencies.on {
-            self.job_table.entry(awaited).map_err(|error| error.message)?;
-        }
         let answer = self.scheduler.selector().select(&Ask::from(&demand), Question::Ever, self.now);
         let allocation = answer.map_err(|refusal| format!("the job is refused: {refusal}"))?.allocation;
         self.grant(&allocation).plan(&spec.request, spec.is_script).map_err(|refusal| refusal.to_string())?;
@@ -71,6 +69,7 @@ impl Queue {
         if spec.is_attached != attach_token.is_some() {
             return Err("a job is attached if, and only if, it comes with an attach token".into());
         }
+        spec.check()?;
         self.resolve(&mut spec)?;
         let demand = self.validate(&spec)?;
         let id = self.job_table.add_spec(spec, micros(self.now), attach_token, records);

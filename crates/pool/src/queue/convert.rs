@@ -18,6 +18,7 @@ pub fn cause(outcome: Outcome) -> EndCause {
         Outcome::DependencyFailed => EndCause::DependencyFailed,
         Outcome::ReservationOver => EndCause::ReservationOver,
         Outcome::TakenOver => EndCause::TakenOver,
+        Outcome::Requeued => EndCause::Requeued,
     }
 }
 

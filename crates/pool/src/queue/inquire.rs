@@ -7,9 +7,9 @@ use crate::micros;
 use crate::nodes::{Contact, Node};
 use muster_api::{
     Active, ActiveJobs, ApiError, DeviceTotals, Explanation, JobRef, JobState, NodeJob, NodeRow, NodeState, PoolStatus,
-    Prospect, Sealed,
+    Prospect, ReportPage, Sealed,
 };
-use muster_model::resources::{ClusterNode, JobId, NEVER, Policy, RunId, Time};
+use muster_model::resources::{Cluster, ClusterNode, JobId, NEVER, Policy, RunId, Time, WaitReason};
 use muster_model::{JobSpec, hostlist, printable};
 use muster_select::Wait;
 use std::collections::{BTreeMap, HashSet};
@@ -34,12 +34,12 @@ fn out_of_reach<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
 
 impl Queue {
     pub fn forecast(&mut self, mut job: JobSpec) -> Result<Prospect, ApiError> {
-        self.resolve(&mut job).map_err(ApiError::refused)?;
+        job.check().and_then(|()| self.resolve(&mut job)).map_err(ApiError::refused)?;
         let demand = self.validate(&job).map_err(ApiError::refused)?;
         let answer = self.scheduler.forecast(&demand, self.now).map_err(ApiError::refused)?;
         let queueing = &demand.queueing;
-        let is_open = |&(_, on): &(_, _)| self.job_table.entry(on).is_ok_and(|entry| entry.counts().unfinished() > 0);
-        let start = if queueing.held || queueing.dependencies.on.iter().any(is_open) {
+        let is_open = |on| self.job_table.counts_of(on).is_ok_and(|counts| counts.unfinished() > 0);
+        let start = if queueing.held || queueing.dependencies.awaited().any(is_open) {
             NEVER
         } else {
             answer.start.max(self.now.saturating_add(queueing.delay.unwrap_or_default()))
@@ -95,6 +95,26 @@ impl Queue {
             }
         }
         self.job_table.active_among(request, |id, _| !kept_back.contains(&id))
+    }
+
+    /// Adds to the job table's page why its jobs wait, and the cluster's names.
+    pub fn complete_report(&self, page: &mut ReportPage) {
+        let cluster = self.cluster();
+        page.cluster.clone_from(&cluster.name);
+        page.default_partition = cluster.partition(None).ok().flatten().map(|partition| partition.name.clone());
+        page.has_partitions = !cluster.partitions.is_empty();
+        for job in page.jobs.iter_mut().filter(|job| job.state == JobState::Pending) {
+            let lacks_nodes = job.waits_for.is_none() && self.obstacles.contains_key(&job.id);
+            job.waits_for =
+                if lacks_nodes { Some(WaitReason::Nodes) } else { self.scheduler.wait_reason(job.run_id()) };
+            if let Some(details) = &mut job.details {
+                details.dependencies = self.scheduler.open_dependencies(job.id);
+            }
+        }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        self.scheduler.selector().cluster()
     }
 
     /// The jobs that cannot run as they are stored.

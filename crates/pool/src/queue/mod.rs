@@ -5,6 +5,7 @@
 //! commands that came with it are sent.
 
 mod admit;
+mod conditions;
 mod convert;
 mod inquire;
 mod nodes;
@@ -19,6 +20,7 @@ mod setbacks;
 mod standstill;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use crate::job_table::JobTable;
 use crate::journal::format::{EndCause, Flags, HoldingRecord, Record, RunEnd, RunRecord, RunUsage, Stage};
@@ -68,6 +70,7 @@ pub struct Queue {
     host_timeout: Duration,
     description: Option<Description>,
     setbacks: Setbacks,
+    watchers: conditions::Watchers,
     /// With the time at which it began.
     standstill: Option<(StandstillCause, Time)>,
     /// The jobs whose specs the keeper has.
@@ -108,13 +111,15 @@ impl Queue {
 
     /// When [`Self::decide`] is due.
     pub fn deadline(&self) -> Option<Time> {
-        let round = if self.scheduler.has_news() { Some(self.now) } else { self.next_round };
+        let has_news = self.scheduler.has_news() || self.has_conditions_to_examine();
+        let round = if has_news { Some(self.now) } else { self.next_round };
         round.into_iter().chain(self.steering_deadline()).min()
     }
 
     pub fn decide(&mut self) {
         if self.deadline().is_some_and(|deadline| deadline <= self.now) {
             self.steer_all();
+            self.examine_conditions();
             for decision in self.scheduler.decide(self.now) {
                 self.carry_out(decision);
             }
@@ -125,6 +130,14 @@ impl Queue {
 
     pub fn has_holders(&self) -> bool {
         self.job_table.counts().sum(&[JobState::Running, JobState::Suspended]) > 0
+    }
+
+    /// Nothing runs, and nothing will unless somebody acts.
+    pub fn is_idle(&self) -> bool {
+        !self.has_holders()
+            && self.scheduler.has_no_prospect()
+            && !self.scheduler.lacks_nodes()
+            && self.attach_tokens.is_empty()
     }
 
     /// Ends every run, to be started again by a later controller.
@@ -158,6 +171,7 @@ impl Queue {
     }
 
     fn record(&mut self, record: Record) {
+        self.watchers.note(&record);
         self.output.records.push(record.clone());
         self.job_table.apply(record).expect("the queue writes only about jobs that it has");
     }
@@ -231,7 +245,7 @@ impl Queue {
     /// The job's spec, unless it cannot be read or today's rules refuse it.
     fn runnable_spec(&self, id: JobId) -> Result<JobSpec, String> {
         let entry = self.job_table.entry(id).map_err(|error| error.message)?;
-        let spec = self.job_table.spec(entry).map_err(|unreadable| unreadable.reason)?;
+        let spec = self.job_table.spec(id, entry).map_err(|unreadable| unreadable.reason)?;
         spec.check()?;
         Ok(spec)
     }

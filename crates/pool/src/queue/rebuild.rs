@@ -32,6 +32,7 @@ impl Queue {
             must_configure: false,
             host_timeout,
             setbacks: Default::default(),
+            watchers: Default::default(),
             standstill: None,
             nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
             description,
@@ -171,7 +172,7 @@ impl Queue {
             Some((job, demand)) if Rc::ptr_eq(job, &entry.job) => Ok(demand.clone()),
             _ => {
                 let job = entry.job.clone();
-                match self.job_table.outline(entry) {
+                match self.job_table.outline(id, entry) {
                     Ok(spec) => self.demand(&spec.request).inspect(|demand| *last = Some((job, demand.clone()))),
                     Err(unreadable) => return self.set_aside(id, unreadable.reason, true),
                 }
@@ -233,7 +234,7 @@ impl Queue {
         let queueing = Queueing {
             priority: entry.job.priority,
             no_requeue: !entry.job.may_requeue,
-            array: entry.is_array().then(|| Array { spans: Vec::new(), throttle: None }),
+            array: entry.is_array().then(|| Array::new(Vec::new(), None)),
             ..Queueing::default()
         };
         let time_limit = entry.job.time_limit.map(Time::from_micros);

@@ -2,7 +2,7 @@
 
 use super::Queue;
 use crate::job_table::JobEntry;
-use crate::journal::format::{RunEnd, RunRecord, Stage};
+use crate::journal::format::{EndCause, HoldingRecord, RunEnd, RunRecord, Stage};
 use muster_api::{Acted, ApiError, Change, ErrorKind, JobRef, JobState, NotActed, Verb};
 use muster_model::resources::{Event, JobId, Pause, RunId};
 use std::collections::BTreeSet;
@@ -13,7 +13,7 @@ impl Queue {
         let suited: &[JobState] = match verb {
             Verb::Cancel => &JobState::UNFINISHED,
             Verb::Retry | Verb::RetryFailed => &JobState::UNSUCCESSFUL,
-            Verb::Suspend => &[JobState::Running],
+            Verb::Suspend | Verb::Requeue | Verb::RequeueHeld => &[JobState::Running],
             Verb::Resume => &[JobState::Suspended],
             Verb::Hold | Verb::Release => &[JobState::Pending],
         };
@@ -33,7 +33,7 @@ impl Queue {
         targets.dedup();
         let mut done = Vec::new();
         let mut refused = Vec::new();
-        let is_retry = matches!(verb, Verb::Retry | Verb::RetryFailed);
+        let is_retry = matches!(verb, Verb::Retry | Verb::RetryFailed | Verb::Requeue | Verb::RequeueHeld);
         // What costs as much as a whole array is done once for it, however many of its elements are named.
         for targets in targets.chunk_by(|a, b| a.job == b.job) {
             let job = targets[0].job;
@@ -55,7 +55,7 @@ impl Queue {
         if is_retry {
             self.scheduler.await_again(&acted_on);
         }
-        if matches!(verb, Verb::Retry | Verb::RetryFailed | Verb::Release) {
+        if is_retry || verb == Verb::Release {
             self.revived.extend(acted_on.range(..self.first_own));
         }
         Acted { done: done.into_iter().map(JobRef).collect(), refused }
@@ -90,7 +90,11 @@ impl Queue {
             Verb::Cancel if counts.unfinished() == 0 => Ok(()),
             Verb::Cancel => self.tell(&Event::Cancel(target)),
             Verb::Retry if counts.sum(&JobState::UNSUCCESSFUL) == 0 => unsuited("failed or cancelled"),
-            Verb::Retry => self.retry(target, obstacle, |_| true),
+            Verb::Retry => self.retry(target, obstacle, |ending| ending.state() != JobState::Completed),
+            Verb::Requeue | Verb::RequeueHeld if counts[JobState::Pending] == counts.total() => {
+                unsuited("running or ended")
+            }
+            Verb::Requeue | Verb::RequeueHeld => self.requeue(target, obstacle, verb == Verb::RequeueHeld),
             Verb::RetryFailed if !self.has_ended_so(target, RunEnd::is_from_failure) => unsuited("failed"),
             Verb::RetryFailed => self.retry(target, obstacle, RunEnd::is_from_failure),
             Verb::Suspend if counts.sum(&[JobState::Running, JobState::Suspended]) == 0 => unsuited("running"),
@@ -110,11 +114,40 @@ impl Queue {
                 if !is_held {
                     self.obstacles.remove(&target.job);
                 }
-                self.change_flags(target.job, |flags| flags.is_held = is_held);
-                self.announce(if is_held { Change::Held } else { Change::Released }, target);
+                self.note_hold(target.job, is_held);
                 Ok(())
             }
         }
+    }
+
+    fn note_hold(&mut self, id: JobId, is_held: bool) {
+        self.change_flags(id, |flags| flags.is_held = is_held);
+        self.announce(if is_held { Change::Held } else { Change::Released }, id.into());
+    }
+
+    /// Lets all of the target that runs or has ended start again. What is being cancelled stays so.
+    fn requeue(&mut self, target: RunId, obstacle: Option<&str>, holds: bool) -> Result<(), ApiError> {
+        if !self.job_table.entry(target.job)?.job.may_requeue {
+            return Err(ApiError::refused(format!("job {target} was submitted not to be requeued")));
+        } else if holds && target.element.is_some() {
+            return Err(ApiError::refused(format!(
+                "an array is held and released as a whole; name job {}",
+                target.job
+            )));
+        }
+        self.retry(target, obstacle, |_| true)?;
+        let is_cancelled = |holding: HoldingRecord| matches!(holding.stop, Some((EndCause::Cancelled, _)));
+        let holders = self.job_table.runs_of(target);
+        let holders = holders.filter(|(_, run)| matches!(run.stage, Stage::Holding(holding) if !is_cancelled(holding)));
+        for run in holders.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.tell(&Event::Restart(run))?;
+        }
+        if holds {
+            // The scheduler takes a job that has ended from the job table.
+            let _ = self.tell(&Event::Hold(target.job));
+            self.note_hold(target.job, true);
+        }
+        Ok(())
     }
 
     /// A job that only lacks its nodes goes on waiting for them.
@@ -122,8 +155,7 @@ impl Queue {
         self.runnable_spec(id).map_err(|problem| {
             ApiError::refused(format!("job {id} stays held; cancel it and submit it anew, since {problem}"))
         })?;
-        self.change_flags(id, |flags| flags.is_held = false);
-        self.announce(Change::Released, id.into());
+        self.note_hold(id, false);
         Ok(())
     }
 
@@ -138,7 +170,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Queues again those of the target's unsuccessful runs whose endings fit. The scheduler is not told yet.
+    /// Queues again those of the target's runs whose endings fit. The scheduler is not told yet.
     fn retry(&mut self, target: RunId, obstacle: Option<&str>, fits: fn(&RunEnd) -> bool) -> Result<(), ApiError> {
         let entry = self.job_table.entry(target.job)?;
         if entry.job.attach_token.is_some() {
@@ -149,7 +181,7 @@ impl Queue {
             return Err(ApiError::refused(format!("cannot retry job {target}: {problem}")));
         }
         let was_dropped = entry.flags.dropped.as_deref().is_some_and(fits);
-        for id in self.each_in(target, &JobState::UNSUCCESSFUL) {
+        for id in self.each_in(target, &[JobState::Completed, JobState::Failed, JobState::Cancelled]) {
             let Some(ending) = self.job_table.ending(id).filter(|ending| fits(ending)) else { continue };
             let requeued = Some(ending.cause);
             self.change_run(id, Change::Requeued, |run| {

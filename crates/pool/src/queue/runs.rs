@@ -1,7 +1,8 @@
 //! The life of a run: its start, its steps and its end.
 //!
 //! An attempt counts from its start, and is taken back if it never began. The keeper repeats a verdict until it has been
-//! settled, so all that is heard here may come twice, or late. A run that has completed never runs again.
+//! settled, so all that is heard here may come twice, or late. A run that has completed never runs again
+//! by itself.
 
 use super::setbacks::MOST_LOSSES;
 use super::{Obstacle, Queue, convert};
@@ -29,26 +30,29 @@ impl Queue {
             *run = RunRecord { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };
         });
         let entry = self.job_table.entry(id.job).expect("it was just changed");
-        match entry.job.attach_token {
+        let time_limit = entry.job.time_limit.map(Time::from_micros);
+        let attach_token = entry.job.attach_token;
+        match attach_token {
             Some(attach_token) => _ = self.attach_tokens.remove(&attach_token),
-            None if self.loaded.insert(id.job) => {
-                let has_run =
-                    self.job_table.runs_of(id.job.into()).any(|(other, run)| run.attempts > u32::from(other == id));
-                self.output.commands.push(Command::Load {
-                    job: id.job,
-                    spec: self.runnable_spec(id.job).map(Box::new),
-                    has_run_since: has_run.then_some(entry.submitted),
-                    is_inherited: id.job < self.first_own,
-                });
-            }
+            None if self.loaded.insert(id.job) => self.load(id.job, Some(id)),
             None => {}
         }
         let attempt = self.job_table.run(id).map_or(1, |run| run.attempts);
-        let time_limit = entry.job.time_limit.map(Time::from_micros);
-        let attach_token = entry.job.attach_token;
         self.output.commands.push(Command::Start { run: id, attempt, allocation, time_limit, attach_token });
         // A shepherd takes a suspension at any time, even before its ranks have started.
         let _ = self.tell(&Event::Ready(id));
+    }
+
+    /// Gives the keeper the job's spec. The attempt that is `starting` has not run yet.
+    pub(super) fn load(&mut self, job: JobId, starting: Option<RunId>) {
+        let has_run =
+            self.job_table.runs_of(job.into()).any(|(id, run)| run.attempts > u32::from(Some(id) == starting));
+        self.output.commands.push(Command::Load {
+            job,
+            spec: self.runnable_spec(job).map(Box::new),
+            has_run_since: self.job_table.entry(job).ok().filter(|_| has_run).map(|entry| entry.submitted),
+            is_inherited: job < self.first_own,
+        });
     }
 
     /// Word of a step may come twice, or after its attempt is over.
@@ -191,10 +195,12 @@ impl Queue {
         let job = &self.job_table.entry(id.job).expect("it has a run").job;
         let run = self.job_table.run(id).expect("it holds");
         let stop = if let Stage::Holding(holding) = run.stage { holding.stop } else { None };
-        // A run that has completed is never run again, whatever it was about to be told. And only the keeper knows
-        // when a run's time began, which is later than it is here if the journal has stalled.
-        let stands = |cause| {
-            ending.cause == EndCause::Completed || (cause == EndCause::TimedOut && ending.cause == EndCause::Failed)
+        // A run that has completed is never run again unless a user has asked for that. And only the keeper knows when
+        // a run's time began, which is later than it is here if the journal has stalled.
+        let stands = |cause| match ending.cause {
+            EndCause::Completed => cause != EndCause::Requeued,
+            EndCause::Failed => cause == EndCause::TimedOut,
+            _ => false,
         };
         if let Some((cause, _)) = stop.filter(|&(cause, _)| ending.cause != cause && !stands(cause)) {
             ending = RunEnd { status: ending.status, usage: ending.usage, ..self.ending(cause) };
@@ -203,6 +209,7 @@ impl Queue {
         let is_no_fault = matches!(ending.cause, EndCause::NodeLost | EndCause::AgentLost | EndCause::PoolStopped);
         let is_owed_another = match ending.cause {
             EndCause::Preempted => stop.is_some_and(|(_, requeues)| requeues),
+            EndCause::Requeued => true,
             _ => is_no_fault && job.may_requeue,
         };
         let is_failure = is_retried && !is_owed_another;

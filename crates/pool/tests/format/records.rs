@@ -129,7 +129,7 @@ fn setbacks_read_as_they_were_written() {
 #[test]
 fn the_texts_give_the_spec() {
     let (job_table, _) = JobTable::read(JOURNAL).unwrap();
-    let spec = job_table.spec(job_table.entry(JobId(1)).unwrap()).unwrap();
+    let spec = job_table.spec(JobId(1), job_table.entry(JobId(1)).unwrap()).unwrap();
     let queueing = &spec.request.resources.queueing;
     assert_eq!((&queueing.dependencies.on[..], queueing.priority), (&[(After::Success, JobId(7))][..], -3));
     let found = serde_json::to_value(&spec).unwrap();
@@ -154,7 +154,7 @@ fn the_texts_give_the_spec() {
         assert_eq!(found.pointer(pointer), serde_json::from_str(expected).ok().as_ref(), "{pointer}");
     }
     let refused = job_table.entry(JobId(2)).unwrap();
-    assert_eq!(job_table.spec(refused).unwrap_err().reason, "the reason");
+    assert_eq!(job_table.spec(JobId(2), refused).unwrap_err().reason, "the reason");
     assert_eq!(job_table.row(JobId(2).into(), refused).command, "./old --app");
 }
 

@@ -27,7 +27,12 @@ fn journal(specs: impl IntoIterator<Item = JobSpec>) -> Vec<u8> {
 
 fn specs_in(journal: &[u8]) -> Vec<JobSpec> {
     let (job_table, _) = JobTable::read(journal).unwrap();
-    job_table.entries().map(|(_, entry)| job_table.spec(entry).unwrap()).collect()
+    let mut specs: Vec<JobSpec> = job_table.entries().map(|(id, entry)| job_table.spec(id, entry).unwrap()).collect();
+    // The job table gives out the elements' ids, so they are no part of what was submitted.
+    for array in specs.iter_mut().flat_map(|spec| &mut spec.request.resources.queueing.array) {
+        array.first_id = 0;
+    }
+    specs
 }
 
 /// A random spec, with a sound array and a time limit in whole microseconds.
@@ -35,6 +40,7 @@ fn storable(seed: u64) -> JobSpec {
     let mut spec: JobSpec = arbitrary::value(seed);
     if let Some(array) = &mut spec.request.resources.queueing.array {
         array.spans = vec![Span { first: 1, last: 9, step: 2 }];
+        array.first_id = 0;
     }
     if let Some(limit) = &mut spec.request.supervision.time_limit {
         *limit = Duration::from_secs(limit.as_secs());
@@ -90,11 +96,11 @@ fn a_job_that_is_taken_back_leaves_nothing_that_the_next_refers_to() {
     let mut job_table = JobTable::default();
     let mut records = Vec::new();
     job_table.add_spec(plain(1), 0, None, &mut records);
-    job_table.spec(job_table.entry(JobId(1)).unwrap()).unwrap();
+    job_table.spec(JobId(1), job_table.entry(JobId(1)).unwrap()).unwrap();
     job_table.take_back(&records);
     let other = JobSpec { retries: 1, is_script: true, name: Some("other".into()), ..plain(2) };
     job_table.add_spec(other.clone(), 0, None, &mut Vec::new());
-    assert_eq!(job_table.spec(job_table.entry(JobId(1)).unwrap()), Ok(other));
+    assert_eq!(job_table.spec(JobId(1), job_table.entry(JobId(1)).unwrap()), Ok(other));
 }
 
 #[test]
@@ -102,8 +108,10 @@ fn each_element_is_listed_with_its_own_line() {
     let lines = [r#"echo "a", "b""#, "", r"echo \", "echo \u{e9}\t"];
     let mut spec = plain(1);
     spec.commands = Some(Commands { file: "todo".into(), lines: lines.map(Into::into).into() });
-    spec.request.resources.queueing.array =
-        Some(Array { spans: vec![Span { first: 1, last: 4, step: 1 }], throttle: None });
+    spec.request.resources.queueing.array = Some(Array {
+        first_id: muster_model::FIRST_ELEMENT_ID,
+        ..Array::new(vec![Span { first: 1, last: 4, step: 1 }], None)
+    });
     let (job_table, _) = JobTable::read(&journal([spec])).unwrap();
     let command = |element| job_table.row(RunId { job: JobId(1), element }, job_table.entry(JobId(1)).unwrap()).command;
     assert_eq!([1, 2, 3, 4].map(Some).map(command), lines);

@@ -137,11 +137,12 @@ impl Scheduler {
     /// The first waiting element that may have these nodes.
     pub(super) fn element_for(&self, id: JobId, allocation: &Allocation) -> Option<Option<u32>> {
         let job = &self.jobs[&id];
-        let Some(avoidance) = &job.avoidance else { return job.waiting.next() };
+        let first = || job.free_elements().next().map(Some).or_else(|| job.waiting.next());
+        let Some(avoidance) = &job.avoidance else { return first() };
         let cluster = self.selector.cluster();
         let touches =
             |names: &Vec<String>| allocation.shares().any(|(node, _)| names.contains(&cluster.node(node).name));
         let suits = |element: &u32| !avoidance.by_element.get(&Some(*element)).is_some_and(touches);
-        job.waiting.elements().find(suits).map(Some).or_else(|| job.waiting.next())
+        job.free_elements().find(suits).map(Some).or_else(first)
     }
 }

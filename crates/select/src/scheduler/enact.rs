@@ -16,7 +16,7 @@ impl Scheduler {
                 let spec = job.spec.clone();
                 self.selector.begin(*run, allocation.clone(), &Ask::from(&*spec), now)?;
                 self.update(run.job, |job| {
-                    job.waiting.remove(run.element);
+                    job.stop_waiting(run.element);
                     job.active += 1;
                 });
                 self.forget_avoidance(*run);
@@ -44,7 +44,7 @@ impl Scheduler {
                     self.unneeded.insert(run.job);
                 }
                 self.update(run.job, |job| {
-                    job.waiting.remove(run.element);
+                    job.stop_waiting(run.element);
                     job.has_failed = true;
                 });
                 self.forget_avoidance(*run);

@@ -81,7 +81,12 @@ impl Scheduler {
                 self.selector.set_drained(self.selector.node_named(name)?, false);
                 self.unstick();
             }
-            Event::Begin(_) | Event::Cancel(_) | Event::Suspend(_) | Event::Reserve(_) | Event::Unreserve(_) => {}
+            Event::Begin(_)
+            | Event::Cancel(_)
+            | Event::Restart(_)
+            | Event::Suspend(_)
+            | Event::Reserve(_)
+            | Event::Unreserve(_) => {}
         }
         Ok(())
     }
@@ -90,6 +95,9 @@ impl Scheduler {
         match event {
             Event::Begin(id) => self.begin_out_of_turn(*id, now),
             Event::Cancel(run) => self.cancel(*run, now),
+            Event::Restart(run) => {
+                self.try_order(Decision::Stop { run: *run, cause: Outcome::Requeued, requeue: true }, now)
+            }
             Event::Suspend(run) => self.try_order(Decision::Suspend(*run, Pause::Indefinite), now),
             Event::Yield(run) => self.try_order(Decision::Suspend(*run, Pause::Slice), now),
             Event::Reserve(spec) => {
@@ -131,7 +139,7 @@ impl Scheduler {
 
         self.arrivals += 1;
         self.waiting += waiting.count();
-        let job = QueuedJob {
+        let mut job = QueuedJob {
             spec: spec.clone(),
             shape: self.shape_of(&spec.components).ok(),
             avoidance: None,
@@ -139,14 +147,18 @@ impl Scheduler {
             not_before,
             waiting,
             active: 0,
-            open_dependencies: dependencies.len() as u32,
-            is_dependent: !dependencies.is_empty(),
+            open_dependencies: 0,
+            open_conditions: Vec::new(),
+            released: None,
+            is_dependent: false,
             is_deferred: not_before > now,
             is_held: queueing.held,
             is_stuck: false,
             has_started: false,
             has_failed: false,
         };
+        job.open_dependencies_anew();
+        self.unexamined.extend(job.has_conditions().then_some(id));
         self.deferred.extend(job.is_deferred.then_some((not_before, id)));
         self.immediate.extend(queueing.immediate.then_some(id));
         let may_start = job.may_start();
@@ -173,6 +185,7 @@ impl Scheduler {
             job.has_failed |= !requeue && outcome != Outcome::Completed;
             if requeue {
                 job.waiting.put_back(run.element);
+                job.released.iter_mut().for_each(|released| released.extend(run.element));
             }
         });
         self.refit(run.job);

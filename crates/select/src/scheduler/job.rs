@@ -4,8 +4,8 @@ use super::avoid::Avoidance;
 use super::queue::QueueKey;
 use crate::need::JobShape;
 use crate::selector::{Keep, ResolvedAsk};
-use muster_model::resources::{After, JobDemand, Span, Time};
-use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
+use muster_model::resources::{After, Condition, JobDemand, Span, Time};
+use std::{cmp::Reverse, collections::BTreeSet, collections::VecDeque, sync::Arc};
 
 /// A job or an array with an element that waits or runs.
 #[derive(Debug)]
@@ -21,6 +21,10 @@ pub(super) struct QueuedJob {
     pub active: u32,
     /// How many dependencies are still open.
     pub open_dependencies: u32,
+    /// Those of them that only the caller can settle.
+    pub open_conditions: Vec<Condition>,
+    /// If it waits element by element, those of its waiting elements that may start.
+    pub released: Option<BTreeSet<u32>>,
     pub is_dependent: bool,
     pub is_deferred: bool,
     pub is_held: bool,
@@ -41,7 +45,42 @@ impl QueuedJob {
     /// Whether nothing but resources keeps it waiting.
     pub fn may_start(&self) -> bool {
         let is_kept = self.is_dependent || self.is_deferred || self.is_held || self.is_stuck || self.is_throttled();
-        self.waiting.next().is_some() && self.shape.is_some() && !is_kept
+        self.waiting.next().is_some() && self.shape.is_some() && !is_kept && !self.keeps_back(None)
+    }
+
+    /// Whether the element waits for its counterparts in other arrays. Without one, whether all do.
+    pub fn keeps_back(&self, element: Option<u32>) -> bool {
+        let Some(released) = &self.released else { return false };
+        element.map_or(released.is_empty(), |element| !released.contains(&element))
+    }
+
+    /// The elements that may start, in their order.
+    pub fn free_elements(&self) -> impl Iterator<Item = u32> {
+        let all = self.released.is_none().then(|| self.waiting.elements());
+        all.into_iter().flatten().chain(self.released.iter().flatten().copied())
+    }
+
+    /// It has started, or was dropped. Without an element, so have all.
+    pub fn stop_waiting(&mut self, element: Option<u32>) {
+        self.waiting.remove(element);
+        match (&mut self.released, element) {
+            (Some(released), Some(element)) => _ = released.remove(&element),
+            (Some(released), None) => released.clear(),
+            (None, _) => {}
+        }
+    }
+
+    /// Opens all its dependencies, whatever has been settled.
+    pub fn open_dependencies_anew(&mut self) {
+        let dependencies = &self.spec.queueing.dependencies;
+        self.open_conditions.clone_from(&dependencies.conditions);
+        self.open_dependencies = (dependencies.on.len() + dependencies.conditions.len()) as u32;
+        self.is_dependent = self.open_dependencies > 0;
+        self.released = (!dependencies.corresponding.is_empty()).then(BTreeSet::new);
+    }
+
+    pub fn has_conditions(&self) -> bool {
+        !self.open_conditions.is_empty() || self.released.is_some()
     }
 
     pub fn is_over(&self) -> bool {

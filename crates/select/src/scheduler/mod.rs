@@ -6,6 +6,7 @@
 //! in order rebuilds the state without any selection.
 
 mod avoid;
+mod conditions;
 mod enact;
 mod events;
 mod gang;
@@ -51,6 +52,8 @@ pub struct Scheduler {
     /// Jobs that the next round drops, if they still wait.
     doomed: Vec<(JobId, Outcome)>,
     immediate: Vec<JobId>,
+    /// Jobs with conditions that the caller has yet to look at.
+    unexamined: Vec<JobId>,
     shapes: HashMap<Arc<[Demand]>, Result<Arc<JobShape>, Refusal>>,
     /// An event since the last round may have changed what can run.
     has_new_events: bool,
@@ -75,6 +78,7 @@ impl Scheduler {
             stuck: Vec::new(),
             doomed: Vec::new(),
             immediate: Vec::new(),
+            unexamined: Vec::new(),
             shapes: HashMap::new(),
             has_new_events: false,
             arrivals: 0,

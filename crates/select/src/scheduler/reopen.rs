@@ -1,7 +1,7 @@
 //! For a caller that keeps the jobs' fates itself, as the pool does in its journal.
 
 use super::Scheduler;
-use super::job::Waiting;
+use super::job::{QueuedJob, Waiting};
 use crate::Refusal;
 use muster_model::resources::{Event, JobDemand, JobId, Outcome, Time};
 use std::collections::BTreeSet;
@@ -31,7 +31,9 @@ impl Scheduler {
             job.has_started = false;
             job.waiting = waiting;
             job.has_failed = has_failed;
+            job.released.iter_mut().for_each(BTreeSet::clear);
         });
+        self.unexamined.extend(self.jobs.get(&id).is_some_and(|job| job.has_conditions()).then_some(id));
         self.refit(id);
         if spec.queueing.reservation.as_ref().is_some_and(|name| !self.selector.reservations().contains_key(name)) {
             self.doomed.push((id, Outcome::ReservationOver));
@@ -42,7 +44,7 @@ impl Scheduler {
 
     /// Makes the jobs that depend on these reopened ones wait for them again, as they did the first time.
     pub fn await_again(&mut self, reopened: &BTreeSet<JobId>) {
-        let depends = |spec: &JobDemand| spec.queueing.dependencies.on.iter().any(|(_, on)| reopened.contains(on));
+        let depends = |spec: &JobDemand| spec.queueing.dependencies.awaited().any(|run| reopened.contains(&run.job));
         let affected: BTreeSet<JobId> =
             self.jobs.iter().filter(|(_, job)| depends(&job.spec)).map(|(id, _)| *id).collect();
         for jobs in self.dependents.values_mut() {
@@ -51,7 +53,8 @@ impl Scheduler {
         self.doomed.retain(|(id, outcome)| *outcome != Outcome::DependencyFailed || !affected.contains(id));
         for id in affected {
             let dependencies = self.jobs[&id].spec.queueing.dependencies.on.clone();
-            self.update(id, |job| (job.open_dependencies, job.is_dependent) = (dependencies.len() as u32, true));
+            self.update(id, QueuedJob::open_dependencies_anew);
+            self.unexamined.extend(self.jobs[&id].has_conditions().then_some(id));
             for (after, on) in dependencies {
                 match self.verdict(after, on) {
                     Ok(Some(met)) => self.settle_dependency(id, met),
@@ -63,9 +66,8 @@ impl Scheduler {
 
     /// The jobs that this one still waits for.
     pub fn awaited_by(&self, id: JobId) -> impl Iterator<Item = JobId> {
-        let job = self.jobs.get(&id).filter(|job| job.is_dependent);
-        let dependencies = job.into_iter().flat_map(|job| &job.spec.queueing.dependencies.on);
-        dependencies.filter(|&&(after, on)| self.verdict(after, on) == Ok(None)).map(|&(_, on)| on)
+        let awaited: Vec<_> = self.open_dependencies(id).awaited().map(|run| run.job).collect();
+        awaited.into_iter()
     }
 
     /// Whether the job was dropped because the failure that it waited for never came.

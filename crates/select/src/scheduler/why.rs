@@ -18,7 +18,7 @@ pub struct Why {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     Held,
-    /// For these jobs.
+    /// For these jobs, or without any for the earlier ones of its name.
     Dependency(Vec<JobId>),
     /// For its begin time, or for its reservation's.
     BeginTime,
@@ -37,6 +37,7 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Held => f.write_str("it is held"),
+            Self::Dependency(jobs) if jobs.is_empty() => f.write_str("an earlier job of its name has not ended"),
             Self::Dependency(jobs) => {
                 write!(f, "it depends on job {}", muster_model::ranges::fold(jobs.iter().map(|job| job.0)))
             }
@@ -66,10 +67,8 @@ impl Scheduler {
         if job.is_held {
             return because(Wait::Held);
         }
-        if job.is_dependent {
-            let open =
-                job.spec.queueing.dependencies.on.iter().filter(|&&(after, on)| self.verdict(after, on) == Ok(None));
-            return because(Wait::Dependency(open.map(|&(_, on)| on).collect()));
+        if job.is_dependent || job.keeps_back(run.element) {
+            return because(Wait::Dependency(self.awaited_by(run.job).collect()));
         }
         if job.is_deferred {
             return Ok(Why { wait: Wait::BeginTime, expected: Some(job.not_before) });

@@ -132,10 +132,10 @@ pub fn job() -> impl Strategy<Value = JobDemand> {
                 no_requeue: manner == 2,
                 delay: (manner == 3).then_some(Duration::from_secs(4)),
                 reservation: (manner > 17).then(|| "kept".into()),
-                array: array.map(|(last, throttle)| Array { spans: vec![Span { first: 0, last, step: 1 }], throttle }),
+                array: array.map(|(last, throttle)| Array::new(vec![Span { first: 0, last, step: 1 }], throttle)),
                 dependencies: Dependencies {
                     on: Vec::from_iter(after.map(|(after, job)| (after, JobId(job)))),
-                    any: false,
+                    ..Dependencies::default()
                 },
             };
             JobDemand { components: components.into(), time_limit: limit.map(Duration::from_secs), queueing }

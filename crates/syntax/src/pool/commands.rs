@@ -28,7 +28,7 @@ pub(super) fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     draft.app.program.argv = Commands::argv(&commands.lines[0]);
     draft.request.apps.push(std::mem::take(&mut draft.app));
     let last = commands.lines.len() as u32;
-    let all = || Array { spans: vec![Span { first: 1, last, step: 1 }], throttle: None };
+    let all = || Array::new(vec![Span { first: 1, last, step: 1 }], None);
     let array = draft.request.resources.queueing.array.get_or_insert_with(all);
     if array.spans.iter().any(|span| span.first < 1 || span.last > last) {
         return Err(format!("--array: the commands of '{}' count from 1 to {last}", commands.file).into());

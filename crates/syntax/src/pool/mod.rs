@@ -3,14 +3,16 @@
 mod commands;
 mod meaning;
 mod options;
+mod sbatch;
 
 pub use options::{ATTACHED, POOL, SUBMIT};
+pub use sbatch::{BatchOptions, SALLOC, SBATCH, VERSION, read_salloc, read_sbatch, read_submit_with_directives};
 
 use crate::flags::{Dialect, Parsed};
 use crate::{ProcessEnv, SyntaxError, config, mpi, slurm};
 use muster_model::job_env::{ARRAY_INDEX, JOB_ID};
 use muster_model::resources::{JobId, RunId};
-use muster_model::{Commands, FilePattern, JobSpec};
+use muster_model::{Commands, FilePattern, JobSpec, Request};
 use std::ffi::{OsStr, OsString};
 use std::num::NonZero;
 
@@ -26,6 +28,7 @@ pub struct PoolNotes {
     error: Option<FilePattern>,
     /// `--error` was given, perhaps as `-`.
     parts_streams: bool,
+    batch: sbatch::BatchNotes,
 }
 
 /// A job as the words give it, and where it is to go.
@@ -35,6 +38,7 @@ pub struct Queued {
     pub spec: JobSpec,
     /// The value of `--pool`.
     pub pool: Option<OsString>,
+    pub batch: BatchOptions,
 }
 
 /// What a command line turns out to be.
@@ -65,6 +69,16 @@ pub fn read(
         (Parsed::Answer(text), _) => return Ok(Reading::Answer(text)),
         (Parsed::Launch(request), notes) => (*request, notes),
     };
+    queued(request, notes, dialect, words, process_env).map(|job| Reading::Job(Box::new(job)))
+}
+
+fn queued(
+    request: Request,
+    notes: PoolNotes,
+    dialect: &Dialect,
+    words: &[OsString],
+    process_env: &dyn ProcessEnv,
+) -> Result<Queued, SyntaxError> {
     let name = notes.name.or_else(|| request.resources.step.as_ref().map(|step| step.name.clone()));
     let mut spec = JobSpec {
         settings: config::resolve(&request.overrides, process_env)?.settings,
@@ -86,7 +100,7 @@ pub fn read(
     let stdio = &mut spec.request.stdio;
     stdio.stdout.file.take_if(|_| spec.output.is_some());
     stdio.stderr.file.take_if(|_| spec.error.is_some());
-    Ok(Reading::Job(Box::new(Queued { spec, pool: notes.folder })))
+    Ok(Queued { spec, pool: notes.folder, batch: notes.batch.options })
 }
 
 /// `7`, or `7_3` for an element of an array.
@@ -110,7 +124,7 @@ pub fn enclosing_job(process_env: &dyn ProcessEnv) -> Option<RunId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use muster_model::{Identity, Request};
+    use muster_model::Identity;
     use std::collections::BTreeMap;
 
     fn words(line: &str) -> Vec<OsString> {

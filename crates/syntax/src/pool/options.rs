@@ -95,7 +95,7 @@ fn stream(draft: &mut Draft, value: &Values, stream: Stream) -> Result<(), Synta
         word if word == "none" => Some(FilePattern("/dev/null".into())),
         word => Some(FilePattern(word.into())),
     };
-    let file = pattern.as_ref().map(|pattern| pattern.fill(JobId(0).into(), draft.pool.name.as_deref())).transpose();
+    let file = pattern.as_ref().map(|pattern| pattern.fill(JobId(0).into(), 0, draft.pool.name.as_deref())).transpose();
     let file = file.map_err(|problem| SyntaxError::new(problem).help(BadPattern::HELP))?;
     match stream {
         Stream::Stdout => {

@@ -4,6 +4,7 @@ mod cluster;
 mod conf;
 mod features;
 mod host_file;
+mod moment;
 mod multi_prog;
 mod queueing;
 mod resources;
@@ -11,14 +12,18 @@ mod settle;
 mod srun;
 #[cfg(test)]
 mod tests;
+mod update;
 pub mod values;
 pub mod workload;
 
 pub use cluster::{CLUSTER, apply_cluster};
 pub use conf::{read_cluster, read_description};
+pub use moment::{Tense, moment};
 pub use queueing::QUEUEING;
 pub use resources::RUN_RESOURCES;
 pub use srun::{SRUN, has_own_flag, is_imitated};
+pub(crate) use srun::{TASKS, in_job::count_gpus_by_socket};
+pub use update::{UpdateContext, update_job};
 
 use crate::SyntaxError;
 use crate::flags::Draft;
@@ -53,6 +58,12 @@ struct Segment {
 /// The notes on the segment whose flags are being read.
 fn segment<'d>(draft: &'d mut Draft) -> &'d mut Segment {
     draft.slurm.segments.entry(draft.request.apps.len()).or_default()
+}
+
+/// What has been read so far came from variables or from a script. A flag that says otherwise replaces it, and does not
+/// clash with it.
+pub(crate) fn let_later_flags_replace(draft: &mut Draft) {
+    segment(draft).memory_flags.clear();
 }
 
 /// Completes what the flags of [`RUN_RESOURCES`] began.

@@ -32,6 +32,23 @@ pub fn memory(text: &str) -> Result<Megabytes, SyntaxError> {
         .ok_or_else(|| "expected megabytes, or a whole number with K, M, G or T".into())
 }
 
+/// The value of `--open-mode`.
+pub fn appends(text: &str) -> Result<bool, SyntaxError> {
+    match &*text.to_ascii_lowercase() {
+        "a" | "append" => Ok(true),
+        "t" | "truncate" => Ok(false),
+        _ => Err("expected append or truncate".into()),
+    }
+}
+
+pub fn priority(text: &str) -> Result<i32, SyntaxError> {
+    if text.eq_ignore_ascii_case("top") {
+        Ok(i32::MAX)
+    } else {
+        text.parse().map_err(|_| "expected a whole number".into())
+    }
+}
+
 /// A count of a generic resource.
 pub(super) fn amount(text: &str) -> Option<u64> {
     let (number, power) = with_suffix(text)?;

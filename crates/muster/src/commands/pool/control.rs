@@ -54,12 +54,19 @@ impl RetryOptions {
     }
 }
 
-/// No ids mean all jobs.
 fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
-    let mut pool = flags.open()?;
+    let Acted { done, refused } = change_jobs(&mut flags.open()?, verb, ids)?;
+    let refused: Vec<_> = refused.into_iter().map(|it| it.error.message).collect();
+    refused.iter().for_each(say);
+    flags.print(&json!({"done": done, "refused": refused}), "")?;
+    Ok(if refused.is_empty() { status::SUCCESS } else { status::REFUSED })
+}
+
+/// No ids mean all jobs. The pool need not run.
+pub fn change_jobs(pool: &mut Pool, verb: Verb, ids: Vec<RunId>) -> Result<Acted, Error> {
     if verb == Verb::Cancel
         && !pool.is_running()
-        && !is_stopped(&pool)
+        && !is_stopped(pool)
         && let Some(mut keeper) = client::keeper(&pool.folder)?
     {
         keeper.send(&ToKeeper::Cancel(ids));
@@ -71,15 +78,11 @@ fn act(verb: Verb, ids: Vec<RunId>, flags: &PoolFlags) -> Result<u8, Error> {
     }
     let request = Act { verb, all: ids.is_empty(), jobs: ids.into_iter().map(JobRef).collect() };
     let suits_stopped_pool = !matches!(verb, Verb::Suspend | Verb::Resume);
-    let Acted { done, refused } = if suits_stopped_pool && is_stopped(&pool) {
-        change_stopped(&pool.folder, |pool| pool.call(&request))?
+    if suits_stopped_pool && is_stopped(pool) {
+        change_stopped(&pool.folder, |pool| pool.call(&request))
     } else {
-        pool.call(&request)?
-    };
-    let refused: Vec<_> = refused.into_iter().map(|it| it.error.message).collect();
-    refused.iter().for_each(say);
-    flags.print(&json!({"done": done, "refused": refused}), "")?;
-    Ok(if refused.is_empty() { status::SUCCESS } else { status::REFUSED })
+        pool.call(&request)
+    }
 }
 
 /// The flags of `muster resize`.

@@ -10,6 +10,7 @@ use crate::pool::client::{self, Pool};
 use crate::pool::lookup;
 use crate::render::pool::extent;
 use crate::this_process::ThisProcess;
+use clap::Parser;
 use muster_api::{NodeState, Reload, Sealed};
 use muster_model::{counted, hostlist, printable, ranges, status};
 use muster_pool::controller::{Started, spawn};
@@ -21,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The flags of `muster pool start`.
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct StartOptions {
     #[command(flatten)]
     hosts: HostOptions,
@@ -31,6 +32,9 @@ pub struct StartOptions {
     /// How long running jobs go on if the controller is killed
     #[arg(long, value_name = "SECONDS", default_value = "300", value_parser = seconds)]
     linger: Duration,
+    /// Stop once no job has run and no command has come for this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    idle_timeout: Option<Duration>,
     /// Open no port, so that the pool takes commands only on this host
     #[arg(long)]
     local_only: bool,
@@ -42,6 +46,8 @@ pub struct StartOptions {
     /// Run this with MUSTER_POOL set, wait for its jobs, and stop the pool
     #[arg(last = true)]
     command: Vec<OsString>,
+    #[arg(skip)]
+    is_unasked: bool,
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -57,8 +63,16 @@ fn names(wanted: &muster_pool::nodes::PoolHosts) -> Vec<String> {
     wanted.hosts.iter().map(|(name, _)| name.clone()).collect()
 }
 
+/// Starts the usual pool for a command that needs one. It says only what is amiss, and stops when it has long been idle.
+pub fn start_unasked() -> Result<(), Error> {
+    let mut options = StartOptions::parse_from(["start", "--idle-timeout", "600"]);
+    options.is_unasked = true;
+    options.start().map(drop)
+}
+
 impl StartOptions {
-    pub fn run(mut self) -> Result<u8, Error> {
+    /// Gives the pool's folder, with what the controller has found there.
+    fn start(&mut self) -> Result<(Folder, Started), Error> {
         let mut pool_config = self.pool_config()?;
         let is_named = self.flags.pool.is_some() || lookup::folder_in_variable().is_some();
         let folder = match self.command.is_empty() || is_named {
@@ -72,14 +86,15 @@ impl StartOptions {
             let has_nodes = pool_config.description.as_ref().is_some_and(|it| !it.cluster.nodes.is_empty());
             !start.hosts.names_hosts() && !has_nodes && !pool_config.wanted.is_allocation
         };
-        if is_by_default(&self, &pool_config)
+        if is_by_default(self, &pool_config)
             && let Some(earlier) = LastStart::elsewhere(&folder)
         {
             if let Some(site) = earlier.named_site() {
-                (self.hosts, self.cluster) = (self.hosts.or(site.options), self.cluster.or(site.cluster));
+                self.hosts = self.hosts.clone().or(site.options);
+                self.cluster = self.cluster.take().or(site.cluster);
                 pool_config = self.pool_config()?;
             }
-            earlier.go_on(&folder, is_by_default(&self, &pool_config))?;
+            earlier.go_on(&folder, is_by_default(self, &pool_config))?;
         }
         let hosts = hostlist::fold(names(&pool_config.wanted).iter().map(String::as_str));
         let started: Started = spawn("controller", &folder, &pool_config).map_err(Error::refused)?;
@@ -94,6 +109,11 @@ impl StartOptions {
             }
         }
         self.tell_of_recovery(&started, &folder);
+        Ok((folder, started))
+    }
+
+    pub fn run(mut self) -> Result<u8, Error> {
+        let (folder, started) = self.start()?;
         if !self.command.is_empty() {
             say(format!("the pool is in '{}'", printable(folder.path())));
         }
@@ -125,13 +145,25 @@ impl StartOptions {
         let description = self.cluster.as_deref().map(describe).transpose()?;
         let (wanted, remote, settings) = self.hosts.resolve(description.as_ref().map(|it| &it.cluster))?;
         engine(&remote, &settings, &names(&wanted))?;
-        let addresses = match self.local_only {
-            true => Vec::new(),
-            false => muster_fabric::addresses::own(remote.interface.as_deref().or(settings.iface.as_deref()))
-                .map_err(Error::refused)?,
+        // Nobody has asked for a port, and no job needs one.
+        let is_alone = self.is_unasked && names(&wanted) == [muster_node::machine::host_name()];
+        let addresses = if self.local_only || is_alone {
+            Vec::new()
+        } else {
+            let interface = remote.interface.as_deref().or(settings.iface.as_deref());
+            muster_fabric::addresses::own(interface).map_err(Error::refused)?
         };
-        let (linger, accepts_loss) = (self.linger, self.accept_loss);
-        Ok(PoolConfig { wanted, remote, settings, description, addresses, linger, is_closing: false, accepts_loss })
+        Ok(PoolConfig {
+            wanted,
+            remote,
+            settings,
+            description,
+            addresses,
+            linger: self.linger,
+            idle_timeout: self.idle_timeout,
+            is_closing: false,
+            accepts_loss: self.accept_loss,
+        })
     }
 
     fn tell_of_recovery(&self, started: &Started, folder: &Folder) {

@@ -16,7 +16,9 @@ mod submit;
 mod wait;
 mod with_command;
 
-pub use submit::submit;
+pub use control::change_jobs;
+pub use lifecycle::start_unasked;
+pub use submit::{check_started, submit};
 
 use super::Words;
 use crate::error::Error;

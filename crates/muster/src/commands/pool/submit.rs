@@ -1,21 +1,40 @@
 //! `muster submit`.
 
 use crate::error::{Error, answer};
-use crate::pool::capture::capture;
+use crate::pool::capture::{capture, capture_with, take_along_batch};
 use crate::pool::client::Pool;
 use crate::pool::forecast::{folder_for, forecast};
+use crate::this_process::ThisProcess;
 use muster_api::{JobState, Submit};
-use muster_model::printable;
-use muster_syntax::pool::{Reading, SUBMIT};
+use muster_model::resources::JobId;
+use muster_model::{printable, status};
+use muster_pool::script;
+use muster_syntax::ProcessEnv;
+use muster_syntax::pool::{Reading, SUBMIT, read_submit_with_directives};
 use serde_json::json;
 use std::ffi::OsString;
 
+/// A script with `#SBATCH` lines is a batch job, and they come before the words.
+fn read(words: &[OsString]) -> Result<Reading, Error> {
+    let mut reading = capture(&SUBMIT, words)?;
+    let Reading::Job(queued) = &reading else { return Ok(reading) };
+    if let Some((path, _)) = script::with_sbatch_lines(&queued.spec) {
+        let text = ThisProcess.read(path.as_ref());
+        let text = text.map_err(|error| Error::refused(format!("cannot read '{}': {error}", printable(&path))))?;
+        reading = capture_with(|process_env| read_submit_with_directives(words, path.as_ref(), &text, process_env))?;
+        if let Reading::Job(queued) = &mut reading {
+            take_along_batch(&mut queued.spec, Some(&path));
+        }
+    }
+    Ok(reading)
+}
+
 pub fn submit(words: &[OsString]) -> Result<u8, Error> {
-    let mut queued = match capture(&SUBMIT, words)? {
+    let mut queued = match read(words)? {
         Reading::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
         Reading::Job(queued) => queued,
     };
-    muster_pool::script::keep(&mut queued.spec).map_err(Error::refused)?;
+    script::keep(&mut queued.spec).map_err(Error::refused)?;
     let mut pool = Pool::open(folder_for(&queued)?)?;
     let request = &queued.spec.request;
     if request.resources.test_only || request.preview.dry_run {
@@ -23,12 +42,18 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
     }
     let id = pool.call(&Submit { spec: Box::new(queued.spec.clone()), attach_token: None })?.id;
     if request.resources.queueing.immediate {
-        let row = pool.row(id.into())?;
-        let has_cancelled =
-            row.elements.map_or(row.state == JobState::Cancelled, |counts| counts[JobState::Cancelled] > 0);
-        if let Some(message) = row.message.filter(|_| has_cancelled) {
-            return Err(Error::refused(format!("job {id} has not started: {}", printable(message))));
-        }
+        check_started(&mut pool, id)?;
     }
-    answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })
+    answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })?;
+    if queued.batch.waits { crate::commands::slurm::wait(pool, id) } else { Ok(status::SUCCESS) }
+}
+
+/// For a job that was to start at once or not at all.
+pub fn check_started(pool: &mut Pool, id: JobId) -> Result<(), Error> {
+    let row = pool.row(id.into())?;
+    let has_cancelled = row.elements.map_or(row.state == JobState::Cancelled, |counts| counts[JobState::Cancelled] > 0);
+    match row.message.filter(|_| has_cancelled) {
+        Some(message) => Err(Error::refused(format!("job {id} has not started: {}", printable(message)))),
+        None => Ok(()),
+    }
 }

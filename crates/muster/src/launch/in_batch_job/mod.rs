@@ -67,7 +67,7 @@ impl EnclosingBatchJob {
 
     fn name_step(&self, request: &mut Request, number: u32) {
         if let Some(step) = &mut request.resources.step {
-            step.job = job::id(self.scheduler).unwrap_or(step.job);
+            step.job = job::id(self.scheduler).map_or(step.job, u64::from);
             step.number = number;
         }
     }

@@ -8,6 +8,7 @@ use crate::tuning::yielding::PlacedObject;
 use muster_message::{RangeSet, Report, Setup, WorldId};
 use muster_model::{Protocol, printable};
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -44,6 +45,12 @@ impl Service<'_> {
                 self.report(Report::Failed(problem));
             }
             None => {}
+        }
+    }
+
+    pub(super) fn remark(&self, line: &str) {
+        if let Some(sink) = &self.error_file {
+            let _ = (&sink.file).write_all(format!("muster: {}\n", printable(line)).as_bytes());
         }
     }
 

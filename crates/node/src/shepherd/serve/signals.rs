@@ -9,7 +9,7 @@ use muster_model::{Grace, printable, signal};
 use rustix::process::Signal;
 use std::time::Instant;
 
-fn named(number: i32) -> Signal {
+pub(super) fn named(number: i32) -> Signal {
     Signal::from_named_raw(number).unwrap_or(Signal::TERM)
 }
 

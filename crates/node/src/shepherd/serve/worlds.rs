@@ -7,6 +7,7 @@ use crate::shepherd::start::{self, Additions, StartedRank};
 use crate::shepherd::{clients, environment};
 use crate::tuning::{Spread, crowding};
 use muster_message::{Proc, RangeSet, Report, StartRefusal, WorldId, WorldShare};
+use muster_model::Stream;
 use muster_model::{EnvChange, Offer, Rank, printable, status};
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, TcpListener};
@@ -76,6 +77,10 @@ impl Service<'_> {
         }
         part.deliver_files(&prepared_ranks)?;
         part.open_files(&mut prepared_ranks)?;
+        if let Some(first) = prepared_ranks.first().filter(|_| self.started == 0) {
+            let stream = if self.setup.stdio.merge { Stream::Stdout } else { Stream::Stderr };
+            self.error_file.clone_from(&first.sinks[stream as usize]);
+        }
         let crowded = self.is_crowded(&share, &prepared_ranks);
         self.server.add_ranks(&share, crowded);
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);

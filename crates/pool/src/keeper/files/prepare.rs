@@ -48,7 +48,7 @@ fn check_report(path: &Path) -> Result<(), String> {
 impl LaunchDraft {
     pub fn complete(mut self) -> Result<Box<PreparedLaunch>, StartFailure> {
         // The first release, which kept no limits, did not look at a script when it was submitted.
-        if self.spec.limits.is_none() {
+        if self.spec.limits.is_none() && self.spec.batch.is_none() {
             script::refuse_sbatch_lines(&self.spec).map_err(StartFailure::held)?;
         }
         self.choose_script().map_err(StartFailure::held)?;
@@ -58,7 +58,10 @@ impl LaunchDraft {
         }
         let mut job_files = job_files.lock().expect("no holder panics");
         let sender = Sender { environment: &spec.environment, folder: &spec.folder };
-        prepared.launch.setup.staged = sender.gather(&plan, &spec.request.placement.remote, &mut job_files.hashes)?;
+        let mut remote = spec.request.placement.remote.clone();
+        // The copy of a batch script lies in the pool's folder, which another host need not see.
+        remote.preload_binary |= spec.batch.is_some() && spec.script.is_some() && prepared.launch.setup.home.is_none();
+        prepared.launch.setup.staged = sender.gather(&plan, &remote, &mut job_files.hashes)?;
         if let Some(element) = attempt.run.element {
             let another = RunId { element: Some(element ^ 1), ..attempt.run };
             prepared.shared_files = job_files.outputs.identify(&prepared.launch, &plan, || spec.streams_of(another));

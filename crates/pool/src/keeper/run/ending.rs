@@ -65,6 +65,17 @@ impl ActiveRun {
         self.time_limit = limit.and_then(|limit| now.checked_add(limit)).map_or(TimeLimit::None, TimeLimit::PassesAt);
     }
 
+    /// Gives it so long from now, unless its time is up already.
+    pub fn move_time_limit(&mut self, left: Option<Duration>, now: Instant) {
+        if matches!(self.time_limit, TimeLimit::None | TimeLimit::PassesAt(_)) {
+            self.limit_time(left, self.suspended_since.unwrap_or(now));
+            let time_left = self.time_left(now);
+            if let RunStage::Submitted(submitted) = &mut self.stage {
+                submitted.driver.job.move_end(time_left, now);
+            }
+        }
+    }
+
     /// Until its time limit, or the end of one of its nodes.
     pub fn time_left(&self, now: Instant) -> Option<Duration> {
         let of_limit = match self.time_limit {
@@ -185,6 +196,9 @@ impl ActiveRun {
         let grace = if origin == Origin::Failure { Grace::fixed(self.grace.short) } else { self.grace };
         // A driver's own order to stop is dropped after this one. A job that has no shepherd yet needs that order.
         if !self.open.is_empty() {
+            if self.batch_warning.is_some() {
+                self.broadcast(Order::Remark(self.cancellation_line(&halt)));
+            }
             self.order(self.open.clone(), Order::Stop { signal: signal::TERM, origin, grace });
         }
         let status = status_of(halt.cause);
@@ -200,6 +214,19 @@ impl ActiveRun {
             }
             RunStage::Preparing | RunStage::Prepared(_) | RunStage::Refused(_) => {}
         }
+    }
+
+    /// Clients look for these words in a batch job's stderr.
+    fn cancellation_line(&self, halt: &Halt) -> String {
+        let reason = match halt.cause {
+            EndCause::Cancelled => String::new(),
+            EndCause::TimedOut => " DUE TO TIME LIMIT".into(),
+            EndCause::Preempted => " DUE TO PREEMPTION".into(),
+            EndCause::Requeued => " DUE TO JOB REQUEUE".into(),
+            _ => format!(" ({})", halt.message),
+        };
+        let at = humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + crate::wall_clock());
+        format!("*** JOB {} ON {} CANCELLED AT {at}{reason} ***", self.id, self.grant.nodes()[0].name)
     }
 
     /// Whether it has failed as a job does whose allocation ends.

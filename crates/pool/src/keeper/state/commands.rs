@@ -60,6 +60,12 @@ impl KeeperCore {
                     run.stop_waiting_after_grace(now);
                 }
             }),
+            Command::Signal(run, signal, target) => self.signal(run, signal, target),
+            Command::LimitTime(run, left) => {
+                if let Some(&key) = self.keys.get(&run) {
+                    self.change(key, |run| run.move_time_limit(left, now));
+                }
+            }
             Command::Dismiss(attach_token, cause) => {
                 if let Some(front) = self.queued.remove(&attach_token) {
                     let halt = match self.fronts.get(&front) {
@@ -156,7 +162,9 @@ impl KeeperCore {
         let loaded = self.loaded_jobs.get(&attempt.run.job).expect("a job is loaded before it starts");
         let loaded = loaded.as_ref().map_err(|problem| StartFailure::held(problem.clone()))?;
         let preparation = loaded.prepare(attempt, &grant, time_limit, &self.config.folder, &self.config.own_name)?;
+        let warned = loaded.warned();
         let mut run = ActiveRun::submitted(attempt.run, attempt.number, grant, preparation);
+        run.batch_warning = warned;
         run.limit_time(time_limit, self.now);
         self.add(attempt.key, run);
         Ok(())

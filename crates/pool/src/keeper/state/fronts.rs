@@ -42,6 +42,9 @@ impl KeeperCore {
             (FromFront::Order(to, order), Some(FrontStage::Driving(key))) => {
                 self.change(key, |run| run.order(to, order))
             }
+            (FromFront::RanksEnded(endings), Some(FrontStage::Driving(key))) => {
+                self.change(key, |run| run.add_ranks(&endings));
+            }
             (FromFront::Concluded(status, message), Some(FrontStage::Driving(key))) => {
                 self.change(key, |run| run.conclude(status, message));
             }

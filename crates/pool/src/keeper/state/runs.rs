@@ -7,8 +7,8 @@ use crate::keeper::hosts::{self, Via};
 use crate::keeper::protocol::{KeeperEvent, ToFront, ToWorker, Verdict};
 use crate::keeper::run::{ActiveRun, RunAction};
 use muster_message::{JobKey, Report};
-use muster_model::NodeId;
 use muster_model::resources::RunId;
+use muster_model::{NodeId, SignalTarget};
 
 impl KeeperCore {
     pub(super) fn add(&mut self, key: JobKey, run: ActiveRun) {
@@ -39,6 +39,23 @@ impl KeeperCore {
     fn change_steps(&mut self, key: JobKey, mut change: impl FnMut(&mut ActiveRun)) {
         for step in self.runs[&key].steps.clone() {
             self.change(step, &mut change);
+        }
+    }
+
+    pub(super) fn signal(&mut self, id: RunId, signal: i32, target: SignalTarget) {
+        let Some(&key) = self.keys.get(&id) else { return };
+        match target {
+            SignalTarget::Shell => self.change(key, |run| run.signal_leaders(signal)),
+            SignalTarget::All => self.change(key, |run| run.signal(signal)),
+            // A launch inside a step has no number, and gets the signal from that step's rank.
+            SignalTarget::Steps | SignalTarget::Step(_) => self.change_steps(key, |step| {
+                if step
+                    .step_number
+                    .is_some_and(|number| [SignalTarget::Steps, SignalTarget::Step(number)].contains(&target))
+                {
+                    step.signal(signal);
+                }
+            }),
         }
     }
 
@@ -141,6 +158,7 @@ impl KeeperCore {
                 return hosts::split_order(key, &run.routes, to, order, send);
             }
             RunAction::Tell(front, message) => return self.tell_front(front, message),
+            RunAction::Signal(signal, target) => return self.signal(run.id, signal, target),
             RunAction::Stacks(asker, lines) => return self.take_stacks(asker, key, lines),
             RunAction::Note(what) => return self.actions.push(KeeperAction::Note(format!("job {} {what}", run.id))),
             RunAction::Files(task) => task,

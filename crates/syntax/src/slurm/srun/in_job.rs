@@ -5,7 +5,8 @@ use crate::flags::Takes::{Nothing, One, Optional};
 use crate::flags::{Draft, Flag, Section, Values};
 use crate::{SyntaxError, pool, values};
 use muster_model::hostlist::MAX_HOSTS;
-use muster_model::resources::{DeviceDemand, NodeCount};
+use muster_model::placement::HostSlots;
+use muster_model::resources::{DeviceDemand, IMITATED_JOB, NodeCount};
 use muster_model::{counted, job_env};
 
 /// What these flags have said. It is judged after the last word.
@@ -76,7 +77,9 @@ fn variable(draft: &Draft, name: &str) -> Option<String> {
 }
 
 fn job_around(draft: &Draft) -> Option<String> {
-    pool::enclosing_job(draft.process_env).map(|run| run.job.to_string()).or_else(|| variable(draft, "SLURM_JOB_ID"))
+    let of_pool =
+        pool::enclosing_job(draft.process_env).map(|run| variable(draft, IMITATED_JOB).unwrap_or(run.job.to_string()));
+    of_pool.or_else(|| variable(draft, "SLURM_JOB_ID"))
 }
 
 fn pass_over(draft: &mut Draft, flag: &str, fix: &str) -> Result<(), SyntaxError> {
@@ -94,10 +97,19 @@ fn job_id(draft: &mut Draft, value: &Values) -> Result<(), SyntaxError> {
     Err(SyntaxError::new("muster cannot enter another job").help(format!("run the command inside it; {LINK}")))
 }
 
+/// The nodes of the pool's job around the command, with their CPUs as their slots.
+fn hosts_of_pool_job(draft: &Draft) -> Option<Vec<HostSlots>> {
+    let host = |item: &str| {
+        let (name, cpus) = item.rsplit_once(':').unwrap_or((item, ""));
+        HostSlots { name: name.into(), slots: cpus.parse().ok(), ..HostSlots::default() }
+    };
+    Some(variable(draft, job_env::JOB_HOSTS)?.split(',').map(host).collect())
+}
+
 /// The names of the job's nodes, in its order.
 fn nodes_of_job(draft: &Draft) -> Result<Vec<String>, SyntaxError> {
-    if let Some(list) = variable(draft, job_env::JOB_HOSTS) {
-        return Ok(list.split(',').map(|host| host.rsplit_once(':').map_or(host, |(name, _)| name).into()).collect());
+    if let Some(hosts) = hosts_of_pool_job(draft) {
+        return Ok(hosts.into_iter().map(|host| host.name).collect());
     }
     let hosts =
         allocation(draft.process_env)?.ok_or("--relative counts among a job's nodes, and there is no job")?.hosts;
@@ -140,7 +152,7 @@ fn begin_at(draft: &mut Draft, segment: usize, first: usize) -> Result<(), Synta
     Ok(())
 }
 
-fn count_gpus_by_socket(draft: &mut Draft, segment: usize) -> Result<(), SyntaxError> {
+pub(crate) fn count_gpus_by_socket(draft: &mut Draft, segment: usize) -> Result<(), SyntaxError> {
     let Some(notes) = draft.slurm.segments.get_mut(&segment) else { return Ok(()) };
     let per_socket = std::mem::take(&mut notes.gpus_per_socket);
     if per_socket.is_empty() {
@@ -157,14 +169,36 @@ fn count_gpus_by_socket(draft: &mut Draft, segment: usize) -> Result<(), SyntaxE
     Ok(())
 }
 
+/// In a pool's batch job, a task has the CPUs of the job's `-c`, unless the job has too few for that.
+pub(super) fn inherit_cpus(draft: &mut Draft) {
+    let each =
+        variable(draft, "SLURM_CPUS_PER_TASK").and_then(|text| text.parse::<u32>().ok()).filter(|&cpus| cpus > 0);
+    let (Some(each), Some(hosts), [app]) = (each, hosts_of_pool_job(draft), &mut draft.request.apps[..]) else {
+        return;
+    };
+    let room: u32 = hosts.iter().map(|host| host.slots.unwrap_or(0) / each).sum();
+    let demand = &app.resources.demand;
+    let tasks =
+        app.count.or(demand.tasks_per_node.map(|tasks| tasks.saturating_mul(demand.nodes.map_or(1, |it| it.max))));
+    if app.cpus_per_rank.is_none() && demand.cpus_per_gpu.is_none() && tasks.is_none_or(|tasks| tasks <= room) {
+        app.cpus_per_rank = Some(each);
+        app.count = app.count.or(demand.nodes.filter(|_| tasks.is_none()).map(|nodes| nodes.max));
+    }
+}
+
 /// With `-c` and no count of tasks, a step has as many as its nodes' CPUs hold.
 pub(super) fn fill_cpus(draft: &mut Draft) {
+    let of_batch_job = variable(draft, "SLURM_JOB_NUM_NODES").and(hosts_of_pool_job(draft));
     let request = &mut draft.request;
     let ([app], None) = (&mut request.apps[..], &request.resources.cluster) else { return };
     let demand = &app.resources.demand;
     let is_open = app.count.is_none() && demand.tasks_per_node.is_none() && demand.gpus_per_task().is_none();
     let Some(each) = app.cpus_per_rank.filter(|_| is_open && !demand.overcommit) else { return };
-    let hosts = request.placement.hosts.iter().filter(|host| !demand.excluded.contains(&host.name));
+    let hosts = of_batch_job
+        .as_ref()
+        .unwrap_or(&request.placement.hosts)
+        .iter()
+        .filter(|host| !demand.excluded.contains(&host.name));
     let (named, others): (Vec<_>, Vec<_>) = hosts.partition(|host| demand.required.contains(&host.name));
     let count = demand.nodes.map(|nodes| nodes.max as usize).or(Some(named.len()).filter(|&count| count > 0));
     let used = named.into_iter().chain(others).take(count.unwrap_or(usize::MAX));

@@ -1,7 +1,7 @@
 //! `muster srun`: Slurm's words and defaults.
 
 mod binding;
-pub(super) mod in_job;
+pub(crate) mod in_job;
 mod scripts;
 pub(super) mod situational;
 mod streams;
@@ -48,7 +48,8 @@ fn begin(draft: &mut Draft) -> Result<(), SyntaxError> {
     let allocation = draft.process_env.var("SLURM_JOB_ID").and_then(|id| id.to_str()?.parse().ok());
     let own = draft.process_env.process_id();
     let (job, number) = allocation.map_or((own, 0), |job| (job, own));
-    draft.request.resources.step = Some(Step { job, number, is_in_slurm: allocation.is_some(), ..Step::default() });
+    draft.request.resources.step =
+        Some(Step { job: job.into(), number, is_in_slurm: allocation.is_some(), ..Step::default() });
     draft.request.supervision.keep_going = true;
     draft.request.supervision.on_interrupt = OnInterrupt::Report;
     variables::read_options(draft)
@@ -73,6 +74,7 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     variables::read_nodes(draft)?;
     settle::all(draft)?;
     variables::read_allocation(draft)?;
+    in_job::inherit_cpus(draft);
     in_job::fill_cpus(draft);
     situational::finish(draft)?;
     streams::finish(draft)?;
@@ -100,7 +102,7 @@ fn step<'d>(draft: &'d mut Draft) -> &'d mut Step {
     draft.request.resources.step.get_or_insert_default()
 }
 
-const TASKS: Section = Section {
+pub const TASKS: Section = Section {
     title: "For the program that follows",
     flags: &[
         Flag::new(&["-n", "--ntasks"], Takes::One("N"), "Number of tasks (default: one on each node)", |d, v| {

@@ -32,11 +32,7 @@ pub(super) const STREAMS: Section = Section {
             "append to existing files, or truncate them (the default)",
             |d, v| {
                 d.slurm.names_open_mode = true;
-                d.request.stdio.append = match &*v.text()?.to_ascii_lowercase() {
-                    "a" | "append" => true,
-                    "t" | "truncate" => false,
-                    _ => return Err("expected append or truncate".into()),
-                };
+                d.request.stdio.append = crate::slurm::values::appends(v.text()?)?;
                 Ok(())
             },
         ),
@@ -137,7 +133,7 @@ fn pattern(text: &OsStr, draft: &Draft) -> Result<Template, SyntaxError> {
                 let element = var(job_env::ARRAY_INDEX).or(var("SLURM_ARRAY_TASK_ID"));
                 Some(format!("{:0>width$}", element.unwrap_or("0".into())))
             }
-            Some(b'x') => Some(step.name.clone()),
+            Some(b'x') => Some(var(job_env::JOB_ID).and(var("SLURM_JOB_NAME")).unwrap_or(step.name.clone())),
             Some(b'u') => Some(var("USER").or(var("LOGNAME")).ok_or("%u needs the variable USER")?),
             _ => None,
         };

@@ -3,8 +3,9 @@
 use crate::flags::{Draft, Takes};
 use crate::mpi::{BatchJob, batch_job};
 use crate::slurm::values::{node_count, on_node};
-use crate::slurm::{host_file, segment};
+use crate::slurm::{host_file, let_later_flags_replace};
 use crate::{ProcessEnv, SyntaxError, values};
+use muster_model::job_env;
 use muster_model::resources::{IMITATED_JOB, NodeCount, SlurmRelease};
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -87,18 +88,37 @@ const OF_NEW_JOB: &[(&str, &str)] = &[
     ("SLURM_THREAD_SPEC", "thread-spec"),
 ];
 
-/// Whether `muster srun` set the variable to describe its own step. A muster inside that step must not take it for
-/// an allocation, or for a wish of the user's.
+/// What a pool's batch script tells its srun commands.
+const OF_BATCH_JOB: [&str; 9] = [
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_DIST_PLANESIZE",
+    "SLURM_DISTRIBUTION",
+    "SLURM_JOB_NAME",
+    "SLURM_JOB_NUM_NODES",
+    "SLURM_NNODES",
+    "SLURM_NPROCS",
+    "SLURM_NTASKS",
+    "SLURM_NTASKS_PER_NODE",
+];
+
+/// Whether muster set the variable to describe its own step or batch job. A muster inside that must not take it for an
+/// allocation, or for a wish of the user's. A step that took its job's memory for one would run alone.
 pub fn is_imitated(name: &str, var: impl Fn(&str) -> Option<OsString>) -> bool {
     let is_wish =
         || OPTIONS.iter().any(|(known, flag)| *known == name && !matches!(*flag, "distribution" | "job-name"));
-    let describes_job = name.starts_with("SLURM") && name != "SLURM_HOSTFILE" && !is_wish();
+    let is_in_script = || var(job_env::JOB_ID).is_some() && var(job_env::STEP_ID).is_none();
+    let describes_job = match name {
+        "SLURM_MEM_PER_NODE" => var(job_env::JOB_ID).is_some(),
+        _ if OF_BATCH_JOB.contains(&name) => !is_in_script(),
+        _ => name.starts_with("SLURM") && name != "SLURM_HOSTFILE" && !is_wish(),
+    };
     describes_job && var(IMITATED_JOB).is_some_and(|job| Some(job) == var("SLURM_JOB_ID"))
 }
 
 pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
     // A pool's job has lost the allocation's id, and keeps its other variables.
     let is_new_job = ["SLURM_JOB_ID", "SLURM_SUBMIT_DIR"].iter().all(|name| draft.process_env.var(name).is_none());
+    let is_in_pool_job = crate::pool::enclosing_job(draft.process_env).is_some();
     if is_new_job && draft.process_env.var("SLURM_UMASK").is_some() {
         return Err(SyntaxError::new("SLURM_UMASK is not supported").help("tasks get the caller's umask; set that"));
     }
@@ -111,8 +131,11 @@ pub(super) fn read_options(draft: &mut Draft) -> Result<(), SyntaxError> {
         }
     }
     read_cpus_per_task(draft)?;
-    // A flag that says otherwise replaces these, and does not clash with them.
-    segment(draft).memory_flags.clear();
+    if is_in_pool_job {
+        // A step is named after its program, and not after its job.
+        super::step(draft).name.clear();
+    }
+    let_later_flags_replace(draft);
     Ok(())
 }
 
