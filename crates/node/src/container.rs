@@ -9,7 +9,7 @@ use std::{ffi::OsString, path::Path};
 
 const RUNTIMES: [&str; 5] = ["apptainer", "bwrap", "ch-run", "enroot", "singularity"];
 
-/// The commands behind which the host's files may be out of sight. `sys/yield.c` has the same list.
+/// The commands behind which the host's files may be out of sight. `sys/yield.c` lists them too.
 pub const OWN_FILE_TREES: [&str; 17] = [
     "apptainer",
     "bwrap",

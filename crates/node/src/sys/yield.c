@@ -187,19 +187,20 @@ EXPORTED int fi_fabric(void *attributes, struct fabric_object **fabric, void *co
     return error;
 }
 
-/* Containers */
+/* Containers and batch jobs */
 
 /*
- * A container may lack this file, and its loader would complain at every start. So a runtime that a script has
- * started takes it off the list. The text is changed in place, since Go does not ask the C library for variables.
+ * A container or a batch job may lack this file, and its loader would complain at every start. So a command that leads
+ * to one takes it off the list. The text is changed in place, since Go does not ask the C library for variables.
  */
-__attribute__((constructor)) static void stay_out_of_containers(void) {
-    static const char *const runtimes[] = {
+__attribute__((constructor)) static void stay_behind(void) {
+    static const char *const commands[] = {
         "apptainer", "bwrap", "ch-run", "chroot", "docker", "enroot", "firejail", "flatpak", "nsenter",
         "podman", "podman-hpc", "proot", "sarus", "shifter", "singularity", "udocker", "unshare",
+        "bsub", "qsub", "salloc", "sbatch", "srun",
     };
-    for (size_t index = 0; index < COUNT(runtimes); index++) {
-        if (strcmp(program_invocation_short_name, runtimes[index]) != 0) continue;
+    for (size_t index = 0; index < COUNT(commands); index++) {
+        if (strcmp(program_invocation_short_name, commands[index]) != 0) continue;
         char *list = getenv("LD_PRELOAD"), *name = list ? strstr(list, "/" FILE_NAME) : NULL;
         if (!name) return;
         char *start = name, *rest = name + strlen("/" FILE_NAME);
