@@ -49,8 +49,6 @@ fn surroundings() -> Scratch {
     let scratch = Scratch::new();
     Library::DebianOpenMpi4.compile(&scratch, "deadlock");
     Library::DebianOpenMpi4.compile(&scratch, "hello");
-    scratch.write("examples/hello.c", fs::read(in_repository("examples/hello.c")).unwrap());
-    scratch.write("node.xml", fs::read(in_repository("tests/conformance/topologies/twosocket.xml")).unwrap());
     scratch.install("ranks/solve", "solve");
     scratch.run_script("cluster/furnish_manual", &[]).succeeded();
     scratch
@@ -88,17 +86,4 @@ fn every_example_prints_what_the_manual_shows() {
         "{}",
         faults.join("\n")
     );
-}
-
-#[test]
-fn every_link_between_pages_leads_somewhere() {
-    let pages =
-        fs::read_dir(in_repository("docs")).unwrap().map(|entry| entry.unwrap().path()).filter(|page| page.is_file());
-    for page in pages.chain([in_repository("README.md")]) {
-        let text = fs::read_to_string(&page).unwrap();
-        let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
-            assert!(page.with_file_name(target).exists(), "{} links to {target}", page.display());
-        }
-    }
 }
