@@ -30,6 +30,8 @@ pub enum ErrorKind {
     WrongState,
     /// The pool cannot do that, as when a job would never fit.
     Refused,
+    /// Another job has the key.
+    KeyConflict,
     /// The pool stops, or has stopped.
     Stopping,
     /// The journal cannot be written or read.

@@ -47,6 +47,7 @@ pub enum Change {
     Stopping,
     Requeued,
     Ended,
+    Forgotten,
     Joined,
     Silent,
     /// A silent node has been heard again.

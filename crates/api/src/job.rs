@@ -14,6 +14,7 @@ pub struct JobRow {
     pub state: JobState,
     pub element: Option<u32>,
     pub name: Option<String>,
+    pub key: Option<String>,
     pub command: String,
     pub priority: i32,
     #[serde(with = "seconds::optional")]
@@ -65,7 +66,8 @@ impl JobRow {
 
     /// Whether it has failed, or was dropped because another job had not succeeded.
     pub fn is_from_failure(&self) -> bool {
-        self.state == JobState::Failed || (self.cause == Some(JobCause::DependencyFailed) && !self.is_unneeded())
+        let was_dropped = matches!(self.cause, Some(JobCause::DependencyFailed | JobCause::TooManyFailures));
+        self.state == JobState::Failed || (was_dropped && !self.is_unneeded())
     }
 }
 

@@ -93,6 +93,9 @@ pub struct Submit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submitted {
     pub id: JobId,
+    /// The pool had a job with this key already, and has queued nothing.
+    #[serde(default)]
+    pub existing: bool,
 }
 
 /// Asks when and where a job would start, and queues nothing.
@@ -125,6 +128,9 @@ pub struct List {
     pub states: Vec<JobState>,
     /// Only jobs with one of these names.
     pub names: Option<Vec<String>>,
+    /// Only jobs with one of these keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Vec<String>>,
     /// Only jobs that had not ended before this moment.
     #[serde(with = "seconds::optional")]
     pub since: Option<Micros>,
@@ -145,6 +151,7 @@ impl Default for List {
             jobs: Scope::ALL,
             states: JobState::ALL.into(),
             names: None,
+            keys: None,
             since: None,
             until: None,
             elements: false,
@@ -162,6 +169,8 @@ pub struct Page<Row = JobRow> {
     pub counts: Counts,
     /// Where to go on, if the page is full.
     pub next: Option<JobRef>,
+    /// The highest id of any job that the pool has.
+    pub latest: Option<JobId>,
 }
 
 /// Asks for a job's spec.
@@ -274,6 +283,8 @@ pub enum Verb {
     Resume,
     Hold,
     Release,
+    /// Drop the record of a job that has ended.
+    Forget,
 }
 
 /// The jobs that were acted on, and the others.
@@ -296,6 +307,9 @@ pub struct NotActed {
 pub struct Update {
     pub id: JobId,
     pub spec: Box<JobSpec>,
+    /// What has failed or was cancelled counts as waiting, since it is about to be retried.
+    #[serde(default)]
+    pub for_retry: bool,
 }
 
 /// Sends running jobs a signal.

@@ -47,6 +47,8 @@ pub enum JobCause {
     TakenOver,
     /// A user has asked for it to start again.
     Requeued,
+    /// As many other elements of its array have failed as that allows.
+    TooManyFailures,
     /// A cause that a later release has added.
     #[serde(other)]
     Other,

@@ -9,6 +9,8 @@ pub const JOB_HOSTS: &str = "MUSTER_JOB_HOSTS";
 /// Tells a script how many ranks its job was submitted for.
 pub const JOB_TASKS: &str = "MUSTER_JOB_TASKS";
 pub const ARRAY_INDEX: &str = "MUSTER_ARRAY_INDEX";
+/// The line of a file that an element gets as its value.
+pub const ARRAY_LINE: &str = "MUSTER_ARRAY_LINE";
 pub const ATTEMPT: &str = "MUSTER_JOB_ATTEMPT";
 /// Set for salloc's command, which runs on none of its job's CPUs.
 pub const LEASED: &str = "MUSTER_JOB_LEASED";
@@ -22,7 +24,7 @@ pub const STEP_HOSTS: &str = "MUSTER_STEP_HOSTS";
 /// Whether the variable describes the batch job or the pool's job around a command. A queued job has a share of its
 /// own, so it must not see these.
 pub fn describes_allocation(name: &OsStr) -> bool {
-    const NAMES: [&str; 20] = [
+    const NAMES: [&str; 21] = [
         "PBS_NODEFILE",
         "PBS_JOBID",
         "PBS_ENVIRONMENT",
@@ -37,6 +39,7 @@ pub fn describes_allocation(name: &OsStr) -> bool {
         JOB_HOSTS,
         JOB_TASKS,
         ARRAY_INDEX,
+        ARRAY_LINE,
         ATTEMPT,
         LEASED,
         crate::resources::IMITATED_JOB,

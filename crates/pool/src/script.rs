@@ -62,7 +62,7 @@ pub fn refuse_sbatch_lines(spec: &JobSpec) -> Result<(), String> {
 /// Adds the text of the `#!` file that `--script` names, if it names one.
 pub fn keep(spec: &mut JobSpec) -> Result<(), String> {
     let program = &spec.request.apps[0].program;
-    let name = program.argv.first().filter(|_| spec.is_script && spec.commands.is_none());
+    let name = program.argv.first().filter(|_| spec.is_script && !spec.runs_commands());
     let found = name.and_then(|name| find(spec, program, &name.render(&Identity::default()), true));
     if let Some(path) = found.filter(|path| is_executable(path) && head(path).starts_with(b"#!")) {
         let text = fs::read(&path).map_err(|error| format!("cannot read '{}': {error}", printable(&path)))?;

@@ -10,6 +10,9 @@ use std::time::Duration;
 /// No span this long makes a clock overflow. It is well above what a command line can give.
 const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
+/// In bytes.
+const LONGEST_KEY: usize = 1000;
+
 fn require(holds: bool, problem: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem.into()) }
 }
@@ -43,7 +46,7 @@ impl JobSpec {
         require(self.folder.is_absolute(), "the job's folder must be a full path")?;
         require(!request.apps.is_empty(), "the job has no program; request.apps needs at least one")?;
         require(
-            request.apps.len() == 1 || (!self.is_script && self.commands.is_none()),
+            request.apps.len() == 1 || (!self.is_script && !self.runs_commands()),
             "a job with a script or with commands has exactly one of request.apps",
         )?;
         require(self.script.is_none() || self.is_script, "a job with a script's text needs is_script")?;
@@ -66,16 +69,28 @@ impl JobSpec {
                 return Err(format!("the variable '{}' has a zero byte, or '=' in its name", printable(name)));
             }
         }
-        for pattern in self.output.iter().chain(&self.error).chain(self.batch.iter().flat_map(|batch| &batch.input)) {
+        let inputs = self.input.iter().chain(self.batch.iter().flat_map(|batch| &batch.input));
+        for pattern in self.output.iter().chain(&self.error).chain(inputs) {
             if let Err(problem) = pattern.fill(JobId(1).into(), 1, None) {
                 return Err(format!("in '{}', {problem}; {}", printable(&pattern.0), BadPattern::HELP));
             }
         }
+        require(self.input.is_none() || !self.is_attached, "an attached job reads its command's input")?;
+        self.check_key()?;
         self.check_array()
     }
 
+    fn check_key(&self) -> Result<(), String> {
+        let Some(key) = &self.key else { return Ok(()) };
+        require(!self.is_attached, "an attached job cannot have a key")?;
+        if key.is_empty() || key.len() > LONGEST_KEY || key.contains(char::is_control) {
+            return Err(format!("a key must have from 1 to {LONGEST_KEY} bytes, and no control character"));
+        }
+        Ok(())
+    }
+
     fn check_app(&self, app: &App) -> Result<(), String> {
-        let has_others = self.commands.is_some() || !self.request.resources.programs_by_rank.is_empty();
+        let has_others = self.runs_commands() || !self.request.resources.programs_by_rank.is_empty();
         if !has_others || !app.program.argv.is_empty() {
             check_program(&app.program)?;
         }
@@ -104,6 +119,7 @@ impl JobSpec {
 
     fn check_array(&self) -> Result<(), String> {
         let Some(array) = &self.request.resources.queueing.array else {
+            require(self.max_fails.is_none(), "a limit on failures is for an array")?;
             return require(self.commands.is_none(), "a job with commands needs an array that counts them from 1");
         };
         let spans = &array.spans;
@@ -111,6 +127,7 @@ impl JobSpec {
             !spans.is_empty() && Span::are_sound(spans),
             "an array needs spans in rising order, each with first <= last and a step of at least 1",
         )?;
+        require(self.max_fails != Some(0), "max_fails must be at least 1")?;
         require(array.throttle != Some(0), "an array's throttle must be at least 1")?;
         require(!self.is_attached, "an attached job runs once, and cannot be an array")?;
         let Some(commands) = &self.commands else { return Ok(()) };

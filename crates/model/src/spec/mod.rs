@@ -2,21 +2,22 @@
 
 mod batch;
 mod check;
+mod element;
 mod pattern;
 mod script;
 
 pub use batch::*;
+pub use element::*;
 pub use pattern::*;
 pub use script::*;
 
 use crate::resources::RunId;
 use crate::{
     CallerLimits, EnvChange, Environment, Identity, Input, Offer, Request, Settings, Stdio, Template, job_env,
-    shell_line, shell_word,
+    shell_line,
 };
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// All that a pool needs to run a job, on any host and at any later time.
 ///
@@ -35,16 +36,22 @@ pub struct JobSpec {
     /// `None` leaves the job with those of the pool's agents.
     pub limits: Option<CallerLimits>,
     pub name: Option<String>,
+    /// A pool has one job at most with this key, so a submission can be repeated.
+    pub key: Option<String>,
     /// How often a run that fails is started again.
     pub retries: u32,
+    /// The array's waiting elements are cancelled when so many have failed.
+    pub max_fails: Option<u32>,
     /// A launch command stays to drive the job, and gets its output.
     pub is_attached: bool,
     /// The program starts once, and launches what it likes on the job's share.
     pub is_script: bool,
     /// The program's text, if it is a `#!` file that has been kept.
     pub script: Option<Script>,
-    /// What the array's elements run, in place of the program.
+    /// A line for each of the array's elements.
     pub commands: Option<Commands>,
+    /// The file that each rank has as its stdin.
+    pub input: Option<FilePattern>,
     /// The file for stdout.
     pub output: Option<FilePattern>,
     /// The file for stderr.
@@ -61,9 +68,7 @@ impl JobSpec {
         request.env.push(EnvChange::set(job_env::JOB_ID, run.job.to_string()));
         if let Some(element) = run.element {
             request.env.push(EnvChange::set(job_env::ARRAY_INDEX, element.to_string()));
-            if let Some(line) = self.commands.as_ref().and_then(|commands| commands.line(element)) {
-                request.apps[0].program.argv = Commands::argv(line);
-            }
+            self.fit_to_element(&mut request, run);
         }
         request.env.push(EnvChange::set(job_env::ATTEMPT, attempt.to_string()));
         request.env.push(EnvChange::set(job_env::FOLDER, pool));
@@ -96,7 +101,8 @@ impl JobSpec {
     }
 
     fn fill(&self, pattern: &FilePattern, run: RunId) -> Option<Template> {
-        pattern.fill(run, self.slurm_id(run), self.name.as_deref()).ok()
+        let with_value = self.value_of(run).map(|value| pattern.with_value(value));
+        with_value.as_ref().unwrap_or(pattern).fill(run, self.slurm_id(run), self.name.as_deref()).ok()
     }
 
     /// Where the input and output of a run's first attempt go.
@@ -109,8 +115,8 @@ impl JobSpec {
         }
         if !self.is_attached {
             stdio.merge = stdio.stderr.file.is_none() && (stdio.merge || stdio.stdout.file.is_none());
-            let input = self.batch.as_ref().and_then(|batch| self.fill(batch.input.as_ref()?, run));
-            stdio.input = input.map_or(Input::None, Input::File);
+            let input = self.input.as_ref().or_else(|| self.batch.as_ref()?.input.as_ref());
+            stdio.input = input.and_then(|pattern| self.fill(pattern, run)).map_or(Input::None, Input::File);
         }
         stdio
     }
@@ -125,8 +131,8 @@ impl JobSpec {
     /// The programs and their arguments, as a shell would need them typed.
     pub fn command(&self) -> String {
         match &self.commands {
-            Some(commands) => Commands::describe(&commands.file),
-            None => describe_programs(self.request.apps.iter().map(|app| &app.program.argv[..])),
+            Some(commands) if !commands.are_values => Commands::describe(&commands.file),
+            _ => describe_programs(self.request.apps.iter().map(|app| &app.program.argv[..])),
         }
     }
 }
@@ -135,30 +141,4 @@ impl JobSpec {
 pub fn describe_programs<'a>(programs: impl Iterator<Item = &'a [Template]>) -> String {
     let line = |argv: &[Template]| shell_line(argv.iter().map(|word| word.render(&Identity::default())));
     programs.map(line).collect::<Vec<_>>().join(" : ")
-}
-
-/// Shell commands, each of which is one element of an array.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Commands {
-    /// The name of the file that they came from, for listings.
-    pub file: String,
-    pub lines: Arc<[Box<str>]>,
-}
-
-impl Commands {
-    /// The commands count from 1.
-    pub fn line(&self, element: u32) -> Option<&str> {
-        self.lines.get((element as usize).checked_sub(1)?).map(|line| &**line)
-    }
-
-    /// The program and arguments that run a line.
-    pub fn argv(line: &str) -> Vec<Template> {
-        ["/bin/sh", "-c", line].map(Into::into).into()
-    }
-
-    /// What listings show for the whole array.
-    pub fn describe(file: &str) -> String {
-        format!("the commands in {}", shell_word(file))
-    }
 }

@@ -18,6 +18,9 @@ pub struct Options {
     /// Replace links of these names that lead elsewhere
     #[arg(long)]
     force: bool,
+    /// Answer in JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub fn run(options: &Options) -> Result<u8, Error> {
@@ -53,6 +56,11 @@ pub fn run(options: &Options) -> Result<u8, Error> {
         .any(|it| fs::canonicalize(it).ok() == folder)
     {
         say(format!("to use these links, put '{}' first on PATH", printable(&options.dir)));
+    }
+    if options.json {
+        let links: Vec<_> = links.iter().map(|link| link.to_string_lossy()).collect();
+        let value = serde_json::json!({"links": links, "target": muster.to_string_lossy()});
+        return answer(|out| writeln!(out, "{value}"));
     }
     answer(|out| links.iter().try_for_each(|link| writeln!(out, "{} -> {}", printable(link), printable(&muster))))
 }

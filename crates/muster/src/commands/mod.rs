@@ -51,7 +51,11 @@ enum Command {
     #[command(flatten)]
     Slurm(slurm::Command),
     /// Print every setting, with its value and where that comes from
-    Config,
+    Config {
+        /// Answer in JSON
+        #[arg(long)]
+        json: bool,
+    },
     #[command(hide = true)]
     Agent(agent::Command),
     #[command(hide = true)]
@@ -125,7 +129,7 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Doctor(command) => command.run(),
         Command::Pool(command) => command.run(),
         Command::Slurm(command) => command.run(),
-        Command::Config => config::print(),
+        Command::Config { json } => config::print(json),
         Command::Agent(command) => command.run(),
         Command::Task(command) => command.run(),
         Command::Manuals(options) => options.run(),

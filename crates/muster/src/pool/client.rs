@@ -23,8 +23,8 @@ impl From<ApiError> for Error {
             UnsupportedVersion | UnknownRequest | InvalidRequest => Self::refused(format!(
                 "the pool does not understand this muster ({error}); if another one has started it, stop it and start it again"
             )),
-            LineTooLong | NoSuchJob | NoSuchNode | NoSuchReservation | WrongState | Refused | Stopping
-            | CursorExpired | OtherBuild => Self::new(status::REFUSED, error),
+            LineTooLong | NoSuchJob | NoSuchNode | NoSuchReservation | WrongState | Refused | KeyConflict
+            | Stopping | CursorExpired | OtherBuild => Self::new(status::REFUSED, error),
         }
     }
 }
@@ -197,8 +197,8 @@ impl Pool {
 
     fn page<Row: ListedRow>(&mut self, list: &List) -> Result<Page<Row>, Error> {
         self.call_or_read(list, |job_table| {
-            let Page { jobs, counts, next } = job_table.list(list)?;
-            Ok(Page { jobs: jobs.into_iter().map(Row::of).collect(), counts, next })
+            let Page { jobs, counts, next, latest } = job_table.list(list)?;
+            Ok(Page { jobs: jobs.into_iter().map(Row::of).collect(), counts, next, latest })
         })
     }
 
@@ -229,6 +229,11 @@ impl Pool {
             Ok(())
         })?;
         Ok((rows, counts))
+    }
+
+    /// The job that was submitted last, of those that are not forgotten.
+    pub fn latest(&mut self) -> Result<Option<JobId>, Error> {
+        Ok(self.page::<JobRow>(&List { jobs: Scope::new(Vec::new(), None), ..List::default() })?.latest)
     }
 
     /// The row of a single job, a whole array or one element.

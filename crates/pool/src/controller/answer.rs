@@ -10,6 +10,7 @@ use muster_api::{
     Reply, Scope, Sealed, Wait,
 };
 use muster_io::ClientId;
+use muster_model::resources::RunId;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -32,7 +33,9 @@ impl Waiter {
         if job_table.counts().unfinished() == 0 {
             return true;
         }
-        let has_ended = |target| job_table.counts_of(target).is_ok_and(|counts| counts.unfinished() == 0);
+        let has_ended = |target: RunId| {
+            job_table.is_forgotten(target.job) || job_table.counts_of(target).is_ok_and(|it| it.unfinished() == 0)
+        };
         while self.open.pop_if(|id| has_ended(*id)).is_some() {}
         while let Some(first) = self.open_from.as_mut().filter(|first| has_ended((**first).into())) {
             first.0 += 1;

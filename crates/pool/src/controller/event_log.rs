@@ -90,6 +90,7 @@ impl Stored {
 /// Whether the job table is as the event leaves it.
 fn agrees(event: &PoolEvent, job_table: &JobTable) -> bool {
     match &event.subject {
+        Some(Subject::Job(then)) if event.change == Change::Forgotten => job_table.is_forgotten(then.id),
         Some(Subject::Job(then)) => job_table.entry_of(then.run_id()).is_ok_and(|entry| {
             let now = job_table.row(then.run_id(), entry);
             match now.elements {
@@ -181,13 +182,12 @@ impl EventLog {
             return None;
         };
         // Submissions go to the journal first, so their events are made anew.
-        let submitted =
-            job_table.entries().skip(stored.next_job.index().saturating_sub(1)).map(|(id, entry)| PoolEvent {
-                cursor: stored.start,
-                time: entry.submitted,
-                change: Change::Submitted,
-                subject: Some(Subject::Job(Box::new(job_table.row(id.into(), entry)))),
-            });
+        let submitted = job_table.entries().skip_while(|(id, _)| *id < stored.next_job).map(|(id, entry)| PoolEvent {
+            cursor: stored.start,
+            time: entry.submitted,
+            change: Change::Submitted,
+            subject: Some(Subject::Job(Box::new(job_table.row(id.into(), entry)))),
+        });
         let mut later = recorded(stored.unconfirmed, job_table);
         later.retain(|event| event.change != Change::Submitted);
         let mut log = Self::empty(path.into(), stored.start);

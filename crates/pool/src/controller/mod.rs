@@ -22,7 +22,7 @@ use crate::queue::{Queue, QueueOutput};
 use crate::signals::SignalCatcher;
 use answer::Question;
 use event_log::EventLog;
-use muster_api::{Answer, ApiError, Call, Cursor, Done, ErrorKind, Incoming, JsonLines, Scope, Submit, Submitted, Tag};
+use muster_api::{Answer, ApiError, Call, Cursor, Done, ErrorKind, Incoming, JsonLines, Scope, Submit, Tag};
 use muster_io::{ClientEvent, ClientId, Link, Listener};
 use muster_model::job_env;
 use muster_model::resources::{JobId, RunId, Time};
@@ -284,7 +284,7 @@ impl Controller {
             let result = if self.is_stopping {
                 Err(ApiError::new(ErrorKind::Stopping, "the pool is stopping"))
             } else {
-                self.queue.admit(*spec, attach_token, &mut records).map_err(ApiError::refused)
+                self.queue.admit(*spec, attach_token, &mut records)
             };
             match result {
                 Ok(job) => admitted.push((asker, job)),
@@ -294,7 +294,7 @@ impl Controller {
         match self.journal.commit(&records) {
             Ok(()) => {
                 for (asker, job) in admitted {
-                    self.replies.push((asker, Ok(Answer::Submit(Box::new(Submitted { id: job.id })))));
+                    self.replies.push((asker, Ok(Answer::Submit(Box::new(job.answer())))));
                     self.queue.enqueue(job);
                 }
                 self.is_promising = true;
@@ -366,8 +366,10 @@ impl Controller {
     }
 
     fn compact_if_worthwhile(&mut self) {
+        let has_forgotten = self.journal_error.is_none() && self.queue.sweep_forgotten();
         let job_table = self.queue.job_table();
-        if self.journal_error.is_none() && self.journal.records() > job_table.size() * 3 / 2 + SPARE_RECORDS {
+        let has_grown = self.journal.records() > job_table.size() * 3 / 2 + SPARE_RECORDS;
+        if self.journal_error.is_none() && (has_forgotten || has_grown) {
             // The old journal stays in use if there is no room for a new one.
             if let Ok(new) = Journal::create(&self.lease.journal(), job_table.records()) {
                 self.journal = new;

@@ -198,7 +198,8 @@ impl Takeover {
         poller: &Poller,
     ) -> Result<Self, String> {
         let failed = |error| folder.problem("write to", error);
-        let Recovered { job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss, convert)?;
+        let Recovered { mut job_table, torn_bytes, lost_jobs } = folder.recover(pool_config.accepts_loss, convert)?;
+        job_table.drop_unused_texts();
         if pool_config.accepts_loss {
             EventLog::remove(&log_path(folder));
         }

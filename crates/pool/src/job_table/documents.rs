@@ -69,6 +69,14 @@ pub fn from_json<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
     serde_json::from_slice(text).map_err(|error| error.to_string())
 }
 
+/// The text to which this one has changes, if it is not whole.
+pub fn base_of(text: &[u8]) -> Option<TextId> {
+    match from_json::<Document<serde::de::IgnoredAny>>(text).ok()? {
+        Document::Whole(_) => None,
+        Document::Changed { base, .. } => Some(base),
+    }
+}
+
 impl<T: Serialize + DeserializeOwned + PartialEq> Documents<T> {
     /// `intern` gives the id of a text, and adds the text if it is new.
     pub fn write(&mut self, value: T, intern: impl FnOnce(&[u8]) -> TextId) -> TextId {

@@ -5,6 +5,7 @@ use super::{JobEntry, JobTable, Unreadable};
 use crate::journal::format::{Micros, RunRecord, Stage};
 use muster_api::{Active, ActiveJobs, ApiError, Counts, Described, JobRef, JobState, LONGEST_PAGE, List, Page, Scope};
 use muster_model::resources::{JobId, RunId};
+use std::collections::BTreeSet;
 
 impl JobTable {
     /// The scope's jobs, from this one on.
@@ -12,7 +13,7 @@ impl JobTable {
         let end = self.next_id();
         let later = scope.from().unwrap_or(end).max(start).0..end.0;
         let named = scope.named().iter().copied().skip_while(move |id| id.job < start);
-        named.chain(later.map(|id| JobId(id).into()))
+        named.chain(later.map(JobId).filter(|&id| !self.is_forgotten(id)).map(RunId::from))
     }
 
     pub(super) fn state_of(&self, id: RunId, entry: &JobEntry) -> JobState {
@@ -74,7 +75,8 @@ impl JobTable {
         let after = list.after.map(|after| after.0);
         let limit = list.limit as usize;
         let mut jobs = Vec::new();
-        for target in self.targets(&list.jobs, after.map_or(JobId(1), |after| after.job)) {
+        let keyed = list.keys.as_ref().map(|keys| self.keyed_among(&list.jobs, keys));
+        for target in self.targets(keyed.as_ref().unwrap_or(&list.jobs), after.map_or(JobId(1), |after| after.job)) {
             let entry = self.entry(target.job)?;
             if jobs.len() == limit {
                 break;
@@ -88,7 +90,15 @@ impl JobTable {
             }
         }
         let next = jobs.last().filter(|_| jobs.len() == limit).map(|row| JobRef(row.run_id()));
-        Ok(Page { jobs, counts, next })
+        Ok(Page { jobs, counts, next, latest: self.entries().next_back().map(|(id, _)| id) })
+    }
+
+    /// What the scope has of the jobs with these keys.
+    fn keyed_among(&self, scope: &Scope, keys: &[String]) -> Scope {
+        let keyed: BTreeSet<JobId> = keys.iter().filter_map(|key| self.keys.get(key)).copied().collect();
+        let named = scope.named().iter().copied().filter(|id| keyed.contains(&id.job));
+        let later = keyed.iter().filter(|&&id| scope.from().is_some_and(|first| id >= first)).map(|&id| id.into());
+        Scope::new(named.chain(later).collect(), None)
     }
 
     fn passes(&self, target: RunId, entry: &JobEntry, list: &List) -> Result<bool, ApiError> {

@@ -6,6 +6,8 @@
 
 mod changes;
 mod documents;
+mod forget;
+mod keys;
 mod listing;
 mod report;
 mod rows;
@@ -21,10 +23,10 @@ use crate::journal::format::{
     EndCause, Flags, JobRecord, Micros, Record, ReservationRecord, RunEnd, RunRecord, SetbackRecord, Stage, StepRecord,
     StoredSpec, TextId,
 };
-use muster_api::{ApiError, Counts, JobState};
+use muster_api::{ApiError, Counts, ErrorKind, JobState};
 use muster_model::resources::{JobId, RunId, Span};
 use state::counts_after;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use texts::Texts;
 
@@ -101,7 +103,9 @@ impl JobEntry {
 pub struct JobTable {
     texts: Texts,
     caches: specs::Caches,
-    entries: Vec<JobEntry>,
+    /// `None` for a job that has been forgotten.
+    entries: Vec<Option<JobEntry>>,
+    keys: HashMap<String, JobId>,
     element_ids: report::ElementIds,
     runs: BTreeMap<RunId, RunRecord>,
     /// Those of each run's latest attempt, by their numbers.
@@ -125,6 +129,8 @@ impl JobTable {
             Record::Text(text) => self.texts.push(&text),
             Record::Job { submitted, own, job } => self.add(submitted, own, job)?,
             Record::Update { id, own, job } => self.replace(JobId(id), own, job)?,
+            Record::Forget { job } => self.forget(JobId(job))?,
+            Record::Forgotten { jobs, elements } => self.skip_forgotten(jobs, elements)?,
             Record::Flags { job, flags } => self.change(JobId(job), |entry| entry.flags = flags)?,
             Record::Run { job, element, run } => self.replace_run(RunId { job: JobId(job), element }, run)?,
             Record::Step { job, element, step } => {
@@ -164,7 +170,7 @@ impl JobTable {
     fn add(&mut self, submitted: Micros, own: TextId, job: JobRecord) -> Result<(), &'static str> {
         self.check_texts(own, &job)?;
         let job = match self.entries.last() {
-            Some(last) if *last.job == job => last.job.clone(),
+            Some(Some(last)) if *last.job == job => last.job.clone(),
             _ => Rc::new(job),
         };
         let mut entry = JobEntry { job, submitted, own, flags: Flags::default(), touched: None, untouched: 0 };
@@ -176,7 +182,10 @@ impl JobTable {
             self.element_ids.add(self.next_id(), entry.untouched);
         }
         self.counts += entry.counts();
-        self.entries.push(entry);
+        if let Some(key) = self.stored_key(&entry) {
+            self.keys.insert(key.name, self.next_id());
+        }
+        self.entries.push(Some(entry));
         Ok(())
     }
 
@@ -210,7 +219,8 @@ impl JobTable {
     }
 
     fn change(&mut self, id: JobId, change: impl FnOnce(&mut JobEntry)) -> Result<(), &'static str> {
-        let entry = self.entries.get_mut(id.index().wrapping_sub(1)).ok_or("is about an unknown job")?;
+        let entry = self.entries.get_mut(id.index().wrapping_sub(1)).and_then(Option::as_mut);
+        let entry = entry.ok_or("is about an unknown job")?;
         self.counts -= entry.counts();
         change(entry);
         self.counts += entry.counts();
@@ -243,11 +253,12 @@ impl JobTable {
     /// Takes back the latest records, which have added texts and jobs and nothing else.
     pub fn take_back(&mut self, records: &[Record]) {
         self.caches = Default::default();
-        for record in records {
+        for record in records.iter().rev() {
             match record {
                 Record::Text(_) => self.texts.pop(),
                 Record::Job { .. } => {
-                    if let Some(entry) = self.entries.pop() {
+                    if let Some(entry) = self.entries.pop().flatten() {
+                        self.drop_key(&entry);
                         self.counts -= entry.counts();
                         if entry.is_array() {
                             self.element_ids.pop();
@@ -261,11 +272,17 @@ impl JobTable {
 
     /// The fewest records that give this state.
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        let jobs = self.entries().flat_map(|(JobId(job), entry)| {
+        let mut next = 1;
+        let stretches = self.entries.chunk_by(|one, other| one.is_none() && other.is_none());
+        let jobs = stretches.flat_map(|stretch| stretch.chunks(u16::MAX.into())).flat_map(move |stretch| {
+            let job = next;
+            next += stretch.len() as u32;
+            let Some(entry) = &stretch[0] else {
+                let elements = self.element_ids.given_out_before(JobId(job));
+                return [Some(Record::Forgotten { jobs: stretch.len() as u16, elements }), None];
+            };
             let flags = (entry.flags != Flags::default()).then(|| Record::Flags { job, flags: entry.flags.clone() });
-            [Record::Job { submitted: entry.submitted, own: entry.own, job: JobRecord::clone(&entry.job) }]
-                .into_iter()
-                .chain(flags)
+            [Some(Record::Job { submitted: entry.submitted, own: entry.own, job: JobRecord::clone(&entry.job) }), flags]
         });
         let runs =
             self.runs.iter().map(|(id, run)| Record::Run { job: id.job.0, element: id.element, run: run.clone() });
@@ -281,7 +298,7 @@ impl JobTable {
         self.texts
             .iter()
             .map(|text| Record::Text(text.into()))
-            .chain(jobs)
+            .chain(jobs.flatten())
             .chain(runs)
             .chain(steps)
             .chain(setbacks)
@@ -303,18 +320,26 @@ impl JobTable {
         self.counts
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (JobId, &JobEntry)> {
-        (1..).map(JobId).zip(&self.entries)
+    /// All jobs but the forgotten ones.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (JobId, &JobEntry)> {
+        self.entries.iter().enumerate().filter_map(|(at, entry)| Some((JobId(at as u32 + 1), entry.as_ref()?)))
     }
 
     pub fn entry(&self, id: JobId) -> Result<&JobEntry, ApiError> {
-        self.entries.get(id.index().wrapping_sub(1)).ok_or_else(|| ApiError::no_such_job(id.into()))
+        match self.entries.get(id.index().wrapping_sub(1)) {
+            Some(Some(entry)) => Ok(entry),
+            Some(None) => Err(ApiError::new(ErrorKind::NoSuchJob, format!("job {id} has been forgotten"))),
+            None => Err(ApiError::no_such_job(id.into())),
+        }
     }
 
     /// The entry of a whole job, or of the array that has this element.
     pub fn entry_of(&self, target: RunId) -> Result<&JobEntry, ApiError> {
-        let is_known = |entry: &&JobEntry| target.element.is_none() || entry.has(target.element);
-        self.entry(target.job).ok().filter(is_known).ok_or_else(|| ApiError::no_such_job(target))
+        match self.entry(target.job) {
+            Ok(entry) if target.element.is_none() || entry.has(target.element) => Ok(entry),
+            Err(error) if self.is_forgotten(target.job) => Err(error),
+            _ => Err(ApiError::no_such_job(target)),
+        }
     }
 
     pub fn run(&self, id: RunId) -> Option<&RunRecord> {

@@ -31,6 +31,26 @@ impl ElementIds {
         }
     }
 
+    pub fn forget(&mut self, job: JobId) {
+        if let Ok(at) = self.firsts.binary_search_by_key(&job, |&(job, _)| job) {
+            self.firsts.remove(at);
+        }
+    }
+
+    /// How many numbers had been given out when the first array from this job on came, or else by now.
+    pub fn given_out_before(&self, job: JobId) -> u64 {
+        let next = self.firsts.get(self.firsts.partition_point(|&(array, _)| array < job));
+        next.map_or(self.given_out, |&(_, first)| first - FIRST_ELEMENT_ID)
+    }
+
+    pub fn skip_to(&mut self, given_out: u64) -> Result<(), &'static str> {
+        if !(self.given_out..u64::MAX / 2).contains(&given_out) {
+            return Err("has an impossible number of elements");
+        }
+        self.given_out = given_out;
+        Ok(())
+    }
+
     pub fn first_of(&self, job: JobId) -> u64 {
         self.firsts.binary_search_by_key(&job, |&(job, _)| job).map_or(0, |at| self.firsts[at].1)
     }
@@ -132,8 +152,9 @@ impl JobTable {
                 page.next = last;
                 break;
             }
-            let entry = self.entry(target.job).expect("it was found");
-            self.add_rows(&mut page, &mut terms, target, entry, request, now);
+            if let Ok(entry) = self.entry(target.job) {
+                self.add_rows(&mut page, &mut terms, target, entry, request, now);
+            }
         }
         page
     }
@@ -219,7 +240,7 @@ impl JobTable {
     }
 
     fn details(&self, id: RunId, entry: &JobEntry) -> JobDetails {
-        let SpecSummary { command, output, error } = self.summary(id, entry);
+        let SpecSummary { command, output, error, .. } = self.summary(id, entry);
         JobDetails {
             command,
             folder: self.folder(entry).to_string_lossy().into(),

@@ -68,12 +68,13 @@ impl JobTable {
     pub fn row(&self, id: RunId, entry: &JobEntry) -> JobRow {
         let unstarted = RunRecord::default();
         let run = self.run(id).unwrap_or(&unstarted);
-        let SpecSummary { command, output, error } = self.summary(id, entry);
+        let SpecSummary { key, command, output, error } = self.summary(id, entry);
         let mut row = JobRow {
             id: id.job,
             state: self.state_of(id, entry),
             element: id.element,
             name: self.name(entry).map(Into::into),
+            key,
             command,
             priority: entry.job.priority,
             time_limit: entry.job.time_limit,

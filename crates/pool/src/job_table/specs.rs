@@ -5,10 +5,13 @@
 //! differ from job to job. Nothing is decoded before somebody asks for it.
 
 use super::documents::{Documents, from_json, to_json};
+use super::keys::{self, StoredKey};
 use super::{JobEntry, JobTable};
 use crate::journal::format::{Flags, JobRecord, Micros, Record, SpecTexts, StoredSpec, TextId};
 use muster_model::resources::{Dependencies, JobId, RunId, Span};
-use muster_model::{Commands, EnvChange, Environment, FilePattern, Identity, JobSpec, Template, describe_programs};
+use muster_model::{
+    Commands, EnvChange, Environment, FilePattern, Identity, JobSpec, Template, describe_programs, put_value_into,
+};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -38,6 +41,9 @@ impl Unreadable {
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct OwnPart {
+    /// It must come first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<StoredKey>,
     /// For each program.
     argv: Vec<Vec<Template>>,
     /// Of the first program.
@@ -46,6 +52,8 @@ struct OwnPart {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<EnvChange>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<FilePattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<FilePattern>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<FilePattern>,
@@ -53,12 +61,20 @@ struct OwnPart {
     report: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     commands_file: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    lines_are_values: bool,
 }
 
 impl OwnPart {
-    fn take_from(spec: &mut JobSpec) -> Self {
+    /// `digest` is that of the job's first spec, if this one replaces it.
+    fn take_from(spec: &mut JobSpec, digest: Option<String>) -> Self {
+        let key = spec.key.clone().map(|name| StoredKey { name, digest: digest.unwrap_or_else(|| keys::digest(spec)) });
+        spec.key = None;
         let request = &mut spec.request;
         Self {
+            key,
+            input: spec.input.take(),
+            lines_are_values: spec.commands.as_ref().is_some_and(|commands| commands.are_values),
             argv: request.apps.iter_mut().map(|app| take(&mut app.program.argv)).collect(),
             chdir: request.apps.first_mut().and_then(|app| app.program.chdir.take()),
             env: take(&mut request.env),
@@ -81,7 +97,10 @@ impl OwnPart {
         request.supervision.report = self.report;
         spec.output = self.output;
         spec.error = self.error;
-        spec.commands = lines.map(|lines| Commands { file: self.commands_file.unwrap_or_default(), lines });
+        spec.key = self.key.map(|key| key.name);
+        spec.input = self.input;
+        let file = self.commands_file.unwrap_or_default();
+        spec.commands = lines.map(|lines| Commands { file, lines, are_values: self.lines_are_values });
     }
 }
 
@@ -134,7 +153,7 @@ impl JobTable {
         records: &mut Vec<Record>,
     ) -> JobId {
         let is_held = spec.request.resources.queueing.held;
-        let (own, job) = self.take_apart(spec, attach_token, records);
+        let (own, job) = self.take_apart(spec, attach_token, None, records);
         let id = self.next_id();
         self.add_own(Record::Job { submitted, own, job }, records);
         if is_held {
@@ -146,7 +165,8 @@ impl JobTable {
     /// As [`Self::add_spec`], for a job that is there already. It stays held, or not.
     pub fn replace_spec(&mut self, id: JobId, spec: JobSpec, records: &mut Vec<Record>) {
         let attach_token = self.entry(id).ok().and_then(|entry| entry.job.attach_token);
-        let (own, job) = self.take_apart(spec, attach_token, records);
+        let digest = self.entry(id).ok().and_then(|entry| self.stored_key(entry)).map(|key| key.digest);
+        let (own, job) = self.take_apart(spec, attach_token, digest, records);
         self.add_own(Record::Update { id: id.0, own, job }, records);
     }
 
@@ -155,9 +175,10 @@ impl JobTable {
         &mut self,
         mut spec: JobSpec,
         attach_token: Option<u64>,
+        digest: Option<String>,
         records: &mut Vec<Record>,
     ) -> (TextId, JobRecord) {
-        let own = self.intern(&to_json(&OwnPart::take_from(&mut spec)), records);
+        let own = self.intern(&to_json(&OwnPart::take_from(&mut spec, digest)), records);
         let queueing = &mut spec.request.resources.queueing;
         queueing.held = false;
         let mut spans = Vec::new();
@@ -198,7 +219,7 @@ impl JobTable {
 
     /// The id of a text. If it is new, it is added, and so is its record to `records`.
     pub fn intern(&mut self, text: &[u8], records: &mut Vec<Record>) -> TextId {
-        let latest = self.entries.last().into_iter().flat_map(|last| last.job.texts().chain([last.own]));
+        let latest = self.entries.last().into_iter().flatten().flat_map(|last| last.job.texts().chain([last.own]));
         self.texts.find(text, latest).unwrap_or_else(|| {
             let id = self.texts.next_id();
             self.add_own(Record::Text(text.into()), records);
@@ -288,16 +309,25 @@ impl JobTable {
     /// An element of a file of commands has its own line.
     pub(super) fn summary(&self, id: RunId, entry: &JobEntry) -> SpecSummary {
         let StoredSpec::Whole(texts) = &entry.job.spec else {
-            return SpecSummary { command: self.text(entry.own).into(), output: None, error: None };
+            return SpecSummary { key: None, command: self.text(entry.own).into(), output: None, error: None };
         };
-        let own: OwnPart = from_json(self.texts.get(entry.own)).unwrap_or_default();
-        let line = texts.commands.zip(id.element).and_then(|(text, element)| self.line(text, element));
+        let mut own: OwnPart = from_json(self.texts.get(entry.own)).unwrap_or_default();
+        let mut line = texts.commands.zip(id.element).and_then(|(text, element)| self.line(text, element));
+        if let Some(value) = line.take_if(|_| own.lines_are_values) {
+            for argv in &mut own.argv {
+                put_value_into(argv, &value);
+            }
+            for pattern in own.output.iter_mut().chain(&mut own.error) {
+                *pattern = pattern.with_value(&value);
+            }
+        }
         let command = line.unwrap_or_else(|| match &own.commands_file {
-            Some(file) => Commands::describe(file),
-            None => describe_programs(own.argv.iter().map(Vec::as_slice)),
+            Some(file) if !own.lines_are_values => Commands::describe(file),
+            _ => describe_programs(own.argv.iter().map(Vec::as_slice)),
         });
         let path = |pattern: FilePattern| self.file_of(id, entry, pattern);
-        SpecSummary { command, output: own.output.map(path), error: own.error.map(path) }
+        let key = own.key.map(|key| key.name);
+        SpecSummary { key, command, output: own.output.map(path), error: own.error.map(path) }
     }
 
     /// The full path, which stays a pattern if it stands for several files.
@@ -318,6 +348,7 @@ impl JobTable {
 
 /// What a listing shows of a spec's own part.
 pub(super) struct SpecSummary {
+    pub key: Option<String>,
     pub command: String,
     pub output: Option<String>,
     pub error: Option<String>,

@@ -38,7 +38,7 @@ impl RunEnd {
             Completed => JobState::Completed,
             Failed | TimedOut | OutOfMemory | NodeLost | AgentLost => JobState::Failed,
             Cancelled | Preempted | PoolStopped | NotImmediate | DependencyFailed | ReservationOver | TakenOver
-            | Requeued => JobState::Cancelled,
+            | Requeued | TooManyFailures => JobState::Cancelled,
         }
     }
 
@@ -54,7 +54,8 @@ impl RunEnd {
 
     /// Whether the job has failed, or was dropped because another one had not succeeded.
     pub fn is_from_failure(&self) -> bool {
-        self.state() == JobState::Failed || (self.cause == EndCause::DependencyFailed && !self.is_unneeded())
+        let was_dropped = matches!(self.cause, EndCause::DependencyFailed | EndCause::TooManyFailures);
+        self.state() == JobState::Failed || (was_dropped && !self.is_unneeded())
     }
 }
 
@@ -76,6 +77,9 @@ impl EndCause {
             Self::ReservationOver => (JobCause::ReservationOver, "its reservation is over"),
             Self::TakenOver => (JobCause::TakenOver, "another job took over its resources"),
             Self::Requeued => (JobCause::Requeued, "it was requeued"),
+            Self::TooManyFailures => {
+                (JobCause::TooManyFailures, "its array has had as many failures as --max-fails allows")
+            }
         }
     }
 }

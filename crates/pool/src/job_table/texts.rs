@@ -42,6 +42,14 @@ impl Texts {
         self.ends.push(self.bytes.len());
     }
 
+    /// Empties the others.
+    pub fn keep_only(&mut self, is_used: &[bool]) {
+        let all = std::mem::take(self);
+        for (text, &is_used) in all.iter().zip(is_used) {
+            self.push(if is_used { text } else { b"" });
+        }
+    }
+
     pub fn pop(&mut self) {
         self.ends.pop();
         let start = self.ends.last().copied().unwrap_or(0);

@@ -48,7 +48,7 @@ impl Journal {
         };
         let file = open(draft, true)?;
         let mut jobs = 0;
-        let (bytes, records) = fill(&file, records.inspect(|record| jobs += u32::from(is_job(record))))?;
+        let (bytes, records) = fill(&file, records.inspect(|record| jobs += ids_taken(record)))?;
         // The length of the journal before this one must not be held against it.
         if paths.acknowledged.exists() {
             let earlier = open(&paths.acknowledged, false)?;
@@ -90,7 +90,7 @@ impl Journal {
     pub fn push(&mut self, record: &Record) {
         codec::encode(record, &mut self.tail);
         self.records += 1;
-        self.jobs += u32::from(is_job(record));
+        self.jobs += ids_taken(record);
     }
 
     /// Hands all records to the kernel, after which they outlast this process.
@@ -147,8 +147,12 @@ impl Journal {
     }
 }
 
-fn is_job(record: &Record) -> bool {
-    matches!(record, Record::Job { .. })
+fn ids_taken(record: &Record) -> u32 {
+    match *record {
+        Record::Job { .. } => 1,
+        Record::Forgotten { jobs, .. } => jobs.into(),
+        _ => 0,
+    }
 }
 
 fn displaced() -> io::Error {

@@ -64,6 +64,16 @@ pub enum Record {
         own: TextId,
         job: JobRecord,
     },
+    /// Drops all that is known of a job which has ended. Its id is not used again.
+    Forget {
+        job: u32,
+    },
+    /// In a compacted journal, stands for the next `jobs` jobs, which have been forgotten.
+    Forgotten {
+        jobs: u16,
+        /// How many numbers the elements of arrays have had before the next array that is not forgotten.
+        elements: u64,
+    },
 }
 
 /// What a run's earlier attempts mean for its next one.
@@ -243,6 +253,7 @@ pub enum EndCause {
     ReservationOver,
     TakenOver,
     Requeued,
+    TooManyFailures,
 }
 
 /// What one component of a job has of one node.

@@ -3,7 +3,7 @@
 use super::Queue;
 use crate::journal::format::Record;
 use crate::micros;
-use muster_api::Change;
+use muster_api::{ApiError, Change, Submitted};
 use muster_model::resources::{Allocation, Event, JobDemand, JobId};
 use muster_model::{JobSpec, Request};
 use muster_plan::Grant;
@@ -13,8 +13,15 @@ use std::sync::Arc;
 /// A job that is in the job table, and waits for its records to be safe.
 #[derive(Debug)]
 pub struct Admitted {
-    pub id: JobId,
-    demand: Arc<JobDemand>,
+    id: JobId,
+    /// `None` if the job has been submitted before, under its key.
+    demand: Option<Arc<JobDemand>>,
+}
+
+impl Admitted {
+    pub fn answer(&self) -> Submitted {
+        Submitted { id: self.id, existing: self.demand.is_none() }
+    }
 }
 
 impl Queue {
@@ -65,15 +72,17 @@ impl Queue {
         mut spec: JobSpec,
         attach_token: Option<u64>,
         records: &mut Vec<Record>,
-    ) -> Result<Admitted, String> {
+    ) -> Result<Admitted, ApiError> {
         if spec.is_attached != attach_token.is_some() {
-            return Err("a job is attached if, and only if, it comes with an attach token".into());
+            return Err(ApiError::refused("a job is attached if, and only if, it comes with an attach token"));
         }
-        spec.check()?;
-        self.resolve(&mut spec)?;
-        let demand = self.validate(&spec)?;
+        spec.check().and_then(|()| self.resolve(&mut spec)).map_err(ApiError::refused)?;
+        if let Some(id) = self.job_table.repeated_job(&spec)? {
+            return Ok(Admitted { id, demand: None });
+        }
+        let demand = self.validate(&spec).map_err(ApiError::refused)?;
         let id = self.job_table.add_spec(spec, micros(self.now), attach_token, records);
-        Ok(Admitted { id, demand: self.share(demand) })
+        Ok(Admitted { id, demand: Some(self.share(demand)) })
     }
 
     pub fn take_back(&mut self, records: &[Record]) {
@@ -82,6 +91,7 @@ impl Queue {
 
     /// Hands the job to the scheduler, once its records are safe.
     pub fn enqueue(&mut self, Admitted { id, demand }: Admitted) {
+        let Some(demand) = demand else { return };
         if let Some(attach_token) = self.job_table.entry(id).ok().and_then(|entry| entry.job.attach_token) {
             self.attach_tokens.insert(attach_token, id);
         }

@@ -7,6 +7,7 @@
 mod admit;
 mod conditions;
 mod convert;
+mod forget;
 mod inquire;
 mod nodes;
 #[cfg(test)]
@@ -85,6 +86,8 @@ pub struct Queue {
     attach_tokens: HashMap<u64, JobId>,
     /// Some job is kept to hosts that it names, so its demands must be read again when a node joins.
     has_named_hosts: bool,
+    /// The job table may have texts that only forgotten jobs have referred to.
+    has_forgotten: bool,
     /// A stream of equal jobs shares one.
     last_demand: Arc<JobDemand>,
     /// How many ids have been lent to growing jobs, from the highest down.

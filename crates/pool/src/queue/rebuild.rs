@@ -39,6 +39,7 @@ impl Queue {
             loaded: HashSet::new(),
             attach_tokens: HashMap::new(),
             has_named_hosts: false,
+            has_forgotten: false,
             last_demand: Default::default(),
             lent_ids: 0,
             started: now,
@@ -127,7 +128,7 @@ impl Queue {
         }
         self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
         let mut last = None;
-        for id in (1..self.job_table.next_id().0).map(JobId) {
+        for id in self.job_table.entries().map(|(id, _)| id).collect::<Vec<_>>() {
             self.restore(id, &mut last);
         }
         // A suspended run's CPUs may be another's by now, so it must let go of them first.

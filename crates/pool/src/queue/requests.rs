@@ -11,6 +11,7 @@ impl Queue {
     /// `None` stands for all jobs that the verb suits.
     pub fn act(&mut self, verb: Verb, targets: Option<Vec<RunId>>) -> Acted {
         let suited: &[JobState] = match verb {
+            Verb::Forget => return self.forget(targets),
             Verb::Cancel => &JobState::UNFINISHED,
             Verb::Retry | Verb::RetryFailed => &JobState::UNSUCCESSFUL,
             Verb::Suspend | Verb::Requeue | Verb::RequeueHeld => &[JobState::Running],
@@ -63,7 +64,8 @@ impl Queue {
 
     /// A pool without nodes is only there to record the change, so the next start finds out whether the job fits.
     fn check_retry(&mut self, job: JobId) -> Result<(), String> {
-        let spec = self.runnable_spec(job)?;
+        let mut spec = self.runnable_spec(job)?;
+        self.resolve_dependencies(&mut spec.request.resources.queueing)?;
         if self.nodes.is_empty() { Ok(()) } else { self.validate(&spec).map(drop) }
     }
 
@@ -86,6 +88,7 @@ impl Queue {
         let holders: Vec<_> =
             self.job_table.runs_of(target).filter(|(_, run)| goes_on(run)).map(|(id, _)| id).collect();
         match verb {
+            Verb::Forget => unreachable!("jobs are forgotten together"),
             // Whoever cancels a job that has just ended has what they want.
             Verb::Cancel if counts.unfinished() == 0 => Ok(()),
             Verb::Cancel => self.tell(&Event::Cancel(target)),

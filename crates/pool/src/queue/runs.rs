@@ -112,6 +112,7 @@ impl Queue {
         if let Some(event) = self.record_verdict(verdict) {
             let _ = self.scheduler.conclude(&event, self.now);
             self.steer(run);
+            self.enforce_max_fails(run);
         }
         // The front of a refused launch waits again, for other nodes or to hear that there are none.
         let attach_token = self.job_table.entry(run.job).ok().and_then(|entry| entry.job.attach_token);
@@ -123,6 +124,21 @@ impl Queue {
         }
         if self.must_configure {
             let _ = self.configure();
+        }
+    }
+
+    /// Only a new failure counts, so that an element which is retried by hand gets its turn.
+    fn enforce_max_fails(&mut self, ended: RunId) {
+        let Ok(entry) = self.job_table.entry(ended.job) else { return };
+        let counts = entry.counts();
+        let has_failed = self.job_table.ending(ended).is_some_and(|ending| ending.state() == JobState::Failed);
+        let most = || self.job_table.outline(ended.job, entry).ok()?.max_fails;
+        if has_failed
+            && counts[JobState::Pending] > 0
+            && most().is_some_and(|most| counts[JobState::Failed] >= most.into())
+        {
+            self.scheduler.drop_rest(ended.job, self.now);
+            self.drop_waiting(ended.job.into(), EndCause::TooManyFailures);
         }
     }
 

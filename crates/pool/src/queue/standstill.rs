@@ -60,7 +60,7 @@ impl Queue {
         }
         // The latest jobs are the likeliest to be the asker's, and those that depend on others say least.
         let waiting = self.job_table.entries().filter(|(_, entry)| entry.counts()[JobState::Pending] > 0);
-        let (id, _) = waiting.filter(|(id, _)| self.scheduler.awaited_by(*id).next().is_none()).last()?;
+        let (id, _) = waiting.rev().find(|(id, _)| self.scheduler.awaited_by(*id).next().is_none())?;
         Some(format!("no waiting job can start; job {id} waits: {}", self.why(id.into()).ok()?.reason))
     }
 }

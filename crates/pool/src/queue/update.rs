@@ -12,6 +12,8 @@ use muster_model::{JobSpec, SignalTarget, signal};
 fn with_lasting_changes(mut old: JobSpec, new: &JobSpec) -> JobSpec {
     old.name.clone_from(&new.name);
     old.labels.clone_from(&new.labels);
+    old.retries = new.retries;
+    old.max_fails = new.max_fails;
     old.request.supervision.time_limit = new.request.supervision.time_limit;
     let queueing = &mut old.request.resources.queueing;
     queueing.priority = new.request.resources.queueing.priority;
@@ -22,7 +24,7 @@ fn with_lasting_changes(mut old: JobSpec, new: &JobSpec) -> JobSpec {
 
 impl Queue {
     /// Gives the job another spec. What runs of it keeps all but its name, its labels and its time limit.
-    pub fn update(&mut self, Update { id, spec }: Update) -> Result<(), ApiError> {
+    pub fn update(&mut self, Update { id, spec, for_retry }: Update) -> Result<(), ApiError> {
         let mut spec = *spec;
         let entry = self.job_table.entry(id)?;
         let counts = entry.counts();
@@ -31,12 +33,15 @@ impl Queue {
         let array = |spec: &JobSpec| spec.request.resources.queueing.array.as_ref().map(|array| array.spans.clone());
         spec.request.resources.queueing.held = old.request.resources.queueing.held;
         let is_lasting = with_lasting_changes(old.clone(), &spec) == spec;
-        if counts.unfinished() == 0 {
+        let retried = if for_retry && !old.is_attached { counts.sum(&JobState::UNSUCCESSFUL) } else { 0 };
+        if counts.unfinished() + retried == 0 {
             return wrong_state(format!("job {id} has already finished"));
-        } else if !is_lasting && (counts[JobState::Pending] == 0 || old.is_attached) {
+        } else if !is_lasting && (counts[JobState::Pending] + retried == 0 || old.is_attached) {
             return wrong_state(format!(
                 "job {id} is no longer pending, so only its name, labels and time limit can change"
             ));
+        } else if spec.key != old.key {
+            return Err(ApiError::refused("a job's key cannot change"));
         } else if array(&spec) != array(&old) || spec.is_attached != old.is_attached {
             return Err(ApiError::refused("an array's elements cannot change, nor whether a job is attached"));
         }
@@ -70,7 +75,8 @@ impl Queue {
         if let Some(later) = spec.request.resources.queueing.dependencies.awaited().find(|run| run.job >= id) {
             return Err(format!("a job can depend only on earlier ones, and {later} is none"));
         }
-        if is_lasting { Ok(()) } else { self.validate(spec).map(drop) }
+        // A pool without nodes is only there to record the change.
+        if is_lasting || self.nodes.is_empty() { Ok(()) } else { self.validate(spec).map(drop) }
     }
 
     fn move_time_limits(&mut self, id: JobId, limit: Option<Time>) {

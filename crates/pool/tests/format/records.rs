@@ -139,7 +139,7 @@ fn the_texts_give_the_spec() {
         ("/name", r#""sweep""#),
         ("/is_script", "true"),
         ("/script/path", r#""/job.sh""#),
-        ("/commands", r#"{"file":"f","lines":["echo 1","echo 2"]}"#),
+        ("/commands", r#"{"file":"f","lines":["echo 1","echo 2"],"are_values":false}"#),
         ("/output", r#""o""#),
         ("/error", r#""e""#),
         ("/request/env", r#"[{"unset":"D"}]"#),

@@ -107,7 +107,7 @@ fn a_job_that_is_taken_back_leaves_nothing_that_the_next_refers_to() {
 fn each_element_is_listed_with_its_own_line() {
     let lines = [r#"echo "a", "b""#, "", r"echo \", "echo \u{e9}\t"];
     let mut spec = plain(1);
-    spec.commands = Some(Commands { file: "todo".into(), lines: lines.map(Into::into).into() });
+    spec.commands = Some(Commands { file: "todo".into(), lines: lines.map(Into::into).into(), are_values: false });
     spec.request.resources.queueing.array = Some(Array {
         first_id: muster_model::FIRST_ELEMENT_ID,
         ..Array::new(vec![Span { first: 1, last: 4, step: 1 }], None)

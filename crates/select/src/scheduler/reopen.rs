@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::job::{QueuedJob, Waiting};
 use crate::Refusal;
-use muster_model::resources::{Event, JobDemand, JobId, Outcome, Time};
+use muster_model::resources::{Decision, Event, JobDemand, JobId, Outcome, Time};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -79,6 +79,11 @@ impl Scheduler {
     pub fn replay_unneeded(&mut self, id: JobId) {
         self.replay_ended(id, false);
         self.unneeded.insert(id);
+    }
+
+    /// Drops what still waits of the job, and lets what runs of it go on.
+    pub fn drop_rest(&mut self, id: JobId, now: Time) {
+        self.has_new_events |= self.enact(&Decision::Drop(id.into(), Outcome::Cancelled), now).is_ok();
     }
 
     /// Takes an [`Event::Finish`] or an [`Event::Requeue`] at its word, whatever the run has been told.

@@ -1,11 +1,14 @@
 //! The words of jobs that go to a pool.
 
+mod campaign;
 mod commands;
+mod job_names;
 mod meaning;
 mod options;
 mod sbatch;
 
-pub use options::{ATTACHED, POOL, SUBMIT};
+pub use job_names::{JobName, job_names};
+pub use options::{ATTACHED, MOST_RETRIES, POOL, SUBMIT};
 pub use sbatch::{BatchOptions, SALLOC, SBATCH, VERSION, read_salloc, read_sbatch, read_submit_with_directives};
 
 use crate::flags::{Dialect, Parsed};
@@ -21,9 +24,12 @@ use std::num::NonZero;
 pub struct PoolNotes {
     folder: Option<OsString>,
     name: Option<String>,
+    key: Option<String>,
     retries: u32,
+    max_fails: Option<u32>,
     is_script: bool,
     commands: Option<Commands>,
+    input: Option<FilePattern>,
     output: Option<FilePattern>,
     error: Option<FilePattern>,
     /// `--error` was given, perhaps as `-`.
@@ -84,10 +90,13 @@ fn queued(
         settings: config::resolve(&request.overrides, process_env)?.settings,
         request,
         name,
+        key: notes.key,
         retries: notes.retries,
+        max_fails: notes.max_fails,
         is_attached: dialect.command != SUBMIT.command,
         is_script: notes.is_script,
         commands: notes.commands,
+        input: notes.input,
         output: notes.output,
         error: notes.error,
         ..JobSpec::default()

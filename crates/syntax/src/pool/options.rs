@@ -1,5 +1,6 @@
 //! `muster submit` and `muster run --pool`: all that `muster run` takes, and the queue's flags.
 
+use super::campaign::CAMPAIGN;
 use super::commands;
 use crate::flags::{Dialect, Draft, Flag, Section, Takes, Values};
 use crate::run::RUN;
@@ -8,8 +9,8 @@ use crate::{Source, SyntaxError, values};
 use muster_model::resources::JobId;
 use muster_model::{BadPattern, FilePattern, Input, Stream};
 
-const MOST_RETRIES: u32 = 1_000_000;
-const OWN: [&Section; 3] = [&DETACHED, &JOB, &QUEUEING];
+pub const MOST_RETRIES: u32 = 1_000_000;
+const OWN: [&Section; 4] = [&DETACHED, &CAMPAIGN, &JOB, &QUEUEING];
 
 const SECTIONS: [&Section; OWN.len() + RUN.sections.len()] = {
     let mut sections = [&JOB; OWN.len() + RUN.sections.len()];
@@ -30,13 +31,16 @@ pub static SUBMIT: Dialect = Dialect {
 pub static ATTACHED: Dialect = Dialect {
     command: "run --pool",
     about: "Queue a job in the pool, and then run it as 'muster run' does.",
-    sections: SECTIONS.split_at(1).1,
+    sections: SECTIONS.split_at(2).1,
     finish: finish_attached,
     ..SUBMIT
 };
 
 fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     commands::finish(draft)?;
+    if draft.pool.max_fails.is_some() && draft.request.resources.queueing.array.is_none() {
+        return Err(SyntaxError::new("--max-fails is for an array").help("add --array, --commands or --each-line"));
+    }
     if draft.pool.is_script && draft.request.apps.len() > 1 {
         return Err(SyntaxError::new("--script starts one program").help("launch the others from inside it"));
     }
@@ -79,11 +83,11 @@ const DETACHED: Section = Section {
             Ok(())
         }),
         Flag::refused(&["--cluster", "--topology"], "a pool knows its own nodes"),
-        Flag::new(&["--stdin"], Takes::One("none"), "A submitted job has no input", |_, v| {
+        Flag::new(&["--stdin"], Takes::One("none"), "A submitted job has no input but that of --input", |_, v| {
             match values::input(v.text()?)? {
                 Input::None => Ok(()),
                 _ => Err(SyntaxError::new("a submitted job has no input")
-                    .help("let its program read a file, as in sh -c './app <input', or use 'muster run --pool'")),
+                    .help("name a file with --input, or use 'muster run --pool'")),
             }
         }),
     ],
@@ -123,8 +127,8 @@ const JOB: Section = Section {
             Takes::One("FILE"),
             "In place of a program: a shell command on each line, each run as one element of an array, which counts them from 1; - is the standard input",
             |d, v| {
-                d.pool.commands = Some(commands::read(&Source::read(v.raw(0), d.process_env)?)?);
-                Ok(())
+                let lines = commands::read(&Source::read(v.raw(0), d.process_env)?)?;
+                commands::take(d, lines)
             },
         ),
         Flag::new(

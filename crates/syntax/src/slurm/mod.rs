@@ -23,7 +23,7 @@ pub use queueing::QUEUEING;
 pub use resources::RUN_RESOURCES;
 pub use srun::{SRUN, has_own_flag, is_imitated};
 pub(crate) use srun::{TASKS, in_job::count_gpus_by_socket};
-pub use update::{UpdateContext, update_job};
+pub use update::{UpdateContext, update_job, update_job_by_flag};
 
 use crate::SyntaxError;
 use crate::flags::Draft;

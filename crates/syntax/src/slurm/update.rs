@@ -24,6 +24,17 @@ pub fn update_job(spec: &mut JobSpec, key: &str, value: &str, context: &UpdateCo
     apply(spec, key, value, context).map_err(|error| error.within(format!("{key}={value}")))
 }
 
+/// The same for a flag of `muster update` that stands for the key.
+pub fn update_job_by_flag(
+    spec: &mut JobSpec,
+    flag: &str,
+    key: &str,
+    value: &str,
+    context: &UpdateContext,
+) -> Result<(), SyntaxError> {
+    apply(spec, key, value, context).map_err(|error| error.within(format!("{flag} '{value}'")))
+}
+
 fn apply(spec: &mut JobSpec, key: &str, value: &str, context: &UpdateContext) -> Result<(), SyntaxError> {
     let given = Some(value).filter(|value| !value.is_empty());
     let text = given.map(String::from);

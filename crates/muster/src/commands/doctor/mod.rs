@@ -28,9 +28,13 @@ pub struct Command {
     /// How long to wait for them
     #[arg(long, value_name = "SECONDS", default_value = "20")]
     start_timeout: OsString,
+    /// Answer in JSON
+    #[arg(long)]
+    json: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 enum Grade {
     Ok,
     /// Some jobs will run into it.
@@ -38,7 +42,7 @@ enum Grade {
     Problem,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 struct Finding {
     grade: Grade,
     text: String,
@@ -78,6 +82,14 @@ impl Command {
         sections.extend(examine_hosts(&request, &settings)?);
         sections.push(("Stacks, on this machine".into(), limits::examine_debugging()));
         answer(|out| {
+            if self.json {
+                let section = |(title, findings): &Section| serde_json::json!({"title": title, "findings": findings});
+                return writeln!(
+                    out,
+                    "{}",
+                    serde_json::json!({"sections": Vec::from_iter(sections.iter().map(section))})
+                );
+            }
             for (title, findings) in &sections {
                 writeln!(out, "{title}")?;
                 for Finding { grade, text, fix } in findings {

@@ -1,13 +1,12 @@
 //! `muster jobs` and `muster why`.
 
 use super::flags::PoolFlags;
+use super::job_names::{JOB_HELP, JobWord, find_all};
 use crate::error::{Error, answer};
 use crate::pool::client::Pool;
 use crate::render::{pool as show, table};
 use muster_api::{Explanation, JobRef, JobRow, JobState, List, Micros, Scope, Why, seconds};
 use muster_model::printable;
-use muster_model::resources::RunId;
-use muster_syntax::pool::run_id;
 use serde_json::{json, value::RawValue};
 use std::time::{Duration, SystemTime};
 
@@ -17,9 +16,9 @@ const MOST_ROWS: u32 = 200;
 /// The flags of `muster jobs`.
 #[derive(clap::Args)]
 pub struct JobsOptions {
-    /// Only these jobs; 7_3 is an element of an array
-    #[arg(value_name = "ID", value_parser = run_id)]
-    ids: Vec<RunId>,
+    /// Only these jobs, as in 7, 7-12, 7_3 for an element of an array, 7_3-9, 'last', or a name or a key
+    #[arg(value_name = "ID", value_parser = JobWord::parse)]
+    ids: Vec<JobWord>,
     /// Only jobs in these states: pending, running, suspended, completed, failed, cancelled
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = state)]
     state: Vec<JobState>,
@@ -42,12 +41,12 @@ pub struct JobsOptions {
     flags: PoolFlags,
 }
 
-fn state(text: &str) -> Result<JobState, String> {
+pub(super) fn state(text: &str) -> Result<JobState, String> {
     let known = JobState::ALL.into_iter().find(|state| text.eq_ignore_ascii_case(state.name()));
     known.ok_or_else(|| format!("expected one of {}", JobState::ALL.map(JobState::name).join(", ")))
 }
 
-fn moment(text: &str) -> Result<Micros, &'static str> {
+pub(super) fn moment(text: &str) -> Result<Micros, &'static str> {
     moment_seen_from(text, muster_pool::wall_clock())
         .map(muster_pool::micros)
         .ok_or("expected a time ago such as 30m, a UTC time such as 2031-01-31T10:00:00, or @ and seconds since 1970")
@@ -82,8 +81,10 @@ fn cells(row: &JobRow, now: Micros) -> [String; 7] {
 
 impl JobsOptions {
     pub fn run(self) -> Result<u8, Error> {
+        let mut pool = self.flags.open()?;
         let list = List {
-            jobs: Scope::or_all(self.ids.clone()),
+            jobs: Scope::or_all(find_all(&mut pool, &self.ids)?),
+            keys: None,
             states: if self.state.is_empty() { JobState::ALL.into() } else { self.state.clone() },
             names: Some(self.name.clone()).filter(|names| !names.is_empty()),
             since: self.since,
@@ -92,7 +93,6 @@ impl JobsOptions {
             after: None,
             limit: if self.all || self.flags.json { u32::MAX } else { MOST_ROWS + 1 },
         };
-        let mut pool = self.flags.open()?;
         if self.flags.json { print_json(&mut pool, &list) } else { self.print_table(&mut pool, list) }
     }
 
@@ -145,17 +145,16 @@ fn print_json(pool: &mut Pool, list: &List) -> Result<u8, Error> {
 /// The flags of `muster why`.
 #[derive(clap::Args)]
 pub struct WhyOptions {
-    /// A job, or 7_3 for an element of an array
-    #[arg(value_parser = run_id)]
-    id: RunId,
+    #[arg(help = JOB_HELP, value_parser = JobWord::parse_single)]
+    id: JobWord,
     #[command(flatten)]
     flags: PoolFlags,
 }
 
 impl WhyOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let id = self.id;
         let mut pool = self.flags.open()?;
+        let id = self.id.find_one(&mut pool)?;
         let row = pool.row(id)?;
         let because = |reason| Explanation { reason, expected_start: None };
         let Explanation { reason, expected_start } = if row.ended.is_some() {

@@ -50,7 +50,7 @@ pub struct StartOptions {
     is_unasked: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub(super) fn seconds(text: &str) -> Result<Duration, String> {
     muster_syntax::values::seconds(text).map_err(|error| error.to_string())
 }
 

@@ -1,13 +1,13 @@
 //! `muster logs`.
 
 use super::flags::PoolFlags;
+use super::job_names::JobWord;
 use super::wait::reconnect;
 use crate::error::{Error, answer, say};
 use crate::pool::client::Pool;
 use muster_api::{Described, JobRow, JobState, List, Scope};
 use muster_model::resources::RunId;
 use muster_model::{Identity, JobSpec, printable, status};
-use muster_syntax::pool::run_id;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -20,9 +20,9 @@ const PIECE: u64 = 1 << 20;
 /// The flags of `muster logs`.
 #[derive(clap::Args)]
 pub struct LogsOptions {
-    /// A job, or 7_3 for an element; of a whole array, the elements' output comes in order
-    #[arg(value_parser = run_id)]
-    id: RunId,
+    /// A job, as in 7, 7_3 for an element, 'last', or a name or a key; of an array, the elements' output comes in order
+    #[arg(value_parser = JobWord::parse_single)]
+    id: JobWord,
     /// Go on printing until the job has ended
     #[arg(short, long)]
     follow: bool,
@@ -33,12 +33,13 @@ pub struct LogsOptions {
 impl LogsOptions {
     pub fn run(self) -> Result<u8, Error> {
         let mut pool = self.flags.open()?;
-        let described = pool.describe(self.id.job)?;
+        let id = self.id.find_one(&mut pool)?;
+        let described = pool.describe(id.job)?;
         if matches!(&described, Described::Spec(spec) if spec.is_attached) {
-            return Err(Error::refused(format!("the output of job {} went to the command that launched it", self.id)));
+            return Err(Error::refused(format!("the output of job {id} went to the command that launched it")));
         }
         let states = JobState::ALL.into_iter().filter(|&state| self.follow || state != JobState::Pending).collect();
-        let list = List { jobs: Scope::one(self.id), states, elements: true, limit: u32::MAX, ..List::default() };
+        let list = List { jobs: Scope::one(id), states, elements: true, limit: u32::MAX, ..List::default() };
         // Elements may share a file.
         let mut shown = HashMap::new();
         pool.each_page(&list, |pool, rows: Vec<JobRow>| {
@@ -53,7 +54,7 @@ impl LogsOptions {
         })?;
         match described {
             Described::Unreadable { reason, may_name_files: true } => {
-                Err(Error::internal(format!("the files that job {} names are not shown, since {reason}", self.id)))
+                Err(Error::internal(format!("the files that job {id} names are not shown, since {reason}")))
             }
             _ => Ok(status::SUCCESS),
         }

@@ -3,7 +3,9 @@
 mod control;
 mod events;
 mod flags;
+mod forget;
 mod host_options;
+mod job_names;
 mod jobs;
 mod last_start;
 mod lifecycle;
@@ -11,8 +13,10 @@ mod logs;
 mod nodes;
 mod reserve;
 mod roles;
+mod show;
 mod stop;
 mod submit;
+mod update;
 mod wait;
 mod with_command;
 
@@ -36,6 +40,8 @@ pub enum QueueCommand {
     Submit(Words),
     /// List the pool's jobs
     Jobs(jobs::JobsOptions),
+    /// Show one job in detail
+    Show(show::ShowOptions),
     /// List the pool's nodes
     Nodes(PoolFlags),
     /// Print a job's output
@@ -58,6 +64,10 @@ pub enum QueueCommand {
     Hold(control::Targets),
     /// Let held jobs start
     Release(control::Targets),
+    /// Change jobs that wait or are to be retried, or a running job's time limit
+    Update(Box<update::UpdateOptions>),
+    /// Drop the records of jobs that have ended
+    Forget(forget::ForgetOptions),
     /// Change what a running job holds
     Resize(control::ResizeOptions),
     /// Keep resources free for the jobs that name the reservation
@@ -104,6 +114,9 @@ impl QueueCommand {
             Self::Resume(targets) => targets.act(Verb::Resume),
             Self::Hold(targets) => targets.act(Verb::Hold),
             Self::Release(targets) => targets.act(Verb::Release),
+            Self::Show(options) => options.run(),
+            Self::Update(options) => options.run(),
+            Self::Forget(options) => options.run(),
             Self::Resize(options) => options.run(),
             Self::Reserve(options) => options.run(),
         }

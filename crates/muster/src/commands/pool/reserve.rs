@@ -49,6 +49,9 @@ impl ReserveOptions {
         let request = &queued.spec.request;
         let timing = Queueing { delay: request.resources.queueing.delay, ..Queueing::default() };
         let has_other_flags = request.resources.queueing != timing
+            || queued.spec.key.is_some()
+            || queued.spec.input.is_some()
+            || queued.batch.waits
             || request.resources.test_only
             || request.preview.dry_run
             || request.placement.mapping.is_some()

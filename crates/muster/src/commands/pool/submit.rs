@@ -1,11 +1,12 @@
 //! `muster submit`.
 
-use crate::error::{Error, answer};
+use super::wait::{self, MOST_NAMED, WaitSummary};
+use crate::error::{Error, answer, say};
 use crate::pool::capture::{capture, capture_with, take_along_batch};
 use crate::pool::client::Pool;
 use crate::pool::forecast::{folder_for, forecast};
 use crate::this_process::ThisProcess;
-use muster_api::{JobState, Submit};
+use muster_api::{JobState, Scope, Submit, Submitted};
 use muster_model::resources::JobId;
 use muster_model::{printable, status};
 use muster_pool::script;
@@ -40,12 +41,27 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
     if request.resources.test_only || request.preview.dry_run {
         return forecast(&mut pool, &queued.spec);
     }
-    let id = pool.call(&Submit { spec: Box::new(queued.spec.clone()), attach_token: None })?.id;
-    if request.resources.queueing.immediate {
+    let submitted = pool.call(&Submit { spec: Box::new(queued.spec.clone()), attach_token: None })?;
+    let Submitted { id, existing } = submitted;
+    if !existing && request.resources.queueing.immediate {
         check_started(&mut pool, id)?;
+    } else if existing && !request.supervision.quiet && !request.preview.json {
+        say(format!("job {id} has this key already, and is {}", pool.row(id.into())?.state.name()));
     }
-    answer(|out| if request.preview.json { writeln!(out, "{}", json!({"id": id})) } else { writeln!(out, "{id}") })?;
-    if queued.batch.waits { crate::commands::slurm::wait(pool, id) } else { Ok(status::SUCCESS) }
+    let value = if queued.spec.key.is_some() { json!(submitted) } else { json!({"id": id}) };
+    answer(|out| if request.preview.json { writeln!(out, "{value}") } else { writeln!(out, "{id}") })?;
+    if queued.batch.waits { await_status(&mut pool, id) } else { Ok(status::SUCCESS) }
+}
+
+/// The status with which `muster run` would have ended. An array has that of its first element that has failed.
+fn await_status(pool: &mut Pool, id: JobId) -> Result<u8, Error> {
+    let scope = wait::wait(pool, |_| Ok(Scope::one(id.into())))?;
+    let summary = WaitSummary::of(pool, &scope, MOST_NAMED)?;
+    if summary.status() == status::SUCCESS {
+        return Ok(status::SUCCESS);
+    }
+    say(summary.text(&pool.folder, |retry| pool.folder.command(retry)));
+    Ok(pool.row(id.into())?.status.unwrap_or(0).max(status::FAILURE))
 }
 
 /// For a job that was to start at once or not at all.

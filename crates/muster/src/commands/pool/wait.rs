@@ -1,16 +1,18 @@
 //! `muster wait`.
 
 use super::flags::PoolFlags;
+use super::job_names::{JobWord, find_all};
 use crate::error::{Error, say};
 use crate::pool::client::{Pool, living_keeper};
 use crate::render::pool::title;
 use crate::render::progress::Bar;
+use crate::render::table;
 use crate::this_process::ThisProcess;
 use muster_api::{Counts, Explanation, JobRef, JobRow, JobState, List, Scope, Why};
 use muster_model::resources::RunId;
 use muster_model::{printable, status};
 use muster_pool::folder::Folder;
-use muster_syntax::pool::{enclosing_job, run_id};
+use muster_syntax::pool::enclosing_job;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
@@ -28,9 +30,12 @@ const LONGEST_WAIT: Duration = Duration::from_secs(4);
 /// The flags of `muster wait`.
 #[derive(clap::Args)]
 pub struct WaitOptions {
-    /// The jobs to wait for (default: all)
-    #[arg(value_name = "ID", value_parser = run_id)]
-    ids: Vec<RunId>,
+    /// The jobs, as in 7, 7-12, 7_3 for an element of an array, 'last', or a name or a key (default: all)
+    #[arg(value_name = "ID", value_parser = JobWord::parse)]
+    ids: Vec<JobWord>,
+    /// Give up after this long, with the status 124; the jobs go on
+    #[arg(long, value_name = "SECONDS", value_parser = super::lifecycle::seconds)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     flags: PoolFlags,
 }
@@ -45,24 +50,55 @@ pub struct WaitSummary {
 
 impl WaitOptions {
     pub fn run(self) -> Result<u8, Error> {
-        let is_awaited =
-            |own: &RunId| self.ids.is_empty() || self.ids.contains(own) || self.ids.contains(&own.job.into());
+        let mut pool = self.flags.open()?;
+        let ids = find_all(&mut pool, &self.ids)?;
+        let is_awaited = |own: &RunId| ids.is_empty() || ids.contains(own) || ids.contains(&own.job.into());
         if let Some(own) = enclosing_job(&ThisProcess).filter(|own| self.flags.pool.is_none() && is_awaited(own)) {
             return Err(Error::refused(format!("job {own} would wait for itself; name the other jobs")));
         }
         let most = if self.flags.json { u32::MAX } else { MOST_NAMED };
-        let mut pool = self.flags.open()?;
-        let scope = Scope::or_all(self.ids);
-        wait(&mut pool, |_| Ok(scope.clone()))?;
+        let scope = Scope::or_all(ids);
+        let give_up = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let has_ended = wait_until(&mut pool, give_up, |_| Ok(scope.clone()))?.is_some();
         let summary = WaitSummary::of(&mut pool, &scope, most)?;
         let text = summary.text(&pool.folder, |retry| pool.folder.command(retry));
-        self.flags.print(&serde_json::json!({"counts": summary.counts, "failures": summary.failures}), &text)?;
+        let has_timed_out = !has_ended && summary.counts.unfinished() > 0;
+        let value =
+            serde_json::json!({"counts": summary.counts, "failures": summary.failures, "timed_out": has_timed_out});
+        self.flags.print(&value, &text)?;
+        if has_timed_out {
+            return Err(Error::new(status::TIME_LIMIT, "the timeout has passed, and the jobs go on"));
+        }
         Ok(summary.status())
+    }
+}
+
+/// How fast jobs have ended while somebody has waited.
+struct Pace {
+    since: Instant,
+    ended_before: u64,
+}
+
+impl Pace {
+    /// A single ending says too little.
+    fn time_left(&self, counts: Counts, now: Instant) -> Option<Duration> {
+        let ended = (counts.total() - counts.unfinished()).checked_sub(self.ended_before).filter(|&count| count > 1)?;
+        let each = (now - self.since).as_secs_f64() / ended as f64;
+        Duration::try_from_secs_f64((each * counts.unfinished() as f64).ceil()).ok()
+    }
+
+    fn describe(&self, counts: Counts) -> String {
+        let left = self.time_left(counts, Instant::now()).map(|left| format!("about {} left; ", table::clock(left)));
+        format!("{}{counts}", left.unwrap_or_default())
     }
 }
 
 /// Waits for a killed controller's successor, for as long as the keeper does.
 pub fn reconnect(pool: &mut Pool, counts: Counts) -> Result<(), Error> {
+    reconnect_until(pool, counts, None)
+}
+
+fn reconnect_until(pool: &mut Pool, counts: Counts, give_up: Option<Instant>) -> Result<(), Error> {
     let (folder, mut has_said) = (pool.folder.clone(), false);
     loop {
         *pool = Pool::open(folder.clone())?;
@@ -73,6 +109,8 @@ pub fn reconnect(pool: &mut Pool, counts: Counts) -> Result<(), Error> {
             return Err(Error::internal(format!(
                 "the pool is not running ({counts}); '{start}' goes on with its jobs"
             )));
+        } else if give_up.is_some_and(|at| at <= Instant::now()) {
+            return Ok(());
         } else if !std::mem::replace(&mut has_said, true) {
             say(format!("the pool's controller has ended; its jobs go on, and '{start}' takes them back"));
         }
@@ -96,20 +134,33 @@ fn explain_standstill(pool: &mut Pool, scope: &Scope) -> Option<String> {
 }
 
 /// Waits until the jobs have ended. `scope_now` is asked again and again which they are, and its last answer is given.
-pub fn wait(pool: &mut Pool, mut scope_now: impl FnMut(&mut Pool) -> Result<Scope, Error>) -> Result<Scope, Error> {
+pub fn wait(pool: &mut Pool, scope_now: impl FnMut(&mut Pool) -> Result<Scope, Error>) -> Result<Scope, Error> {
+    Ok(wait_until(pool, None, scope_now)?.expect("it does not give up"))
+}
+
+/// `None` if the time to give up has come first.
+fn wait_until(
+    pool: &mut Pool,
+    give_up: Option<Instant>,
+    mut scope_now: impl FnMut(&mut Pool) -> Result<Scope, Error>,
+) -> Result<Option<Scope>, Error> {
     let mut scope = scope_now(pool)?;
+    let mut pace = None;
     let (mut bar, mut standstill) = (Bar::new("waiting"), None);
     let (mut pause, mut next_look) = (FIRST_LOOK, Instant::now() + FIRST_LOOK);
     loop {
         let timeout = if std::io::stderr().is_terminal() { FRAME } else { pause.min(LONGEST_WAIT) };
-        let counts = pool.wait(&scope, timeout)?;
+        let left = give_up.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let counts = pool.wait(&scope, timeout.min(left))?;
         let awaited = std::mem::replace(&mut scope, scope_now(pool)?);
         if scope != awaited {
             continue;
         } else if counts.unfinished() == 0 {
-            return Ok(scope);
+            return Ok(Some(scope));
+        } else if left.is_zero() {
+            return Ok(None);
         } else if !pool.is_running() {
-            reconnect(pool, counts)?;
+            reconnect_until(pool, counts, give_up)?;
         } else if Instant::now() >= next_look {
             pause = LONGEST_PAUSE.min(2 * pause);
             next_look = Instant::now() + pause;
@@ -120,7 +171,13 @@ pub fn wait(pool: &mut Pool, mut scope_now: impl FnMut(&mut Pool) -> Result<Scop
             }
             standstill = found;
         }
-        bar.show(counts.total() - counts.unfinished(), counts.total(), || counts.to_string());
+        let ended = counts.total() - counts.unfinished();
+        // The time in which nothing runs, as before an allocation begins, says nothing of the pace.
+        let pace = match &mut pace {
+            Some(pace) if counts[JobState::Running] > 0 => pace,
+            pace => pace.insert(Pace { since: Instant::now(), ended_before: ended }),
+        };
+        bar.show(ended, counts.total(), || pace.describe(counts));
     }
 }
 
@@ -183,5 +240,21 @@ impl WaitSummary {
             lines.push(format!("'{logs}' shows a job's output, and '{retry}' runs what has failed again"));
         }
         lines.join("\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_estimate_goes_by_what_has_ended_during_the_wait() {
+        let pace = Pace { since: Instant::now(), ended_before: 100 };
+        let left = |completed| {
+            let mut counts = Counts::all(JobState::Completed, completed);
+            counts += Counts::all(JobState::Pending, 30);
+            pace.time_left(counts, pace.since + Duration::from_secs(20)).map(|left| left.as_secs())
+        };
+        assert_eq!([99, 101, 110].map(left), [None, None, Some(60)]);
     }
 }

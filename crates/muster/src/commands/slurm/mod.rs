@@ -13,7 +13,6 @@ mod sinfo;
 mod squeue;
 
 pub use hand_over::{become_slurms, hand_over};
-pub use sbatch::wait;
 
 use super::Words;
 use crate::error::{Error, answer};

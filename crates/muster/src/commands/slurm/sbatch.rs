@@ -68,7 +68,7 @@ fn code_of(row: &JobRow) -> u8 {
 }
 
 /// Gives the highest code of an array's elements. It outlasts a controller that is started again.
-pub fn wait(mut pool: Pool, id: JobId) -> Result<u8, Error> {
+fn wait(mut pool: Pool, id: JobId) -> Result<u8, Error> {
     let jobs = Scope::one(id.into());
     while pool.wait(&jobs, Duration::from_secs(3600))?.unfinished() > 0 {
         if !pool.is_running() {

@@ -50,7 +50,7 @@ fn update_jobs(ids: &str, assignments: &[Assignment]) -> Result<u8, Error> {
         } else if id.element.is_some() {
             return Err(Error::refused(format!("an array is updated as a whole; name job {}", id.job)));
         }
-        pool.call(&Update { id: id.job, spec })?;
+        pool.call(&Update { id: id.job, spec, for_retry: false })?;
     }
     Ok(status::SUCCESS)
 }
