@@ -12,6 +12,8 @@ from harness import BASE_ENV, MUSTER, ROOT, TOOLS, Contender, figure, interleave
 
 JOBS = 2_000
 SLURM_JOBS = 200
+SBATCH_JOBS = 500
+LISTED = 100_000
 SOAK = 100_000
 MILLION = 1_000_000
 COMMANDS = 100_000
@@ -88,6 +90,25 @@ def latency() -> None:
     figure("time over srun's", ours.median / srun.median, goal=0.2)
 
 
+def batch_commands() -> None:
+    subprocess.run([MUSTER, "link", "links", "--batch"], check=True, capture_output=True)
+    submissions = f"for _ in $(seq {SBATCH_JOBS}); do sbatch -Q -o /dev/null --wrap true || exit; done"
+    script = ["sh", "-c", f"{submissions}; while squeue -h | grep -q .; do sleep .05; done"]
+    with running("batch") as pool:
+        env = pool.env | {"PATH": f"{Path.cwd()}/links:{BASE_ENV['PATH']}"}
+        ours, slurm = Contender("muster", script, env), Contender("Slurm", script, SLURM)
+        interleave(f"{SBATCH_JOBS} times sbatch --wrap true, to their end", [ours, slurm], rounds=1, limit=600)
+        figure("time over Slurm's", ours.median / slurm.median, goal=0.05)
+        pool.muster("submit", "--exclusive", "sleep", "3600")
+        subprocess.run([os.environ["FLOOD"], "batch", str(LISTED)], check=True)
+        commands = [["squeue"], ["squeue", "-h", "-o", "%i %t"], ["sacct", "-j", str(LISTED // 2)]]
+        listings = [Contender(" ".join(words), [MUSTER, *words], env) for words in commands]
+        interleave(f"{LISTED:,} separate jobs waiting", listings, rounds=7)
+        for listing in listings:
+            figure(f"seconds for {listing.name}", listing.median, goal=0.5)
+        pool.muster("cancel", "--all")
+
+
 def million() -> None:
     Path("commands").write_text("".join(f"./simulate --input case-{number:07}.dat\n" for number in range(MILLION)))
     ways = {
@@ -143,4 +164,4 @@ def soak() -> None:
 
 
 # The journal must lie on a real disk.
-main(throughput, latency, million, retry, soak, folder="/var/tmp")
+main(throughput, latency, batch_commands, million, retry, soak, folder="/var/tmp")

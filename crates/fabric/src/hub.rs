@@ -79,7 +79,8 @@ impl Hub {
     pub fn new(agent_config: AgentConfig, is_root: bool, now: Instant) -> io::Result<Self> {
         muster_node::limits::raise_open_files();
         let poller = Poller::new()?;
-        let shepherds = ShepherdSet::new(is_root && agent_config.pool.is_none())?;
+        let mut shepherds = ShepherdSet::new(is_root && agent_config.pool.is_none())?;
+        shepherds.is_root = is_root;
         poller.add(&shepherds, SHEPHERDS, Interest::IN)?;
         let of_step = |exported| StepVariables::new(exported, &std::env::vars_os().collect());
         Ok(Self {

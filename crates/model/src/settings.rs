@@ -33,8 +33,11 @@ pub enum Offer {
 }
 
 impl Offer {
+    /// As under Slurm, `pmi2` serves PMI-1 too: job scripts name it for libraries that speak only that.
     pub fn includes(self, protocol: Protocol) -> bool {
-        self == Self::Auto || self == Self::Only(protocol)
+        self == Self::Auto
+            || self == Self::Only(protocol)
+            || (self, protocol) == (Self::Only(Protocol::Pmi2), Protocol::Pmi1)
     }
 }
 

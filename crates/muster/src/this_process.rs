@@ -31,6 +31,10 @@ impl ProcessEnv for ThisProcess {
         muster_batch::slurm::release()
     }
 
+    fn user_name(&self) -> Option<OsString> {
+        Some(crate::render::slurm::Site::here().user.into())
+    }
+
     fn now(&self) -> jiff::ZonedDateTime {
         jiff::ZonedDateTime::now()
     }

@@ -55,6 +55,8 @@ pub struct ShepherdSet {
     spared: Vec<u32>,
     /// This process is the command that was typed, and its shepherds inherit its input and its working folder.
     is_front: bool,
+    /// This process is the root of the tree, and no agent.
+    pub is_root: bool,
     /// Every shepherd holds it too.
     pub marker: Option<Marker>,
     /// Removes the files of killed shepherds, whose disk may stall.
@@ -78,6 +80,7 @@ impl ShepherdSet {
             reports: Vec::new(),
             spared: Vec::new(),
             is_front,
+            is_root: is_front,
             marker: None,
             cleaner: Background::new(Waker::new()?),
         })
@@ -163,6 +166,7 @@ impl ShepherdSet {
         let token = self.next_token;
         let role = shepherd::ShepherdRole {
             is_fronts_child: self.is_front,
+            is_roots_child: self.is_root,
             keeps_input: keeps_input && self.is_front,
             serves_many: self.most_idle > 0,
         };

@@ -173,7 +173,12 @@ impl Grant {
 
     fn plan_script(&self, request: &Request, of_ranks: Option<Plan>) -> Result<Plan, PlanError> {
         let mut plan = self.alone_on(NodeId(0), App { program: request.apps[0].program.clone(), ..App::default() })?;
-        if let Some(ranks) = of_ranks.map(|plan| plan.map.size()) {
+        if let Some(of_ranks) = of_ranks {
+            // A selector that counts no memory leaves the limit to the request.
+            let first = &mut plan.nodes[0];
+            first.memory =
+                first.memory.or(of_ranks.nodes.iter().find(|it| it.host == first.host).and_then(|it| it.memory));
+            let ranks = of_ranks.map.size();
             plan.env.push(EnvChange::set(job_env::JOB_TASKS, ranks.to_string()));
             // The script stands for several ranks, and no one count of threads is right for them and for it.
             if ranks > 1 {

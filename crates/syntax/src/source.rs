@@ -18,6 +18,10 @@ pub trait ProcessEnv {
         1
     }
 
+    fn user_name(&self) -> Option<OsString> {
+        self.var("USER")
+    }
+
     /// What times of day and dates are counted from.
     fn now(&self) -> jiff::ZonedDateTime {
         jiff::ZonedDateTime::default()

@@ -75,7 +75,7 @@ pub fn rank_variables(
         EnvChange::set("MUSTER_LOCAL_RANK", Field::LocalRank),
         EnvChange::set("MUSTER_LOCAL_SIZE", Field::LocalSize),
     ];
-    if config.offer.includes(Protocol::Pmi1) || config.offer.includes(Protocol::Pmi2) {
+    if config.offer.includes(Protocol::Pmi1) {
         changes.extend(pmi_variables(config, world, port, channel));
     }
     if config.offer.includes(Protocol::Pmix) {
@@ -124,7 +124,7 @@ fn pmi_variables(config: &ServerConfig, world: &World, port: u16, channel: PmiCh
         // Intel MPI keys its PSM3 transport with this, and cannot reach a spawned world without it.
         EnvChange::set("I_MPI_HYDRA_UUID", uuid),
         // MPICH 5 aborts when it sees two protocols and is not told which to use.
-        EnvChange::default("MPIR_CVAR_PMI_VERSION", if config.offer.includes(Protocol::Pmi1) { "1" } else { "2" }),
+        EnvChange::default("MPIR_CVAR_PMI_VERSION", "1"),
     ];
     match channel {
         PmiChannel::Descriptor(fd) => changes.push(EnvChange::set("PMI_FD", fd.to_string())),

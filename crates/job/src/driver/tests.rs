@@ -46,7 +46,7 @@ fn ranks_and_the_clock_start_only_when_every_host_has_the_files() {
     assert_eq!(orders(&mut driver, true), ["Finish 2"]);
     assert_eq!(driver.job.deadline(), None);
     driver.hear(NodeId(2), Report::Done, now + 9 * SECOND);
-    assert_eq!(orders(&mut driver, true), ["Prepare 0", "Prepare 1"]);
+    assert_eq!(orders(&mut driver, true), ["Prepare 0-1"]);
     assert_eq!(driver.job.deadline(), Some(now + 10 * SECOND));
 }
 

@@ -110,6 +110,14 @@ impl Pool {
         Ok(Self { controller: reach(&folder, folder.controller(), Client::connect)?, folder, job_table: None })
     }
 
+    /// A folder in which no pool has started yet counts as a stopped pool without jobs.
+    pub fn open_or_empty(folder: Folder) -> Result<Self, Error> {
+        if folder.state().try_exists().is_ok_and(|exists| !exists) {
+            return Ok(Self { folder, controller: None, job_table: Some(JobTable::default()) });
+        }
+        Self::open(folder)
+    }
+
     pub fn is_running(&self) -> bool {
         self.controller.is_some()
     }

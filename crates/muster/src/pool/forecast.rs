@@ -12,8 +12,14 @@ use muster_syntax::pool::Queued;
 use serde_json::json;
 use std::io;
 
-/// Also gives the request's warnings, and refuses what a pool cannot do: some of that is not sent to it.
+/// The folder of the job's pool, which must exist.
 pub fn folder_for(queued: &Queued) -> Result<Folder, Error> {
+    let folder = accept(queued)?;
+    folder.check_owner().map(|()| folder).map_err(Error::refused)
+}
+
+/// Gives the request's warnings and its pool's folder. It refuses what a pool cannot do: some of that is not sent to it.
+pub fn accept(queued: &Queued) -> Result<Folder, Error> {
     queued.spec.check().map_err(Error::refused)?;
     let request = &queued.spec.request;
     request
@@ -21,8 +27,7 @@ pub fn folder_for(queued: &Queued) -> Result<Folder, Error> {
         .iter()
         .filter(|_| !request.supervision.quiet)
         .for_each(|warning| say(format!("warning: {warning}")));
-    let folder = folder(queued.pool.as_deref().map(AsRef::as_ref))?;
-    folder.check_owner().map(|()| folder).map_err(Error::refused)
+    folder(queued.pool.as_deref().map(AsRef::as_ref))
 }
 
 /// Prints when and where the job would start, or in a dry run its plan there.

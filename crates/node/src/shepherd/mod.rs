@@ -49,6 +49,8 @@ struct Base {
     all_cpus: Option<CpuSet>,
     /// The command that was typed has forked it, so it has that command's working folder.
     is_fronts_child: bool,
+    /// No agent was needed to reach its host.
+    is_roots_child: bool,
     /// For a job that brings none.
     own_limits: Option<CallerLimits>,
 }
@@ -57,6 +59,7 @@ struct Base {
 #[derive(Clone, Copy, Debug)]
 pub struct ShepherdRole {
     pub is_fronts_child: bool,
+    pub is_roots_child: bool,
     pub keeps_input: bool,
     pub serves_many: bool,
 }
@@ -80,7 +83,7 @@ impl Base {
     fn new(
         socket: OwnedFd,
         ring: Option<Rc<Ring>>,
-        ShepherdRole { is_fronts_child, keeps_input, serves_many }: ShepherdRole,
+        ShepherdRole { is_fronts_child, is_roots_child, keeps_input, serves_many }: ShepherdRole,
     ) -> io::Result<Self> {
         // Neither a terminal's keys nor a signal to the front's process group may reach it.
         rustix::process::setsid()?;
@@ -112,6 +115,7 @@ impl Base {
             tuner: Tuner::default(),
             all_cpus,
             is_fronts_child,
+            is_roots_child,
             own_limits,
         })
     }

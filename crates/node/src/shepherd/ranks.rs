@@ -1,7 +1,7 @@
 //! The ranks on this node and all below them: collecting their ends, and signalling them.
 
 use super::token::Token;
-use crate::descendants::{self, Census, Process};
+use crate::descendants::{self, Census, Disposition, Process};
 use crate::program;
 use crate::sys::process::{self, Children};
 use muster_io::{Interest, Poller};
@@ -82,8 +82,15 @@ impl Ranks {
         }
     }
 
+    /// Where some of a rank's processes handle the signal, the others are spared. A wrapper or a `tee` would die of it, and
+    /// take the program with it before that has written its checkpoint.
     pub fn signal_ranks(&self, signal: Signal) {
-        for rank in self.running.values() {
+        let is_job_control = [Signal::CONT, Signal::TSTP, Signal::TTIN, Signal::TTOU].contains(&signal);
+        let mut handlers = if is_job_control { Vec::new() } else { descendants::all() };
+        handlers.retain(|process| self.leads(process.group) && process.disposition(signal) == Disposition::Handled);
+        let groups_with_handlers: HashSet<i32> = handlers.iter().map(|process| process.group).collect();
+        handlers.iter().for_each(|process| process.signal(signal));
+        for rank in self.running.values().filter(|rank| !groups_with_handlers.contains(&rank.pid.as_raw_pid())) {
             let _ = rustix::process::kill_process_group(rank.pid, signal);
         }
     }

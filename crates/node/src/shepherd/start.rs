@@ -168,8 +168,8 @@ fn connect_stdio(
             return Ok(std::fs::File::options().write(true).open("/dev/null")?.into());
         }
         let sink = prepared_rank.sinks[stream as usize].as_ref().filter(|_| !output.echo);
-        let is_plain = output.label.is_none() && !stdio.timestamps && !stdio.unbuffered;
-        if let Some(sink) = sink.filter(|sink| (is_alone && is_plain) || sink.path == Path::new("/dev/null")) {
+        // A rank never gets the file itself: its `>/dev/stderr` would empty it, with all that others have written there.
+        if let Some(sink) = sink.filter(|sink| sink.path == Path::new("/dev/null")) {
             return Ok(sink.file.try_clone()?.into());
         }
         // On a terminal, C's stdout passes on each line instead of each full buffer. Terminals may run out.

@@ -9,7 +9,7 @@ use muster_api::{
     Active, ActiveJobs, ApiError, DeviceTotals, Explanation, JobRef, JobState, NodeJob, NodeRow, NodeState, PoolStatus,
     Prospect, ReportPage, Sealed,
 };
-use muster_model::resources::{Cluster, ClusterNode, JobId, NEVER, Policy, RunId, Time, WaitReason};
+use muster_model::resources::{Cluster, ClusterNode, JobId, Memory, NEVER, Policy, RunId, Time, WaitReason};
 use muster_model::{JobSpec, hostlist, printable};
 use muster_select::Wait;
 use std::collections::{BTreeMap, HashSet};
@@ -103,6 +103,9 @@ impl Queue {
         page.cluster.clone_from(&cluster.name);
         page.default_partition = cluster.partition(None).ok().flatten().map(|partition| partition.name.clone());
         page.has_partitions = !cluster.partitions.is_empty();
+        for demand in page.terms.iter_mut().flat_map(|terms| &mut terms.demands) {
+            demand.memory = self.scheduler.selector().memory_of(demand).filter(|&memory| memory != Memory::NONE);
+        }
         for job in page.jobs.iter_mut().filter(|job| job.state == JobState::Pending) {
             let lacks_nodes = job.waits_for.is_none() && self.obstacles.contains_key(&job.id);
             job.waits_for =

@@ -83,6 +83,11 @@ impl ResolvedAsk<'_> {
 }
 
 impl Selector {
+    /// The demand's own memory, or else the default of its partition.
+    pub fn memory_of(&self, demand: &Demand) -> Option<Memory> {
+        demand.memory.or_else(|| crate::partition::apply(&self.site, demand).ok()?.0.memory)
+    }
+
     pub fn select(&self, ask: &Ask, question: Question, now: Time) -> Result<Answer, Refusal> {
         let shape = self.shape(ask.components)?;
         let Ask { time_limit, priority, reservation, .. } = *ask;

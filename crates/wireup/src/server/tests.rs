@@ -118,7 +118,7 @@ fn strangers_and_protocols_not_on_offer_cost_the_connection() {
         (Offer::Auto, greeting("other@1", 0, "v41"), "not to this job"),
         (Offer::Auto, greeting("job@1", 7, "v41"), "rank 7, which is not on this node"),
         (Offer::Auto, b"GET / HTTP/1.1".into(), "not the start of a PMI or PMIx request"),
-        (Offer::Only(Protocol::Pmi2), b"cmd=init pmi_version=1\n".into(), "it speaks pmi1, but --mpi=pmi2 was chosen"),
+        (Offer::Only(Protocol::Pmi1), b"cmd=init pmi_version=2\n".into(), "it speaks pmi2, but --mpi=pmi1 was chosen"),
     ];
     for (offer, bytes, reason) in cases {
         let effects = say(&mut server(0, &[0], offer), 0, bytes);

@@ -37,6 +37,9 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
     };
     script::keep(&mut queued.spec).map_err(Error::refused)?;
     let mut pool = Pool::open(folder_for(&queued)?)?;
+    if queued.spec.batch.is_some() {
+        crate::commands::slurm::lend_links(&mut queued.spec, &pool.folder)?;
+    }
     let request = &queued.spec.request;
     if request.resources.test_only || request.preview.dry_run {
         return forecast(&mut pool, &queued.spec);

@@ -14,7 +14,7 @@ const CONTESTED_FOR: Duration = Duration::from_secs(20);
 
 /// The pool, running or not.
 pub fn pool() -> Result<Pool, Error> {
-    Pool::open(lookup::folder(None)?)
+    Pool::open_or_empty(lookup::folder(None)?)
 }
 
 pub fn running_pool() -> Result<Pool, Error> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod hand_over;
+mod job_links;
 mod listing;
 mod sacct;
 mod salloc;
@@ -13,6 +14,7 @@ mod sinfo;
 mod squeue;
 
 pub use hand_over::{become_slurms, hand_over};
+pub use job_links::lend_links;
 
 use super::Words;
 use crate::error::{Error, answer};

@@ -6,7 +6,7 @@ use crate::launch::queued::submit_attached;
 use crate::launch::relay;
 use crate::launch::scripts::{cannot_run, exit_of};
 use crate::pool::capture::{capture_with, take_along_batch};
-use crate::pool::forecast::folder_for;
+use crate::pool::forecast::accept;
 use muster_io::{Connection, wait_for};
 use muster_model::resources::JobId;
 use muster_model::{EnvChange, EnvOverlay, Identity, JobSpec, job_env, printable, signal};
@@ -30,7 +30,8 @@ pub fn run(words: &[OsString]) -> Result<u8, Error> {
         Reading::Job(queued) => queued,
     };
     take_along_batch(&mut queued.spec, None);
-    let folder = folder_for(&queued)?;
+    let folder = accept(&queued)?;
+    super::lend_links(&mut queued.spec, &folder)?;
     let tell = |news: String| (!queued.spec.request.supervision.quiet).then(|| say(news));
     access::running_pool()?;
     let (mut keeper, id) = submit_attached(&folder, &queued.spec)?;

@@ -1,10 +1,10 @@
 //! `muster sbatch`.
 
-use super::access;
+use super::{access, lend_links};
 use crate::error::{Error, answer, say};
 use crate::pool::capture::{capture_with, take_along_batch};
 use crate::pool::client::{self, Pool};
-use crate::pool::forecast::folder_for;
+use crate::pool::forecast::accept;
 use crate::render::slurm::Site;
 use muster_api::{Forecast, JobCause, JobRow, List, Scope, Submit};
 use muster_model::resources::JobId;
@@ -24,7 +24,8 @@ pub fn run(words: &[OsString]) -> Result<u8, Error> {
         .as_ref()
         .map(|_| spec.folder.join(spec.request.apps[0].program.argv[0].render(&Identity::default())));
     take_along_batch(spec, script.as_deref());
-    folder_for(&queued)?;
+    let folder = accept(&queued)?;
+    lend_links(&mut queued.spec, &folder)?;
     let Queued { spec, batch: options, .. } = *queued;
     if spec.request.resources.test_only {
         return forecast(spec);

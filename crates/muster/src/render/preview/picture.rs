@@ -36,7 +36,7 @@ pub fn draw(out: &mut dyn Write, plan: &Plan, tuning: &Tuning, screen: Screen) -
         writeln!(page.out)?;
         page.line(0, &format!("no ranks on {}", hostlist::fold(idle())))?;
     }
-    let quick_start = if plan.hosts.len() == 1 { "quick start" } else { "quick start, if it suits every host" };
+    let quick_start = if plan.hosts.len() == 1 { "tuning" } else { "tuning, if it suits every host" };
     for (name, value) in tuning {
         let makes_yield = name == PRELOADS || yielding::all_switches().any(|(switch, _)| switch == name);
         page.line(0, &format!("{}: {name}={}", if makes_yield { "yielding" } else { quick_start }, printable(value)))?;

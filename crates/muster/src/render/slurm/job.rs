@@ -4,7 +4,7 @@ use super::Site;
 use super::step::StepView;
 use super::units::{self, Unit};
 use muster_api::{JobCause, JobDetails, JobReport, JobState, JobTerms, NodeAmount, Seconds};
-use muster_model::resources::{After, Condition, Demand, Features, GPU, Megabytes, Memory, Per, WaitReason};
+use muster_model::resources::{After, Condition, Demand, Features, GPU, Megabytes, Memory, Per, Span, WaitReason};
 use muster_model::{hostlist, signal};
 
 /// One of Slurm's states of a job.
@@ -114,11 +114,18 @@ pub struct JobView<'a> {
 impl<'a> JobView<'a> {
     /// As in `7`, `7_3` or `7_[1-5%2]`.
     pub fn id(&self) -> String {
-        match self.job.element {
+        match self.job.element.or(self.last_waiting_element()) {
             None if self.job.folded.is_empty() => self.job.id.to_string(),
             None => format!("{}_[{}]", self.job.id, self.elements()),
             Some(element) => format!("{}_{element}", self.job.id),
         }
+    }
+
+    /// Slurm no longer folds the one element that the others have left behind.
+    fn last_waiting_element(&self) -> Option<u32> {
+        let [Span { first, last, .. }] = self.job.folded[..] else { return None };
+        let is_whole_array = self.terms.array.as_ref()?.spans == self.job.folded;
+        (first == last && !is_whole_array).then_some(first)
     }
 
     pub fn number(&self) -> u64 {
@@ -134,7 +141,7 @@ impl<'a> JobView<'a> {
     }
 
     pub fn elements(&self) -> String {
-        match (self.job.element, self.throttle()) {
+        match (self.job.element.or(self.last_waiting_element()), self.throttle()) {
             (Some(element), _) => element.to_string(),
             _ if self.job.folded.is_empty() => "N/A".into(),
             (None, Some(most)) => format!("{}%{most}", units::elements(&self.job.folded)),

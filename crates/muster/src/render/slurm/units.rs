@@ -47,7 +47,7 @@ pub fn memory(megabytes: Megabytes) -> String {
     size(megabytes << 10, None)
 }
 
-/// As `--array` takes them.
+/// As `--array` takes them. Like Slurm, it writes a step only for more than ten elements.
 pub fn elements(spans: &[Span]) -> String {
     let mut joined = Vec::<Span>::new();
     for &span in spans {
@@ -57,9 +57,12 @@ pub fn elements(spans: &[Span]) -> String {
             _ => joined.push(span),
         }
     }
-    let text = |Span { first, last, step }: &Span| match step {
+    let text = |&Span { first, last, step }: &Span| match step {
         _ if first == last => first.to_string(),
         1 => format!("{first}-{last}"),
+        _ if (last - first) / step < 10 => {
+            Vec::from_iter((first..=last).step_by(step as usize).map(|element| element.to_string())).join(",")
+        }
         _ => format!("{first}-{last}:{step}"),
     };
     joined.iter().map(text).collect::<Vec<_>>().join(",")
@@ -81,6 +84,6 @@ mod tests {
         assert_eq!([0, 100, 2048, 16_000].map(memory), ["0", "100M", "2G", "16000M"]);
         assert_eq!(size(1536, Some(1)), "1.50M");
         let span = |first, last, step| Span { first, last, step };
-        assert_eq!(elements(&[span(1, 1, 2), span(2, 4, 1), span(6, 10, 2)]), "1-4,6-10:2");
+        assert_eq!(elements(&[span(1, 1, 2), span(2, 4, 1), span(6, 10, 2), span(20, 40, 2)]), "1-4,6,8,10,20-40:2");
     }
 }

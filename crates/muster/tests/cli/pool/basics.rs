@@ -6,6 +6,8 @@ use crate::support::{Library, Scratch, assert_documented};
 #[test]
 fn the_reference_page_matches_the_option_table() {
     assert_documented(&muster_syntax::pool::SUBMIT);
+    assert_documented(&muster_syntax::pool::SBATCH);
+    assert_documented(&muster_syntax::pool::SALLOC);
 }
 
 #[test]

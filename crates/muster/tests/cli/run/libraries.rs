@@ -102,7 +102,8 @@ fn mpi4py_gives_one_world_on_both_families() {
 fn mvapich_also_speaks_pmi_2() {
     let scratch = Scratch::new();
     Library::Mvapich.compile(&scratch, "hello");
-    let ran = run(Library::Mvapich, &scratch, &["-n2", "--mpi=pmi2", "--debug=wireup", "./hello"]).succeeded();
+    let words = ["-n2", "--mpi=pmi2", "--env=MPIR_CVAR_PMI_VERSION=2", "--debug=wireup", "./hello"];
+    let ran = run(Library::Mvapich, &scratch, &words).succeeded();
     assert_eq!(ran.said("rank 1 pmi2: ").lines(), ["rank 0 of 2, sum 1", "rank 1 of 2, sum 1"]);
 }
 

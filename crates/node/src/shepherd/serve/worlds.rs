@@ -115,6 +115,10 @@ impl Service<'_> {
         programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
         let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
         further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
+        if self.base.is_roots_child && config.hosts.len() > 1 && !crate::machine::is_own(&self.host) {
+            // This machine stands for several hosts, whose shared memory Open MPI 4 would give the same names.
+            further.push(EnvChange::default("OMPI_MCA_btl_vader_backing_directory", &config.folder));
+        }
         let mut additions =
             Additions::new(config, part, prepared.prepared_ranks.iter(), prepared.port, &further, &self.quick_start);
         for prepared_rank in &prepared.prepared_ranks {

@@ -29,8 +29,7 @@ pub(super) fn pattern(text: &OsStr, process_env: &dyn ProcessEnv) -> Result<File
             Some(b'A' | b'a' | b'x' | b'N' | b'n' | b't' | b'%') => pattern.extend(field),
             Some(b's') => pattern.extend(b"batch"),
             Some(b'u') => {
-                let user =
-                    process_env.var("USER").or(process_env.var("LOGNAME")).ok_or("%u needs the variable USER")?;
+                let user = process_env.user_name().ok_or("%u needs the variable USER")?;
                 pattern.extend(escaped(user.as_bytes()));
             }
             _ => pattern.extend(escaped(field)),
