@@ -26,6 +26,7 @@ pub enum ErrorKind {
     NoSuchJob,
     NoSuchNode,
     NoSuchReservation,
+    NoSuchSource,
     /// The job is in no state for that.
     WrongState,
     /// The pool cannot do that, as when a job would never fit.
@@ -36,6 +37,8 @@ pub enum ErrorKind {
     Stopping,
     /// The journal cannot be written or read.
     Journal,
+    /// The batch system has not done what the pool has asked of it.
+    BatchSystem,
     /// Some of the events after the cursor are no longer kept.
     CursorExpired,
     /// The client has fallen too far behind its events.

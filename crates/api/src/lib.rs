@@ -4,6 +4,7 @@
 //! So a controller refuses what it does not know, and a client passes over it. These types are no part of the journal,
 //! and either can change alone.
 
+mod allocations;
 mod client;
 mod error;
 mod event;
@@ -17,6 +18,7 @@ pub mod seconds;
 mod state;
 mod wire;
 
+pub use allocations::*;
 pub use client::Client;
 pub use error::{ApiError, ErrorKind};
 pub use event::{Change, Cursor, PoolEvent, Subject};

@@ -1,5 +1,6 @@
 //! Each request, followed by its answer.
 
+use crate::{AllocAdd, AllocList, AllocRemove, SourceAdded, Supply};
 use crate::{
     ApiError, Counts, Cursor, JobRef, JobRow, JobState, Micros, NodeRow, NodeShare, PoolEvent, Report, ReportPage,
     ReservationRow, Scope, Sealed, seconds,
@@ -68,6 +69,9 @@ methods! {
     "reserve": Reserve -> ReservationRow,
     "unreserve": Unreserve -> Done,
     "drain": Drain -> Done,
+    "alloc_add": AllocAdd -> SourceAdded,
+    "alloc_list": AllocList -> Supply,
+    "alloc_remove": AllocRemove -> Done,
     "reload": Reload -> Done,
     "status": Status -> PoolStatus,
     "nodes": Nodes -> ClusterStatus,
@@ -405,6 +409,9 @@ pub struct PoolStatus {
     pub cluster_file: Option<PathBuf>,
     pub counts: Counts,
     pub nodes: Vec<NodeRow>,
+    /// A job that its nodes cannot hold waits for others to join.
+    #[serde(default)]
+    pub awaits_nodes: bool,
     pub reservations: Vec<ReservationRow>,
     /// Why the journal cannot be written, if it cannot.
     pub journal_error: Option<String>,

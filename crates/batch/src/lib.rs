@@ -6,5 +6,6 @@ pub mod job;
 pub mod pbs;
 pub mod programs;
 pub mod slurm;
+pub mod submit;
 
 pub use daemons::is_daemon;

@@ -30,6 +30,10 @@ impl Error {
         if self.message.is_some() { Self { status, ..self } } else { self }
     }
 
+    pub fn into_message(self) -> String {
+        self.message.unwrap_or_default()
+    }
+
     /// Tells the user, and gives the exit status.
     pub fn report(self) -> u8 {
         self.message.into_iter().for_each(say);

@@ -96,7 +96,7 @@ fn implied_demand(request: &Request, app: &App, cluster: &Cluster) -> Demand {
     if request.has_open_count(app) {
         demand.exclusive = true;
         if demand.required.is_empty() {
-            demand.nodes.get_or_insert(NodeCount::up_to(cluster.nodes.len() as u32));
+            demand.nodes.get_or_insert(NodeCount::up_to(cluster.nodes.len().max(1) as u32));
         }
     }
     if let Some(Mapping::Pattern { ranks, unit: Unit::Host }) = request.placement.mapping {

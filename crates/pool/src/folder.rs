@@ -89,6 +89,11 @@ impl Folder {
         self.logs().join(format!("{run}.log"))
     }
 
+    /// Where an allocation that the pool has asked for writes what goes wrong.
+    pub fn allocation_log(&self, id: u32) -> PathBuf {
+        self.logs().join(format!("allocation-{id}.log"))
+    }
+
     /// Where the controller and the keeper write what goes wrong.
     pub fn daemon_log(&self) -> PathBuf {
         self.state().join("pool.log")

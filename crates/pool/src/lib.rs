@@ -6,6 +6,7 @@
 
 mod agents;
 pub mod controller;
+pub mod errands;
 pub mod folder;
 pub mod grant;
 pub mod job_table;

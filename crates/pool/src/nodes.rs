@@ -31,6 +31,39 @@ pub struct PoolHosts {
     pub memory: Option<Megabytes>,
     /// When they will be taken away.
     pub ends: Option<Time>,
+    pub terms: Option<JoinTerms>,
+}
+
+/// When the nodes of one `pool join` are to leave before it ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinTerms {
+    /// It is random, and tells this join's nodes from all others.
+    pub id: u64,
+    /// They leave together when none has had a job for so long, or when all are drained and none has one.
+    pub idle_timeout: Option<Time>,
+    /// They take no more jobs so long before they end.
+    pub drain_ahead: Time,
+    /// The name of the allocation, if the pool has asked for it.
+    pub allocation: Option<String>,
+}
+
+/// How long before an allocation's end its jobs are told to end, and how long before it no more start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Margins {
+    pub warn: Time,
+    pub drain: Time,
+}
+
+impl Margins {
+    /// For an allocation of this length that the pool has asked for. A minute is twice what a job gets for a checkpoint.
+    pub fn usual(length: Time) -> Self {
+        Self { warn: Time::from_secs(60).min(length / 10), drain: Time::from_secs(300).min(length / 5) }
+    }
+
+    pub fn or(self, warn: Option<Time>, drain: Option<Time>) -> Self {
+        let warn = warn.unwrap_or(self.warn);
+        Self { warn, drain: drain.unwrap_or(self.drain).max(warn) }
+    }
 }
 
 /// How well the pool hears a node.
@@ -73,6 +106,7 @@ pub struct Node {
     pub ends: Option<Time>,
     /// Somebody may take it away, by signalling all that runs there.
     pub is_lent: bool,
+    pub terms: Option<JoinTerms>,
     pub topology: Rc<Topology>,
     pub contact: Contact,
 }
@@ -88,7 +122,16 @@ impl PoolHosts {
         let topology = known.get(&topology).cloned().unwrap_or_else(|| Rc::new(topology));
         known.insert(topology.clone());
         let is_lent = self.is_allocation || self.ends.is_some();
-        Node { name, cores, memory, ends: self.ends, is_lent, topology, contact: Contact::Fresh }
+        Node {
+            name,
+            cores,
+            memory,
+            ends: self.ends,
+            is_lent,
+            terms: self.terms.clone(),
+            topology,
+            contact: Contact::Fresh,
+        }
     }
 }
 

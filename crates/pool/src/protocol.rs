@@ -19,6 +19,8 @@ pub struct Description {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PoolConfig {
     pub wanted: PoolHosts,
+    /// A job that the nodes cannot hold waits for others to join.
+    pub awaits_nodes: bool,
     pub remote: Remote,
     pub settings: HostSettings,
     pub description: Option<Description>,

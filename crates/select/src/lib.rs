@@ -13,5 +13,5 @@ mod selector;
 mod site;
 
 pub use refusal::{Refusal, Shortage};
-pub use scheduler::{Scheduler, Wait, Why};
+pub use scheduler::{Backlog, Scheduler, Wait, Why};
 pub use selector::{Answer, Ask, Claim, Holding, NodeTotals, Question, Selector};

@@ -19,12 +19,12 @@ impl From<ApiError> for Error {
     fn from(error: ApiError) -> Self {
         use ErrorKind::*;
         match error.kind {
-            Journal | Malformed | Disconnected | Busy | TooSlow | Other => Self::internal(error),
+            Journal | BatchSystem | Malformed | Disconnected | Busy | TooSlow | Other => Self::internal(error),
             UnsupportedVersion | UnknownRequest | InvalidRequest => Self::refused(format!(
                 "the pool does not understand this muster ({error}); if another one has started it, stop it and start it again"
             )),
-            LineTooLong | NoSuchJob | NoSuchNode | NoSuchReservation | WrongState | Refused | KeyConflict
-            | Stopping | CursorExpired | OtherBuild => Self::new(status::REFUSED, error),
+            LineTooLong | NoSuchJob | NoSuchNode | NoSuchReservation | NoSuchSource | WrongState | Refused
+            | KeyConflict | Stopping | CursorExpired | OtherBuild => Self::new(status::REFUSED, error),
         }
     }
 }
@@ -179,6 +179,10 @@ impl Pool {
 
     pub fn describe(&mut self, id: JobId) -> Result<Described, Error> {
         self.call_or_read(&Describe { id }, |job_table| job_table.describe(id))
+    }
+
+    pub fn supply(&mut self) -> Result<muster_api::Supply, Error> {
+        self.call_or_read(&muster_api::AllocList {}, |job_table| Ok(job_table.supply.list()))
     }
 
     pub fn report(&mut self, request: &Report) -> Result<ReportPage, Error> {

@@ -25,6 +25,7 @@ pub(super) enum Question {
     Why(muster_api::Why),
     Status,
     Nodes,
+    Supply,
 }
 
 impl Waiter {
@@ -82,6 +83,16 @@ impl Controller {
             Call::Active(active) => self.questions.push((asker, Question::Active(active))),
             Call::Why(why) => self.questions.push((asker, Question::Why(why))),
             Call::Status(_) => self.questions.push((asker, Question::Status)),
+            Call::AllocList(_) => self.questions.push((asker, Question::Supply)),
+            Call::AllocAdd(add) => {
+                let added =
+                    self.check_reachable().and_then(|()| self.queue.add_source(*add.source, muster_node::random()));
+                self.changes.push((asker, added.map(Box::new).map(Answer::AllocAdd)));
+            }
+            Call::AllocRemove(remove) => {
+                let removed = self.queue.remove_source(remove);
+                self.changes.push((asker, removed.map(|()| Answer::AllocRemove(done))));
+            }
             Call::Wait(wait) => self.begin_wait(asker, wait),
             Call::Events(events) => self.new_watchers.push((asker, events.after)),
             Call::Forecast(forecast) => {
@@ -128,6 +139,19 @@ impl Controller {
                 let drained = self.queue.drain(drain.nodes, drain.drained);
                 self.changes.push((asker, drained.map(|()| Answer::Drain(done))));
             }
+        }
+    }
+
+    fn check_reachable(&self) -> Result<(), ApiError> {
+        if self.is_stopping {
+            Err(ApiError::new(ErrorKind::Stopping, "the pool is stopping"))
+        } else if self.listener.address.ports.is_empty() {
+            let start = self.folder.command("pool start");
+            Err(ApiError::refused(format!(
+                "the pool has no port, so no other host could join it; stop it, and run '{start}'"
+            )))
+        } else {
+            Ok(())
         }
     }
 
@@ -223,7 +247,12 @@ impl Controller {
                 self.queue.complete_report(&mut page);
                 Answer::Report(Box::new(page))
             }
-            Question::Status => Answer::Status(Box::new(self.status(job_table))),
+            Question::Supply => Answer::AllocList(Box::new(job_table.supply.list())),
+            Question::Status => {
+                let mut status = self.status(job_table);
+                status.nodes.retain(|node| !node.jobs.is_empty() || !self.queue.has_left(&node.name));
+                Answer::Status(Box::new(status))
+            }
             Question::Nodes => {
                 let cluster = Sealed::new(self.queue.cluster());
                 Answer::Nodes(Box::new(ClusterStatus { status: self.status(job_table), cluster }))

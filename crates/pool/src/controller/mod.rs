@@ -7,6 +7,7 @@
 //! - While the journal cannot be written, no job starts, and the keeper goes on holding the verdicts.
 
 mod answer;
+mod errands;
 mod event_log;
 mod startup;
 mod watchers;
@@ -106,6 +107,7 @@ pub struct Controller {
     unsettled: Vec<Command>,
     /// Why the journal cannot be written. No job starts meanwhile.
     journal_error: Option<String>,
+    errands: errands::Errands,
     waiters: Vec<Waiter>,
     /// There is one whenever there are watchers.
     event_log: Option<EventLog>,
@@ -208,6 +210,12 @@ impl Controller {
         if self.may_decide() {
             self.queue.decide();
         }
+        if beats {
+            self.take_outcomes();
+            if self.may_decide() {
+                self.errands.waiting.extend(self.queue.review_supply());
+            }
+        }
         self.end_waits(now);
         self.log_events();
         let QueueOutput { records, commands, notes, .. } = std::mem::take(&mut self.queue.output);
@@ -233,6 +241,9 @@ impl Controller {
         self.answer_all();
         if syncs && self.journal_error.is_none() {
             self.publish();
+            if !self.is_stopping {
+                self.begin_errands();
+            }
         }
         self.admit_watchers();
         self.listener.flush();
@@ -384,13 +395,15 @@ impl Controller {
     }
 
     /// The last words to the clients.
-    fn take_leave(&mut self, saved: &Result<(), String>) {
+    fn take_leave(&mut self, saved: &Result<(), String>, cancelled: Result<(), String>) {
         self.close_events(saved.is_ok());
         let result = saved.as_ref().map(|()| Answer::Stop(Box::new(Done {}))).map_err(|problem| {
             let problem =
                 format!("the pool has stopped, but its latest changes and results are not recorded: {problem}");
             ApiError::new(ErrorKind::Journal, problem)
         });
+        let result =
+            result.and_then(|done| cancelled.map(|()| done).map_err(|it| ApiError::new(ErrorKind::BatchSystem, it)));
         for asker in std::mem::take(&mut self.stoppers) {
             self.reply(asker, result.clone());
         }
@@ -406,16 +419,17 @@ impl Controller {
             muster_io::wait_for([std::os::fd::AsFd::as_fd(&self.keeper)], Some(Instant::now() + HEARTBEAT));
             self.lease.beat();
         }
+        let cancelled = self.cancel_allocations();
         startup::reap_keeper();
         self.forget_keeper();
         // The end of the ranks may have made room, and somebody may have asked meanwhile.
-        let saved = saved.or_else(|_| self.save());
+        let saved = if self.queue.output.records.is_empty() { saved.or_else(|_| self.save()) } else { self.save() };
         for client_event in self.listener.wait::<Incoming>(Some(Instant::now())).1 {
             if let ClientEvent::Said(client, Incoming { tag, call: Ok(Call::Stop(_)) }) = client_event {
                 self.stoppers.push(Asker { client, tag });
             }
         }
-        self.take_leave(&saved);
+        self.take_leave(&saved, cancelled);
         saved
     }
 
@@ -431,7 +445,7 @@ impl Controller {
         self.check_lease()?;
         self.queue.lose_keeper();
         let saved = self.save();
-        self.take_leave(&saved);
+        self.take_leave(&saved, Ok(()));
         saved?;
         self.forget_keeper();
         Err("the keeper has ended, and the running jobs with it; 'muster pool start' runs them again".into())

@@ -274,6 +274,7 @@ impl Controller {
             job_table_on_disk: None,
             unsettled: Vec::new(),
             journal_error: None,
+            errands: super::errands::Errands::new(),
             waiters: Vec::new(),
             event_log,
             watchers: Vec::new(),

@@ -13,6 +13,7 @@ mod report;
 mod rows;
 mod specs;
 mod state;
+pub mod supply;
 mod texts;
 
 pub(crate) use rows::{reservation_row, shares};
@@ -115,6 +116,7 @@ pub struct JobTable {
     counts: Counts,
     pub reservations: BTreeMap<String, ReservationRecord>,
     pub drained: BTreeSet<String>,
+    pub supply: supply::SupplyTable,
 }
 
 impl JobTable {
@@ -145,6 +147,8 @@ impl JobTable {
             }
             Record::Reservation { name, reservation: Some(new) } => _ = self.reservations.insert(name, new),
             Record::Reservation { name, reservation: None } => _ = self.reservations.remove(&name),
+            Record::Source { id, json } => self.supply.put_source(id, &json)?,
+            Record::Allocation { id, json } => self.supply.put_allocation(id, json.as_deref())?,
             Record::Drain { node, is_drained: true } => _ = self.drained.insert(node),
             Record::Drain { node, is_drained: false } => _ = self.drained.remove(&node),
         }
@@ -304,6 +308,7 @@ impl JobTable {
             .chain(setbacks)
             .chain(reservations)
             .chain(drains)
+            .chain(self.supply.records())
     }
 
     /// About as many as [`Self::records`] gives.

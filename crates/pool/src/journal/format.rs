@@ -74,6 +74,16 @@ pub enum Record {
         /// How many numbers the elements of arrays have had before the next array that is not forgotten.
         elements: u64,
     },
+    /// A source of allocations, in JSON.
+    Source {
+        id: u32,
+        json: Box<str>,
+    },
+    /// An allocation that has been asked for, in JSON. `None` drops one that has long ended.
+    Allocation {
+        id: u32,
+        json: Option<Box<str>>,
+    },
 }
 
 /// What a run's earlier attempts mean for its next one.

@@ -69,6 +69,11 @@ impl HostTable {
         self.known.iter().map(|known| &known.node)
     }
 
+    /// The worker that has joined under the terms with this id.
+    pub fn worker_with(&self, id: u64) -> Option<ClientId> {
+        self.known.iter().find(|known| known.node.terms.as_ref().is_some_and(|terms| terms.id == id))?.route.via
+    }
+
     pub fn why_unusable(&self, name: &str) -> Option<&str> {
         self.find(name).node.contact.why_lost()
     }

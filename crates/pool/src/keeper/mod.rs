@@ -67,6 +67,7 @@ impl Keeper {
             pool,
             host_timeout: agents.fabric.settings().host_timeout,
             own_name: muster_node::machine::host_name(),
+            awaits_nodes: pool_config.awaits_nodes,
             first_key: muster_node::random() >> 1,
         };
         let failed = |error| folder.problem("write to", error);

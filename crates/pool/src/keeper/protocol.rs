@@ -73,6 +73,8 @@ pub enum Command {
     Dismiss(u64, EndCause),
     /// The run's verdict is in the journal.
     Settle(RunId),
+    /// The nodes that have joined under the terms with this id are to leave.
+    LetGo(u64),
     /// End all agents, and then the keeper.
     Close,
 }
@@ -157,6 +159,8 @@ pub enum KeeperEvent {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KeeperState {
     pub nodes: Vec<Node>,
+    /// The pool was started without nodes, to wait for some.
+    pub awaits_nodes: bool,
     pub description: Option<Description>,
     /// With their attempts, and those whose verdicts are not settled among them.
     pub runs: Vec<(RunId, u32)>,

@@ -75,6 +75,8 @@ pub struct CoreConfig {
     pub pool: PoolIdentity,
     pub host_timeout: Duration,
     pub own_name: String,
+    /// Only for the controllers.
+    pub awaits_nodes: bool,
     /// It must be random, since jobs' names and attach tokens are counted from it.
     pub first_key: u64,
 }

@@ -4,24 +4,38 @@ use super::Queue;
 use crate::journal::format::Record;
 use crate::micros;
 use muster_api::{ApiError, Change, Submitted};
-use muster_model::resources::{Allocation, Event, JobDemand, JobId};
+use muster_model::resources::{Allocation, Demand, Event, JobDemand, JobId, Memory};
 use muster_model::{JobSpec, Request};
 use muster_plan::Grant;
-use muster_select::{Ask, Question};
+use muster_select::{Ask, Question, Refusal};
 use std::sync::Arc;
 
 /// A job that is in the job table, and waits for its records to be safe.
 #[derive(Debug)]
 pub struct Admitted {
     id: JobId,
-    /// `None` if the job has been submitted before, under its key.
-    demand: Option<Arc<JobDemand>>,
+    admission: Admission,
+}
+
+#[derive(Debug)]
+enum Admission {
+    Fits(Arc<JobDemand>),
+    AwaitsNodes,
+    /// It has been submitted before, under its key.
+    Repeated,
 }
 
 impl Admitted {
     pub fn answer(&self) -> Submitted {
-        Submitted { id: self.id, existing: self.demand.is_none() }
+        Submitted { id: self.id, existing: matches!(self.admission, Admission::Repeated) }
     }
+}
+
+/// Without the nodes, features and devices that it names, since some node may yet bring them.
+fn without_names(demand: Demand) -> Demand {
+    let (required, excluded, slots, features, devices, arbitrary) = Default::default();
+    let memory = demand.memory.filter(|memory| demand.devices.is_empty() || !matches!(memory, Memory::PerGpu(_)));
+    Demand { required, excluded, slots, features, devices, arbitrary, memory, ..demand }
 }
 
 impl Queue {
@@ -66,6 +80,29 @@ impl Queue {
         Ok(demand)
     }
 
+    /// As [`Self::validate`], but gives `None` for a job that may wait for nodes which would hold it.
+    pub(super) fn validate_or_await(&mut self, spec: &JobSpec) -> Result<Option<JobDemand>, String> {
+        let problem = match self.validate(spec) {
+            Ok(demand) => return Ok(Some(demand)),
+            Err(problem) => problem,
+        };
+        let queueing = &spec.request.resources.queueing;
+        if !self.awaits_nodes() || queueing.immediate || queueing.reservation.is_some() || spec.check().is_err() {
+            return Err(problem);
+        }
+        let demand = self.demand(&spec.request);
+        let select = |components: &[Demand]| {
+            self.scheduler.selector().select(&Ask { components, ..Ask::default() }, Question::Ever, self.now)
+        };
+        if demand.is_ok_and(|demand| select(&demand.components).is_ok()) {
+            return Err(problem);
+        }
+        match select(&Vec::from_iter(spec.request.apps.iter().map(Demand::of).map(without_names))) {
+            Err(refusal @ Refusal::Invalid(_)) => Err(format!("the job is refused: {refusal}")),
+            _ => Ok(None),
+        }
+    }
+
     /// Adds the job's records to `records`, which must be committed or taken back before anything else is written.
     pub fn admit(
         &mut self,
@@ -78,11 +115,14 @@ impl Queue {
         }
         spec.check().and_then(|()| self.resolve(&mut spec)).map_err(ApiError::refused)?;
         if let Some(id) = self.job_table.repeated_job(&spec)? {
-            return Ok(Admitted { id, demand: None });
+            return Ok(Admitted { id, admission: Admission::Repeated });
         }
-        let demand = self.validate(&spec).map_err(ApiError::refused)?;
+        let demand = self.validate_or_await(&spec).map_err(ApiError::refused)?;
         let id = self.job_table.add_spec(spec, micros(self.now), attach_token, records);
-        Ok(Admitted { id, demand: Some(self.share(demand)) })
+        Ok(Admitted {
+            id,
+            admission: demand.map_or(Admission::AwaitsNodes, |demand| Admission::Fits(self.share(demand))),
+        })
     }
 
     pub fn take_back(&mut self, records: &[Record]) {
@@ -90,12 +130,15 @@ impl Queue {
     }
 
     /// Hands the job to the scheduler, once its records are safe.
-    pub fn enqueue(&mut self, Admitted { id, demand }: Admitted) {
-        let Some(demand) = demand else { return };
+    pub fn enqueue(&mut self, Admitted { id, admission }: Admitted) {
+        if matches!(admission, Admission::Repeated) {
+            return;
+        }
         if let Some(attach_token) = self.job_table.entry(id).ok().and_then(|entry| entry.job.attach_token) {
             self.attach_tokens.insert(attach_token, id);
         }
         self.announce(Change::Submitted, id.into());
+        let Admission::Fits(demand) = admission else { return self.restore(id, &mut None) };
         if let Err(problem) = self.tell(&Event::Submit(id, demand)) {
             self.set_aside(id, problem.message, true);
         }

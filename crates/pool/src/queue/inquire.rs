@@ -11,7 +11,7 @@ use muster_api::{
 };
 use muster_model::resources::{Cluster, ClusterNode, JobId, Memory, NEVER, Policy, RunId, Time, WaitReason};
 use muster_model::{JobSpec, hostlist, printable};
-use muster_select::Wait;
+use muster_select::{Refusal, Wait};
 use std::collections::{BTreeMap, HashSet};
 
 fn describe(policy: &Policy) -> String {
@@ -35,7 +35,11 @@ fn out_of_reach<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<String> {
 impl Queue {
     pub fn forecast(&mut self, mut job: JobSpec) -> Result<Prospect, ApiError> {
         job.check().and_then(|()| self.resolve(&mut job)).map_err(ApiError::refused)?;
-        let demand = self.validate(&job).map_err(ApiError::refused)?;
+        let Some(demand) = self.validate_or_await(&job).map_err(ApiError::refused)? else {
+            return Err(ApiError::refused(
+                "the pool's present nodes cannot hold the job, so it would wait for others to join",
+            ));
+        };
         let answer = self.scheduler.forecast(&demand, self.now).map_err(ApiError::refused)?;
         let queueing = &demand.queueing;
         let is_open = |on| self.job_table.counts_of(on).is_ok_and(|counts| counts.unfinished() > 0);
@@ -63,11 +67,12 @@ impl Queue {
         Ok(match (self.scheduler.why(target, self.now), row.message) {
             (Ok(why), _) => {
                 let remnant = self.explain_remnant(target.job).filter(|_| why.wait == Wait::BeginTime);
-                let mut clauses = vec![remnant.unwrap_or_else(|| why.wait.to_string())];
+                let mut clauses = vec![remnant.unwrap_or_else(|| self.describe_wait(&why.wait))];
                 clauses.extend(self.explain_avoidance(target));
                 if matches!(why.wait, Wait::Nodes(_)) {
                     clauses.extend(out_of_reach(self.nodes.values()));
                 }
+                clauses.extend(self.explain_supply(target.job));
                 Explanation { reason: clauses.join("; "), expected_start: why.expected.and_then(if_ever) }
             }
             (_, Some(message)) if row.state != JobState::Completed => because(message),
@@ -77,6 +82,17 @@ impl Queue {
                 because(absent.unwrap_or_else(|| "it waits for nothing".into()))
             }
         })
+    }
+
+    fn describe_wait(&self, wait: &Wait) -> String {
+        let has_nodes = || self.cluster().nodes.iter().any(|node| !node.drained);
+        match wait {
+            _ if !self.awaits_nodes() => wait.to_string(),
+            Wait::Impossible(_) | Wait::Nodes(_) if !has_nodes() => "it waits for nodes to join the pool".into(),
+            Wait::Impossible(Refusal::Never(shortage)) => format!("it waits for more nodes, since {shortage}"),
+            Wait::Impossible(refusal) => format!("it waits for other nodes, since {refusal}"),
+            _ => wait.to_string(),
+        }
     }
 
     /// Of the earlier jobs, those that have ended since the moment or are worth waiting for. One that is held,
@@ -147,6 +163,7 @@ impl Queue {
             cluster_file: self.description.as_ref().map(|description| description.path.clone()),
             nodes: cluster.nodes.iter().map(row).collect(),
             reservations: self.job_table.reservations.iter().map(|(name, it)| reservation_row(name, it)).collect(),
+            awaits_nodes: self.awaits_nodes(),
             standstill: self.lasting_standstill(),
             ..PoolStatus::default()
         }
@@ -164,7 +181,7 @@ impl Queue {
             DeviceTotals { name: name.into(), units, used: held.map(|device| device.units).sum() }
         };
         let contact = &self.nodes[&node.name].contact;
-        let reason = contact.why_lost().map(Into::into).or(refusal);
+        let reason = contact.why_lost().map(Into::into).or(self.lenders.why_closing(&node.name)).or(refusal);
         let state = match (node.drained, jobs.is_empty()) {
             _ if contact.why_lost().is_some() => NodeState::Lost,
             _ if *contact == Contact::Silent => NodeState::Silent,

@@ -9,6 +9,7 @@ mod conditions;
 mod convert;
 mod forget;
 mod inquire;
+mod lenders;
 mod nodes;
 #[cfg(test)]
 mod odd_specs;
@@ -19,6 +20,7 @@ mod resize;
 mod runs;
 mod setbacks;
 mod standstill;
+mod supply;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -70,6 +72,8 @@ pub struct Queue {
     must_configure: bool,
     host_timeout: Duration,
     description: Option<Description>,
+    lenders: lenders::Lenders,
+    supply: supply::Supply,
     setbacks: Setbacks,
     watchers: conditions::Watchers,
     /// With the time at which it began.
@@ -140,6 +144,7 @@ impl Queue {
         !self.has_holders()
             && self.scheduler.has_no_prospect()
             && !self.scheduler.lacks_nodes()
+            && !self.expects_nodes()
             && self.attach_tokens.is_empty()
     }
 
@@ -162,7 +167,10 @@ impl Queue {
         match event {
             KeeperEvent::Ended(verdict) => self.settle(verdict),
             KeeperEvent::Step { run, attempt, step } => self.record_step(run, attempt, step),
-            KeeperEvent::Joined(nodes) => self.join(nodes),
+            KeeperEvent::Joined(nodes) => {
+                self.join(nodes);
+                self.review_lenders();
+            }
             KeeperEvent::Contact(nodes, contact) => self.change_contact(&nodes, &contact),
             KeeperEvent::Left(attach_token) => {
                 if let Some(job) = self.attach_tokens.remove(&attach_token) {

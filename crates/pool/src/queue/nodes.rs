@@ -13,7 +13,7 @@ impl Queue {
         convert::parts(allocation, self.scheduler.selector().cluster(), &self.nodes)
     }
 
-    fn announce_node(&mut self, what: Change, name: &str) {
+    pub(super) fn announce_node(&mut self, what: Change, name: &str) {
         if self.output.events.len() < self.event_room {
             self.output.events.push((what, Subject::Node(name.into())));
         }
@@ -40,8 +40,10 @@ impl Queue {
         self.setbacks.are_stale = true;
         let selector = self.scheduler.selector();
         let was_out = selector.node_named(&name).is_ok_and(|id| selector.cluster().node(id).drained);
-        let is_out =
-            is_down_in_file || self.job_table.drained.contains(&name) || !self.nodes[&name].contact.takes_jobs();
+        let is_out = is_down_in_file
+            || self.lenders.why_closing(&name).is_some()
+            || self.job_table.drained.contains(&name)
+            || !self.nodes[&name].contact.takes_jobs();
         match (was_out, is_out) {
             (false, true) => self.tell(&Event::Drain(name)),
             (true, false) => self.tell(&Event::Restore(name)),
@@ -62,6 +64,7 @@ impl Queue {
             let name = node.name.clone();
             self.announce_node(if node.contact.takes_jobs() { Change::Joined } else { Change::Lost }, &name);
             self.forget_refusals_by(&name);
+            self.lenders.reopen(&name);
             match self.nodes.insert(name.clone(), node.clone()) {
                 Some(before) if matches!(before.contact, Contact::Redialled(_)) => {
                     self.output.notes.push(format!("{name} is back"));
@@ -86,7 +89,7 @@ impl Queue {
     }
 
     /// Far cheaper than [`Self::configure`], which reads every waiting job anew.
-    fn update_services(&mut self, names: &[String]) {
+    pub(super) fn update_services(&mut self, names: &[String]) {
         for name in names {
             let _ = self.update_service(name.clone(), self.is_kept_out_by_file(name));
         }
@@ -150,6 +153,9 @@ impl Queue {
             } else {
                 format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'")
             }));
+        }
+        if let Some(reason) = names.iter().filter(|_| !is_drained).find_map(|name| self.lenders.why_closing(name)) {
+            return Err(ApiError::refused(format!("a node cannot take jobs again if {reason}")));
         }
         for node in names {
             self.announce_node(if is_drained { Change::Drained } else { Change::Restored }, &node);

@@ -20,7 +20,9 @@ impl Queue {
         event_room: usize,
         now: Time,
     ) -> Result<Self, String> {
-        let KeeperState { nodes, description, runs, steps, verdicts, attach_tokens, host_timeout, .. } = keeper;
+        let KeeperState {
+            nodes, description, runs, steps, verdicts, attach_tokens, host_timeout, awaits_nodes, ..
+        } = keeper;
         let mut queue = Self {
             first_own: job_table.next_id(),
             job_table,
@@ -31,6 +33,8 @@ impl Queue {
             has_lost_nodes: nodes.iter().any(|node| node.contact.why_lost().is_some()),
             must_configure: false,
             host_timeout,
+            lenders: Default::default(),
+            supply: super::supply::Supply::new(awaits_nodes),
             setbacks: Default::default(),
             watchers: Default::default(),
             standstill: None,
@@ -63,6 +67,7 @@ impl Queue {
         queue.reconcile_runs(runs.into_iter().collect(), orphans);
         queue.reconcile_fronts(attach_tokens.into_iter().collect());
         queue.rebuild()?;
+        queue.review_lenders();
         Ok(queue)
     }
 
@@ -123,7 +128,7 @@ impl Queue {
         self.scheduler = Scheduler::new(cluster).map_err(|refusal| refusal.to_string())?;
         self.scheduler.orders_by_id = true;
         // A pool without any node is only there to record something, and says nothing about the next one's nodes.
-        if !self.nodes.is_empty() {
+        if !self.is_only_recording() {
             self.restore_reservations();
         }
         self.obstacles.retain(|_, obstacle| !obstacle.has_stand_in);
@@ -143,6 +148,10 @@ impl Queue {
             }
         }
         self.configure().map_err(|error| error.message)
+    }
+
+    pub(super) fn is_only_recording(&self) -> bool {
+        self.nodes.is_empty() && !self.supply.began_without_nodes
     }
 
     fn restore_reservations(&mut self) {

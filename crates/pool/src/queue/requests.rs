@@ -66,7 +66,7 @@ impl Queue {
     fn check_retry(&mut self, job: JobId) -> Result<(), String> {
         let mut spec = self.runnable_spec(job)?;
         self.resolve_dependencies(&mut spec.request.resources.queueing)?;
-        if self.nodes.is_empty() { Ok(()) } else { self.validate(&spec).map(drop) }
+        if self.is_only_recording() { Ok(()) } else { self.validate_or_await(&spec).map(drop) }
     }
 
     /// Whether the run, or any element of the array, has an ending that fits.

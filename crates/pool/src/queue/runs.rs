@@ -25,6 +25,7 @@ impl Queue {
     pub(super) fn start(&mut self, id: RunId, allocation: Allocation) {
         let now = micros(self.now);
         let parts = self.parts(&allocation);
+        self.note_use_of(&parts);
         self.change_run(id, Change::Started, |run| {
             let stage = Stage::Holding(HoldingRecord { since: now, ran: 0, pause: None, stop: None });
             *run = RunRecord { attempts: run.attempts + 1, started: Some(now), parts, stage, ..*run };

@@ -13,14 +13,14 @@ const TIME_FOR_REDIALS: Duration = Duration::from_secs(20);
 
 impl Queue {
     fn find_standstill(&self) -> Option<StandstillCause> {
-        if self.job_table.counts()[JobState::Pending] == 0 {
+        if self.job_table.counts()[JobState::Pending] == 0 || self.expects_nodes() {
             return None;
         }
         let described = self.description.as_ref().map(|description| &description.cluster);
         let is_left = |node: &nodes::Node| node.contact.why_lost().is_none() && nodes::is_member(node, described);
         let has = |fits: fn(&Contact) -> bool| self.nodes.values().any(|node| fits(&node.contact));
         let is_idle = !self.has_holders() && self.scheduler.has_no_prospect();
-        if self.has_lost_nodes && !self.nodes.values().any(is_left) {
+        if self.has_lost_nodes && !self.awaits_nodes() && !self.nodes.values().any(is_left) {
             Some(StandstillCause::NoNodeIsLeft)
         } else if !is_idle || has(|contact| *contact == Contact::Silent) {
             None

@@ -23,6 +23,7 @@ pub(super) fn nodes() -> Vec<Node> {
         memory: 1000,
         ends: None,
         is_lent: false,
+        terms: None,
         topology: Topology::uniform(1, 2, 2).into(),
         contact: Contact::Sound,
     };

@@ -76,7 +76,7 @@ impl Queue {
             return Err(format!("a job can depend only on earlier ones, and {later} is none"));
         }
         // A pool without nodes is only there to record the change.
-        if is_lasting || self.nodes.is_empty() { Ok(()) } else { self.validate(spec).map(drop) }
+        if is_lasting || self.is_only_recording() { Ok(()) } else { self.validate_or_await(spec).map(drop) }
     }
 
     fn move_time_limits(&mut self, id: JobId, limit: Option<Time>) {

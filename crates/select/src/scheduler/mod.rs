@@ -6,6 +6,7 @@
 //! in order rebuilds the state without any selection.
 
 mod avoid;
+mod backlog;
 mod conditions;
 mod enact;
 mod events;
@@ -16,6 +17,7 @@ mod queue;
 mod reopen;
 mod why;
 
+pub use backlog::Backlog;
 pub use why::{Wait, Why};
 
 use crate::need::JobShape;

@@ -105,6 +105,7 @@ impl HostOptions {
             is_allocation: batch.is_some(),
             memory: batch.and_then(|_| number("SLURM_MEM_PER_NODE")).filter(|&megabytes| megabytes > 0),
             ends: self.time.or_else(|| batch.and_then(|_| time_left())).map(|left| muster_pool::wall_clock() + left),
+            terms: None,
         };
         let mut remote = placement.remote;
         if let Some(cluster) = described {

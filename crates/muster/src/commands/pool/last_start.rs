@@ -15,6 +15,8 @@ use std::path::PathBuf;
 pub struct NodeOptions {
     pub options: HostOptions,
     pub cluster: Option<PathBuf>,
+    #[serde(default)]
+    pub no_nodes: bool,
 }
 
 /// What a start notes in the folder for the next one.
@@ -43,7 +45,7 @@ impl LastStart {
     }
 
     pub fn named_site(&self) -> Option<NodeOptions> {
-        self.site.clone().filter(|site| site.options.names_hosts() || site.cluster.is_some())
+        self.site.clone().filter(|site| site.options.names_hosts() || site.cluster.is_some() || site.no_nodes)
     }
 
     /// Refuses to move jobs to this machine that wait or may be retried. `is_here` says that the start would take it.
@@ -57,7 +59,7 @@ impl LastStart {
             Ok(counts) => Some(counted(counts.sum(&JobState::UNSUCCESSFUL) - counts.unneeded, "unsuccessful job")),
             Err(_) => Some("a damaged journal".into()),
         };
-        let hosts = printable(&self.hosts);
+        let hosts = if self.hosts.is_empty() { "the nodes that join".into() } else { printable(&self.hosts) };
         if !is_here {
             let with = jobs.map(|jobs| format!(" with {jobs}")).unwrap_or_default();
             say(format!("going on{with} on {hosts}, as before; --host or --cluster names other hosts"));

@@ -1,4 +1,4 @@
-//! `muster pool start`, `reload` and `join`.
+//! `muster pool start` and `reload`.
 
 use super::flags::PoolFlags;
 use super::host_options::HostOptions;
@@ -6,13 +6,13 @@ use super::last_start::{LastStart, NodeOptions};
 use super::with_command;
 use crate::error::{Error, say};
 use crate::launch::hosts::engine;
-use crate::pool::client::{self, Pool};
+use crate::pool::client::Pool;
 use crate::pool::lookup;
 use crate::render::pool::extent;
 use crate::this_process::ThisProcess;
 use clap::Parser;
 use muster_api::{NodeState, Reload, Sealed};
-use muster_model::{counted, hostlist, printable, ranges, status};
+use muster_model::{counted, hostlist, printable, ranges};
 use muster_pool::controller::{Started, spawn};
 use muster_pool::folder::Folder;
 use muster_pool::protocol::{Description, PoolConfig};
@@ -26,6 +26,9 @@ use std::time::Duration;
 pub struct StartOptions {
     #[command(flatten)]
     hosts: HostOptions,
+    /// Take no node, not even this machine; jobs wait for the nodes of 'pool join' or 'pool alloc add'
+    #[arg(long, conflicts_with_all = ["host", "hostfile", "time", "local_only"])]
+    no_nodes: bool,
     /// Take the policy, and the nodes if it has any, from a file in slurm.conf's syntax
     #[arg(long, value_name = "FILE")]
     cluster: Option<PathBuf>,
@@ -59,7 +62,7 @@ fn describe(path: &Path) -> Result<Description, Error> {
     Ok(Description { path: std::path::absolute(path).map_err(Error::refused)?, cluster })
 }
 
-fn names(wanted: &muster_pool::nodes::PoolHosts) -> Vec<String> {
+pub(super) fn names(wanted: &muster_pool::nodes::PoolHosts) -> Vec<String> {
     wanted.hosts.iter().map(|(name, _)| name.clone()).collect()
 }
 
@@ -84,13 +87,14 @@ impl StartOptions {
         folder.prepare().map_err(Error::refused)?;
         let is_by_default = |start: &Self, pool_config: &PoolConfig| {
             let has_nodes = pool_config.description.as_ref().is_some_and(|it| !it.cluster.nodes.is_empty());
-            !start.hosts.names_hosts() && !has_nodes && !pool_config.wanted.is_allocation
+            !start.hosts.names_hosts() && !start.no_nodes && !has_nodes && !pool_config.wanted.is_allocation
         };
         if is_by_default(self, &pool_config)
             && let Some(earlier) = LastStart::elsewhere(&folder)
         {
             if let Some(site) = earlier.named_site() {
                 self.hosts = self.hosts.clone().or(site.options);
+                self.no_nodes = site.no_nodes;
                 self.cluster = self.cluster.take().or(site.cluster);
                 pool_config = self.pool_config()?;
             }
@@ -100,7 +104,7 @@ impl StartOptions {
         let started: Started = spawn("controller", &folder, &pool_config).map_err(Error::refused)?;
         if !started.has_taken_back {
             let cluster = pool_config.description.map(|description| description.path);
-            let site = NodeOptions { options: self.hosts.for_any_folder(), cluster };
+            let site = NodeOptions { options: self.hosts.for_any_folder(), cluster, no_nodes: self.no_nodes };
             if let Err(error) =
                 (LastStart { hosts, site: pool_config.wanted.ends.is_none().then_some(site) }).note(&folder)
             {
@@ -132,7 +136,8 @@ impl StartOptions {
             } else {
                 String::new()
             };
-            say(format!("the pool in '{}' has {}{jobs}", printable(folder), extent(&it.nodes)));
+            let nodes = if it.nodes.is_empty() { "no nodes yet".into() } else { extent(&it.nodes) };
+            say(format!("the pool in '{}' has {nodes}{jobs}", printable(folder)));
         }
         let (controller, keeper, counts) = (it.controller, it.keeper, started.counts);
         self.flags.print(
@@ -144,6 +149,7 @@ impl StartOptions {
     fn pool_config(&self) -> Result<PoolConfig, Error> {
         let description = self.cluster.as_deref().map(describe).transpose()?;
         let (wanted, remote, settings) = self.hosts.resolve(description.as_ref().map(|it| &it.cluster))?;
+        let wanted = if self.no_nodes { Default::default() } else { wanted };
         engine(&remote, &settings, &names(&wanted))?;
         // Nobody has asked for a port, and no job needs one.
         let is_alone = self.is_unasked && names(&wanted) == [muster_node::machine::host_name()];
@@ -155,6 +161,7 @@ impl StartOptions {
         };
         Ok(PoolConfig {
             wanted,
+            awaits_nodes: self.no_nodes,
             remote,
             settings,
             description,
@@ -180,7 +187,7 @@ impl StartOptions {
             let why = folder.command(&format!("why {first}"));
             say(format!("job {ids} cannot run as submitted, and will be kept waiting; '{why}' gives the reason"));
         }
-        if started.has_taken_back && self.hosts.names_hosts() {
+        if started.has_taken_back && (self.hosts.names_hosts() || self.no_nodes) {
             say("the pool has kept the hosts that it had; stop it first to change them");
         }
     }
@@ -203,30 +210,5 @@ impl ReloadOptions {
         let path = path.ok_or_else(|| Error::refused("the pool has no cluster's file; name one with --cluster"))?;
         pool.call(&Reload { description: Sealed::new(&describe(&path)?) })?;
         self.flags.print(&json!({"cluster": path.to_string_lossy()}), "")
-    }
-}
-
-/// The flags of `muster pool join`.
-#[derive(clap::Args)]
-pub struct JoinOptions {
-    #[command(flatten)]
-    hosts: HostOptions,
-    #[command(flatten)]
-    flags: PoolFlags,
-}
-
-impl JoinOptions {
-    pub fn run(self) -> Result<u8, Error> {
-        let (folder, (wanted, remote, settings)) = (self.flags.folder()?, self.hosts.resolve(None)?);
-        folder.check_owner().map_err(Error::refused)?;
-        let (keeper, names) = (client::running_keeper(&folder)?, names(&wanted));
-        let (engine, mut has_joined) = (engine(&remote, &settings, &names)?, false);
-        let served = muster_pool::worker::serve(keeper, wanted, settings, engine, |absent| {
-            has_joined = true;
-            absent.into_iter().for_each(say);
-            let text = format!("{} joined the pool", printable(hostlist::fold(names.iter().map(String::as_str))));
-            let _ = self.flags.print(&json!({"joined": names}), &text);
-        });
-        served.map(|()| status::SUCCESS).map_err(if has_joined { Error::internal } else { Error::refused })
     }
 }

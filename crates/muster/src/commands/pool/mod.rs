@@ -1,5 +1,6 @@
 //! The commands of the pool.
 
+mod alloc;
 mod control;
 mod events;
 mod flags;
@@ -7,6 +8,7 @@ mod forget;
 mod host_options;
 mod job_names;
 mod jobs;
+mod join;
 mod last_start;
 mod lifecycle;
 mod logs;
@@ -86,7 +88,10 @@ pub enum PoolCommand {
     /// Read the cluster's file again, while jobs run
     Reload(lifecycle::ReloadOptions),
     /// Lend this allocation's nodes, or the given hosts, to the pool until this command ends
-    Join(lifecycle::JoinOptions),
+    Join(join::JoinOptions),
+    /// Let the pool ask Slurm or PBS for nodes by itself
+    #[command(subcommand)]
+    Alloc(alloc::AllocCommand),
     /// Let nodes finish their jobs and take no more
     Drain(nodes::DrainOptions),
     /// Let drained nodes take jobs again
@@ -131,6 +136,7 @@ impl PoolCommand {
             Self::Status(flags) => nodes::status(&flags),
             Self::Reload(options) => options.run(),
             Self::Join(options) => options.run(),
+            Self::Alloc(command) => command.run(),
             Self::Drain(options) => options.run(true),
             Self::Undrain(options) => options.run(false),
             Self::Controller(role) => role.control(),

@@ -7,7 +7,7 @@ use super::flags::PoolFlags;
 use super::wait;
 use crate::error::{Error, say};
 use crate::pool::client::{self, Pool};
-use muster_api::{ErrorKind, Scope, Stop};
+use muster_api::{ErrorKind, PoolStatus, Scope, Stop};
 use muster_io::{Address, Poller};
 use muster_model::printable;
 use muster_pool::controller::{Started, spawn};
@@ -63,7 +63,14 @@ pub fn stop(folder: &Folder) -> Result<bool, Error> {
             return Err(out_of_reach(folder, &controller));
         }
         match client::living_keeper(folder) {
-            None => return check_keeper_is_gone(folder).map(|()| false),
+            None => {
+                check_keeper_is_gone(folder)?;
+                // A pool that has crashed may have left allocations, which only a controller cancels.
+                if !pool.job_table().is_ok_and(|table| table.supply.open_allocations().next().is_some()) {
+                    return Ok(false);
+                }
+                start_closing_controller(folder)?;
+            }
             Some(keeper) if !keeper.is_same_build() => return stop_by_signal(folder, &keeper, "keeper"),
             Some(_) => start_closing_controller(folder)?,
         }
@@ -123,10 +130,16 @@ pub fn change_stopped<T>(folder: &Folder, change: impl Fn(&mut Pool) -> Result<T
                 return Err(Error::refused(problem));
             }
             // Another such command has the folder for a moment, or the pool has just been started.
-            Err(_) if pool.status().is_ok_and(|status| !status.nodes.is_empty()) => return change(&mut pool),
+            Err(_) if pool.status().is_ok_and(|status| takes_jobs(folder, &status)) => return change(&mut pool),
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
     }
+}
+
+/// Whether this is a pool that somebody has started, and not one that only records a change.
+fn takes_jobs(folder: &Folder, status: &PoolStatus) -> bool {
+    !status.nodes.is_empty()
+        || (status.awaits_nodes && folder.keeper_note().is_some_and(|note| !note.is_only_recording))
 }
 
 /// Only a controller can write down what the keeper holds.

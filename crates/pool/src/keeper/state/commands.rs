@@ -81,6 +81,11 @@ impl KeeperCore {
                 self.verdicts.remove(&run);
                 self.step_records.extract_if((run, 0)..=(run, u32::MAX), |_, _| true).for_each(drop);
             }
+            Command::LetGo(terms) => {
+                if let Some(worker) = self.hosts.worker_with(terms).filter(|worker| self.workers.contains(worker)) {
+                    self.let_leave(Some(worker));
+                }
+            }
             Command::Close => self.is_closed = true,
         }
     }
@@ -98,6 +103,7 @@ impl KeeperCore {
         self.loaded_jobs.clear();
         let state = KeeperState {
             nodes: self.hosts.nodes().cloned().collect(),
+            awaits_nodes: self.config.awaits_nodes,
             description: self.description.clone(),
             runs: self.keys.iter().map(|(&id, key)| (id, self.runs[key].attempt)).collect(),
             steps: self.step_records.iter().map(|(&(run, _), (attempt, step))| (run, *attempt, step.clone())).collect(),

@@ -27,6 +27,7 @@ fn node(name: &str) -> Node {
         memory: 1000,
         ends: None,
         is_lent: false,
+        terms: None,
         topology,
         contact: Contact::Sound,
     }
@@ -55,6 +56,7 @@ impl Bench {
             host_timeout: 10 * SECOND,
             own_name: "head".into(),
             first_key: 100,
+            awaits_nodes: false,
         };
         let now = Instant::now();
         let state = KeeperCore::new(config, vec![(HostId(0), node("ash"))], now).unwrap();
