@@ -148,6 +148,11 @@ impl SignalRelay<'_> {
         let was_terminated = self.is_terminated;
         while let Some(Caught { signal, from_batch_system, .. }) = self.signals.take() {
             if !self.is_batch_task && !from_batch_system && signal::ENDING.contains(&signal) {
+                // The shepherds' own signal may come a moment later, and they would take the closed link for a loss.
+                // A pool counts on the short grace of a loss before it starts the job again.
+                if signal == signal::TERM && hub.agent_config().pool.is_none() {
+                    hub.shepherds.terminate_all();
+                }
                 signals::suffer(signal);
             }
             self.is_terminated |= signal == signal::TERM;

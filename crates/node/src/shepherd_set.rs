@@ -137,6 +137,13 @@ impl ShepherdSet {
         }
     }
 
+    /// Has every job on this machine end as at a SIGTERM of its own, with time for a checkpoint.
+    pub fn terminate_all(&self) {
+        for shepherd in self.shepherds.values() {
+            let _ = rustix::process::pidfd_send_signal(&shepherd.pidfd, rustix::process::Signal::TERM);
+        }
+    }
+
     pub fn has_jobs(&self) -> bool {
         !self.job_nodes.is_empty()
     }

@@ -1,7 +1,7 @@
 //! The variables that Slurm sets for each step: those of its plug-ins, such as a Slingshot network's, and whatever the
 //! site's TaskProlog exports. An agent finds them by comparing its own environment with the one that srun was given.
 
-use muster_model::{EnvChange, Environment};
+use muster_model::{EnvChange, Environment, GpuVendor};
 use std::ffi::{OsStr, OsString};
 
 /// Those of Slurm's own that are as true of muster's tasks as of the agent, by how their names begin.
@@ -61,9 +61,12 @@ impl StepVariables {
         }
     }
 
-    /// A pool's job keeps a value of its own, which the step never saw.
+    /// A pool's job keeps a value of its own, which the step never saw. The GPUs are left to the shepherd, which knows
+    /// whether the caller has narrowed them on this very node.
     pub fn apply(&self, environment: &mut Environment) {
-        for Change { name, exported, in_step } in &self.changes {
+        let lists = || GpuVendor::all_variables().filter(|&name| name != GpuVendor::HIERARCHY);
+        let chooses_gpus = |change: &Change| lists().any(|name| change.name == name);
+        for Change { name, exported, in_step } in self.changes.iter().filter(|change| !chooses_gpus(change)) {
             if environment.get(name).is_none_or(|own| Some(own) == exported.as_ref()) {
                 environment.remove(name);
                 environment.extend(in_step.clone().map(|value| (name.clone(), value)));

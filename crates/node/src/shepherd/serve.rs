@@ -286,6 +286,7 @@ impl<'a> Service<'a> {
         self.heartbeat = None;
         // Ranks that write while they shut down must not block.
         self.grant(i64::MAX);
+        self.take_signals(now);
         self.stop_as_orphan(now);
         self.obey(Order::Finish, now);
     }
