@@ -32,7 +32,7 @@ pub struct Errand {
 /// What is to be done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
-    Submit { allocation: u32, name: String },
+    Submit { allocation: u32, name: String, avoided: Vec<String> },
     LookUp(Vec<(u32, Ticket)>),
     Cancel(Vec<(u32, Ticket)>),
 }
@@ -173,10 +173,10 @@ impl Errand {
         let system = system(spec.system);
         let run = &|name: &str, arguments: &[OsString], input: &[u8]| run(spec, name, arguments, input);
         match &self.task {
-            Task::Submit { allocation, name } => {
+            Task::Submit { allocation, name, avoided } => {
                 let log = &folder.allocation_log(*allocation);
                 let submission =
-                    Submission { name, flags: &spec.flags, log, script: &self.script(name, folder, muster) };
+                    Submission { name, flags: &spec.flags, avoided, log, script: &self.script(name, folder, muster) };
                 Outcome::Submitted { allocation: *allocation, id: system.submit(run, submission) }
             }
             Task::LookUp(wanted) => {

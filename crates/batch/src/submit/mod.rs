@@ -59,6 +59,8 @@ pub struct Submission<'a> {
     pub name: &'a str,
     /// The user's.
     pub flags: &'a [String],
+    /// Nodes that are of no use, since the pool has them already. Only Slurm can be told so.
+    pub avoided: &'a [String],
     /// For both streams.
     pub log: &'a Path,
     pub script: &'a [u8],
@@ -181,6 +183,25 @@ mod tests {
             assert!(read(&Pbs, line).is_err(), "{line}");
         }
         assert!(Slurm.read_flags(&[], &|name| name == "SBATCH_ARRAY_INX").unwrap_err().contains("SBATCH_ARRAY_INX"));
+    }
+
+    #[test]
+    fn slurm_is_kept_from_the_pools_own_nodes_unless_the_flags_settle_that() {
+        let last_word = |line: &str| {
+            let seen = std::cell::RefCell::new(OsString::new());
+            let sbatch = |_: &str, arguments: &[OsString], _: &[u8]| {
+                seen.replace(arguments[arguments.len() - 1].clone());
+                answering(true, "a word from the site\n12;cluster\n", "")("", &[], b"")
+            };
+            let flags = Vec::from_iter(line.split(' ').map(Into::into));
+            let avoided = ["n1".into(), "n2".into()];
+            let submission =
+                Submission { name: "a", flags: &flags, avoided: &avoided, log: "/log".as_ref(), script: b"" };
+            assert_eq!(Slurm.submit(&sbatch, submission).as_deref(), Ok("12"));
+            seen.into_inner()
+        };
+        assert_eq!(["-N1", "-x n9"].map(last_word), ["--exclude=n[1-2]", "--exclude=n9,n[1-2]"]);
+        assert_eq!(["--exclusive", "-wn1", "-x./bad"].map(last_word), ["--exclusive", "-wn1", "-x./bad"]);
     }
 
     #[test]

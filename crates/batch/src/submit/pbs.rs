@@ -100,7 +100,7 @@ impl BatchSystem for Pbs {
         Ok(())
     }
 
-    fn submit(&self, run: Run, Submission { name, flags, log, script }: Submission) -> Result<String, String> {
+    fn submit(&self, run: Run, Submission { name, flags, log, script, .. }: Submission) -> Result<String, String> {
         let mut arguments = words(["-N", name, "-r", "n", "-V", "-j", "oe", "-o"]);
         arguments.push(log.into());
         arguments.extend(flags.iter().map(Into::into));

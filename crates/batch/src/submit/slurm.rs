@@ -1,7 +1,7 @@
 //! sbatch, squeue and scancel.
 
 use super::{BatchSystem, Run, Size, Standing, Submission, Ticket, clock, no_script, words};
-use muster_model::printable;
+use muster_model::{hostlist, printable};
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
@@ -96,6 +96,18 @@ fn length(text: &str) -> Option<Duration> {
     (seconds > 0).then(|| Duration::from_secs(seconds.next_multiple_of(60)))
 }
 
+/// Slurm would put allocations that take a part of a node side by side. Its last `--exclude` counts.
+fn exclusion(flags: &[Flag], avoided: &[String]) -> Option<String> {
+    let find = |names: &[&str]| flags.iter().rfind(|flag| names.contains(&flag.name));
+    let own = find(&["x", "exclude"]).and_then(|flag| flag.value);
+    let is_settled = find(&["exclusive"]).is_some_and(|flag| flag.value.is_none())
+        || find(&["w", "nodelist", "F", "nodefile"]).is_some()
+        || own.is_some_and(|list| list.contains('/'));
+    let own = own.map(|list| format!("{list},")).unwrap_or_default();
+    let avoided = hostlist::fold(avoided.iter().map(String::as_str));
+    (!is_settled && !avoided.is_empty()).then(|| format!("--exclude={own}{avoided}"))
+}
+
 fn without_patterns(path: &std::path::Path) -> OsString {
     let parts: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b'%').collect();
     OsString::from_vec(parts.join(&b"%%"[..]))
@@ -140,10 +152,11 @@ impl BatchSystem for Slurm {
         run("sbatch", &arguments, b"#!/bin/sh\ntrue\n")?.stdout_of("sbatch").map(drop)
     }
 
-    fn submit(&self, run: Run, Submission { name, flags, log, script }: Submission) -> Result<String, String> {
+    fn submit(&self, run: Run, Submission { name, flags, avoided, log, script }: Submission) -> Result<String, String> {
         let mut arguments = words(["--parsable", "--no-requeue", "--job-name", name, "--output"]);
         arguments.push(without_patterns(log));
         arguments.extend(flags.iter().map(Into::into));
+        arguments.extend(exclusion(&split(flags)?, avoided).map(Into::into));
         let answer = run("sbatch", &arguments, script)?.stdout_of("sbatch")?;
         // A site's plug-in may print lines of its own.
         let ids = answer.lines().rev().filter_map(|line| line.trim().split(';').next()?.parse::<u64>().ok());

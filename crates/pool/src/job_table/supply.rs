@@ -120,8 +120,10 @@ impl StoredSource {
         Record::Source { id, json: json(self) }
     }
 
+    /// Allocations that take parts of nodes might get the same one if they were queued together.
     pub fn max_queued(&self) -> u32 {
-        self.spec.max_queued.unwrap_or(u32::MAX).min(self.spec.max_allocations)
+        let usual = if crate::errands::size(&self.spec).is_ok_and(|size| size.is_exclusive) { u32::MAX } else { 1 };
+        self.spec.max_queued.unwrap_or(usual).min(self.spec.max_allocations)
     }
 }
 

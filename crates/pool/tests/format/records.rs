@@ -127,6 +127,28 @@ fn setbacks_read_as_they_were_written() {
 }
 
 #[test]
+fn forgotten_jobs_and_allocations_read_as_they_were_written() {
+    assert_eq!(postcard::from_bytes(&[9, 4]), Ok(Record::Forget { job: 4 }));
+    assert_eq!(postcard::from_bytes(&[10, 2, 7]), Ok(Record::Forgotten { jobs: 2, elements: 7 }));
+    assert_eq!(postcard::from_bytes(&[11, 1, 1, b'x']), Ok(Record::Source { id: 1, json: "x".into() }));
+    assert_eq!(postcard::from_bytes(&[12, 3, 0]), Ok(Record::Allocation { id: 3, json: None }));
+    let source = r#"{"spec":{"system":"slurm","flags":["-N1"],"environment":{"PATH":"/bin"},"folder":"/work","setup":"true",
+        "max_allocations":4,"max_queued":2,"max_node_hours":9.5,"idle_timeout":300.0,"warn_before":60.0,"drain_before":90.0},
+        "seed":7,"is_removed":false,"node_seconds":7200,"failures":1,"error":"why","paused_until":5,
+        "shape":{"usable":8,"nodes":[[{"sockets":2,"cores_per_socket":4,"threads_per_core":1,"memory":100,"features":["a"],
+        "devices":[{"name":"gpu","model":"b","index":0,"units":1,"slices_of":null}]},2]]}}"#;
+    let allocation = r#"{"source":1,"state":"running","name":"muster-0","batch_id":"9","hosts":"n[1-2]","nodes":2,
+        "submitted":1,"started":2,"ended":3,"note":"why","has_run_jobs":true}"#;
+    let records =
+        [Record::Source { id: 1, json: source.into() }, Record::Allocation { id: 1, json: Some(allocation.into()) }];
+    let mut job_table = JobTable::default();
+    records.into_iter().for_each(|record| job_table.apply(record).unwrap());
+    let parsed = |text| serde_json::from_str::<serde_json::Value>(text).unwrap();
+    assert_eq!(serde_json::to_value(&job_table.supply.sources[&1]).unwrap(), parsed(source));
+    assert_eq!(serde_json::to_value(&job_table.supply.allocations[&1]).unwrap(), parsed(allocation));
+}
+
+#[test]
 fn the_texts_give_the_spec() {
     let (job_table, _) = JobTable::read(JOURNAL).unwrap();
     let spec = job_table.spec(JobId(1), job_table.entry(JobId(1)).unwrap()).unwrap();

@@ -54,7 +54,7 @@ pub struct AddOptions {
     /// The most allocations at a time, queued and running ones together
     #[arg(long, value_name = "N", default_value = "1")]
     max_allocations: u32,
-    /// The most that are queued at a time (default: as many as --max-allocations)
+    /// The most that are queued at a time (default: 1, or --max-allocations if the flags ask for whole nodes)
     #[arg(long, value_name = "N")]
     max_queued: Option<u32>,
     /// The most node-hours that all of this source's allocations may ever take
@@ -119,9 +119,9 @@ impl AddOptions {
             return Err(not_running(&pool.folder));
         }
         errands::try_out(&source).map_err(Error::refused)?;
-        if !size.is_exclusive && source.max_allocations > 1 {
+        if !size.is_exclusive && source.max_allocations > 1 && source.max_queued.is_none() {
             let flag = if source.system == BatchKind::Slurm { "--exclusive" } else { "-l place=excl" };
-            say(format!("warning: an allocation cannot join if another has one of its nodes; {flag} prevents that"));
+            say(format!("allocations are queued one at a time, since two must not share a node; {flag} lifts that"));
         }
         let added = pool.call(&AllocAdd { source: Box::new(source) })?;
         if added.existing && !self.flags.json {

@@ -25,8 +25,7 @@ pub struct UpdateOptions {
 }
 
 /// Each is named as for `muster submit`.
-#[derive(clap::Args)]
-#[group(required = true, multiple = true)]
+#[derive(clap::Args, Default, PartialEq)]
 struct Changes {
     /// The time limit; +30 adds half an hour, and 0 removes the limit
     #[arg(short, long, value_name = "LIMIT", allow_hyphen_values = true)]
@@ -125,6 +124,11 @@ impl Changes {
 
 impl UpdateOptions {
     pub fn run(self) -> Result<u8, Error> {
+        if self.changes == Changes::default() {
+            return Err(Error::refused(
+                "say what is to change, as in --time 2h; 'muster update --help' lists the flags",
+            ));
+        }
         let mut pool = self.flags.open()?;
         let mut ids = find_all(&mut pool, &self.ids)?;
         ids.sort_unstable();

@@ -44,6 +44,9 @@ pub enum Command {
         /// The pool in this folder (default: MUSTER_POOL's, or the usual pool)
         #[arg(long, value_name = "DIR", requires = "job")]
         pool: Option<std::path::PathBuf>,
+        /// Answer in JSON
+        #[arg(long)]
+        json: bool,
     },
 }
 
@@ -61,8 +64,10 @@ impl Command {
                 )),
             },
             Self::Top { id, once, .. } => live::show(&mut LaunchView::new(choose(id)?), once),
-            Self::Stacks { job: Some(job), pool, .. } => print(&pool_view::stacks(job, pool.as_deref())?),
-            Self::Stacks { id, .. } => print(&stacks(choose(id)?)?),
+            Self::Stacks { job: Some(job), pool, json, .. } => {
+                print_stacks(&pool_view::stacks(job, pool.as_deref())?, json)
+            }
+            Self::Stacks { id, json, .. } => print_stacks(&stacks(choose(id)?)?, json),
         }
     }
 }
@@ -130,6 +135,22 @@ fn stacks(mut launch: FrontConnection) -> Result<Vec<String>, Error> {
         }
     };
     Ok(muster_job::stacks::describe(snapshot.nodes.iter().map(|(host, view)| (host.as_str(), view))))
+}
+
+/// The lines come in paragraphs: a summary by itself, or the ranks that have one stack with its frames.
+fn print_stacks(lines: &[String], as_json: bool) -> Result<u8, Error> {
+    if !as_json {
+        return print(lines);
+    }
+    let paragraphs = lines.split(String::is_empty).filter_map(<[String]>::split_first);
+    let (summaries, stacks): (Vec<_>, Vec<_>) = paragraphs.partition(|(_, frames)| frames.is_empty());
+    let stack = |(ranks, frames): (&String, &[String])| {
+        let frames: Vec<_> = frames.iter().map(|frame| frame.trim_start()).collect();
+        serde_json::json!({"ranks": ranks.trim_end_matches(':'), "frames": frames})
+    };
+    let summaries: Vec<_> = summaries.into_iter().map(|(summary, _)| summary).collect();
+    let value = serde_json::json!({"summaries": summaries, "stacks": Vec::from_iter(stacks.into_iter().map(stack))});
+    answer(|out| writeln!(out, "{value}"))
 }
 
 fn print(lines: &[String]) -> Result<u8, Error> {

@@ -33,7 +33,7 @@ impl Queue {
         } else if allocation.state != before.state {
             self.supply.since.insert(id, self.now);
             let note = allocation.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-            self.output.notes.push(format!("allocation {id} is {}{note}", allocation.state));
+            self.output.notes.push(format!("allocation {id}, {}{note}", allocation.state));
         }
         self.record(allocation.record(id));
     }
@@ -64,8 +64,13 @@ impl Queue {
             note: None,
             has_run_jobs: false,
         };
+        let is_from_same_system = |loan: &Loan| {
+            let system = |source| table.sources[&source].spec.system;
+            self.allocation_of(loan).is_some_and(|(_, other)| system(other.source) == system(source))
+        };
+        let avoided = self.loans().into_iter().filter(is_from_same_system).flat_map(|loan| loan.nodes).collect();
         self.record(allocation.record(id));
-        Task::Submit { allocation: id, name }
+        Task::Submit { allocation: id, name, avoided }
     }
 
     pub(super) fn give_up(&mut self, id: u32, reason: &str) {

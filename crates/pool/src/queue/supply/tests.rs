@@ -31,7 +31,7 @@ struct World {
 fn source(flags: &str, max_allocations: u32) -> SourceSpec {
     SourceSpec {
         system: BatchKind::Slurm,
-        flags: flags.split(' ').map(Into::into).collect(),
+        flags: flags.split(' ').chain(["--exclusive"]).map(Into::into).collect(),
         environment: Default::default(),
         folder: "/".into(),
         setup: None,
@@ -60,7 +60,7 @@ impl World {
 
     fn perform(&mut self, task: Task) -> Outcome {
         match task {
-            Task::Submit { allocation, name } => {
+            Task::Submit { allocation, name, .. } => {
                 self.asked.push(self.queue.now.as_secs());
                 self.batch.extend((!self.refuses).then_some((name, None)));
                 let id = if self.refuses || self.loses_answers { Err("sbatch: no".into()) } else { Ok("9".into()) };
