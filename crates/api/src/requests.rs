@@ -94,12 +94,15 @@ pub struct Submit {
 }
 
 /// The job that has been queued.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submitted {
     pub id: JobId,
     /// The pool had a job with this key already, and has queued nothing.
     #[serde(default)]
     pub existing: bool,
+    /// For people: the job waits for nodes that the pool will not ask for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// Asks when and where a job would start, and queues nothing.

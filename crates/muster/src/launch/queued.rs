@@ -72,7 +72,9 @@ fn get_attach_token(folder: &Folder) -> Result<(Connection, u64), Error> {
 pub fn submit_attached(folder: &Folder, spec: &JobSpec) -> Result<(Connection, JobId), Error> {
     let (keeper, attach_token) = get_attach_token(folder)?;
     let submit = muster_api::Submit { spec: Box::new(spec.clone()), attach_token: Some(attach_token) };
-    Ok((keeper, Pool::open(folder.clone())?.call(&submit)?.id))
+    let submitted = Pool::open(folder.clone())?.call(&submit)?;
+    crate::pool::client::pass_on_warning(&submitted);
+    Ok((keeper, submitted.id))
 }
 
 fn queue(folder: &Folder, spec: JobSpec) -> Result<LaunchEnd, Error> {

@@ -259,3 +259,7 @@ pub fn unanswered(folder: &Folder) -> Error {
     let jobs = folder.command("jobs");
     Error::internal(format!("the pool's controller has ended before it answered; '{jobs}' shows what it did"))
 }
+
+pub fn pass_on_warning(submitted: &muster_api::Submitted) {
+    submitted.warning.iter().for_each(|warning| say(format!("warning: {warning}")));
+}

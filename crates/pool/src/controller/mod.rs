@@ -305,8 +305,7 @@ impl Controller {
         match self.journal.commit(&records) {
             Ok(()) => {
                 for (asker, job) in admitted {
-                    self.replies.push((asker, Ok(Answer::Submit(Box::new(job.answer())))));
-                    self.queue.enqueue(job);
+                    self.replies.push((asker, Ok(Answer::Submit(Box::new(self.queue.enqueue(job))))));
                 }
                 self.is_promising = true;
             }

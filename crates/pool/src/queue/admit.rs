@@ -25,12 +25,6 @@ enum Admission {
     Repeated,
 }
 
-impl Admitted {
-    pub fn answer(&self) -> Submitted {
-        Submitted { id: self.id, existing: matches!(self.admission, Admission::Repeated) }
-    }
-}
-
 /// Without the nodes, features and devices that it names, since some node may yet bring them.
 fn without_names(demand: Demand) -> Demand {
     let (required, excluded, slots, features, devices, arbitrary) = Default::default();
@@ -130,17 +124,23 @@ impl Queue {
     }
 
     /// Hands the job to the scheduler, once its records are safe.
-    pub fn enqueue(&mut self, Admitted { id, admission }: Admitted) {
-        if matches!(admission, Admission::Repeated) {
-            return;
+    pub fn enqueue(&mut self, Admitted { id, admission }: Admitted) -> Submitted {
+        let mut answer = Submitted { id, existing: matches!(admission, Admission::Repeated), warning: None };
+        if answer.existing {
+            return answer;
         }
         if let Some(attach_token) = self.job_table.entry(id).ok().and_then(|entry| entry.job.attach_token) {
             self.attach_tokens.insert(attach_token, id);
         }
         self.announce(Change::Submitted, id.into());
-        let Admission::Fits(demand) = admission else { return self.restore(id, &mut None) };
-        if let Err(problem) = self.tell(&Event::Submit(id, demand)) {
-            self.set_aside(id, problem.message, true);
+        if let Admission::Fits(demand) = admission {
+            if let Err(problem) = self.tell(&Event::Submit(id, demand)) {
+                self.set_aside(id, problem.message, true);
+            }
+        } else {
+            self.restore(id, &mut None);
+            answer.warning = self.warn_of_misfit(id);
         }
+        answer
     }
 }

@@ -154,7 +154,7 @@ impl Pool {
                 let mut records = std::mem::take(&mut self.queue.output.records);
                 let admitted = self.queue.admit(spec(line), None, &mut records);
                 self.write(&records);
-                self.acknowledged += admitted.map(|job| self.queue.enqueue(job)).map_or(0, |()| 1);
+                self.acknowledged += admitted.map(|job| self.queue.enqueue(job)).map_or(0, |_| 1);
             }
             Step::End(which, how) if !self.keeper.running.is_empty() => {
                 let run = *self.keeper.running.keys().nth(which.index(self.keeper.running.len())).unwrap();

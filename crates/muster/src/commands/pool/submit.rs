@@ -3,7 +3,7 @@
 use super::wait::{self, MOST_NAMED, WaitSummary};
 use crate::error::{Error, answer, say};
 use crate::pool::capture::{capture, capture_with, take_along_batch};
-use crate::pool::client::Pool;
+use crate::pool::client::{Pool, pass_on_warning};
 use crate::pool::forecast::{folder_for, forecast};
 use crate::this_process::ThisProcess;
 use muster_api::{JobState, Scope, Submit, Submitted};
@@ -45,13 +45,14 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
         return forecast(&mut pool, &queued.spec);
     }
     let submitted = pool.call(&Submit { spec: Box::new(queued.spec.clone()), attach_token: None })?;
-    let Submitted { id, existing } = submitted;
+    let Submitted { id, existing, .. } = submitted;
+    pass_on_warning(&submitted);
     if !existing && request.resources.queueing.immediate {
         check_started(&mut pool, id)?;
     } else if existing && !request.supervision.quiet && !request.preview.json {
         say(format!("job {id} has this key already, and is {}", pool.row(id.into())?.state.name()));
     }
-    let value = if queued.spec.key.is_some() { json!(submitted) } else { json!({"id": id}) };
+    let value = if queued.spec.key.is_some() { json!({"id": id, "existing": existing}) } else { json!({"id": id}) };
     answer(|out| if request.preview.json { writeln!(out, "{value}") } else { writeln!(out, "{id}") })?;
     if queued.batch.waits { await_status(&mut pool, id) } else { Ok(status::SUCCESS) }
 }

@@ -34,6 +34,7 @@ pub fn run(words: &[OsString]) -> Result<u8, Error> {
     let is_immediate = spec.request.resources.queueing.immediate;
     let (mut pool, submitted) = access::call(&Submit { spec: Box::new(spec), attach_token: None })?;
     let id = submitted.id;
+    client::pass_on_warning(&submitted);
     if is_immediate {
         crate::commands::pool::check_started(&mut pool, id)?;
     }

@@ -28,13 +28,22 @@ impl Queue {
         clauses
     }
 
+    /// For a new job that the present nodes cannot hold, if no source's allocations could either.
+    pub(in crate::queue) fn warn_of_misfit(&self, id: JobId) -> Option<String> {
+        let job = self.scheduler.backlog_of(id)?;
+        let reasons: Option<Vec<_>> = self.bins().iter().map(|(_, bin)| bin.could_hold(&job).err()).collect();
+        let reason = reasons?.into_iter().next()?;
+        Some(format!("job {id} waits for nodes, but no allocation that the pool can ask for would hold it: {reason}"))
+    }
+
     fn explain_source(&self, id: u32) -> Vec<String> {
         let source = &self.job_table.supply.sources[&id];
         let open = self.allocations_of(id).count();
         let mut clauses = Vec::new();
         if let Some((id, allocation)) = self.allocations_of(id).find(|(_, it)| it.state.is_coming()) {
             let note = allocation.note.as_ref().map(|note| format!(" for the reason {note}")).unwrap_or_default();
-            clauses.push(format!("{} is {}{note}", name(id, allocation), allocation.state));
+            let state = allocation.batch_id.as_ref().map_or("being submitted".into(), |_| allocation.state.to_string());
+            clauses.push(format!("{} is {state}{note}", name(id, allocation)));
         } else if source.paused_until.is_some_and(|until| until > micros(self.now)) {
             clauses.push(format!("source {id} is paused after {}", counted(source.failures, "failure")));
         } else if open >= source.spec.max_allocations as usize {
