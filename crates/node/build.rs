@@ -1,14 +1,19 @@
-//! Builds the object that makes waiting ranks yield, which the binary carries.
+//! Builds the objects that the binary carries, and preloads into ranks.
 
 use std::path::Path;
 use std::process::Command;
 
-const SOURCE: &str = "src/sys/yield.c";
-/// The object goes into the user's programs, so it cannot rely on a runtime that `CFLAGS` may ask for.
+/// The objects go into the user's programs, so they cannot rely on a runtime that `CFLAGS` may ask for.
 const UNFIT_FLAGS: [&str; 6] = ["-static", "-fsanitize", "-fprofile", "--coverage", "-pg", "-flto"];
 
 fn main() {
-    println!("cargo::rerun-if-changed={SOURCE}");
+    build("yield");
+    build("crash");
+}
+
+fn build(name: &str) {
+    let source = format!("src/sys/{name}.c");
+    println!("cargo::rerun-if-changed={source}");
     let compiler = cc::Build::new().opt_level(2).debug(false).pic(true).get_compiler();
     let is_fit =
         |flag: &&std::ffi::OsString| !UNFIT_FLAGS.iter().any(|unfit| flag.to_string_lossy().starts_with(unfit));
@@ -16,8 +21,8 @@ fn main() {
     let status = Command::new(compiler.path())
         .args(compiler.args().iter().filter(is_fit))
         .args(["-shared", "-nostdlib", "-s", "-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE"])
-        .args(["-Wl,-z,noexecstack", SOURCE, "-o"])
-        .arg(Path::new(&folder).join("yield.so"))
+        .args(["-Wl,-z,noexecstack", &source, "-o"])
+        .arg(Path::new(&folder).join(format!("{name}.so")))
         .status();
-    assert!(status.is_ok_and(|status| status.success()), "{} cannot compile {SOURCE}", compiler.path().display());
+    assert!(status.is_ok_and(|status| status.success()), "{} cannot compile {source}", compiler.path().display());
 }

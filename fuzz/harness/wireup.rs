@@ -4,9 +4,10 @@
 
 use super::split;
 use muster_message::{
-    Committed, Encoding, Name, Proc, WireAnswer, WireOrder, WireQuestion, WireReport, World, WorldId, WorldShare,
+    Committed, Departure, Encoding, Exit, GuestWorld, Name, Proc, RankProcess, WireAnswer, WireOrder, WireQuestion,
+    WireReport, World, WorldId, WorldShare,
 };
-use muster_model::{AppId, NodeId, RankBinding};
+use muster_model::{AppId, NodeId, Program, RankBinding};
 use muster_wireup::{ConnectionId, Effect, Server, ServerConfig};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,10 @@ pub fn feed(input: &[u8]) -> bool {
                 server.receive(client, &[header.as_flattened(), body].concat(), now);
             }
             b'e' => _ = server.rank_ended(Proc::new(0, rank)),
+            b'd' => {
+                let departure = if digit % 2 == 0 { Departure::Lost } else { Departure::Failed(Exit::Signal(9)) };
+                server.obey(WireOrder::Gone([Proc::new(0, rank * 2)].into_iter().collect(), departure));
+            }
             b'c' => server.closed(client),
             _ => {
                 now += Duration::from_secs(1);
@@ -51,12 +56,16 @@ pub fn feed(input: &[u8]) -> bool {
     is_accepted
 }
 
-/// Ranks 0 to 3 are here and rank 4 is elsewhere. Client 2 has come to the port.
+/// Ranks 0 to 3 are here and rank 4 is elsewhere. Client 2 has come to the port. `other@1` is another launch's world.
 fn server() -> Server {
     let hosts = vec!["a".into(), "b".into()];
     let mut server = Server::new(ServerConfig { job: "job".into(), hosts, trace: true, ..ServerConfig::default() });
     let map = [0, 0, 0, 0, 1].into_iter().map(|node| (NodeId(node), AppId(0))).collect();
-    server.add_world(&World { map, ..World::default() });
+    let programs = vec![Program { process_set: Some("set".into()), ..Program::default() }];
+    let world = World { map, programs, ..World::default() };
+    server.add_world(&world);
+    let guest = Some(GuestWorld { job: "other".into(), id: WorldId(0), hosts: vec!["b".into(), "a".into()] });
+    server.add_world(&World { id: WorldId(1), map: world.map, guest, ..World::default() });
     server.add_ranks(&WorldShare { rank_bindings: vec![RankBinding::default(); 4], ..WorldShare::default() }, false);
     for rank in 0..4 {
         server.open(ConnectionId(rank as usize), WorldId(0), (rank != 2).then(|| Proc::new(0, rank)));
@@ -73,17 +82,31 @@ fn greeting(rank: u32, encoding: &[u8]) -> Vec<u8> {
 fn order_for(report: WireReport, body: &[u8]) -> Option<WireOrder> {
     let bytes = || body.rsplit(|&byte| byte == b'~').next().unwrap_or_default().to_vec().into();
     Some(match report {
+        // This leaves some fences open until their time is up.
+        WireReport::Arrived(_) if body.len() % 4 == 3 => return None,
         WireReport::Arrived(arrival) => WireOrder::Release { fence: arrival.fence, context: 1, puts: arrival.puts },
-        WireReport::Fetch(proc) => {
+        WireReport::Withdraw { fence, proc } => WireOrder::Withdrawn { fence, proc },
+        WireReport::Event(event) => WireOrder::Event(event),
+        WireReport::Fetch { proc, after } => {
             let encoding = [Encoding::V3, Encoding::V41][body.len() % 2];
-            WireOrder::Fetched { proc, data: Some(Committed { encoding, bytes: bytes() }) }
+            let data = (after < 2).then(|| Committed { encoding, count: after + 1, bytes: bytes() });
+            WireOrder::Fetched { proc, after, data }
         }
         WireReport::Ask { id, proc, question } => {
             let answer = match question {
-                WireQuestion::Lookup { keys, .. } => {
-                    WireAnswer::Found(keys.into_iter().map(|key| Name { key, owner: proc, value: bytes() }).collect())
-                }
+                WireQuestion::Lookup { keys, .. } => WireAnswer::Found(
+                    keys.into_iter()
+                        .map(|key| Name {
+                            key,
+                            owner: proc,
+                            launch: None,
+                            value: bytes(),
+                            persistence: Default::default(),
+                        })
+                        .collect(),
+                ),
                 WireQuestion::Spawn(_) => WireAnswer::Failed,
+                WireQuestion::Processes(world) => WireAnswer::Processes(world, vec![RankProcess::default(); 5]),
                 _ => WireAnswer::Done,
             };
             WireOrder::Answer { id, answer }

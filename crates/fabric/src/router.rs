@@ -1,10 +1,13 @@
 //! Where each message goes at one branch of the tree. On the way up it merges the arrivals at a fence.
 
 use crate::protocol::{Down, HostId, Up};
-use muster_message::{Gather, JobKey, RangeSet, Report, WireReport};
+use muster_message::{FenceId, Gather, JobKey, RangeSet, Report, WireReport};
 use muster_model::NodeId;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
+
+/// How the reason of a `Report::Lost` begins if the host itself may be well.
+pub const LOST_ON_THE_WAY: &str = "it was reached through";
 
 /// The next step towards a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +24,8 @@ struct JobRoute {
     /// With those that are done.
     opened: RangeSet,
     gather: Gather,
+    /// The fences from which a node has withdrawn. It may arrive a second time, so only the job can gather them.
+    unmerged: BTreeSet<FenceId>,
 }
 
 /// Knows the hop towards each host, and towards each job's nodes. It does no I/O.
@@ -90,7 +95,15 @@ impl Router {
 
     fn report(&mut self, job: JobKey, node: NodeId, mut report: Report) {
         let Some(route) = self.routes.get_mut(&job) else { return };
-        if let Report::Wire(WireReport::Arrived(arrival)) = report {
+        if let Report::Wire(WireReport::Withdraw { fence, .. }) = &report {
+            route.unmerged.insert(fence.clone());
+            let held = route.gather.take(fence).map(|arrival| Report::Wire(WireReport::ArrivedAlone(arrival)));
+            self.ups.extend(held.map(|report| Up::Report { job, node, report }));
+        } else if let Report::Wire(WireReport::Arrived(arrival)) = report {
+            if route.unmerged.contains(&arrival.fence) {
+                let report = Report::Wire(WireReport::ArrivedAlone(arrival));
+                return self.ups.push(Up::Report { job, node, report });
+            }
             let Some(merged) = route.gather.add(arrival, &route.opened) else { return };
             report = Report::Wire(WireReport::Arrived(merged));
         } else if matches!(report, Report::Done | Report::Lost(_)) {
@@ -113,7 +126,7 @@ impl Router {
         cut_off.sort_unstable();
         self.up(hop, Up::Lost { host: child, below: assigned.into(), reason: reason.into(), unaware_for });
         for (is_below, job, node) in cut_off {
-            let reason = if is_below { format!("it was reached through {name}, and {reason}") } else { reason.into() };
+            let reason = if is_below { format!("{LOST_ON_THE_WAY} {name}, and {reason}") } else { reason.into() };
             self.report(job, node, Report::Lost(reason));
         }
     }
@@ -155,6 +168,22 @@ mod tests {
         assert_eq!(router.ups, []);
         router.up(Hop::Here, arrival(0, 0..1));
         assert_eq!(router.ups, [arrival(0, 0..3)]);
+    }
+
+    #[test]
+    fn a_withdrawal_lets_out_what_is_held_and_ends_the_merging() {
+        let fence = FenceId { key: FenceKey { members: Procs::default(), purpose: String::new() }, round: 0 };
+        let arrival = FenceArrival { fence: fence.clone(), nodes: (0..3).into(), arrived: (0..1).into(), puts: vec![] };
+        let up = |report| Up::Report { job: JOB, node: NodeId(0), report: Report::Wire(report) };
+        let withdrawal = || up(WireReport::Withdraw { fence: fence.clone(), proc: Default::default() });
+        let mut router = router();
+        for message in
+            [up(WireReport::Arrived(arrival.clone())), withdrawal(), up(WireReport::Arrived(arrival.clone()))]
+        {
+            router.up(Hop::Here, message);
+        }
+        let alone = || up(WireReport::ArrivedAlone(arrival.clone()));
+        assert_eq!(router.ups, [alone(), withdrawal(), alone()]);
     }
 
     #[test]

@@ -165,17 +165,21 @@ impl Driver {
 
     /// Whether the user has asked for [`Driver::last_words`], however the job goes.
     pub fn owes_account(&self) -> bool {
-        self.supervision.stats || self.supervision.list_statuses
+        self.supervision.stats || self.supervision.list_statuses || !self.job.verdict().crashes.is_empty()
     }
 
     /// What to tell the user at the end: why the job has failed, each rank's status, and the statistics.
     pub fn last_words(&self, now: Instant) -> Vec<String> {
         let verdict = self.job.verdict();
         let is_about_ranks = |cause: &StopCause| {
-            !matches!(cause, StopCause::Refused(_) | StopCause::Halted { .. } | StopCause::Other { .. })
+            !matches!(
+                cause,
+                StopCause::Refused(_) | StopCause::Halted { .. } | StopCause::Lost(_) | StopCause::Other { .. }
+            )
         };
         let is_hushed = self.supervision.quiet && verdict.causes.first().is_some_and(is_about_ranks);
         let mut lines = if is_hushed { Vec::new() } else { verdict.lines() };
+        lines.extend(crate::stacks::describe_crashes(&verdict.crashes));
         if self.supervision.list_statuses {
             let by_rank: BTreeMap<_, _> = verdict.endings.iter().map(|ending| (ending.proc, ending.exit)).collect();
             for (proc, exit) in by_rank {

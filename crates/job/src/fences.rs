@@ -1,6 +1,7 @@
 //! The job's side of the fences: releasing those that span nodes, and watching those that are slow.
 
-use muster_message::{FenceArrival, FenceId, FenceKey, Gather, Procs, RangeSet, WireOrder};
+use muster_message::{FenceArrival, FenceId, FenceKey, Gather, Proc, Procs, RangeSet};
+use muster_model::NodeId;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,15 @@ pub struct Overdue {
     pub is_fatal: bool,
 }
 
+/// A fence that all the job's own members have entered.
+#[derive(Debug)]
+pub struct Release {
+    pub fence: FenceId,
+    pub nodes: RangeSet,
+    pub context: u64,
+    pub puts: Vec<(String, String)>,
+}
+
 /// The fences that span nodes, and those in which ranks have been waiting.
 #[derive(Debug, Default)]
 pub struct JobFences {
@@ -32,29 +42,73 @@ pub struct JobFences {
     next_round: HashMap<FenceKey, u64>,
     released: u64,
     stalls: BTreeMap<FenceId, Stall>,
+    /// A debugger holds ranks up, so the start-up may take any time.
+    pub is_patient: bool,
 }
 
 impl JobFences {
-    /// Gives the release, and the nodes that it is for, once the last node has arrived.
-    pub fn arrive(&mut self, arrival: FenceArrival) -> Option<(RangeSet, WireOrder)> {
+    /// Gives the release once the last node has arrived.
+    pub fn arrive(&mut self, arrival: FenceArrival) -> Option<Release> {
+        if self.is_released(&arrival.fence) {
+            return None;
+        }
         let nodes = arrival.nodes.clone();
-        let FenceArrival { fence, mut puts, .. } = self.gather.add(arrival, &nodes)?;
+        let merged = self.gather.add(arrival, &nodes)?;
+        Some(self.release(merged))
+    }
+
+    fn release(&mut self, FenceArrival { fence, nodes, mut puts, .. }: FenceArrival) -> Release {
         self.stalls.remove(&fence);
         self.next_round.insert(fence.key.clone(), fence.round + 1);
         self.released += 1;
         if nodes.len() == 1 {
             puts.clear();
         }
-        Some((nodes, WireOrder::Release { fence, context: self.released, puts }))
+        Release { fence, nodes, context: self.released, puts }
+    }
+
+    /// A node's report may have crossed the release on its way.
+    fn is_released(&self, fence: &FenceId) -> bool {
+        self.next_round.get(&fence.key).is_some_and(|&next| fence.round < next)
+    }
+
+    /// Releases the fences that only lack nodes whose members are all `gone`, and which will therefore never arrive.
+    pub fn release_without(&mut self, gone: &Procs, node_of: impl Fn(Proc) -> Option<NodeId>) -> Vec<Release> {
+        let is_complete = |arrival: &&FenceArrival| {
+            let left = arrival.fence.key.members.difference(gone);
+            arrival.fence.key.purpose != FenceKey::START_UP
+                && left.iter().filter_map(&node_of).all(|node| arrival.arrived.contains(node.0))
+        };
+        let mut complete: Vec<_> = self.gather.unfinished().filter(is_complete).map(|it| it.fence.clone()).collect();
+        complete.sort();
+        let arrivals: Vec<_> = complete.iter().filter_map(|fence| self.gather.take(fence)).collect();
+        arrivals.into_iter().map(|arrival| self.release(arrival)).collect()
+    }
+
+    /// Takes the rank and its node out of the fence, unless that has been released.
+    pub fn withdraw(&mut self, fence: &FenceId, proc: Proc, node: NodeId) -> bool {
+        if self.is_released(fence) {
+            return false;
+        }
+        if let Some(mut arrival) = self.gather.take(fence) {
+            arrival.arrived = arrival.arrived.difference(&RangeSet::one(node.0));
+            let nodes = arrival.nodes.clone();
+            self.gather.add(arrival, &nodes);
+        }
+        if let Some(stall) = self.stalls.get_mut(fence) {
+            stall.waiting = stall.waiting.difference(&Procs::from_iter([proc]));
+        }
+        self.stalls.retain(|_, stall| !stall.waiting.is_empty());
+        true
     }
 
     /// `limit` holds for a start-up alone. In any later fence, such as that of `MPI_Finalize`, the missing ranks may
     /// well be at work.
     pub fn stall(&mut self, fence: FenceId, waiting: &Procs, limit: Option<Duration>, now: Instant) {
-        // The report may have crossed the release on its way.
-        if self.next_round.get(&fence.key).is_none_or(|&next| fence.round >= next) && !waiting.is_empty() {
+        if !self.is_released(&fence) && !waiting.is_empty() {
             let purpose = &fence.key.purpose;
-            let is_start_up = purpose == FenceKey::START_UP || (purpose.is_empty() && fence.round == 0);
+            let is_first = purpose.is_empty() && fence.round == 0 && fence.key.members.worlds().count() == 1;
+            let is_start_up = (purpose == FenceKey::START_UP || is_first) && !self.is_patient;
             let mention = is_start_up && fence.round == 0;
             let new = Stall { since: now, limit: limit.filter(|_| is_start_up), waiting: Procs::default(), mention };
             self.stalls.entry(fence).or_insert(new).waiting.insert_all(waiting);
@@ -62,9 +116,13 @@ impl JobFences {
     }
 
     /// A fence that can never be released: the members that ended without entering, and those that still wait.
-    pub fn hopeless(&self, ended: &Procs) -> Option<(Procs, Procs)> {
+    /// Only the start-up still needs those that are `spared`.
+    pub fn hopeless(&self, ended: &Procs, spared: &Procs) -> Option<(Procs, Procs)> {
         self.stalls.iter().find_map(|(fence, stall)| {
-            let gone = fence.key.members.intersection(ended).difference(&stall.waiting);
+            let mut gone = fence.key.members.intersection(ended).difference(&stall.waiting);
+            if fence.key.purpose != FenceKey::START_UP {
+                gone = gone.difference(spared);
+            }
             let waiting = stall.waiting.difference(ended);
             (!gone.is_empty() && !waiting.is_empty()).then_some((gone, waiting))
         })

@@ -5,6 +5,10 @@
 //! - Only open nodes are heard or sent anything, and the job is over once no node is open.
 
 mod clock;
+mod meeting;
+mod new_hosts;
+mod processes;
+mod recovery;
 mod silence;
 mod stop;
 #[cfg(test)]
@@ -12,14 +16,18 @@ pub(crate) mod tests;
 mod worlds;
 
 pub use clock::STACKS_TIMEOUT;
+pub use processes::RankEntry;
 
-use crate::fences::JobFences;
+use crate::fences::{JobFences, Release};
 use crate::inspection::{Inspection, InspectionPurpose, Inspections};
-use crate::names::NameTable;
-use crate::{Launch, LaunchHost, LaunchVerdict, StopCause, stacks};
-use muster_message::{Ending, Exit, Order, Phase, Proc, Procs, RangeSet, Report, WireQuestion};
-use muster_message::{Setup, WireOrder, WireReport, World, WorldId, WorldShare};
+use crate::names::{NameClient, NameTable};
+use crate::verdict::MOST_NAMED;
+use crate::{Launch, LaunchHost, LaunchVerdict, LostHost, StopCause, stacks};
+use meeting::Meeting;
+use muster_message::{Ending, Exit, Order, Persistence, Phase, Proc, Procs, RangeSet, Report, WireQuestion};
+use muster_message::{Setup, WireAnswer, WireOrder, WireReport, World, WorldId, WorldShare};
 use muster_model::{NodeId, Supervision, Topology, printable, signal, status};
+use new_hosts::NewHosts;
 use silence::SilentNodes;
 use std::sync::Arc;
 use std::time::Instant;
@@ -48,6 +56,12 @@ pub struct Job {
     running: Vec<u32>,
     running_in_all: u64,
     ended: Procs,
+    /// Those of them that no fence waits for.
+    gone: Procs,
+    /// The ranks that another has asked to be ended.
+    dismissed: Procs,
+    meeting: Meeting,
+    new_hosts: NewHosts,
     fences: JobFences,
     names: NameTable,
     inspections: Inspections,
@@ -83,8 +97,21 @@ impl Job {
 
     /// Asks for the shepherds, but for no rank yet.
     pub(crate) fn open_for(launch: Launch, now: Instant) -> Self {
-        let Launch { setup, world, shares, places, own_nodes, topologies, supervision, time_left, memory_limits } =
-            launch;
+        let Launch {
+            setup,
+            world,
+            shares,
+            places,
+            own_nodes,
+            topologies,
+            supervision,
+            time_left,
+            memory_limits,
+            name_group,
+            may_add_hosts,
+        } = launch;
+        let mut fences = JobFences::default();
+        fences.is_patient = setup.debugging.is_some() || setup.awaits_debugger;
         let mut job = Self {
             running: vec![0; places.len()],
             first_shares: Vec::new(),
@@ -103,7 +130,11 @@ impl Job {
             open: RangeSet::default(),
             running_in_all: 0,
             ended: Procs::default(),
-            fences: JobFences::default(),
+            gone: Procs::default(),
+            dismissed: Procs::default(),
+            meeting: Meeting::new(name_group),
+            new_hosts: NewHosts::new(may_add_hosts),
+            fences,
             names: NameTable::default(),
             inspections: Inspections::default(),
             silences: SilentNodes::default(),
@@ -162,6 +193,11 @@ impl Job {
         self.worlds[0].unprepared == 0
     }
 
+    /// Whether to start the job again, if the user has asked for that. A batch system may have signalled the ranks.
+    pub fn is_worth_a_restart(&self) -> bool {
+        self.verdict.is_worth_a_restart() && !self.is_terminated
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.is_stopping
     }
@@ -218,6 +254,10 @@ impl Job {
             }
             Report::Prepared { world, port } => self.prepared(world, port),
             Report::Refused { world, refusal } => self.refused(world, refusal),
+            Report::Started { world, groups } => self.worlds[world.index()].started.push((node, groups)),
+            Report::Crashed(proc, stack) if self.verdict.crashes.len() < MOST_NAMED => {
+                self.verdict.crashes.push((proc, stack));
+            }
             Report::Ended(ending) => self.rank_ended(node, ending),
             Report::Wire(report) if !self.is_stopping => self.serve(node, report, now),
             Report::Notice(line) => self.actions.push(Action::Say(line)),
@@ -232,7 +272,8 @@ impl Job {
             Report::Filtering => self.is_filtering = true,
             Report::Lost(reason) => {
                 self.open = self.open.difference(&RangeSet::one(node.0));
-                self.fail_for_loss(StopCause::internal(format!("lost {}: {reason}", host(self))));
+                let host = self.places[node.index()].host.clone();
+                self.lose_node(node, LostHost { host, reason, was_silent: self.silences.includes(node) });
             }
             Report::Silent(timeout) => self.silences.begin(node, timeout),
             Report::Heard => self.silences.end(node),
@@ -242,6 +283,7 @@ impl Job {
             }
             Report::Inspected(view) => self.inspections.hear(node, view),
             Report::Wire(_)
+            | Report::Crashed(..)
             | Report::Lacks(_)
             | Report::Stored
             | Report::Measured(_)
@@ -258,6 +300,7 @@ impl Job {
         self.running_in_all -= 1;
         self.ended.insert(ending.proc);
         self.verdict.endings.push(ending);
+        self.drop_names_of(ending.proc);
         let host = self.places[node.index()].host.clone();
         // Its peers would wait for it inside the library, where muster cannot see them.
         let left_mpi = ending.phase == Phase::Connected && self.running_in_all > 0;
@@ -265,7 +308,12 @@ impl Job {
         if ending.was_stopped || self.verdict.causes.first().is_some_and(has_aborted) {
             return;
         }
-        if ending.exit != Exit::Code(0) || (left_mpi && !self.is_stopping) {
+        let has_failed = ending.exit != Exit::Code(0) || (left_mpi && !self.is_stopping);
+        if self.dismissed.contains(ending.proc) {
+            self.excuse(ending.proc);
+        } else if has_failed && self.recovery().is_some() {
+            self.survive(ending, host);
+        } else if has_failed {
             let cause = StopCause::Rank { ending, host };
             if self.supervision.keep_going && !self.is_stopping && self.running_in_all > 0 {
                 self.warn(format!("{cause}; the others go on"));
@@ -285,19 +333,37 @@ impl Job {
         self.finish_if_idle();
     }
 
+    fn drop_names_of(&mut self, proc: Proc) {
+        let size = self.world(proc.world).map.size();
+        let has_world_ended = || self.ended.worlds().any(|(world, ranks)| world == proc.world && ranks.len() == size);
+        self.names.remove_own(|name| match name.persistence {
+            Persistence::Rank => name.owner == proc,
+            Persistence::World => name.owner.world == proc.world && has_world_ended(),
+            Persistence::FirstRead | Persistence::Launch => false,
+        });
+    }
+
     fn finish_if_idle(&mut self) {
         if self.running_in_all == 0 && !self.is_stopping {
+            self.judge_survival();
             self.broadcast(Order::Finish);
         }
     }
 
     fn serve(&mut self, node: NodeId, report: WireReport, now: Instant) {
         match report {
-            WireReport::Arrived(arrival) => {
-                if let Some((nodes, release)) = self.fences.arrive(arrival) {
-                    self.send(&nodes, Order::Wire(release));
+            WireReport::Arrived(arrival) | WireReport::ArrivedAlone(arrival) => match self.fences.arrive(arrival) {
+                Some(release) => self.release(release),
+                None => self.release_for_survivors(),
+            },
+            WireReport::Withdraw { fence, proc } => {
+                if self.fences.withdraw(&fence, proc, node) {
+                    self.send_to(node, Order::Wire(WireOrder::Withdrawn { fence, proc }));
+                } else {
+                    self.give_up_joint_fence(&fence);
                 }
             }
+            WireReport::Event(event) => self.broadcast(Order::Wire(WireOrder::Event(event))),
             WireReport::Stalled { fence, protocol, waiting } => {
                 self.fences.stall(fence, &waiting, self.setup.settings.options(protocol).fence_timeout, now);
                 self.check_fences();
@@ -305,20 +371,51 @@ impl Job {
             WireReport::Abort { proc, code, message } => {
                 self.fail(StopCause::Aborted { proc, host: self.host_of(proc).into(), code, message });
             }
-            WireReport::Ask { id, proc, question } => match question {
-                WireQuestion::Publish { names, once } => self.names.publish((node, id), names, once),
-                WireQuestion::Lookup { keys, timeout } => {
-                    self.names.look_up((node, id), keys, (!timeout.is_zero()).then(|| now + timeout));
+            WireReport::Ask { id, proc, question } => self.answer((node, id), proc, question, now),
+            WireReport::Fetch { proc, after } => self.fetch(proc, after, node),
+            WireReport::Fetched { proc, after, asker, data } => self.pass_on_fetched(proc, after, asker, data),
+        }
+    }
+
+    fn answer(&mut self, asker: NameClient, proc: Proc, question: WireQuestion, now: Instant) {
+        let Some(question) = self.join_meeting_for(asker, proc, question, now) else { return };
+        match question {
+            WireQuestion::Publish(names) => self.names.publish(asker, names),
+            WireQuestion::Lookup { keys, timeout } => {
+                self.names.look_up(asker, keys, (!timeout.is_zero()).then(|| now + timeout));
+            }
+            WireQuestion::Unpublish { keys, persistence } => self.names.unpublish(asker, proc, keys, persistence),
+            WireQuestion::Spawn(request) => self.spawn_with_new_hosts(asker, proc, request),
+            WireQuestion::FindWorlds(names) => self.find_worlds(asker, &names, now),
+            WireQuestion::Signal { procs, signal, dismisses } => {
+                if dismisses {
+                    self.dismissed.insert_all(&procs);
                 }
-                WireQuestion::Unpublish { keys } => self.names.unpublish((node, id), proc, keys),
-                WireQuestion::Spawn(request) => self.spawn((node, id), proc, request),
-            },
-            WireReport::Fetch(proc) => {
-                self.send_to(self.node_of(proc), Order::Wire(WireOrder::Fetch { proc, asker: node }));
+                // The asker may be among them, and must not be stopped before it has its answer.
+                self.send_to(asker.0, Order::Wire(WireOrder::Answer { id: asker.1, answer: WireAnswer::Done }));
+                self.broadcast(Order::SignalRanks(procs, signal));
             }
-            WireReport::Fetched { proc, asker, data } => {
-                self.send_to(asker, Order::Wire(WireOrder::Fetched { proc, data }));
+            WireQuestion::Processes(world) => {
+                self.names.answers.push((asker, WireAnswer::Processes(world, self.processes(world))));
             }
+        }
+    }
+
+    fn release(&mut self, release: Release) {
+        if release.fence.key.members.worlds().any(|(world, _)| self.world(world).guest.is_some()) {
+            return self.enter_joint_fence(release);
+        }
+        let Release { fence, nodes, context, puts } = release;
+        self.send(&nodes, Order::Wire(WireOrder::Release { fence, context, puts }));
+    }
+
+    fn fetch(&mut self, proc: Proc, after: u32, asker: NodeId) {
+        if self.world(proc.world).guest.is_some() {
+            self.fetch_from_guest(proc, after, asker);
+        } else if self.open.contains(self.node_of(proc).0) {
+            self.send_to(self.node_of(proc), Order::Wire(WireOrder::Fetch { proc, after, asker }));
+        } else {
+            self.pass_on_fetched(proc, after, asker, None);
         }
     }
 

@@ -1,7 +1,7 @@
 //! All that a job needs to start, put together from the plan, the request and the caller's surroundings.
 
 use crate::spawn::rank_binding;
-use muster_message::{RangeSet, Setup, Staged, Window, World, WorldId, WorldShare};
+use muster_message::{MEMORY_KINDS, RangeSet, Setup, Staged, Window, World, WorldId, WorldShare};
 use muster_model::resources::Megabytes;
 use muster_model::{
     CallerLimits, EnvChange, Environment, NodeId, NodePlan, Plan, RankBinding, Request, Settings, Supervision,
@@ -61,6 +61,9 @@ pub struct Launch {
     pub time_left: Option<Duration>,
     /// By `NodeId`, for the nodes that have ranks.
     pub memory_limits: Vec<Option<Megabytes>>,
+    pub name_group: Option<String>,
+    /// The job's owner can reach further hosts for a spawn.
+    pub may_add_hosts: bool,
 }
 
 impl Launch {
@@ -111,6 +114,10 @@ impl Launch {
             is_universe_unbounded: request.is_universe_unbounded,
             torch: request.torch,
             trace: request.trace_wireup,
+            recovery: request.supervision.recovery.filter(|_| request.supervision.keep_going),
+            traces_crashes: request.supervision.stacks,
+            debugging: request.debugging.clone(),
+            awaits_debugger: false,
             staged: caller.staged,
             is_probe: request.preview.dry_run,
         };
@@ -131,6 +138,7 @@ impl Launch {
                 map: plan.map.clone(),
                 programs: plan.programs.clone(),
                 env: [&plan.env[..], &request.env].concat(),
+                stored: Vec::from_iter(request.memory_kinds.clone().map(|kinds| (MEMORY_KINDS.into(), kinds))),
                 ..World::default()
             },
             shares: (0..plan.nodes.len() as u32).map(NodeId).map(share).collect(),
@@ -140,6 +148,8 @@ impl Launch {
             supervision: request.supervision.clone(),
             time_left: caller.time_left,
             memory_limits: plan.nodes.iter().map(|node| node.memory).collect(),
+            name_group: request.name_group.clone(),
+            may_add_hosts: false,
         }
     }
 

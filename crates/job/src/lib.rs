@@ -18,11 +18,13 @@ mod verdict;
 pub use broadcast::{FileRange, SendProgress};
 pub use driver::Driver;
 pub use inspection::Inspection;
-pub use job::{Action, Job, STACKS_TIMEOUT};
+pub use job::{Action, Job, RankEntry, STACKS_TIMEOUT};
 pub use launch::{CallerContext, Launch, LaunchHost};
-pub use verdict::{LaunchVerdict, StopCause};
+pub use verdict::{LaunchVerdict, LostHost, StopCause};
+
+const NAME_PREFIX: &str = "muster-";
 
 /// What the MPI libraries and the temporary files know a job by. No other job may have the number.
 pub fn name(number: u64) -> String {
-    format!("muster-{number:016x}")
+    format!("{NAME_PREFIX}{number:016x}")
 }

@@ -1,6 +1,6 @@
-//! The names that a job's ranks publish and look up.
+//! The names that a job's ranks publish and look up, and the copies of those that other launches share with it.
 
-use muster_message::{Name, Proc, QuestionId, WireAnswer};
+use muster_message::{Name, Persistence, Proc, QuestionId, WireAnswer};
 use muster_model::NodeId;
 use std::collections::HashMap;
 use std::time::Instant;
@@ -21,11 +21,29 @@ struct Lookup {
 /// The names that a job's ranks have published, and the lookups that wait for one.
 #[derive(Debug, Default)]
 pub struct NameTable {
-    /// Each with whether its first reader removes it.
-    published: HashMap<String, (Name, bool)>,
+    published: HashMap<String, Name>,
     bytes: usize,
     waiting: Vec<Lookup>,
     pub answers: Vec<(NameClient, WireAnswer)>,
+    pub changes: Vec<NameChange>,
+}
+
+/// What the job's own ranks have done to the names, which other launches may have to hear.
+#[derive(Debug)]
+pub enum NameChange {
+    Published(Vec<Name>),
+    Removed(Name),
+}
+
+/// Whether the key is one by which the two sides of an Open MPI port find each other. It begins with the port's name,
+/// `JOB.RANK:NUMBER`, which no other launch can know unless it has been told.
+pub fn is_about_port(key: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let mut parts = key.splitn(3, ':');
+    let process = parts.next().and_then(|process| process.split_once('.'));
+    process.is_some_and(|(job, rank)| is_number(job) && is_number(rank))
+        && parts.next().is_some_and(is_number)
+        && parts.next().is_some()
 }
 
 fn weight(name: &Name) -> usize {
@@ -33,16 +51,26 @@ fn weight(name: &Name) -> usize {
 }
 
 impl NameTable {
-    pub fn publish(&mut self, asker: NameClient, names: Vec<Name>, once: bool) {
+    pub fn publish(&mut self, asker: NameClient, names: Vec<Name>) {
         let added: usize = names.iter().map(weight).sum();
         if names.iter().any(|name| self.published.contains_key(&name.key)) {
             return self.answers.push((asker, WireAnswer::Taken));
         } else if self.bytes + added > MAX_BYTES {
             return self.answers.push((asker, WireAnswer::Failed));
         }
-        self.bytes += added;
-        self.published.extend(names.into_iter().map(|name| (name.key.clone(), (name, once))));
+        self.changes.push(NameChange::Published(names.clone()));
         self.answers.push((asker, WireAnswer::Done));
+        self.add(names);
+    }
+
+    /// A key that is taken keeps its value.
+    pub fn add(&mut self, names: Vec<Name>) {
+        for name in names {
+            if !self.published.contains_key(&name.key) {
+                self.bytes += weight(&name);
+                self.published.insert(name.key.clone(), name);
+            }
+        }
         for lookup in std::mem::take(&mut self.waiting) {
             self.look_up(lookup.asker, lookup.keys, Some(lookup.deadline));
         }
@@ -56,17 +84,16 @@ impl NameTable {
             return self.waiting.push(Lookup { asker, keys, deadline });
         }
         let found: Vec<_> = keys.iter().filter_map(|key| self.published.get(key)).cloned().collect();
-        for (name, _) in found.iter().filter(|(_, once)| *once) {
+        for name in found.iter().filter(|name| name.persistence == Persistence::FirstRead) {
             self.remove(&name.key);
         }
-        let found: Vec<_> = found.into_iter().map(|(name, _)| name).collect();
         self.answers.push((asker, if found.is_empty() { WireAnswer::NotFound } else { WireAnswer::Found(found) }));
     }
 
-    /// No keys stand for all that `owner` has published.
-    pub fn unpublish(&mut self, asker: NameClient, owner: Proc, mut keys: Vec<String>) {
+    /// No keys stand for all that `owner` has published, or all of that with this persistence.
+    pub fn unpublish(&mut self, asker: NameClient, owner: Proc, keys: Vec<String>, persistence: Option<Persistence>) {
         if keys.is_empty() {
-            keys.extend(self.published.values().filter(|(name, _)| name.owner == owner).map(|own| own.0.key.clone()));
+            self.remove_own(|name| name.owner == owner && persistence.is_none_or(|only| name.persistence == only));
         }
         let all_known = keys.iter().all(|key| self.published.contains_key(key));
         for key in keys.iter() {
@@ -75,8 +102,36 @@ impl NameTable {
         self.answers.push((asker, if all_known { WireAnswer::Done } else { WireAnswer::NotFound }));
     }
 
+    pub fn remove_own(&mut self, is_meant: impl Fn(&Name) -> bool) {
+        for key in Vec::from_iter(self.own().filter(|name| is_meant(name)).map(|name| name.key.clone())) {
+            self.remove(&key);
+        }
+    }
+
     fn remove(&mut self, key: &str) {
-        self.bytes -= self.published.remove(key).map_or(0, |(name, _)| weight(&name));
+        if let Some(name) = self.published.remove(key) {
+            self.bytes -= weight(&name);
+            self.changes.push(NameChange::Removed(name));
+        }
+    }
+
+    pub fn own(&self) -> impl Iterator<Item = &Name> {
+        self.published.values().filter(|name| name.launch.is_none())
+    }
+
+    /// That launch has removed one of its own names, or one of this job's.
+    pub fn remove_for(&mut self, launch: &str, key: &str) {
+        match self.published.get(key).map(|name| name.launch.as_deref()) {
+            Some(None) => self.remove(key),
+            Some(Some(owner)) if owner == launch => self.drop_copies(|name| name.key == key),
+            _ => {}
+        }
+    }
+
+    pub fn drop_copies(&mut self, is_meant: impl Fn(&Name) -> bool) {
+        for (_, name) in self.published.extract_if(|_, name| is_meant(name)) {
+            self.bytes -= weight(&name);
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -99,7 +154,8 @@ mod tests {
     }
 
     fn name(key: &str) -> Name {
-        Name { key: key.into(), owner: Proc::default(), value: b"port".to_vec().into() }
+        let value = b"port".to_vec().into();
+        Name { key: key.into(), owner: Proc::default(), launch: None, value, persistence: Persistence::FirstRead }
     }
 
     #[test]
@@ -108,7 +164,7 @@ mod tests {
         let deadline = Instant::now() + Duration::from_secs(1);
         names.look_up(asker(1), vec!["sea".into()], Some(deadline));
         names.look_up(asker(2), vec!["sea".into()], Some(deadline));
-        names.publish(asker(3), vec![name("sea")], true);
+        names.publish(asker(3), vec![name("sea")]);
         assert_eq!(names.deadline(), Some(deadline));
         names.tick(deadline);
         let found = WireAnswer::Found(vec![name("sea")]);
@@ -119,9 +175,9 @@ mod tests {
     #[test]
     fn a_name_is_taken_until_it_is_unpublished() {
         let mut names = NameTable::default();
-        names.publish(asker(1), vec![name("sea")], false);
-        names.publish(asker(2), vec![name("sea")], false);
-        names.unpublish(asker(3), Proc::default(), Vec::new());
+        names.publish(asker(1), vec![name("sea")]);
+        names.publish(asker(2), vec![name("sea")]);
+        names.unpublish(asker(3), Proc::default(), Vec::new(), None);
         names.look_up(asker(4), vec!["sea".into()], None);
         let answers: Vec<_> = names.answers.into_iter().map(|(_, answer)| answer).collect();
         assert_eq!(answers, [WireAnswer::Done, WireAnswer::Taken, WireAnswer::Done, WireAnswer::NotFound]);

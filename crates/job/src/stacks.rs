@@ -1,6 +1,6 @@
 //! Merges the ranks' stacks, so that the odd one stands out.
 
-use muster_message::{Frame, NodeView, Procs};
+use muster_message::{Frame, NodeView, Proc, Procs};
 use muster_model::{hostlist, printable};
 use std::collections::BTreeMap;
 
@@ -27,6 +27,30 @@ fn essence(frames: &[Frame]) -> Vec<Frame> {
     frames
 }
 
+fn show(frame: &Frame) -> String {
+    printable(frame.place.as_ref().map_or(frame.function.clone(), |at| format!("{} at {at}", frame.function)))
+}
+
+/// One message for each distinct backtrace. Unlike a stack that waits, each is shown from its innermost frame on.
+pub fn describe_crashes(crashes: &[(Proc, Result<Vec<Frame>, String>)]) -> Vec<String> {
+    let mut groups = Vec::<(_, Procs)>::new();
+    for (proc, stack) in crashes {
+        match groups.iter_mut().find(|(known, _)| *known == stack) {
+            Some((_, procs)) => procs.insert(*proc),
+            None => groups.push((stack, Procs::from_iter([*proc]))),
+        }
+    }
+    let describe = |(stack, procs): (&Result<Vec<Frame>, String>, Procs)| match stack {
+        Ok(frames) => {
+            let end = frames.iter().position(|frame| frame.function == "main").map_or(frames.len(), |main| main + 1);
+            let lines: String = frames[..end].iter().map(|frame| format!("\n    {}", show(frame))).collect();
+            format!("{procs} crashed in:{lines}")
+        }
+        Err(problem) => format!("{procs} crashed, and left no backtrace: {problem}"),
+    };
+    groups.into_iter().map(describe).collect()
+}
+
 /// One line that sums up, then each distinct stack, the commonest first. The views come with their hosts.
 pub fn describe<'a>(views: impl Iterator<Item = (&'a str, &'a NodeView)>) -> Vec<String> {
     let mut groups = BTreeMap::<_, (Procs, Vec<&str>, u32)>::new();
@@ -51,9 +75,6 @@ pub fn describe<'a>(views: impl Iterator<Item = (&'a str, &'a NodeView)>) -> Vec
         }
         let pid = if procs.len() == 1 { format!(", pid {pid}") } else { String::new() };
         lines.extend([String::new(), format!("{procs} on {}{pid}:", printable(hostlist::fold(hosts)))]);
-        let show = |frame: &Frame| {
-            printable(frame.place.as_ref().map_or(frame.function.clone(), |at| format!("{} at {at}", frame.function)))
-        };
         let shown = stack.map_or_else(|problem| vec![problem.clone()], |frames| frames.iter().map(show).collect());
         lines.extend(shown.into_iter().map(|line| format!("    {line}")));
     }

@@ -61,13 +61,18 @@ pub fn report(job: &Job, wall: Duration) -> serde_json::Value {
     let verdict = job.verdict();
     let mut endings = verdict.endings.clone();
     endings.sort_by_key(|ending| ending.proc);
+    let backtrace = |ending: &Ending| {
+        let (_, stack) = verdict.crashes.iter().find(|(proc, _)| *proc == ending.proc)?;
+        let frames = stack.as_ref().ok()?.iter();
+        Some(Vec::from_iter(frames.map(|frame| json!({"function": frame.function, "place": frame.place}))))
+    };
     let rank = |ending: &Ending| {
         let signal = if let Exit::Signal(number) = ending.exit { Some(signal::name(number)) } else { None };
         json!({
             "rank": ending.proc.rank, "world": ending.proc.world, "host": job.host_of(ending.proc), "pid": ending.pid,
             "status": ending.exit.status(), "signal": signal, "stopped": ending.was_stopped,
             "seconds": ending.usage.wall.as_secs_f64(), "cpu_seconds": ending.usage.cpu.as_secs_f64(),
-            "peak_bytes": ending.usage.peak_bytes,
+            "peak_bytes": ending.usage.peak_bytes, "backtrace": backtrace(ending),
         })
     };
     let sums = sums(&endings);

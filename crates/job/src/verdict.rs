@@ -1,11 +1,20 @@
 //! Why a job ended, and the status that follows from it.
 
-use muster_message::{Ending, Exit, Phase, Proc, Procs, StartRefusal};
+use muster_message::{Ending, Exit, Frame, Phase, Proc, Procs, StartRefusal};
 use muster_model::{counted, printable, signal, status};
 use std::{fmt, time::Duration};
 
 /// The most failures that a report spells out.
-const MOST_NAMED: usize = 8;
+pub const MOST_NAMED: usize = 8;
+
+/// A host that the job can no longer reach.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LostHost {
+    pub host: String,
+    pub reason: String,
+    /// It had fallen silent, so its ranks may not know yet that they must end.
+    pub was_silent: bool,
+}
 
 /// Something that has gone wrong in a job, or has ended it from outside.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +40,7 @@ pub enum StopCause {
         missing: Procs,
         limit: Duration,
     },
+    Lost(LostHost),
     TimeLimit(Duration),
     /// The front got this signal.
     Signal(i32),
@@ -57,6 +67,7 @@ impl StopCause {
             Self::Rank { ending, .. } => ending.exit.status().max(status::FAILURE),
             Self::Aborted { code, .. } => (*code as u8).max(status::FAILURE),
             Self::Deserted { .. } | Self::FenceTimeout { .. } => status::FAILURE,
+            Self::Lost(_) => status::INTERNAL,
             Self::TimeLimit(_) => status::TIME_LIMIT,
             Self::Signal(number) => Exit::Signal(*number).status(),
             Self::Refused(StartRefusal { status, .. }) | Self::Halted { status, .. } | Self::Other { status, .. } => {
@@ -96,6 +107,7 @@ impl fmt::Display for StopCause {
             Self::FenceTimeout { missing, limit } => {
                 write!(f, "{missing} did not come to a wire-up fence within its time limit of {}", span(limit))
             }
+            Self::Lost(LostHost { host, reason, .. }) => write!(f, "lost {}: {reason}", printable(host)),
             Self::TimeLimit(limit) => write!(f, "the time limit of {} has passed", span(limit)),
             Self::Signal(number) => write!(f, "ended by {}", signal::name(*number)),
             Self::Refused(StartRefusal { message, .. })
@@ -112,11 +124,30 @@ pub struct LaunchVerdict {
     pub causes: Vec<StopCause>,
     /// In the order of their ends.
     pub endings: Vec<Ending>,
+    /// The failures that the other ranks have been told of, and that do not count against the job.
+    pub survived: Vec<StopCause>,
+    /// The backtraces of the first ranks that have crashed.
+    pub crashes: Vec<(Proc, Result<Vec<Frame>, String>)>,
 }
 
 impl LaunchVerdict {
     pub fn status(&self) -> u8 {
         self.causes.first().map_or(status::SUCCESS, StopCause::status)
+    }
+
+    /// Whether a rank or a host has failed the job, and nobody has asked for its end.
+    pub fn is_worth_a_restart(&self) -> bool {
+        use StopCause::{Aborted, Deserted, FenceTimeout, Halted, Lost, Rank, Signal, TimeLimit};
+        let is_failure = matches!(
+            self.causes.first(),
+            Some(Rank { .. } | Deserted { .. } | Aborted { .. } | FenceTimeout { .. } | Lost(_))
+        );
+        is_failure && !self.causes.iter().any(|cause| matches!(cause, Signal(_) | Halted { .. } | TimeLimit(_)))
+    }
+
+    pub fn lost_hosts(&self) -> impl Iterator<Item = &LostHost> {
+        let all = self.causes.iter().chain(&self.survived);
+        all.filter_map(|cause| if let StopCause::Lost(lost) = cause { Some(lost) } else { None })
     }
 
     /// The ranks that were still running when the job was stopped.

@@ -24,6 +24,15 @@ impl Gather {
         self.0.insert(merged.fence.clone(), merged);
         None
     }
+
+    /// Forgets what has been gathered for the fence, and gives it.
+    pub fn take(&mut self, fence: &FenceId) -> Option<FenceArrival> {
+        self.0.remove(fence)
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = &FenceArrival> {
+        self.0.values()
+    }
 }
 
 #[cfg(test)]

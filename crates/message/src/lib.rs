@@ -3,6 +3,7 @@
 mod family;
 mod gather;
 mod inspection;
+mod meeting;
 mod order;
 mod process;
 mod range_set;
@@ -12,6 +13,7 @@ mod wire;
 pub use family::Family;
 pub use gather::Gather;
 pub use inspection::*;
+pub use meeting::*;
 pub use order::*;
 pub use process::*;
 pub use range_set::*;

@@ -1,8 +1,9 @@
 //! What a job tells its shepherds.
 
-use crate::{Proc, WireOrder, WorldId};
+use crate::{Proc, Procs, WireOrder, WorldId};
 use muster_model::{
-    CallerLimits, EnvChange, Environment, Grace, NodeId, Program, RankBinding, RankMap, Settings, Stdio, Topology,
+    CallerLimits, Debugging, EnvChange, Environment, Grace, NodeId, Program, Rank, RankBinding, RankMap, Recovery,
+    Settings, Stdio, Topology,
 };
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
@@ -38,6 +39,14 @@ pub enum Order {
     },
     /// Signal each rank's own process, and none of its children.
     SignalLeaders(i32),
+    /// Signal those of these ranks that run on the node.
+    SignalRanks(Procs, i32),
+    /// A spawn has added to the job's hosts, which are now these, as a folded host list.
+    Hosts(String),
+    /// What has been typed at the terminal of a rank that runs under a debugger.
+    Keys(Rank, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// That terminal has this size now.
+    Pane(Rank, Window),
     /// Add one of muster's messages to the file that the first rank has for stderr, if it has one.
     Remark(String),
     Suspend,
@@ -119,6 +128,12 @@ pub struct Setup {
     pub is_universe_unbounded: bool,
     pub torch: bool,
     pub trace: bool,
+    pub recovery: Option<Recovery>,
+    /// Take the backtrace of a rank that crashes.
+    pub traces_crashes: bool,
+    pub debugging: Option<Debugging>,
+    /// Any debugger of the user's may attach to the ranks, whose wire-up waits for `WireOrder::Proceed`.
+    pub awaits_debugger: bool,
     pub staged: Staged,
     /// Check the programs and folders, and touch nothing.
     pub is_probe: bool,
@@ -160,6 +175,18 @@ pub struct World {
     pub parent: Option<Proc>,
     /// What the world's store holds from the start.
     pub stored: Vec<(String, String)>,
+    /// Set for a world of another launch, to which ranks of this job connect. It has no programs here.
+    pub guest: Option<GuestWorld>,
+}
+
+/// Where a world of another launch comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GuestWorld {
+    pub job: String,
+    /// Its id in that job.
+    pub id: WorldId,
+    /// That job's hosts, by the nodes of the world's map.
+    pub hosts: Vec<String>,
 }
 
 /// One node's part of a world.

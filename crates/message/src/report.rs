@@ -1,6 +1,6 @@
 //! What a shepherd tells its job.
 
-use crate::{NodeView, Proc, WireReport, WorldId};
+use crate::{Frame, NodeView, Proc, WireReport, WorldId};
 use muster_model::Stream;
 use serde::{Deserialize, Serialize};
 use std::{ffi::OsString, time::Duration};
@@ -24,6 +24,13 @@ pub enum Report {
         world: WorldId,
         refusal: StartRefusal,
     },
+    /// All the node's ranks of the world have started. The groups follow the order of the ranks.
+    Started {
+        world: WorldId,
+        groups: Vec<StartedRanks>,
+    },
+    /// The backtrace of a rank that has crashed, ahead of its end.
+    Crashed(Proc, Result<Vec<Frame>, String>),
     Ended(Ending),
     Output(Chunk),
     /// Only between a shepherd and its parent: output whose bytes lie in the memory that they share.
@@ -61,6 +68,13 @@ pub enum Report {
     Lost(String),
     /// Nothing of the job is left on the node, and all its output has been sent.
     Done,
+}
+
+/// Ranks that follow each other on a node, and run the same file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StartedRanks {
+    pub program: OsString,
+    pub pids: Vec<u32>,
 }
 
 /// Why a node cannot start its ranks, with the status that the job ends with.

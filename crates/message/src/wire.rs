@@ -1,6 +1,6 @@
 //! The part of the wire-up that one node cannot settle alone.
 
-use crate::{Proc, Procs, RangeSet, WorldId};
+use crate::{Exit, Proc, Procs, RangeSet, WorldId};
 use muster_model::{NodeId, Protocol};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -16,6 +16,15 @@ muster_model::id! {
 pub enum WireReport {
     /// The members on some nodes have all entered a fence.
     Arrived(FenceArrival),
+    /// As `Arrived`, in a job whose nodes may drop out. No agent holds it back to merge it with others.
+    ArrivedAlone(FenceArrival),
+    /// A rank's time in a fence is up, and its node has arrived there. The answer is `Withdrawn`, `Broken` or `Release`.
+    Withdraw {
+        fence: FenceId,
+        proc: Proc,
+    },
+    /// A rank has raised an event for others.
+    Event(Event),
     /// A fence has been open for a while, and these of the node's ranks wait in it.
     Stalled {
         fence: FenceId,
@@ -32,10 +41,14 @@ pub enum WireReport {
         proc: Proc,
         question: WireQuestion,
     },
-    /// A rank here wants what a rank elsewhere has committed.
-    Fetch(Proc),
+    /// A rank here wants what a rank elsewhere has committed, once that has made more than `after` commits.
+    Fetch {
+        proc: Proc,
+        after: u32,
+    },
     Fetched {
         proc: Proc,
+        after: u32,
         asker: NodeId,
         data: Option<Committed>,
     },
@@ -50,19 +63,56 @@ pub enum WireOrder {
         context: u64,
         puts: Vec<(String, String)>,
     },
+    /// The fence has ended without all its members, who get this answer.
+    Broken {
+        fence: FenceId,
+        answer: WireAnswer,
+    },
+    /// The rank's node no longer counts as having arrived.
+    Withdrawn {
+        fence: FenceId,
+        proc: Proc,
+    },
+    /// The job goes on without these ranks, and no fence waits for them.
+    Gone(Procs, Departure),
+    Event(Event),
+    /// A debugger has found the ranks, which have been kept waiting for that.
+    Proceed,
     Answer {
         id: QuestionId,
         answer: WireAnswer,
     },
     Fetch {
         proc: Proc,
+        after: u32,
         asker: NodeId,
     },
-    /// `None` if the rank has ended without committing.
+    /// `None` if the rank will make no such commit.
     Fetched {
         proc: Proc,
+        after: u32,
         data: Option<Committed>,
     },
+}
+
+/// How ranks have left a job that goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Departure {
+    /// That is no failure, so nobody is told.
+    Finished,
+    Failed(Exit),
+    /// With their host.
+    Lost,
+}
+
+/// A PMIx event on its way to the ranks that have asked for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub code: i32,
+    pub source: Proc,
+    pub targets: Procs,
+    /// An array of PMIx's keys and values, in the newest encoding.
+    pub details: ByteBuf,
 }
 
 /// What tells one series of fences from another.
@@ -80,8 +130,13 @@ impl FenceKey {
     /// the start-up: on one host, MPICH 5 waits for its peers in shared memory, and makes its first in `MPI_Finalize`.
     pub const START_UP: &str = "start-up";
 
+    /// The barrier of a group has the group's tag behind that word.
+    pub fn is_barrier(&self) -> bool {
+        self.purpose.starts_with(Self::BARRIER)
+    }
+
     pub fn is_pmi(&self) -> bool {
-        [Self::BARRIER, Self::START_UP].contains(&self.purpose.as_str())
+        self.is_barrier() || self.purpose == Self::START_UP
     }
 }
 
@@ -108,21 +163,27 @@ pub struct FenceArrival {
 /// A rank's request that only the job can answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WireQuestion {
-    /// `once` makes the first lookup remove the names.
-    Publish {
-        names: Vec<Name>,
-        once: bool,
-    },
+    Publish(Vec<Name>),
     /// Waits for all the keys to appear, if `timeout` is above zero.
     Lookup {
         keys: Vec<String>,
         timeout: Duration,
     },
-    /// No keys stand for all that the rank has published.
+    /// No keys stand for all that the rank has published, or all of that with this persistence.
     Unpublish {
         keys: Vec<String>,
+        persistence: Option<Persistence>,
     },
     Spawn(Spawn),
+    /// Finds the worlds of these names in other launches. They are announced ahead of the answer.
+    FindWorlds(Vec<String>),
+    /// `dismisses` says that the signal is meant to end the ranks, which is then no failure.
+    Signal {
+        procs: Procs,
+        signal: i32,
+        dismisses: bool,
+    },
+    Processes(WorldId),
 }
 
 /// The job's reply to a [`WireQuestion`].
@@ -135,6 +196,18 @@ pub enum WireAnswer {
     TimedOut,
     Spawned(WorldId),
     Failed,
+    /// A launch that the request depends on has ended.
+    Unreachable,
+    /// By rank.
+    Processes(WorldId, Vec<RankProcess>),
+}
+
+/// A rank's process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RankProcess {
+    /// Zero until it has started.
+    pub pid: u32,
+    pub has_ended: bool,
 }
 
 /// A published name, with its value and the rank that has published it.
@@ -142,9 +215,27 @@ pub enum WireAnswer {
 pub struct Name {
     pub key: String,
     pub owner: Proc,
+    /// The name of the owner's job, if that is another launch.
+    pub launch: Option<String>,
     /// A PMIx value in the newest encoding, whichever protocol brought it.
     pub value: ByteBuf,
+    pub persistence: Persistence,
 }
+
+/// How long a name stays published. None outlasts its launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Persistence {
+    FirstRead,
+    /// Until its owner has ended.
+    Rank,
+    /// Until its owner's world has ended.
+    World,
+    #[default]
+    Launch,
+}
+
+/// The key under which MPICH looks for the kinds of memory that it should support.
+pub const MEMORY_KINDS: &str = "PMI_mpi_memory_alloc_kinds";
 
 /// A rank's request to start a further world.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -199,6 +290,8 @@ pub enum Encoding {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Committed {
     pub encoding: Encoding,
+    /// How many commits the client has made.
+    pub count: u32,
     pub bytes: ByteBuf,
 }
 

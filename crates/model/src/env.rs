@@ -15,6 +15,8 @@ pub const DEFAULTS: &str = "MUSTER_DEFAULTS";
 /// The file name in `LD_PRELOAD` of the object that makes waiting ranks yield. AddressSanitizer stops a program whose
 /// first library lacks `libasan.so` in its name, lest that replace `malloc`, which this one does not.
 pub const YIELD_OBJECT: &str = "muster-yield-ahead-of-libasan.so";
+/// That of the object that takes the backtrace of a rank that crashes.
+pub const CRASH_OBJECT: &str = "muster-crash-ahead-of-libasan.so";
 pub const PRELOADS: &str = "LD_PRELOAD";
 
 /// Whether the variable still has the value that an enclosing launch chose. `record` is the value of [`DEFAULTS`].
@@ -32,7 +34,8 @@ pub fn drop_inherited_defaults(env: &mut Environment) {
     }
     let Some(list) = env.get(OsStr::new(PRELOADS)) else { return };
     let entries = list.as_bytes().split(|byte| b": ".contains(byte));
-    let (own, kept): (Vec<_>, Vec<_>) = entries.partition(|entry| entry.ends_with(YIELD_OBJECT.as_bytes()));
+    let (own, kept): (Vec<_>, Vec<_>) =
+        entries.partition(|entry| [YIELD_OBJECT, CRASH_OBJECT].iter().any(|own| entry.ends_with(own.as_bytes())));
     if kept.is_empty() {
         env.remove(OsStr::new(PRELOADS));
     } else if !own.is_empty() {

@@ -25,6 +25,8 @@ pub struct Program {
     pub listed_ranks: Vec<(u32, u32)>,
     /// In a plan, for the tasks of srun.
     pub task: Option<TaskScripts>,
+    /// The name of the process set that its ranks make.
+    pub process_set: Option<String>,
 }
 
 /// What srun runs around each task, on its node.
@@ -90,6 +92,38 @@ pub enum OnInterrupt {
     Forward,
 }
 
+/// Tells the other ranks of a failure, and lets them go on. The launchers that do so differ in their exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recovery {
+    /// A rank that is killed or lost does not fail the job.
+    OpenMpi,
+    /// It does, and the other ranks also get SIGUSR1.
+    Hydra,
+}
+
+/// The program that `muster debug` runs a rank under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Debugger {
+    Gdb,
+    Pdb,
+}
+
+/// The ranks that run under a debugger, each on a terminal of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Debugging {
+    /// Inclusive ranges of the first world's ranks.
+    pub ranks: Vec<(u32, u32)>,
+    /// `None` chooses by the program.
+    pub debugger: Option<Debugger>,
+}
+
+impl Debugging {
+    pub fn includes(&self, Rank(rank): Rank) -> bool {
+        self.ranks.iter().any(|&(first, last)| (first..=last).contains(&rank))
+    }
+}
+
 /// When a launch is ended, and what is reported of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -105,11 +139,14 @@ pub struct Supervision {
     pub forwarded: Option<Vec<i32>>,
     /// Let the other ranks run on after one fails, for as long as none waits for it.
     pub keep_going: bool,
+    pub recovery: Option<Recovery>,
+    /// How often a launch that has failed is started again.
+    pub restarts: u32,
     /// List every rank's exit status at the end.
     pub list_statuses: bool,
     /// Leave out the report of a failure, and warnings.
     pub quiet: bool,
-    /// At the time limit, show the ranks' stacks before they are ended.
+    /// Show the ranks' stacks before the time limit ends them, and the stack of a rank that crashes.
     pub stacks: bool,
     /// Sum up the ranks' time and memory at the end.
     pub stats: bool,
@@ -152,6 +189,12 @@ pub struct Request {
     /// Set PyTorch's rendezvous variables.
     pub torch: bool,
     pub trace_wireup: bool,
+    /// The group of launches with which it shares its published names.
+    pub name_group: Option<String>,
+    /// The kinds of memory that the ranks ask their MPI library to support.
+    pub memory_kinds: Option<String>,
+    #[serde(skip)]
+    pub debugging: Option<Debugging>,
     /// What the user should hear about the way that the request was read.
     #[serde(skip)]
     pub warnings: Vec<String>,
@@ -161,6 +204,22 @@ impl Request {
     /// Whether it is srun's, or has resource flags. Any other needs no selector on hosts that it has to itself.
     pub fn asks_for_resources(&self) -> bool {
         self.resources.step.is_some() || self.apps.iter().any(|app| app.resources != AppResources::default())
+    }
+
+    /// Tells the ranks of a launch that may be started again which attempt they belong to, counted from 1.
+    pub fn name_attempt(&mut self, attempt: u32) {
+        let restarts = self.supervision.restarts;
+        if restarts == 0 {
+            return;
+        }
+        self.env.push(EnvChange::set("MUSTER_ATTEMPT", attempt.to_string()));
+        if self.torch {
+            self.env.extend([
+                EnvChange::set("TORCHELASTIC_RESTART_COUNT", (attempt - 1).to_string()),
+                EnvChange::set("TORCHELASTIC_MAX_RESTARTS", restarts.to_string()),
+                EnvChange::default("TORCHELASTIC_RUN_ID", "none"),
+            ]);
+        }
     }
 
     /// What listings call it as a step: the name that srun was given, or else the first program's.

@@ -56,9 +56,9 @@ pub struct FrontConnection {
     link: Link,
 }
 
-/// This user's launches on this machine, by their process ids.
-pub fn launches() -> io::Result<Vec<FrontConnection>> {
-    let (sockets, prefix) = (fs::read("/proc/net/unix")?, prefix());
+/// Connects to each of this user's listeners whose name begins so, and gives its process id too.
+pub fn connect_to_all(prefix: &str, except: &str) -> io::Result<Vec<(u32, UnixStream)>> {
+    let sockets = fs::read("/proc/net/unix")?;
     let sockets = String::from_utf8_lossy(&sockets);
     let names: BTreeSet<_> = sockets.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name).collect();
     let connect = |name: &str| {
@@ -68,10 +68,18 @@ pub fn launches() -> io::Result<Vec<FrontConnection>> {
         let socket =
             UnixStream::from(rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?);
         rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?).ok()?;
-        let (pid, poller) = (own_users_pid(&socket)?, Poller::new().ok()?);
+        Some((own_users_pid(&socket)?, socket))
+    };
+    Ok(names.into_iter().filter(|&name| name.starts_with(prefix) && name != except).filter_map(connect).collect())
+}
+
+/// This user's launches on this machine, by their process ids.
+pub fn launches() -> io::Result<Vec<FrontConnection>> {
+    let link = |(pid, socket)| {
+        let poller = Poller::new().ok()?;
         Some(FrontConnection { pid, link: Link::over(socket, &poller, 0).ok()?, poller })
     };
-    let mut launches: Vec<_> = names.into_iter().filter(|name| name.starts_with(&prefix)).filter_map(connect).collect();
+    let mut launches: Vec<_> = connect_to_all(&prefix(), "")?.into_iter().filter_map(link).collect();
     launches.sort_by_key(|launch| launch.pid);
     Ok(launches)
 }

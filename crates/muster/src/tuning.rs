@@ -40,7 +40,7 @@ pub fn forecast(plan: &Plan, request: &Request, settings: &Settings) -> Assignme
         chosen.extend(unset.map(|(name, value)| (name.into(), value.into())));
         let library = |program| Library::loaded_by(program, arguments, search, &variable);
         if program.is_none_or(|program| yielding::needs_object(program, arguments, &library(program))) {
-            let list = yielding::preloads(variable(PRELOADS).as_ref(), YIELD_OBJECT.as_ref());
+            let list = muster_node::preload::preloads(variable(PRELOADS).as_ref(), YIELD_OBJECT.as_ref());
             chosen.push((PRELOADS.into(), list.to_string_lossy().into_owned()));
         }
     }

@@ -9,6 +9,7 @@ pub mod limits;
 pub mod machine;
 pub mod marker;
 mod peer;
+pub mod preload;
 pub mod program;
 mod report_file;
 mod shepherd;

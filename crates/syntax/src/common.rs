@@ -1,7 +1,10 @@
 //! The options that every launch command takes.
 
-use crate::flags::{Flag, Section, Takes};
+use crate::flags::{Draft, Flag, Section, Takes};
 use crate::{SyntaxError, help, pool, signals, values};
+use muster_model::{EnvChange, Recovery};
+
+const MOST_RESTARTS: u32 = 1_000_000;
 
 const PROTOCOLS: &str = "\
 auto   offer all three protocols at once (the default)
@@ -10,6 +13,33 @@ pmi1   PMI-1: MPICH, MVAPICH, Intel MPI
 pmi2   PMI-2: programs linked with Slurm's libpmi2, MVAPICH
 pmix   PMIx: Open MPI; 'pmix_vN' means the same
 ";
+
+/// `None` lets a failure end the job.
+pub fn set_recovery(draft: &mut Draft, recovery: Option<Recovery>) {
+    draft.request.supervision.recovery = recovery;
+    draft.request.supervision.keep_going = recovery.is_some();
+}
+
+pub fn set_name_group(draft: &mut Draft, group: &str) -> Result<(), SyntaxError> {
+    if group.is_empty() {
+        return Err(
+            SyntaxError::new("the group has no name").help("give the same word to all launches that should meet")
+        );
+    }
+    draft.request.name_group = Some(group.into());
+    Ok(())
+}
+
+fn fault_tolerance(draft: &mut Draft, kind: &str) -> Result<(), SyntaxError> {
+    let is_on = match kind.to_ascii_lowercase().as_str() {
+        "ulfm" | "mpi" => true,
+        other => values::switch(other).map_err(|_| SyntaxError::new("expected ulfm, or no"))?,
+    };
+    set_recovery(draft, is_on.then_some(Recovery::OpenMpi));
+    draft.request.env.push(EnvChange::set("OMPI_MCA_mpi_ft_enable", if is_on { "1" } else { "0" }));
+    draft.slurm.names_ending = true;
+    Ok(())
+}
 
 pub const WIRE_UP: Section = Section {
     title: "Wire-up",
@@ -39,6 +69,27 @@ pub const WIRE_UP: Section = Section {
             d.request.torch = true;
             Ok(())
         }),
+        Flag::new(
+            &["--names"],
+            Takes::One("GROUP"),
+            "Share published names with your other launches on this machine, or the pool's jobs, that give this group",
+            |d, v| set_name_group(d, v.text()?),
+        ),
+        Flag::new(
+            &["--memory-alloc-kinds"],
+            Takes::One("LIST"),
+            "The kinds of memory that the MPI library should support, as in system,cuda:device",
+            |d, v| {
+                let kinds = v.text()?;
+                if kinds.is_empty() || !kinds.bytes().all(|byte| byte.is_ascii_graphic()) {
+                    return Err("expected kinds with commas between them, and no space".into());
+                }
+                d.request.memory_kinds = Some(kinds.into());
+                let names = ["MPIR_CVAR_MEMORY_ALLOC_KINDS", "OMPI_MCA_mpi_memory_alloc_kinds"];
+                d.request.env.extend(names.map(|name| EnvChange::set(name, kinds)));
+                Ok(())
+            },
+        ),
         Flag::new(
             &["--debug"],
             Takes::One("wireup"),
@@ -83,9 +134,24 @@ pub const SUPERVISION: Section = Section {
             },
         ),
         Flag::new(
+            &["--with-ft"],
+            Takes::One("ulfm"),
+            "Tell the other ranks when one dies or its host is lost, and let them go on",
+            |d, v| fault_tolerance(d, v.text()?),
+        ),
+        Flag::new(
+            &["--restarts"],
+            Takes::One("N"),
+            "Start a launch that fails again, up to N times, on the hosts that are left",
+            |d, v| {
+                d.request.supervision.restarts = values::number(v.text()?, 0, MOST_RESTARTS)?;
+                Ok(())
+            },
+        ),
+        Flag::new(
             &["--stacks", "--get-stack-traces"],
             Takes::Nothing,
-            "At the time limit, show where each rank is",
+            "Show where each rank is at the time limit, and where a rank has crashed",
             |d, _| {
                 d.request.supervision.stacks = true;
                 Ok(())

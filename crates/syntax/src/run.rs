@@ -2,7 +2,7 @@
 
 use crate::flags::{Dialect, Draft, Flag, Section, Takes};
 use crate::{SyntaxError, common, mpi, slurm, values};
-use muster_model::{FILE_FIELDS, Field, MAX_CPUS, Output, Template};
+use muster_model::{Debugger, Debugging, FILE_FIELDS, Field, MAX_CPUS, Output, Template, ranges};
 use std::ffi::OsStr;
 
 pub static RUN: Dialect = Dialect {
@@ -24,6 +24,56 @@ pub static RUN: Dialect = Dialect {
     joins_letters: true,
     begin: |_| Ok(()),
     finish,
+};
+
+/// The most ranks that `muster debug` takes, since each needs a pane that can be read.
+pub const MOST_DEBUGGED: u64 = 16;
+
+pub static DEBUG: Dialect = Dialect {
+    command: "debug",
+    about: "Start a parallel job with some of its ranks under gdb or pdb, each in a tmux pane.",
+    sections: &[
+        &DEBUGGING,
+        &PROGRAMS,
+        &slurm::RUN_RESOURCES,
+        &mpi::RUN_PLACEMENT,
+        &slurm::CLUSTER,
+        &crate::hosts::HOSTS,
+        &STDIO,
+        &LIMITS,
+        &common::SUPERVISION,
+        &common::WIRE_UP,
+        &common::PLAN,
+    ],
+    joins_letters: true,
+    begin: |draft| {
+        draft.request.debugging = Some(Debugging { ranks: vec![(0, 0)], debugger: None });
+        Ok(())
+    },
+    finish,
+};
+
+const DEBUGGING: Section = Section {
+    title: "Debugging",
+    flags: &[
+        Flag::new(&["--ranks"], Takes::One("LIST"), "The ranks to debug, as in 0,4-5 (default: 0)", |d, v| {
+            let ranks = ranges::parse(v.text()?).map_err(|error| SyntaxError::new(error.to_string()))?;
+            let count: u64 = ranks.iter().map(|&(first, last)| u64::from(last - first) + 1).sum();
+            if !(1..=MOST_DEBUGGED).contains(&count) {
+                return Err(format!("name 1 to {MOST_DEBUGGED} ranks, since each gets a pane").into());
+            }
+            d.request.debugging.get_or_insert_default().ranks = ranks;
+            Ok(())
+        }),
+        Flag::new(&["--debugger"], Takes::One("NAME"), "gdb or pdb (default: pdb for Python, else gdb)", |d, v| {
+            d.request.debugging.get_or_insert_default().debugger = Some(match v.text()? {
+                "gdb" => Debugger::Gdb,
+                "pdb" => Debugger::Pdb,
+                _ => return Err("expected gdb or pdb".into()),
+            });
+            Ok(())
+        }),
+    ],
 };
 
 fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {

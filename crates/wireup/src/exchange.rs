@@ -4,13 +4,19 @@
 //! - A key that a rank puts is visible on its node at once, and on the others after the next fence.
 //! - What ranks have stored on one node is bounded by [`MAX_STORED_BYTES`].
 
-use crate::Family;
+mod commits;
+mod fences;
+
+pub use commits::Wanted;
+pub use fences::FenceEntry;
+
 use crate::fence::LocalFences;
 use crate::server::{ConnectionId, ReplyForm, Ticket};
-use crate::world::{LocalMember, LocalWorld, world_name};
-use muster_message::{self as message, Committed, FenceArrival, FenceId, FenceKey, Phase, Proc, Procs, WireAnswer};
-use muster_message::{QuestionId, RangeSet, WireOrder, WireQuestion, WireReport, WorldId, WorldShare};
-use muster_model::{Identity, NodeId, Offer, Protocol, Stream};
+use crate::world::{LocalMember, LocalWorld};
+use crate::{Family, pmix};
+use muster_message::{self as message, Committed, Departure, FenceId, Phase, Proc, Procs, WireAnswer};
+use muster_message::{QuestionId, WireOrder, WireQuestion, WireReport, WorldId, WorldShare};
+use muster_model::{NodeId, Offer, Stream};
 use std::collections::{BTreeMap, HashMap};
 use std::{path::PathBuf, time::Instant};
 
@@ -33,6 +39,12 @@ pub struct ServerConfig {
     pub crowded: bool,
     pub has_intel_mpi: bool,
     pub trace: bool,
+    /// Where the job was typed.
+    pub working_folder: PathBuf,
+    /// The job goes on when ranks die or nodes are lost.
+    pub may_lose_ranks: bool,
+    /// No client gets an answer before `WireOrder::Proceed`.
+    pub awaits_debugger: bool,
 }
 
 impl ServerConfig {
@@ -63,13 +75,6 @@ pub enum Resolution {
     Attribute(Option<String>),
 }
 
-/// Who waits for a rank to commit.
-#[derive(Debug)]
-enum CommitWaiter {
-    Here(Ticket),
-    On(NodeId),
-}
-
 /// The state that all of a node's connections share.
 #[derive(Debug, Default)]
 pub struct Exchange {
@@ -81,12 +86,20 @@ pub struct Exchange {
     fences: LocalFences<Option<Ticket>>,
     questions: HashMap<QuestionId, Ticket>,
     asked: u32,
-    readers: HashMap<Proc, Vec<CommitWaiter>>,
-    /// What ranks on other nodes have committed, as fetched since the last fence.
-    fetched: HashMap<Proc, Committed>,
+    /// When a rank will have waited in a fence for as long as it wanted to.
+    fence_limits: Vec<(Instant, FenceId, Proc)>,
+    reads: commits::Reads,
+    /// The ranks that the job goes on without.
+    gone: Procs,
+    /// Those of them that have failed.
+    pub failed: Procs,
+    pub events: pmix::Events,
+    /// What the clients will be sent once the debugger has found the ranks.
+    withheld: Vec<Effect>,
     attribute_waiters: Vec<(WorldId, String, Ticket)>,
     stored_bytes: usize,
     placed: u32,
+    has_warned: bool,
 }
 
 impl Exchange {
@@ -95,17 +108,9 @@ impl Exchange {
     }
 
     pub fn add_world(&mut self, world: &message::World) {
-        let words = world.programs.first().map(|program| program.argv_for(&Identity::default())).unwrap_or_default();
-        let known = LocalWorld {
-            id: world.id,
-            name: world_name(&self.config.job, world.id),
-            map: world.map.clone(),
-            parent: world.parent,
-            command: words.join(" ".as_ref()).to_string_lossy().into(),
-            store: world.stored.iter().cloned().collect(),
-            ..LocalWorld::default()
-        };
-        self.worlds.insert(world.id, known);
+        let own = self.worlds.values().filter(|earlier| !earlier.is_guest());
+        let ranks_before = own.fold(0, |sum: u32, earlier| sum.saturating_add(earlier.map.size()));
+        self.worlds.insert(world.id, LocalWorld::new(world, &self.config, ranks_before));
     }
 
     pub fn add_ranks(&mut self, share: &WorldShare) {
@@ -125,6 +130,11 @@ impl Exchange {
 
     pub fn world_named(&self, name: &str) -> Option<&LocalWorld> {
         self.worlds.values().find(|world| world.name == name)
+    }
+
+    /// Without those of other launches.
+    pub fn own_worlds(&self) -> impl Iterator<Item = &LocalWorld> {
+        self.worlds.values().filter(|world| !world.is_guest())
     }
 
     /// `None` for a rank that is not on this node.
@@ -154,12 +164,14 @@ impl Exchange {
 
     pub fn finalize(&mut self, proc: Proc, connection: ConnectionId) {
         self.member_mut(proc).phase = Phase::Finalized;
+        self.serve_readers(proc);
         self.disconnect(proc, connection);
     }
 
     /// Frees the rank for a wrapper's next program.
     pub fn disconnect(&mut self, proc: Proc, connection: ConnectionId) {
         self.member_mut(proc).client.take_if(|(client, _)| *client == connection);
+        self.events.forget(connection);
     }
 
     pub fn is_in_fence(&self, proc: Proc) -> bool {
@@ -172,7 +184,14 @@ impl Exchange {
         }
     }
 
-    fn report(&mut self, report: WireReport) {
+    /// A client may repeat a bad request without end, so only the first is mentioned.
+    pub fn warn_once(&mut self, notice: String) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            self.effects.push(Effect::Notice(notice));
+        }
+    }
+
+    pub fn report(&mut self, report: WireReport) {
         self.effects.push(Effect::Report(report));
     }
 
@@ -187,10 +206,11 @@ impl Exchange {
     }
 
     fn make_room(&mut self, added: usize, freed: usize) -> Result<(), String> {
-        self.stored_bytes = (self.stored_bytes + added).saturating_sub(freed);
-        if self.stored_bytes > MAX_STORED_BYTES {
+        let stored_bytes = (self.stored_bytes + added).saturating_sub(freed);
+        if stored_bytes > MAX_STORED_BYTES {
             return Err(format!("the job has stored more than the limit of {} MiB", MAX_STORED_BYTES >> 20));
         }
+        self.stored_bytes = stored_bytes;
         Ok(())
     }
 
@@ -222,120 +242,35 @@ impl Exchange {
         }
     }
 
-    /// `key.members` must hold `proc`, and only ranks that exist.
-    pub fn enter_fence(&mut self, key: FenceKey, proc: Proc, protocol: Protocol, ticket: Option<Ticket>, now: Instant) {
-        let worlds = &self.worlds;
-        let here = self.config.node;
-        let extent = |members: &Procs| {
-            let mut nodes = RangeSet::default();
-            let mut local = 0;
-            for (world, ranks) in members.worlds().map(|(id, ranks)| (&worlds[&id], ranks)) {
-                local += world.map.ranks_on(here).filter(|rank| ranks.contains(rank.0)).count();
-                if ranks.len() == world.map.size() {
-                    nodes.insert_all(&world.nodes());
-                } else {
-                    for rank in ranks.iter() {
-                        nodes.insert(world.map.node_of(muster_model::Rank(rank)).0);
-                    }
-                }
-            }
-            (nodes, local)
-        };
-        let Some(complete) = self.fences.enter(key, extent, (proc, protocol, ticket), now) else { return };
-        let fence = complete.fence;
-        let nodes = complete.nodes;
-        let arrived = RangeSet::one(here.0);
-        let world = self.world_mut(proc.world);
-        let carries_puts = fence.key.purpose == FenceKey::BARRIER;
-        let puts = if carries_puts { std::mem::take(&mut world.new_puts) } else { Vec::new() };
-        // Only the job can hand out a context, which plain fences do without.
-        let is_plain = fence.key.purpose.is_empty() || fence.key.is_pmi();
-        if nodes == arrived && !complete.was_told && is_plain {
-            self.release(&fence, 0, Vec::new());
-        } else {
-            self.report(WireReport::Arrived(FenceArrival { fence, nodes, arrived, puts }));
-        }
-    }
-
-    fn release(&mut self, fence: &FenceId, context: u64, puts: Vec<(String, String)>) {
-        let Some(tickets) = self.fences.release(fence) else { return };
-        if let Some((world, _)) = fence.key.members.worlds().next() {
-            self.world_mut(world).store.extend(puts);
-        }
-        self.fetched.clear();
-        let released = |ticket| (ticket, Resolution::Released { members: fence.key.members.clone(), context });
-        self.resolutions.extend(tickets.into_iter().flatten().map(released));
-    }
-
-    /// Replaces what the rank has committed for readers on this node and elsewhere.
-    pub fn commit(&mut self, proc: Proc, data: [Committed; 2]) -> Result<(), String> {
-        let size = |data: &[Committed; 2]| data.iter().map(|part| part.bytes.len()).sum();
-        self.make_room(size(&data), self.member(proc).and_then(|member| member.committed.as_ref()).map_or(0, size))?;
-        self.member_mut(proc).committed = Some(data);
-        self.serve_readers(proc);
-        Ok(())
-    }
-
-    /// Adds packed pairs to what the rank has committed, for all readers.
-    pub fn add_to_commit(&mut self, proc: Proc, pairs: &[u8]) {
-        self.stored_bytes += 2 * pairs.len();
-        for part in self.member_mut(proc).committed.iter_mut().flatten() {
-            part.bytes.extend_from_slice(pairs);
-        }
-    }
-
-    /// What the rank has committed for readers here, if that is at hand.
-    pub fn committed(&self, proc: Proc) -> Option<&Committed> {
-        self.member(proc).map_or_else(|| self.fetched.get(&proc), |member| Some(&member.committed.as_ref()?[0]))
-    }
-
-    /// Waits until the rank has committed or ended. However many ask, another node is asked once.
-    pub fn fetch(&mut self, proc: Proc, ticket: Ticket) {
-        if let Some(data) = self.committed(proc) {
-            return self.resolutions.push((ticket, Resolution::Data(proc, Some(data.clone()))));
-        }
-        if self.member(proc).is_none() && !self.readers.contains_key(&proc) {
-            self.report(WireReport::Fetch(proc));
-        }
-        self.readers.entry(proc).or_default().push(CommitWaiter::Here(ticket));
-        self.serve_readers(proc);
-    }
-
-    fn serve_readers(&mut self, proc: Proc) {
-        let is_settled = |member: &&LocalMember| member.committed.is_some() || member.has_ended;
-        if self.readers.contains_key(&proc)
-            && let Some(member) = self.member(proc).filter(is_settled)
-        {
-            let (near, far) = member.committed.clone().map(|[near, far]| (near, far)).unzip();
-            self.hand_out(proc, &near, &far);
-        }
-    }
-
-    fn hand_out(&mut self, proc: Proc, near: &Option<Committed>, far: &Option<Committed>) {
-        for reader in self.readers.remove(&proc).unwrap_or_default() {
-            match reader {
-                CommitWaiter::Here(ticket) => self.resolutions.push((ticket, Resolution::Data(proc, near.clone()))),
-                CommitWaiter::On(asker) => self.report(WireReport::Fetched { proc, asker, data: far.clone() }),
-            }
-        }
-    }
-
     pub fn obey(&mut self, order: WireOrder) {
         match order {
             WireOrder::Release { fence, context, puts } => self.release(&fence, context, puts),
+            WireOrder::Broken { fence, answer } => self.break_fence(&fence, &answer),
+            WireOrder::Withdrawn { fence, proc } => self.leave_fence(&fence, proc),
+            WireOrder::Gone(procs, departure) => self.go_on_without(&procs, departure),
+            WireOrder::Event(event) => pmix::pass_on_event(self, event),
+            WireOrder::Proceed => {
+                self.config.awaits_debugger = false;
+                self.effects.splice(..0, std::mem::take(&mut self.withheld));
+            }
             WireOrder::Answer { id, answer } => {
                 self.resolutions.extend(self.questions.remove(&id).map(|ticket| (ticket, Resolution::Answer(answer))));
             }
-            WireOrder::Fetch { proc, asker } => {
-                self.readers.entry(proc).or_default().push(CommitWaiter::On(asker));
-                self.serve_readers(proc);
-            }
-            WireOrder::Fetched { proc, data } if self.readers.contains_key(&proc) => {
-                self.hand_out(proc, &data, &None);
-                self.fetched.extend(data.map(|data| (proc, data)));
-            }
-            WireOrder::Fetched { .. } => {}
+            WireOrder::Fetch { proc, after, asker } => self.serve_other_node(proc, after, asker),
+            WireOrder::Fetched { proc, after, data } => self.take_fetched(proc, after, data),
         }
+    }
+
+    fn go_on_without(&mut self, procs: &Procs, departure: Departure) {
+        self.gone.insert_all(procs);
+        if departure != Departure::Finished {
+            self.failed.insert_all(procs);
+            pmix::tell_of_failure(self, procs, departure);
+        }
+        if departure == Departure::Lost {
+            self.give_up_fetching(procs);
+        }
+        self.arrive_where_complete();
     }
 
     /// Lets go of all who wait for something that only this rank could give, and says how far it came.
@@ -348,31 +283,29 @@ impl Exchange {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.fences.deadline()
+        let limits = self.fence_limits.iter().map(|&(at, ..)| at);
+        limits.chain(self.fences.deadline()).chain(self.reads.deadline()).chain(self.events.deadline()).min()
     }
 
     pub fn tick(&mut self, now: Instant) {
-        for (fence, protocol, mut waiting) in self.fences.stalled(now) {
-            if fence.key.purpose == FenceKey::START_UP && waiting.iter().all(|proc| self.has_finalized(proc)) {
-                // These clients have done without their peers.
-                waiting = Procs::default();
-            }
-            self.report(WireReport::Stalled { fence, protocol, waiting });
-        }
-    }
-
-    fn has_finalized(&self, proc: Proc) -> bool {
-        self.member(proc).is_some_and(|member| member.phase == Phase::Finalized)
+        self.check_fences(now);
+        self.check_readers(now);
+        pmix::check_heartbeats(self, now);
     }
 
     /// All that has become due since the last call, with the replies to the requests that had to wait.
     pub fn take_effects(&mut self) -> Vec<Effect> {
-        for (Ticket { connection, form }, resolution) in std::mem::take(&mut self.resolutions) {
-            let reply = match form {
-                ReplyForm::Pmi(form) => form.reply(resolution, self),
-                ReplyForm::Pmix(form) => form.reply(resolution, self),
-            };
-            self.effects.push(Effect::Send(connection, reply));
+        while !self.resolutions.is_empty() {
+            for (Ticket { connection, form }, resolution) in std::mem::take(&mut self.resolutions) {
+                let reply = match form {
+                    ReplyForm::Pmi(form) => Some(form.reply(resolution, self)),
+                    ReplyForm::Pmix(form) => form.resume(connection, resolution, self),
+                };
+                self.effects.extend(reply.map(|reply| Effect::Send(connection, reply)));
+            }
+        }
+        if self.config.awaits_debugger {
+            self.withheld.extend(self.effects.extract_if(.., |effect| matches!(effect, Effect::Send(..))));
         }
         std::mem::take(&mut self.effects)
     }

@@ -16,7 +16,11 @@ const STALL_TIME: Duration = Duration::from_millis(250);
 struct Round<T> {
     protocol: Protocol,
     entered: Procs,
-    waiters: Vec<T>,
+    waiters: Vec<(Proc, T)>,
+    /// It has been found complete, and no rank has left it since.
+    is_complete: bool,
+    /// The ranks that want to leave it. It cannot become complete before the job has answered them.
+    leaving: u32,
     /// When to tell the job who waits, if that has changed since it was last told.
     tell_at: Option<Instant>,
     was_told: bool,
@@ -26,7 +30,7 @@ struct Round<T> {
 #[derive(Debug)]
 struct Series<T> {
     nodes: RangeSet,
-    local_members: usize,
+    local_members: Procs,
     released: u64,
     rounds: VecDeque<Round<T>>,
 }
@@ -55,14 +59,14 @@ impl<T> Default for LocalFences<T> {
 }
 
 impl<T> LocalFences<T> {
-    /// `extent` gives the nodes that have members, and the number of members on this one.
+    /// `extent` gives the nodes that have members, and the members on this one.
     pub fn enter(
         &mut self,
         key: FenceKey,
-        extent: impl FnOnce(&Procs) -> (RangeSet, usize),
+        extent: impl FnOnce(&Procs) -> (RangeSet, Procs),
         (proc, protocol, waiter): (Proc, Protocol, T),
         now: Instant,
-    ) -> Option<Complete> {
+    ) -> FenceId {
         let series = self.series.entry(key.clone()).or_insert_with(|| {
             let (nodes, local_members) = extent(&key.members);
             Series { nodes, local_members, released: 0, rounds: VecDeque::new() }
@@ -76,19 +80,66 @@ impl<T> LocalFences<T> {
                 protocol,
                 entered: Procs::default(),
                 waiters: Vec::new(),
+                is_complete: false,
+                leaving: 0,
                 tell_at: None,
                 was_told: false,
             });
         }
         let round = &mut series.rounds[index];
         round.entered.insert(proc);
-        round.waiters.push(waiter);
+        round.waiters.push((proc, waiter));
         round.tell_at.get_or_insert(now + STALL_TIME);
-        (round.waiters.len() == series.local_members).then(|| Complete {
-            fence: FenceId { key, round: series.released + index as u64 },
+        FenceId { key, round: series.released + index as u64 }
+    }
+
+    /// Gives the fence once, when each of the node's members has entered it or is `gone`. No rank is spared the start-up,
+    /// since its peers would wait for it inside their library.
+    pub fn complete(&mut self, fence: &FenceId, gone: &Procs) -> Option<Complete> {
+        let series = self.series.get_mut(&fence.key)?;
+        let index = fence.round.checked_sub(series.released)? as usize;
+        let round = series.rounds.get_mut(index).filter(|round| !round.is_complete && round.leaving == 0)?;
+        let spares_some = !gone.is_empty() && fence.key.purpose != FenceKey::START_UP;
+        round.is_complete = round.waiters.len() == series.local_members.len() as usize
+            || (spares_some && series.local_members.difference(&round.entered).difference(gone).is_empty());
+        round.is_complete.then(|| Complete {
+            fence: fence.clone(),
             nodes: series.nodes.clone(),
             was_told: round.was_told || index > 0,
         })
+    }
+
+    pub fn open_rounds(&self) -> Vec<FenceId> {
+        let mut fences = Vec::new();
+        for key in &self.open {
+            let series = &self.series[key];
+            fences
+                .extend((series.released..).take(series.rounds.len()).map(|round| FenceId { key: key.clone(), round }));
+        }
+        fences
+    }
+
+    fn round_mut(&mut self, fence: &FenceId) -> Option<&mut Round<T>> {
+        let series = self.series.get_mut(&fence.key)?;
+        series.rounds.get_mut(fence.round.checked_sub(series.released)? as usize)
+    }
+
+    /// A rank wants to [`leave`](Self::leave) the fence, and the job is being asked.
+    pub fn hold_back(&mut self, fence: &FenceId) {
+        if let Some(round) = self.round_mut(fence) {
+            round.leaving += 1;
+            round.was_told = true;
+        }
+    }
+
+    /// Takes the rank out of the fence, as if it had never entered, and gives its waiter.
+    pub fn leave(&mut self, fence: &FenceId, proc: Proc) -> Option<T> {
+        let round = self.round_mut(fence)?;
+        let (_, waiter) = round.waiters.extract_if(.., |(waiting, _)| *waiting == proc).next()?;
+        round.entered = round.waiters.iter().map(|&(waiting, _)| waiting).collect();
+        round.leaving = round.leaving.saturating_sub(1);
+        round.is_complete = false;
+        Some(waiter)
     }
 
     /// The fence's waiters, unless it has been released before.
@@ -99,7 +150,7 @@ impl<T> LocalFences<T> {
         if series.rounds.is_empty() {
             self.open.retain(|key| *key != fence.key);
         }
-        Some(round.waiters)
+        Some(round.waiters.into_iter().map(|(_, waiter)| waiter).collect())
     }
 
     fn oldest_rounds(&self) -> impl Iterator<Item = &Round<T>> {
@@ -140,7 +191,9 @@ mod tests {
 
     fn enter(fences: &mut LocalFences<char>, rank: u32, waiter: char, now: Instant) -> Option<Complete> {
         let key = FenceKey { members: Procs::of(WorldId(0), (0..2).into()), purpose: String::new() };
-        fences.enter(key, |_| (RangeSet::one(0), 2), (Proc::new(0, rank), Protocol::Pmix, waiter), now)
+        let extent = |members: &Procs| (RangeSet::one(0), members.clone());
+        let fence = fences.enter(key, extent, (Proc::new(0, rank), Protocol::Pmix, waiter), now);
+        fences.complete(&fence, &Procs::default())
     }
 
     #[test]
@@ -154,6 +207,21 @@ mod tests {
         let second = enter(&mut fences, 1, 'd', now).unwrap().fence;
         assert_eq!((second.round, fences.release(&second)), (1, Some(vec!['b', 'd'])));
         assert_eq!(fences.deadline(), None);
+    }
+
+    #[test]
+    fn a_rank_that_is_gone_is_not_waited_for_and_one_that_has_left_is() {
+        let mut fences = LocalFences::default();
+        let now = Instant::now();
+        enter(&mut fences, 0, 'a', now);
+        let fence = fences.open_rounds().remove(0);
+        fences.hold_back(&fence);
+        assert_eq!(enter(&mut fences, 1, 'b', now), None);
+        assert_eq!(fences.leave(&fence, Proc::new(0, 0)), Some('a'));
+        assert_eq!(fences.complete(&fence, &Procs::default()), None);
+        let gone = Procs::from_iter([Proc::new(0, 0)]);
+        assert!(fences.complete(&fence, &gone).unwrap().was_told);
+        assert_eq!((fences.complete(&fence, &gone), fences.release(&fence)), (None, Some(vec!['b'])));
     }
 
     #[test]

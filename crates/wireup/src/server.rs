@@ -1,6 +1,7 @@
 //! The connections of one job on one node: which protocol each speaks, and where its requests and replies go.
 //!
 //! - A connection's first bytes settle its protocol. Bytes that make no sense close that connection and no other.
+//!   A request that is not served gets an answer that says so.
 //! - A rank is one client at a time, from its greeting until it finalizes or goes. A second one is a subprocess, which
 //!   gets a world of its own or is refused, and never enters the job's fences.
 //! - Nothing blocks. A request that must wait leaves a [`Ticket`], and a reply for a closed connection is dropped.
@@ -173,6 +174,16 @@ impl Server {
 
     pub fn add_world(&mut self, world: &message::World) {
         self.exchange.add_world(world);
+    }
+
+    /// A spawn has added to the job's hosts.
+    pub fn set_hosts(&mut self, hosts: Vec<String>) {
+        self.exchange.config.hosts = hosts;
+    }
+
+    /// Whether a PMI client is the rank now.
+    pub fn speaks_pmi(&self, proc: Proc) -> bool {
+        self.exchange.member(proc).and_then(|member| member.client).is_some_and(|(_, family)| family == Family::Mpich)
     }
 
     /// Admits this node's ranks of a world that has been added.

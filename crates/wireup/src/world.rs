@@ -1,9 +1,9 @@
 //! What a node knows of one world.
 
-use crate::Family;
 use crate::server::ConnectionId;
-use muster_message::{Committed, Phase, Proc, Procs, RangeSet, WorldId, WorldShare};
-use muster_model::{CpuSet, NodeId, Rank, RankMap, Topology};
+use crate::{Family, ServerConfig};
+use muster_message::{Committed, Phase, Proc, Procs, RangeSet, World, WorldId, WorldShare};
+use muster_model::{CpuSet, Identity, NodeId, Program, Rank, RankMap, Topology};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Write};
 use std::rc::Rc;
@@ -33,8 +33,34 @@ pub struct LocalMember {
     pub client: Option<(ConnectionId, Family)>,
     pub has_ended: bool,
     pub is_spared_locations: bool,
+    /// It has entered the barrier of a group that is less than its world.
+    pub has_own_group: bool,
     /// For readers on this node, and for readers elsewhere.
     pub committed: Option<[Committed; 2]>,
+}
+
+/// What clients are told about one of a world's programs.
+#[derive(Debug, Default)]
+pub struct AppFacts {
+    /// Its words, which Open MPI shows in `MPI_INFO_ENV`.
+    pub command: String,
+    pub file: String,
+    pub folder: String,
+    pub process_set: Option<String>,
+}
+
+impl AppFacts {
+    fn new(program: &Program, config: &ServerConfig) -> Self {
+        let words = program.argv_for(&Identity::default());
+        let folder = &config.working_folder;
+        let folder = program.chdir.as_ref().map_or_else(|| folder.clone(), |chdir| folder.join(chdir));
+        Self {
+            command: words.join(" ".as_ref()).to_string_lossy().into(),
+            file: words.first().map(|word| word.to_string_lossy().into()).unwrap_or_default(),
+            folder: folder.to_string_lossy().into(),
+            process_set: program.process_set.clone(),
+        }
+    }
 }
 
 /// A world's layout and store, and its ranks on this node.
@@ -44,8 +70,14 @@ pub struct LocalWorld {
     pub name: String,
     pub map: RankMap,
     pub parent: Option<Proc>,
-    /// The first program's words, which Open MPI shows in `MPI_INFO_ENV`.
-    pub command: String,
+    /// A guest has none.
+    pub apps: Vec<AppFacts>,
+    /// The number of ranks in the job's earlier worlds.
+    pub ranks_before: u32,
+    /// For a world of another launch, the hosts that the nodes of its map stand for.
+    guest_hosts: Option<Vec<String>>,
+    /// This node, as the world's map calls it.
+    pub here: Option<NodeId>,
     pub topology: Topology,
     pub shared_topology: Option<Rc<dyn SharedTopology>>,
     /// The world's ranks on this node.
@@ -57,6 +89,44 @@ pub struct LocalWorld {
 }
 
 impl LocalWorld {
+    pub fn new(world: &World, config: &ServerConfig, ranks_before: u32) -> Self {
+        let (name, here) = match &world.guest {
+            None => (world_name(&config.job, world.id), Some(config.node)),
+            Some(guest) => {
+                let here = guest.hosts.iter().position(|host| host == config.host(config.node));
+                (world_name(&guest.job, guest.id), here.map(|node| NodeId(node as u32)))
+            }
+        };
+        Self {
+            id: world.id,
+            name,
+            map: world.map.clone(),
+            parent: world.parent,
+            apps: world.programs.iter().map(|program| AppFacts::new(program, config)).collect(),
+            ranks_before,
+            guest_hosts: world.guest.as_ref().map(|guest| guest.hosts.clone()),
+            here,
+            store: world.stored.iter().cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_guest(&self) -> bool {
+        self.guest_hosts.is_some()
+    }
+
+    pub fn host<'a>(&'a self, node: NodeId, config: &'a ServerConfig) -> &'a str {
+        self.guest_hosts.as_ref().unwrap_or(&config.hosts).get(node.index()).map_or("", String::as_str)
+    }
+
+    pub fn app_of(&self, rank: Rank) -> Option<&AppFacts> {
+        self.apps.get(self.map.app_of(rank).index())
+    }
+
+    pub fn has_process_sets(&self) -> bool {
+        self.apps.iter().any(|app| app.process_set.is_some())
+    }
+
     pub fn add_ranks(&mut self, node: NodeId, share: &WorldShare, first_node_rank: u32) {
         let members = share.rank_bindings.iter().zip(first_node_rank..);
         let members = members.map(|(rank_binding, node_rank)| LocalMember {

@@ -84,7 +84,7 @@ impl Job {
         let is_timed = self.suspended_since.is_none() && !self.is_stopping;
         // Output that waits for a slow reader does not count against the limit.
         let time_is_up = self.time_is_up.filter(|_| self.is_busy());
-        [time_is_up, self.warning_is_due, self.fences.deadline(), self.names.deadline()]
+        [time_is_up, self.warning_is_due, self.fences.deadline(), self.names.deadline(), self.meeting.deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -104,6 +104,7 @@ impl Job {
 
     fn run_timers(&mut self, now: Instant) {
         self.names.tick(now);
+        self.advance_meeting(now);
         if self.warning_is_due.take_if(|at| *at <= now).is_some()
             && let Some(warning) = self.supervision.warning.take()
         {

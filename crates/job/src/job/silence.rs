@@ -32,6 +32,10 @@ impl SilentNodes {
         self.timeout = timeout;
     }
 
+    pub fn includes(&self, node: NodeId) -> bool {
+        self.nodes.contains(node.0)
+    }
+
     pub fn end(&mut self, node: NodeId) {
         self.nodes = self.nodes.difference(&RangeSet::one(node.0));
     }
@@ -64,8 +68,9 @@ impl Job {
         if !fallen.is_empty() {
             let names = self.names(&fallen);
             let timeout = humantime::format_duration(self.silences.timeout);
+            let outcome = if self.recovery().is_some() { "goes on without it" } else { "ends" };
             self.warn(format!(
-                "no word from {names}; the job waits, and ends if that lasts {timeout} (--host-timeout)"
+                "no word from {names}; the job waits, and {outcome} if that lasts {timeout} (--host-timeout)"
             ));
         }
         if !back.is_empty() {

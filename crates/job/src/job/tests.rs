@@ -205,7 +205,101 @@ fn a_time_limit_that_has_stopped_no_rank_is_no_failure() {
     }
 }
 
+fn recovering(now: Instant) -> Job {
+    let mut job = running(Supervision { keep_going: true, ..Supervision::default() }, now);
+    job.setup.recovery = Some(muster_model::Recovery::OpenMpi);
+    job
+}
+
+fn ask(job: &mut Job, question: WireQuestion) {
+    let ask = WireReport::Ask { id: QuestionId(1), proc: Proc::default(), question };
+    job.hear(NodeId(0), Report::Wire(ask), Instant::now());
+}
+
+fn answer(job: &mut Job) -> Option<WireAnswer> {
+    job.actions().into_iter().find_map(|action| match action {
+        Action::Send(_, Order::Wire(WireOrder::Answer { answer, .. })) => Some(answer),
+        _ => None,
+    })
+}
+
+/// Carries the notes between two jobs over `links` links, until they have no more to say.
+fn carry(jobs: &mut [Job; 2], links: u64) {
+    use muster_message::{MeetingCall, MeetingNews, PeerId};
+    let now = Instant::now();
+    while let calls = jobs.each_mut().map(Job::meeting_calls)
+        && calls.iter().any(|calls| !calls.is_empty())
+    {
+        for (from, call) in
+            calls.into_iter().enumerate().flat_map(|(from, all)| all.into_iter().map(move |it| (from, it)))
+        {
+            match call {
+                MeetingCall::Tell(link, note) => jobs[1 - from].hear_meeting(MeetingNews::Said(link, note), now),
+                MeetingCall::Join => {
+                    // The first job joins first.
+                    for link in (0..links).filter(|_| from == 1) {
+                        jobs.iter_mut().for_each(|job| job.hear_meeting(MeetingNews::Linked(PeerId(link)), now));
+                    }
+                    jobs[from].hear_meeting(MeetingNews::Joined, now);
+                }
+            }
+        }
+    }
+}
+
 proptest! {
+    #[test]
+    fn a_fence_is_released_once_whenever_the_other_nodes_ranks_go(
+        steps in Just(vec![0, 2, 3]).prop_shuffle(),
+        is_lost: bool,
+    ) {
+        let now = Instant::now();
+        let mut job = recovering(now);
+        let fence = FenceId { key: FenceKey { members: Procs::of(WorldId(0), (0..4).into()), purpose: String::new() }, round: 0 };
+        let arrival = muster_message::FenceArrival { fence, nodes: (0..2).into(), arrived: (0..1).into(), puts: Vec::new() };
+        for step in steps {
+            match step {
+                0 => job.hear(NodeId(0), Report::Wire(WireReport::ArrivedAlone(arrival.clone())), now),
+                3 if is_lost => job.hear(NodeId(1), Report::Lost("it is silent".into()), now),
+                rank => end(&mut job, rank, Exit::Signal(9), Phase::Connected, false),
+            }
+        }
+        let is_release = |action: &Action| matches!(action, Action::Send(_, Order::Wire(WireOrder::Release { .. })));
+        prop_assert_eq!(job.actions().into_iter().filter(is_release).count(), 1);
+        for rank in 0..2 {
+            end(&mut job, rank, Exit::Code(0), Phase::Finalized, false);
+        }
+        prop_assert!(sends(&mut job, |order| *order == Order::Finish).is_some());
+        prop_assert_eq!(job.verdict().status(), 0);
+    }
+
+    #[test]
+    fn another_launch_sees_a_name_of_its_group_or_a_port_and_only_once(
+        groups in [prop::option::of("[ab]"), prop::option::of("[ab]")],
+        key in "sea|7\\.0:12:accept",
+        links in 1..3u64,
+    ) {
+        let mut number = 0;
+        let mut jobs = groups.clone().map(|name_group| {
+            let mut launch = Launch { name_group, ..launch(Supervision::default()) };
+            number += 1;
+            launch.setup.name = crate::name(number);
+            Job::start(launch, Instant::now())
+        });
+        let persistence = Persistence::FirstRead;
+        let name = muster_message::Name { key: key.clone(), owner: Proc::default(), launch: None, value: Default::default(), persistence };
+        ask(&mut jobs[0], WireQuestion::Publish(vec![name]));
+        carry(&mut jobs, links);
+        prop_assert_eq!(answer(&mut jobs[0]), Some(WireAnswer::Done));
+        let is_shared = key != "sea" || (groups[0].is_some() && groups[0] == groups[1]);
+        for (reader, finds) in [(1, is_shared), (0, !is_shared)] {
+            let timeout = if finds { SECOND } else { Duration::ZERO };
+            ask(&mut jobs[reader], WireQuestion::Lookup { keys: vec![key.clone()], timeout });
+            carry(&mut jobs, links);
+            prop_assert_eq!(matches!(answer(&mut jobs[reader]).unwrap(), WireAnswer::Found(_)), finds);
+        }
+    }
+
     #[test]
     fn the_status_is_the_first_failure_and_the_job_always_finishes(
         order in Just(vec![0, 1, 2, 3]).prop_shuffle(),

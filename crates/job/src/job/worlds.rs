@@ -2,23 +2,27 @@
 
 use super::{Action, Job};
 use crate::names::NameClient;
+use crate::spawn::cores::{self, SpawnBinding};
 use crate::{StopCause, spawn};
 use muster_message::{
-    Exit, Family, Order, Proc, RangeSet, Spawn, StartRefusal, WireAnswer, World, WorldId, WorldShare,
+    Exit, Family, Order, Proc, RangeSet, Spawn, StartRefusal, StartedRanks, WireAnswer, World, WorldId, WorldShare,
 };
-use muster_model::{NodeId, signal, status};
+use muster_model::{CpuSet, Level, NodeId, RankBinding, printable, signal, status};
 use std::{collections::HashMap, sync::Arc};
 
 /// A world, and how far its preparation has come.
 #[derive(Debug)]
 pub(super) struct WorldState {
     pub world: World,
-    nodes: RangeSet,
+    pub nodes: RangeSet,
     pub unprepared: u32,
     port: Option<u16>,
     /// Who waits to hear that the world has been spawned.
-    asker: Option<NameClient>,
-    is_abandoned: bool,
+    pub asker: Option<NameClient>,
+    pub is_abandoned: bool,
+    /// Each node's ranks, once they have all started.
+    pub started: Vec<(NodeId, Vec<StartedRanks>)>,
+    shares: HashMap<NodeId, Arc<WorldShare>>,
 }
 
 impl Job {
@@ -26,7 +30,10 @@ impl Job {
         let new = nodes.difference(&self.open);
         if !new.is_empty() {
             self.open.insert_all(&new);
-            self.send(&new, Order::Setup(Box::new(self.setup.clone())));
+            let mut setup = Box::new(self.setup.clone());
+            // Only the first world waits for a debugger.
+            setup.awaits_debugger &= self.worlds.is_empty();
+            self.send(&new, Order::Setup(setup));
             for index in 0..self.worlds.len() {
                 self.send(&new, Order::World(Box::new(self.worlds[index].world.clone())));
             }
@@ -37,7 +44,16 @@ impl Job {
     pub(super) fn announce_world(&mut self, world: World, nodes: RangeSet, asker: Option<NameClient>) {
         self.open_nodes(&nodes);
         self.broadcast(Order::World(Box::new(world.clone())));
-        self.worlds.push(WorldState { world, unprepared: nodes.len(), nodes, port: None, asker, is_abandoned: false });
+        self.worlds.push(WorldState {
+            world,
+            unprepared: nodes.len(),
+            nodes,
+            port: None,
+            asker,
+            is_abandoned: false,
+            started: Vec::new(),
+            shares: HashMap::new(),
+        });
     }
 
     /// Nodes that have the very same share get it in one order.
@@ -46,6 +62,7 @@ impl Job {
         let mut group_of = HashMap::new();
         for (node, share) in shares {
             self.running[node.index()] += share.rank_bindings.len() as u32;
+            self.worlds[id.index()].shares.insert(node, share.clone());
             let group = *group_of.entry(Arc::as_ptr(&share)).or_insert(groups.len());
             if group == groups.len() {
                 groups.push((share, RangeSet::default()));
@@ -65,6 +82,9 @@ impl Job {
 
     pub(super) fn prepared(&mut self, id: WorldId, port: Option<u16>) {
         let state = &mut self.worlds[id.index()];
+        if state.is_abandoned {
+            return;
+        }
         state.unprepared -= 1;
         state.port = state.port.or(port);
         if state.unprepared == 0 && self.setup.is_probe {
@@ -102,36 +122,74 @@ impl Job {
 
     pub(super) fn spawn(&mut self, asker: NameClient, parent: Proc, request: Spawn) {
         let id = WorldId(self.worlds.len() as u32);
+        let home = &self.places[self.node_of(parent).index()];
+        let cpus = self.running_on(self.node_of(parent)).find(|&(proc, _)| proc == parent).and_then(|(_, cpus)| cpus);
+        let cores = cpus.map(|cpus| self.topologies[home.topology].touched_by(Level::Core, cpus).count() as u32);
         let parent = spawn::Parent { proc: parent, world: self.world(parent.world) };
-        let world = match spawn::world(id, request, parent, &self.places, &self.running) {
-            Ok(world) => world,
-            Err(problem) => return self.deny_spawn(asker, &problem),
-        };
-        let share = |node: NodeId| {
-            let place = &self.places[node.index()];
-            WorldShare {
-                world: id,
-                rank_bindings: vec![place.rank_binding.clone(); world.map.ranks_on(node).count()],
-                env: place.env.clone(),
-                topology: self.topologies[place.topology].clone(),
+        let planned = spawn::world(id, request, parent, &self.places, &self.running).and_then(|(world, bindings)| {
+            let nodes: RangeSet = world.map.nodes().map(|node| node.0).collect();
+            let share = |node| Ok((node, Arc::new(self.spawned_share(&world, node, &bindings, cores)?)));
+            let shares = nodes.iter().map(NodeId).map(share).collect::<Result<Vec<_>, String>>()?;
+            Ok((world, nodes, shares))
+        });
+        match planned {
+            Ok((world, nodes, shares)) => {
+                self.announce_world(world, nodes, Some(asker));
+                self.prepare_world(id, shares);
             }
-        };
-        let nodes: RangeSet = world.map.nodes().map(|node| node.0).collect();
-        let shares: Vec<_> = nodes.iter().map(|node| (NodeId(node), Arc::new(share(NodeId(node))))).collect();
-        self.announce_world(world, nodes, Some(asker));
-        self.prepare_world(id, shares);
+            Err(problem) => self.deny_spawn(asker, &problem),
+        }
+    }
+
+    /// `bindings` holds what each of the world's programs asks for, and `parents_cores` what its parent is bound to.
+    fn spawned_share(
+        &self,
+        world: &World,
+        node: NodeId,
+        bindings: &[SpawnBinding],
+        parents_cores: Option<u32>,
+    ) -> Result<WorldShare, String> {
+        let place = &self.places[node.index()];
+        let topology = &self.topologies[place.topology];
+        let wanted: Vec<_> = world.map.ranks_on(node).map(|rank| bindings[world.map.app_of(rank).index()]).collect();
+        let running = self.running_on(node).map(|(_, cpus)| cpus);
+        let cpus = cores::bind(topology, place.rank_binding.cpus.as_ref(), running, &wanted, parents_cores)
+            .map_err(|problem| format!("on {}, {problem}", printable(&place.host)))?;
+        let rank_bindings = cpus.into_iter().map(|cpus| RankBinding { cpus, ..place.rank_binding.clone() }).collect();
+        Ok(WorldShare { world: world.id, rank_bindings, env: place.env.clone(), topology: topology.clone() })
+    }
+
+    /// The ranks on the node that have not ended, each with the CPUs that it is bound to.
+    pub(super) fn running_on(&self, node: NodeId) -> impl Iterator<Item = (Proc, Option<&CpuSet>)> {
+        let worlds = self.worlds.iter().filter(|state| !state.is_abandoned);
+        let shares = worlds.filter_map(move |state| Some((&state.world, state.shares.get(&node)?)));
+        let ranks = shares.flat_map(move |(world, share)| {
+            let bound = world.map.ranks_on(node).zip(&share.rank_bindings);
+            bound.map(|(rank, binding)| (Proc { world: world.id, rank }, binding.cpus.as_ref()))
+        });
+        ranks.filter(|&(proc, _)| !self.ended.contains(proc))
     }
 
     /// Ends the job if some of its ranks wait for what can never come.
     pub(super) fn check_fences(&mut self) {
         self.check_families();
-        let Some((gone, waiting)) = self.fences.hopeless(&self.ended).filter(|_| !self.is_stopping) else { return };
-        let ending = *self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).expect("it has ended");
-        if ending.exit == Exit::Code(0) {
-            let host = self.host_of(ending.proc).into();
-            self.verdict.causes.push(StopCause::Deserted { ending, host, waiting });
+        while let Some((gone, waiting)) = self.fences.hopeless(&self.ended, &self.gone).filter(|_| !self.is_stopping) {
+            if self.go_on_without_finished(&gone) {
+                continue;
+            }
+            match self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).copied() {
+                Some(ending) if ending.exit == Exit::Code(0) => {
+                    let host = self.host_of(ending.proc).into();
+                    self.verdict.causes.push(StopCause::Deserted { ending, host, waiting });
+                }
+                Some(ending) if self.verdict.causes.is_empty() => {
+                    self.verdict.causes.push(StopCause::Rank { ending, host: self.host_of(ending.proc).into() });
+                }
+                Some(_) => {}
+                None => self.verdict.causes.append(&mut self.verdict.survived),
+            }
+            self.end(signal::TERM);
         }
-        self.end(signal::TERM);
     }
 
     /// Ends the job if ranks of the two families wait for each other.
@@ -147,7 +205,7 @@ impl Job {
         }
     }
 
-    fn deny_spawn(&mut self, asker: NameClient, problem: &str) {
+    pub(super) fn deny_spawn(&mut self, asker: NameClient, problem: &str) {
         self.actions.push(Action::Say(format!("cannot spawn: {problem}")));
         self.names.answers.push((asker, WireAnswer::Failed));
     }

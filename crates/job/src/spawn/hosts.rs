@@ -58,14 +58,22 @@ fn candidates(options: &SpawnOptions, places: &[LaunchHost], parent: NodeId) -> 
     Ok(candidates)
 }
 
+pub fn index_of(places: &[LaunchHost]) -> HostIndex {
+    places.iter().map(|place| place.host.as_str()).collect()
+}
+
+/// `localhost` and its like stand for the parent's host.
+pub fn find(name: &str, index: &HostIndex, places: &[LaunchHost], parent: NodeId) -> Option<usize> {
+    index.find(name).or(hostlist::is_local(name, &places[parent.index()].host).then_some(parent.index()))
+}
+
 fn find_hosts(list: &NamedHosts, places: &[LaunchHost], parent: NodeId) -> Result<Vec<SpawnHost>, String> {
-    let index: HostIndex = places.iter().map(|place| place.host.as_str()).collect();
+    let index = index_of(places);
     let mut found = Vec::new();
     for host in &list.hosts {
-        let is_parents = hostlist::is_local(&host.name, &places[parent.index()].host);
-        let Some(node) = index.find(&host.name).or(is_parents.then_some(parent.index())) else {
+        let Some(node) = find(&host.name, &index, places, parent) else {
             return Err(format!(
-                "the info key '{}' names '{}', and '{1}' is not one of the job's hosts; name it with --host or --hostfile",
+                "the info key '{}' names '{}', and '{1}' is not one of the job's hosts; name it with --host, or with the key 'add-host'",
                 list.key,
                 printable(&host.name)
             ));
@@ -199,8 +207,8 @@ mod tests {
     fn named_hosts_and_ceilings_hold() {
         assert_eq!(placed(2, &[("host", "ash")], false, None).unwrap(), [0, 0]);
         assert_eq!(placed(2, &[("host", "birch"), ("hostfile", "ash\nbirch")], false, None).unwrap(), [1, 1]);
-        let stranger = placed(1, &[("add-host", "cedar")], false, None).unwrap_err();
-        assert!(stranger.contains("'add-host'") && stranger.contains("'cedar' is not one of the job's hosts"));
+        let stranger = placed(1, &[("host", "cedar")], false, None).unwrap_err();
+        assert!(stranger.contains("key 'host'") && stranger.contains("'cedar' is not one of the job's hosts"));
         assert!(placed(4, &[], false, Some(2)).unwrap_err().contains("max_slots"));
         assert!(placed(2, &[("hostfile", "birch max_slots=1")], false, None).unwrap_err().contains("'hostfile'"));
         assert!(placed(0, &[], false, None).is_err());

@@ -1,8 +1,9 @@
 //! The info keys of a spawn. Each that would change the result is obeyed, or else refused by its name.
 
+use super::cores::SpawnBinding;
 use muster_message::{SpawnApp, SpawnKey};
 use muster_model::placement::HostSlots;
-use muster_model::{MAX_RANKS, printable};
+use muster_model::{Level, MAX_CPUS, MAX_RANKS, printable};
 use muster_syntax::{Comments, Source, mpi, values};
 use std::ffi::OsString;
 
@@ -61,6 +62,9 @@ pub struct SpawnOptions {
     /// Each rank goes to the next host.
     pub by_node: bool,
     pub forbids_oversubscribing: bool,
+    pub binding: SpawnBinding,
+    pub process_set: Option<String>,
+    pub memory_kinds: Option<String>,
     pub folder: Option<OsString>,
     pub search_path: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
@@ -105,7 +109,9 @@ impl SpawnOptions {
                 if self.by_node { word == "node" } else { word == "slot" },
                 "spawned ranks are numbered in the order of their mapping; leave the key out",
             )?,
-            "bind_to" => require(word == "none", "muster does not bind spawned ranks; write none, or leave it out")?,
+            "bind_to" => self.bind_to(&word)?,
+            "pset" => self.process_set = Some(key.value.clone()),
+            "mpi_memory_alloc_kinds" => self.memory_kinds = Some(key.value.clone()),
             "soft" => {
                 require(allows(&word, count)?, "muster spawns all the ranks or none; ask for a count in the set")?
             }
@@ -126,9 +132,21 @@ impl SpawnOptions {
         Ok(())
     }
 
+    /// Ranks share a CPU only when none is free, so the modifiers that allow that change nothing.
+    fn bind_to(&mut self, policy: &str) -> Result<(), String> {
+        const CHOICES: &str =
+            "spawned ranks can be bound to none, hwthread, core, l1cache, l2cache, l3cache, numa or package";
+        let mut words = policy.split([':', ',']);
+        match words.next().unwrap_or_default() {
+            "none" => self.binding.is_refused = true,
+            name => self.binding.to = Some(level_named(name).ok_or(CHOICES)?),
+        }
+        require(words.all(|modifier| ["overload-allowed", "if-supported"].contains(&modifier)), CHOICES)
+    }
+
     fn map_by(&mut self, key: &SpawnKey, policy: &str) -> Result<(), String> {
-        const CHOICES: &str = "spawned ranks can be mapped by slot, core, node or ppr:N:node, with or without \
-                               the modifier oversubscribe or nooversubscribe";
+        const CHOICES: &str = "spawned ranks can be mapped by slot, node, ppr:N:node or a part of a host such as core or \
+                               numa, with the modifiers pe=N, oversubscribe and nooversubscribe";
         let words: Vec<_> = policy.split([':', ',']).collect();
         let modifiers = match words[..] {
             ["ppr", count, "node", ref modifiers @ ..] => self.limit_per_host(key, count).map(|()| modifiers)?,
@@ -136,15 +154,21 @@ impl SpawnOptions {
                 self.by_node = true;
                 modifiers
             }
-            // Unbound ranks fill the hosts in the same order under all of these.
             ["" | "slot" | "core", ref modifiers @ ..] => modifiers,
-            _ => return Err(CHOICES.into()),
+            [name, ref modifiers @ ..] => {
+                self.binding.across = Some(level_named(name).ok_or(CHOICES)?);
+                modifiers
+            }
+            [] => &[],
         };
         for &modifier in modifiers {
             match modifier {
                 "oversubscribe" => {}
                 "nooversubscribe" => self.forbids_oversubscribing = true,
-                _ => return Err(CHOICES.into()),
+                _ => {
+                    let count = modifier.strip_prefix("pe=").ok_or(CHOICES)?;
+                    self.binding.cpus = Some(values::number(count, 1, MAX_CPUS).map_err(|error| error.to_string())?);
+                }
             }
         }
         Ok(())
@@ -158,6 +182,11 @@ const NO_RANK: &str = "4294967295";
 /// Launchers differ in their dashes, as in `map-by` and `map_by`.
 fn plain_name(key: &SpawnKey) -> String {
     key.name.replace('-', "_")
+}
+
+fn level_named(name: &str) -> Option<Level> {
+    let name = if name == "socket" { "package" } else { name };
+    Level::ALL.into_iter().find(|level| level.to_string() == name)
 }
 
 fn require(holds: bool, problem: &str) -> Result<(), String> {
@@ -205,10 +234,10 @@ mod tests {
     #[test]
     fn a_key_that_cannot_be_obeyed_is_refused_by_its_name() {
         let keys = [
-            ("bind_to", "core"),
-            ("bind-to", "socket"),
-            ("map_by", "numa"),
-            ("map_by", "slot:PE=2"),
+            ("bind_to", "board"),
+            ("bind-to", "core:no-overload"),
+            ("map_by", "seq"),
+            ("map_by", "slot:PE=0"),
             ("ppr", "1:socket"),
             ("rank_by", "node"),
             ("npernode", "0"),

@@ -79,6 +79,7 @@ impl JobSpec {
         request.stdio = self.streams_of(run);
         if !self.is_attached {
             request.stdio.append |= attempt > 1;
+            request.name_attempt(attempt);
             request.supervision.report = self.report_of(run);
         }
         request

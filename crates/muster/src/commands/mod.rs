@@ -2,12 +2,14 @@
 
 mod agent;
 mod config;
+mod debug;
 mod doctor;
 mod link;
 mod manuals;
 mod mpi;
 mod pool;
 mod simulate;
+mod singleton;
 mod slurm;
 mod srun_link;
 mod task;
@@ -40,6 +42,9 @@ enum Command {
     /// Start a parallel job in the words of Slurm's srun
     #[command(disable_help_flag = true)]
     Srun(Words),
+    /// Start a parallel job with some of its ranks under gdb or pdb, each in a tmux pane
+    #[command(disable_help_flag = true)]
+    Debug(Words),
     /// Run the scheduler on a workload under simulated time
     Simulate(simulate::Options),
     #[command(flatten)]
@@ -60,6 +65,10 @@ enum Command {
     Agent(agent::Command),
     #[command(hide = true)]
     Task(task::Command),
+    #[command(hide = true)]
+    Pane(debug::Pane),
+    #[command(hide = true)]
+    Singleton(singleton::StandIn),
     /// Write the man pages and the shell completions into a folder
     Manuals(manuals::Options),
 }
@@ -86,6 +95,9 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
     if link.is_some_and(|name| name == muster_syntax::slurm::SRUN.command) {
         srun_link::hand_over(&words[1..])?;
     }
+    if let Some(port) = words.get(1..).and_then(singleton::port_in) {
+        return singleton::launch(port);
+    }
     if let Some((_, dialect)) = OTHER_NAMES.iter().find(|(name, _)| link.is_some_and(|link| link == *name)) {
         return launch::launch(dialect, &words[1..]);
     }
@@ -102,11 +114,14 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         return slurm::run(name, &words[2..]);
     } else if words.get(1).is_some_and(|word| word == muster_syntax::pool::SUBMIT.command) {
         return pool::submit(&words[2..]);
+    } else if words.get(1).is_some_and(|word| word == muster_syntax::run::DEBUG.command) {
+        return debug::run(&words[2..]);
     }
     match &words[1.min(words.len())..] {
         [first, command]
             if first == "help"
                 && (command == "run"
+                    || command == "debug"
                     || slurms(Some(command)).is_some()
                     || muster_syntax::pool::dialect_named(command).is_some()) =>
         {
@@ -132,6 +147,9 @@ pub fn dispatch(words: &[OsString]) -> Result<u8, Error> {
         Command::Config { json } => config::print(json),
         Command::Agent(command) => command.run(),
         Command::Task(command) => command.run(),
+        Command::Debug(words) => debug::run(&words.words),
+        Command::Pane(command) => command.run(),
+        Command::Singleton(command) => command.run(),
         Command::Manuals(options) => options.run(),
     }
 }

@@ -6,22 +6,30 @@
 
 mod input;
 mod inspection_server;
+mod meeting;
 mod merger;
 mod output;
+mod own_links;
+pub mod panes;
 mod srun_rules;
 pub mod terminal;
 
 use crate::error::Error;
+use crate::launch::restart::Failure;
 use crate::render::progress::Bar;
 use input::InputRelay;
 use inspection_server::InspectionServer;
-use muster_io::{Background, Waker};
+use meeting::MachineMeeting;
+use muster_io::{Background, Connection, Waker};
 use muster_job::{Action, CallerContext, Driver, Launch, LaunchVerdict, SendProgress, StopCause};
-use muster_message::{Exit, Order, Origin, RangeSet, Report, WorldId};
-use muster_model::{NodeId, OnInterrupt, Settings, counted, signal};
+use muster_message::{Exit, MeetingNews, Order, Origin, RangeSet, Report, WireOrder, WorldId};
+use muster_model::{NodeId, OnInterrupt, Settings, Topology, counted, signal};
+use muster_node::sys::mpir;
 use muster_node::sys::signals::{self, Caught, Signals};
 use muster_node::{ReportFile, staging};
+use muster_pool::protocol::{FromFront, ToKeeper};
 use output::OutputStreams;
+use panes::Panes;
 use srun_rules::SrunRules;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -48,6 +56,16 @@ pub trait Carrier: AsFd {
         Vec::new()
     }
 
+    /// The pool among whose launches the job meets others. Without one, it meets those of this machine.
+    fn pool(&mut self) -> Option<&mut Connection> {
+        None
+    }
+
+    /// Begins to reach a host that a spawn adds. Unless that fails at once, an [`Interruption::Reached`] follows.
+    fn add_host(&mut self, _name: &str) -> Result<(), String> {
+        Err("the job has been given its hosts".into())
+    }
+
     /// No process of the job is left.
     fn conclude(&mut self, _verdict: &LaunchVerdict) {}
 }
@@ -59,6 +77,8 @@ pub enum Interruption {
     TimeLimit(StopCause),
     /// For the ranks.
     Signal(i32),
+    Meeting(MeetingNews),
+    Reached(String, Result<Topology, String>),
 }
 
 /// How the command must end.
@@ -66,20 +86,25 @@ pub enum LaunchEnd {
     Status(u8),
     /// A shell script stops at Ctrl-C only if the command that it waits for dies of the signal.
     Interrupted,
+    /// The launch has failed, and may be started again.
+    Failed(Failure),
 }
 
 impl LaunchEnd {
     pub fn status(&self) -> u8 {
         match self {
             Self::Status(status) => *status,
+            Self::Failed(failure) => failure.status,
             Self::Interrupted => Exit::Signal(signals::SIGINT).status(),
         }
     }
 
-    /// Call it when nothing is left to clear up.
+    /// Call it when nothing is left to clear up. It does not return if the launch starts again.
     pub fn conclude(self) -> u8 {
-        if matches!(self, Self::Interrupted) {
-            signals::suffer(signals::SIGINT);
+        match &self {
+            Self::Interrupted => signals::suffer(signals::SIGINT),
+            Self::Failed(failure) => failure.start_again(),
+            Self::Status(_) => {}
         }
         self.status()
     }
@@ -109,6 +134,12 @@ struct Front<'a> {
     output: OutputStreams,
     input: InputRelay,
     inspection_server: InspectionServer,
+    /// Once the job has joined it.
+    meeting: Option<MachineMeeting>,
+    /// Under `muster debug`.
+    panes: Option<Panes>,
+    /// MPIR's table has been filled.
+    has_listed_ranks: bool,
     /// Reads the pieces of the files that are sent.
     reader: Background<(), Result<Vec<u8>, String>>,
     /// While files are sent.
@@ -124,7 +155,10 @@ struct Front<'a> {
 }
 
 /// Runs the job to its end, and reports on it. The process must have one thread.
-pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<LaunchEnd, Error> {
+pub fn run(mut launch: Launch, carrier: &mut dyn Carrier) -> Result<LaunchEnd, Error> {
+    launch.setup.awaits_debugger = mpir::is_being_debugged();
+    let restarts = launch.supervision.restarts;
+    let panes = Panes::open(&launch)?;
     let report_path = launch.supervision.report.as_deref().filter(|_| !launch.setup.is_probe);
     let report_file = report_path.map(|path| open_report(path, carrier)).transpose()?;
     let mut caught = vec![signal::INT, signal::TERM, signal::QUIT, signal::TSTP, signals::SIGWINCH];
@@ -137,6 +171,9 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<LaunchEnd, Error
     let mut front = Front {
         output: OutputStreams::new(&launch.setup.stdio, &waker),
         inspection_server: InspectionServer::open(&launch.setup.name).map_err(Error::internal)?,
+        meeting: None,
+        panes,
+        has_listed_ranks: false,
         reader: Background::new(waker.clone()),
         bar: None,
         input: InputRelay::new(&launch, &waker),
@@ -155,6 +192,7 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<LaunchEnd, Error
         front.turn(None);
     }
     front.over_since = Some(Instant::now());
+    front.meeting = None;
     front.carrier.conclude(front.driver.job.verdict());
     front.drain();
     front.raw_mode.leave();
@@ -167,6 +205,9 @@ pub fn run(launch: Launch, carrier: &mut dyn Carrier) -> Result<LaunchEnd, Error
     front.drain();
     Ok(match front.ended_by {
         Some((Caught { signal: signal::INT, from_terminal: true, .. }, _)) => LaunchEnd::Interrupted,
+        None if restarts > 0 && front.driver.job.is_worth_a_restart() => {
+            LaunchEnd::Failed(Failure::of(&front.driver, restarts))
+        }
         _ => LaunchEnd::Status(front.driver.job.verdict().status()),
     })
 }
@@ -191,8 +232,12 @@ impl Front<'_> {
             self.srun_rules.deadline(),
             limit,
         ];
-        let fds = [self.signals.as_fd(), self.waker.as_fd(), self.inspection_server.as_fd(), self.carrier.as_fd()];
-        let [signalled, rung, asked, _] = muster_io::wait_for(fds, deadlines.into_iter().flatten().min());
+        // The waker stands in for a part that the front does not have.
+        let meeting = self.meeting.as_ref().map_or(self.waker.as_fd(), AsFd::as_fd);
+        let panes = self.panes.as_ref().map_or(self.waker.as_fd(), AsFd::as_fd);
+        let inspections = self.inspection_server.as_fd();
+        let fds = [self.signals.as_fd(), self.waker.as_fd(), inspections, self.carrier.as_fd(), meeting, panes];
+        let [signalled, rung, asked, ..] = muster_io::wait_for(fds, deadlines.into_iter().flatten().min());
         let now = Instant::now();
         if rung {
             self.waker.silence();
@@ -204,8 +249,17 @@ impl Front<'_> {
             self.take_signal(caught, now);
         }
         let reports = self.carrier.poll(now);
+        // A rank may ask for a name because it knows that another launch has published it, so this comes before the reports.
+        for news in self.meeting.as_mut().map(MachineMeeting::poll).unwrap_or_default() {
+            self.driver.job.hear_meeting(news, now);
+        }
+        if let Some(panes) = &mut self.panes {
+            panes.poll(&mut self.driver.job);
+        }
         for interruption in self.carrier.interruptions() {
             match interruption {
+                Interruption::Meeting(news) => self.driver.job.hear_meeting(news, now),
+                Interruption::Reached(host, topology) => self.driver.job.add_host(&host, topology),
                 Interruption::Halt(cause) => self.driver.job.fail(cause),
                 Interruption::TimeLimit(cause) => self.driver.job.end_at_limit(cause, now),
                 Interruption::Signal(signal) => {
@@ -216,9 +270,14 @@ impl Front<'_> {
         for (node, report) in reports {
             if matches!(report, Report::Ended(_)) {
                 self.srun_rules.rank_ended(now);
+            } else if matches!(report, Report::Lost(_)) {
+                self.input.taken(node, false);
             }
             match self.driver.hear(node, report, now) {
-                Some(Report::Output(chunk)) => self.output.show(chunk, now),
+                Some(Report::Output(chunk)) => match self.panes.as_mut().filter(|panes| panes.shows(chunk.proc)) {
+                    Some(panes) => panes.show(chunk),
+                    None => self.output.show(chunk, now),
+                },
                 Some(Report::InputTaken { more }) => self.input.taken(node, more),
                 _ => {}
             }
@@ -241,7 +300,14 @@ impl Front<'_> {
     fn act(&mut self) {
         self.check_output();
         self.send_files();
-        for action in self.driver.actions(self.output.has_room()) {
+        self.meet();
+        self.list_ranks();
+        for host in self.driver.job.hosts_to_reach() {
+            if let Err(problem) = self.carrier.add_host(&host) {
+                self.driver.job.add_host(&host, Err(problem));
+            }
+        }
+        for action in self.driver.actions(self.output.has_room() && self.panes.as_ref().is_none_or(Panes::has_room)) {
             match action {
                 Action::Send(to, order) => self.carrier.send(to, order),
                 Action::Say(line) => self.output.say(&line),
@@ -252,6 +318,44 @@ impl Front<'_> {
             && let Some((to, bytes)) = self.input.next()
         {
             self.carrier.send(to, Order::Input(bytes));
+        }
+    }
+
+    fn meet(&mut self) {
+        while let calls = self.driver.job.meeting_calls()
+            && !calls.is_empty()
+        {
+            for call in calls {
+                if let Some(keeper) = self.carrier.pool() {
+                    keeper.send(&ToKeeper::Front(FromFront::Meet(call)));
+                    keeper.flush();
+                    continue;
+                }
+                match MachineMeeting::serve(&mut self.meeting, call, &self.driver.job.setup().name) {
+                    Ok(all) => all.into_iter().for_each(|news| self.driver.job.hear_meeting(news, Instant::now())),
+                    Err(error) => {
+                        self.driver.job.fail(StopCause::internal(format!("cannot meet other launches: {error}")))
+                    }
+                }
+            }
+        }
+    }
+
+    /// A debugger may attach to this process at any time, and then expects MPIR's table to be there.
+    fn list_ranks(&mut self) {
+        let job = &mut self.driver.job;
+        if self.has_listed_ranks || !job.have_first_ranks_started() {
+            return;
+        }
+        self.has_listed_ranks = true;
+        let ranks = job.started_ranks(WorldId(0)).map(|it| (it.rank.0, it.host, it.program, it.pid));
+        mpir::publish(job.world(WorldId(0)).map.size(), ranks);
+        if mpir::is_being_debugged() {
+            self.carrier.pause();
+            mpir::tell_debugger();
+        }
+        if job.setup().awaits_debugger {
+            job.broadcast(Order::Wire(WireOrder::Proceed));
         }
     }
 

@@ -10,8 +10,16 @@ use muster_batch::job;
 use muster_job::{CallerContext, Launch};
 use muster_model::{Plan, Request, Settings};
 
-pub fn run(mut request: Request, settings: Settings) -> Result<LaunchEnd, Error> {
+pub fn run(request: Request, settings: Settings) -> Result<LaunchEnd, Error> {
     let batch_job = EnclosingBatchJob::around(&request, &settings);
+    run_in(batch_job, request, settings)
+}
+
+pub fn run_outside_steps(request: Request, settings: Settings) -> Result<LaunchEnd, Error> {
+    run_in(None, request, settings)
+}
+
+fn run_in(batch_job: Option<EnclosingBatchJob>, mut request: Request, settings: Settings) -> Result<LaunchEnd, Error> {
     let wants_memory = batch_job.as_ref().is_some_and(|job| job.counts_memory(&request));
     let mut hosts = Hosts::new(&request, &request.placement.remote, &settings, wants_memory)?;
     let own_name = muster_node::machine::host_name();
@@ -37,6 +45,7 @@ fn prepare(plan: &Plan, request: &Request, settings: Settings, hosts: &mut Hosts
     hosts.reach_those_of(plan)?;
     let time_left = request.supervision.warning.and_then(|_| job::time_left());
     let mut launch = start::prepare(plan, request, CallerContext { time_left, ..hosts.caller(settings) })?;
+    launch.may_add_hosts = !job::is_in_job();
     // Slurm's variables for the job's memory are no wish of the user's, and whether they bind is the site's choice.
     if request.apps.iter().any(|app| app.resources.demand.memory.is_some_and(job::has_memory)) {
         launch.memory_limits.clear();

@@ -1,7 +1,7 @@
 //! The hosts of one launch: reaching them, and carrying the job to them.
 
 use crate::error::{Error, say};
-use crate::front::{self, Carrier};
+use crate::front::{self, Carrier, Interruption};
 use crate::render::progress::Bar;
 use crate::this_process::ThisProcess;
 use muster_fabric::{Engine, Fabric, FabricEvent, HostId, SlurmStep, StepFailure, StepRequest, protocol::AgentConfig};
@@ -26,6 +26,11 @@ pub struct Hosts {
     topologies: Vec<Topology>,
     /// Slurm has started the agents, with the limits and the umask that its own rules give.
     is_under_slurm: bool,
+    /// By `NodeId`, the hosts of the job.
+    opened: Vec<HostId>,
+    /// The hosts that a spawn adds, each with its name and the time by which it must have answered.
+    arriving: HashMap<HostId, (String, Instant)>,
+    arrivals: Vec<Interruption>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +89,9 @@ impl Hosts {
             reached: HashMap::new(),
             topologies: Vec::new(),
             is_under_slurm: false,
+            opened: Vec::new(),
+            arriving: HashMap::new(),
+            arrivals: Vec::new(),
         })
     }
 
@@ -173,7 +181,18 @@ impl Hosts {
 
     /// Makes the job's nodes stand for these hosts, which have been reached.
     pub fn open(&mut self, places: &[LaunchHost]) {
-        self.fabric.open(JOB, places.iter().map(|place| self.reached[&place.host].id).collect());
+        self.opened = places.iter().map(|place| self.reached[&place.host].id).collect();
+        self.fabric.open(JOB, self.opened.clone());
+    }
+
+    /// Takes in how reaching a host has ended, if a spawn waits for that.
+    fn settle_arrival(&mut self, host: HostId, topology: Result<Topology, String>) {
+        let Some((name, _)) = self.arriving.remove(&host) else { return };
+        if topology.is_ok() {
+            self.opened.push(host);
+            self.fabric.open(JOB, self.opened.clone());
+        }
+        self.arrivals.push(Interruption::Reached(name, topology));
     }
 
     pub fn close(self) {
@@ -195,13 +214,41 @@ impl Carrier for Hosts {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.fabric.deadline()
+        self.arriving.values().map(|&(_, deadline)| deadline).chain(self.fabric.deadline()).min()
     }
 
     /// The loss of a host on which the job has nothing does not concern it.
     fn poll(&mut self, now: Instant) -> Vec<(NodeId, Report)> {
-        let report = |event| if let FabricEvent::Report(_, node, report) = event { Some((node, report)) } else { None };
-        self.fabric.poll(now).into_iter().filter_map(report).collect()
+        let mut reports = Vec::new();
+        for event in self.fabric.poll(now) {
+            match event {
+                FabricEvent::Report(_, node, report) => reports.push((node, report)),
+                FabricEvent::Ready(host, topology) => self.settle_arrival(host, Ok(topology)),
+                FabricEvent::Lost(host, loss) => self.settle_arrival(host, Err(loss.reason)),
+                _ => {}
+            }
+        }
+        let late = self.arriving.iter().filter(|(_, (_, deadline))| *deadline <= now);
+        for host in Vec::from_iter(late.map(|(&host, _)| host)) {
+            self.settle_arrival(host, Err("it does not answer (--start-timeout allows more time)".into()));
+        }
+        reports
+    }
+
+    fn interruptions(&mut self) -> Vec<Interruption> {
+        std::mem::take(&mut self.arrivals)
+    }
+
+    fn add_host(&mut self, name: &str) -> Result<(), String> {
+        let names = [name.to_owned()];
+        let engine = engine(&self.remote, self.fabric.settings(), &names).map_err(Error::into_message)?;
+        // This process has threads by now, and can fork no shepherd.
+        if engine.serves_here(name, &names) {
+            return Err("the machine on which the job was typed must be among its hosts from the start".into());
+        }
+        let deadline = Instant::now() + self.fabric.settings().start_timeout;
+        self.arriving.insert(self.fabric.reach(&names, engine)?[0], (name.into(), deadline));
+        Ok(())
     }
 }
 

@@ -56,6 +56,7 @@ impl Carrier for LocalStep<'_> {
         {
             match message {
                 Ok(ToFront::Signal(signal)) => self.interruptions.push(Interruption::Signal(signal)),
+                Ok(ToFront::Meeting(news)) => self.interruptions.push(Interruption::Meeting(news)),
                 Ok(ToFront::Released) | Err(_) => {
                     self.is_heard = false;
                     self.poller.remove(&*self.keeper);
@@ -68,6 +69,10 @@ impl Carrier for LocalStep<'_> {
 
     fn interruptions(&mut self) -> Vec<Interruption> {
         std::mem::take(&mut self.interruptions)
+    }
+
+    fn pool(&mut self) -> Option<&mut Connection> {
+        Some(self.keeper)
     }
 
     fn conclude(&mut self, verdict: &LaunchVerdict) {

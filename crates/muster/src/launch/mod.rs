@@ -22,12 +22,14 @@ mod local_step;
 pub mod planning;
 pub mod queued;
 pub mod relay;
+pub mod restart;
 pub mod scripts;
 mod start;
 
 use crate::error::{Error, answer};
 use crate::front::LaunchEnd;
 use crate::this_process::ThisProcess;
+use muster_model::Request;
 use muster_syntax::flags::{Dialect, Parsed};
 use queued::Way;
 use std::ffi::OsString;
@@ -38,14 +40,26 @@ pub fn launch(dialect: &'static Dialect, words: &[OsString]) -> Result<u8, Error
         Way::Pool(status) => return Ok(status),
         Way::Direct(dialect) => dialect,
     };
-    let mut request = match dialect.parse(words, &ThisProcess)? {
-        Parsed::Answer(text) => return answer(|out| out.write_all(text.as_bytes())),
-        Parsed::Launch(request) => *request,
-    };
+    match dialect.parse(words, &ThisProcess)? {
+        Parsed::Answer(text) => answer(|out| out.write_all(text.as_bytes())),
+        Parsed::Launch(request) => run_request(*request),
+    }
+}
+
+/// For a launch that does not queue.
+pub fn run_request(mut request: Request) -> Result<u8, Error> {
     let settings = muster_syntax::config::resolve(&request.overrides, &ThisProcess)?.settings;
-    let outcome = match in_pool_job::enter(&mut request)? {
+    let attempt = restart::Attempt::current();
+    attempt.adjust(&mut request);
+    let outcome = attempt.check(&request).and_then(|()| match in_pool_job::enter(&mut request)? {
         Some(job) => job.run(request, settings),
         None => direct::run(request, settings),
-    };
-    outcome.map(LaunchEnd::conclude)
+    });
+    outcome.map(LaunchEnd::conclude).map_err(|error| attempt.explain(error))
+}
+
+/// For a launch that is part of the calling program, and so no step of any job around it.
+pub fn run_here(request: Request) -> Result<u8, Error> {
+    let settings = muster_syntax::config::resolve(&request.overrides, &ThisProcess)?.settings;
+    direct::run_outside_steps(request, settings).map(LaunchEnd::conclude)
 }

@@ -106,6 +106,7 @@ fn take_turn(
         _ => return Err(Error::internal(format!("job {id} has not started: the pool has ended"))),
     };
     let mut request = spec.request_for(id.into(), 1, folder.path());
+    super::restart::Attempt::current().name(&mut request);
     // The pool keeps the time, since only it knows when the job is suspended.
     request.supervision.time_limit = None;
     // They were given before the job was queued.

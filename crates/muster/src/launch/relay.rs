@@ -90,6 +90,7 @@ impl Carrier for Relay<'_> {
                 Ok(ToFront::TimeIsUp(status, message)) => {
                     self.interruptions.push(Interruption::TimeLimit(StopCause::Halted { status, message }))
                 }
+                Ok(ToFront::Meeting(news)) => self.interruptions.push(Interruption::Meeting(news)),
                 Ok(ToFront::TryElsewhere) => {
                     *self.waits_again = true;
                     let unsaid = StopCause::Other { status: status::INTERNAL, message: String::new() };
@@ -97,7 +98,8 @@ impl Carrier for Relay<'_> {
                 }
                 Ok(ToFront::Released) | Err(_) => {
                     *self.waits_again = false;
-                    if message.is_err() && self.interruptions.is_empty() {
+                    let is_news = |interruption: &Interruption| matches!(interruption, Interruption::Meeting(_));
+                    if message.is_err() && self.interruptions.iter().all(is_news) {
                         self.interruptions.push(Interruption::Halt(StopCause::internal("the pool has ended")));
                     }
                     self.is_released = true;
@@ -112,6 +114,10 @@ impl Carrier for Relay<'_> {
 
     fn interruptions(&mut self) -> Vec<Interruption> {
         std::mem::take(&mut self.interruptions)
+    }
+
+    fn pool(&mut self) -> Option<&mut Connection> {
+        Some(self.keeper)
     }
 
     fn conclude(&mut self, verdict: &LaunchVerdict) {

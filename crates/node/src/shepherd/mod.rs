@@ -2,6 +2,8 @@
 //! their stdio, and as their subreaper owns all their descendants.
 
 mod clients;
+mod crashes;
+mod debugger;
 mod delivery;
 mod environment;
 mod filters;

@@ -23,6 +23,8 @@ pub struct PreparedRank {
     pub executable: Rc<Executable>,
     pub folder: Option<Rc<Path>>,
     pub input: Option<File>,
+    /// The command that runs the rank under a debugger, on a terminal of its own.
+    pub debugger: Option<Vec<OsString>>,
     /// For stdout and stderr.
     pub sinks: [Option<Rc<Sink>>; 2],
 }
@@ -97,16 +99,32 @@ impl<'a> WorldPart<'a> {
                 found.insert(key.clone(), self.find(&key.1, &who)?);
             }
             let (executable, folder) = found[&key].clone();
+            let debugger = self.debugger(&executable, folder.as_deref(), &who)?;
             prepared_ranks.push(PreparedRank {
                 rank,
                 local_rank,
                 executable,
                 folder,
                 input: None,
+                debugger,
                 sinks: [None, None],
             });
         }
         Ok(prepared_ranks)
+    }
+
+    fn debugger(
+        self,
+        executable: &Executable,
+        folder: Option<&Path>,
+        who: &Identity,
+    ) -> Result<Option<Vec<OsString>>, StartRefusal> {
+        let debugging = self.setup.debugging.as_ref().filter(|it| self.world.parent.is_none() && it.includes(who.rank));
+        let Some(debugging) = debugging else { return Ok(None) };
+        let path = self.setup.environment.get(std::ffi::OsStr::new("PATH")).map(OsString::as_os_str);
+        let search = Search { first: &[], path, folders: [folder.unwrap_or(".".as_ref()); 2] };
+        let words = self.world.programs[who.app.index()].argv_for(who);
+        super::debugger::command(debugging.debugger, executable, &words[1..], search).map(Some)
     }
 
     fn find(self, name: &OsString, who: &Identity) -> Result<(Rc<Executable>, Option<Rc<Path>>), StartRefusal> {

@@ -5,7 +5,7 @@ use crate::descendants::{self, Census, Disposition, Process};
 use crate::program;
 use crate::sys::process::{self, Children};
 use muster_io::{Interest, Poller};
-use muster_message::{Ending, Family, Phase, Proc, Usage};
+use muster_message::{Ending, Family, Phase, Proc, Procs, Usage};
 use rustix::process::{Pid, Signal};
 use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
@@ -92,6 +92,23 @@ impl Ranks {
         handlers.iter().for_each(|process| process.signal(signal));
         for rank in self.running.values().filter(|rank| !groups_with_handlers.contains(&rank.pid.as_raw_pid())) {
             let _ = rustix::process::kill_process_group(rank.pid, signal);
+        }
+    }
+
+    pub fn signal_some(&self, procs: &Procs, signal: Signal) {
+        for rank in self.running.values().filter(|rank| procs.contains(rank.proc)) {
+            let _ = rustix::process::kill_process_group(rank.pid, signal);
+        }
+    }
+
+    /// Signals those processes of the chosen ranks that handle the signal, so that no wrapper dies of it.
+    pub fn signal_handlers(&self, is_chosen: impl Fn(Proc) -> bool, signal: Signal) {
+        for rank in self.running.values().filter(|rank| is_chosen(rank.proc)) {
+            let census = Census::below(rank.pid.as_raw_pid());
+            let processes = census.families(Vec::from_iter(census.own));
+            for process in processes.iter().filter(|process| process.disposition(signal) == Disposition::Handled) {
+                process.signal(signal);
+            }
         }
     }
 

@@ -10,20 +10,22 @@ mod signals;
 mod wire;
 mod worlds;
 
+use super::crashes::CrashWatch;
 use super::topology::NodeTopology;
 use super::{Base, clients::Clients, environment, input::Inputs, inspect, memory::MemoryGuard, output::RankOutputs};
 use super::{delivery::Delivery, ranks::Ranks, store::Store, teardown::Teardown, token::Token, tracer::Tracing};
 use crate::cleanup;
 use crate::descendants::Pipe;
-use crate::tuning::{Assignments, yielding::PlacedObject};
+use crate::preload::PlacedObject;
+use crate::tuning::Assignments;
 use muster_io::Heartbeat;
-use muster_message::{Order, Origin, Phase, Report, Setup, World, WorldId};
-use muster_model::{Grace, Input, hostlist, signal};
+use muster_message::{Exit, Order, Origin, Phase, Report, Setup, Window, World, WorldId};
+use muster_model::{Grace, Input, Rank, hostlist, signal};
 use muster_wireup::{Server, ServerConfig};
 use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
-use std::{fmt, net::TcpListener, path::PathBuf, rc::Rc};
+use std::{fmt, net::TcpListener, os::fd::OwnedFd, path::PathBuf, rc::Rc};
 use worlds::PreparedWorld;
 
 /// Less output than this is not worth the pages of the ring.
@@ -43,6 +45,10 @@ pub struct Service<'a> {
     /// What the first world gets. Spawned worlds need the same to reach it.
     quick_start: Assignments,
     yield_object: Option<PlacedObject>,
+    crash_watch: Option<CrashWatch>,
+    /// Those of the ranks that run under a debugger, and the sizes of the panes that show them.
+    terminals: BTreeMap<Rank, OwnedFd>,
+    pane_sizes: BTreeMap<Rank, Window>,
     topology: Rc<NodeTopology>,
     started: u32,
     ranks: Ranks,
@@ -78,6 +84,9 @@ impl<'a> Service<'a> {
             crowded: false,
             has_intel_mpi: setup.environment.contains_key(std::ffi::OsStr::new("I_MPI_ROOT")),
             trace: setup.trace,
+            working_folder: setup.folder.clone().into(),
+            may_lose_ranks: setup.recovery.is_some(),
+            awaits_debugger: setup.awaits_debugger,
         };
         let mut inputs = Inputs::default();
         inputs.is_shared = setup.stdio.input == Input::All;
@@ -93,6 +102,9 @@ impl<'a> Service<'a> {
             held_ports: Vec::new(),
             quick_start: Assignments::new(),
             yield_object: None,
+            crash_watch: None,
+            terminals: BTreeMap::new(),
+            pane_sizes: BTreeMap::new(),
             started: 0,
             ranks: Ranks::default(),
             delivery: Delivery::default(),
@@ -254,6 +266,9 @@ impl<'a> Service<'a> {
                     self.expect_mpich_files(ending.proc.world);
                 }
                 self.outputs.reports.extend(self.memory.explain_death().map(Report::OutOfMemory));
+                let watch = self.crash_watch.as_ref().filter(|_| ending.exit != Exit::Code(0));
+                let backtrace = watch.and_then(|watch| watch.backtrace(ending.proc));
+                self.outputs.reports.extend(backtrace.map(|stack| Report::Crashed(ending.proc, stack)));
                 self.report(Report::Ended(ending));
             }
             Token::Tracer => {}
@@ -314,6 +329,14 @@ impl<'a> Service<'a> {
             }
             Order::Signal { signal, origin } => self.pass_on(signal, origin, now),
             Order::SignalLeaders(signal) => self.ranks.signal_leaders(signals::named(signal)),
+            Order::SignalRanks(procs, signal) => self.ranks.signal_some(&procs, signals::named(signal)),
+            Order::Hosts(hosts) => self.server.set_hosts(hostlist::expand(&hosts).unwrap_or_default()),
+            // A terminal that is full drops keys, as any does.
+            Order::Keys(rank, keys) => _ = self.terminals.get(&rank).map(|fd| rustix::io::write(fd, &keys)),
+            Order::Pane(rank, size) => {
+                self.pane_sizes.insert(rank, size);
+                self.terminals.get(&rank).into_iter().for_each(|terminal| super::input::resize(terminal, size));
+            }
             Order::Remark(line) => self.remark(&line),
             Order::Suspend | Order::Resume => {
                 self.is_suspended = order == Order::Suspend;
@@ -331,7 +354,7 @@ impl<'a> Service<'a> {
                     self.remove_at_end(folder);
                 }
             }
-            Order::Wire(order) => self.server.obey(order),
+            Order::Wire(order) => self.obey_for_wireup(order),
             Order::Beat(timeout) => {
                 self.heartbeat.get_or_insert_with(|| Heartbeat::within_host(timeout, now)).heard(());
             }

@@ -4,12 +4,13 @@ mod additions;
 
 pub use additions::{Additions, check_protocol, quick_start};
 
+use super::crashes::CrashWatch;
 use super::environment::{self, tmpdir};
 use super::lines::Lines;
 use super::output::{Pace, RankStream};
 use super::prepare::{PreparedRank, WorldPart};
+use crate::preload::preloads;
 use crate::sys::spawn::{Recipe, SpawnStep, Spawner, Strings};
-use crate::tuning::yielding;
 use muster_batch::slurm::TASK_PID;
 use muster_message::{Proc, StartRefusal, Window};
 use muster_model::{EnvChange, EnvOverlay, Identity, Input, PRELOADS, Stream, TaskScripts, printable, status};
@@ -33,6 +34,8 @@ pub struct Ends {
     /// With whether it is a terminal.
     pub input: Option<(OwnedFd, bool)>,
     pub pmi: Option<OwnedFd>,
+    /// That of a rank under a debugger.
+    pub terminal: Option<OwnedFd>,
 }
 
 /// A rank's process, and the shepherd's ends of its streams.
@@ -49,6 +52,7 @@ pub fn start(
     part: WorldPart,
     mut prepared_rank: PreparedRank,
     additions: &Additions,
+    crash_watch: Option<&CrashWatch>,
     spawner: &mut Spawner,
     callers_input: &mut Option<OwnedFd>,
 ) -> Result<StartedRank, StartRefusal> {
@@ -71,8 +75,13 @@ pub fn start(
     let mut overlay = part.overlay(&base, &who);
     overlay.apply(&added.changes, &who);
     if let Some(object) = additions.yield_object.as_ref().filter(|_| added.needs_yield_object) {
-        let list = yielding::preloads(overlay.get(PRELOADS.as_ref()), object);
+        let list = preloads(overlay.get(PRELOADS.as_ref()), object);
         overlay.apply([&EnvChange::set(PRELOADS, list)], &who);
+    }
+    if let Some(watch) = crash_watch.filter(|_| added.can_preload && prepared_rank.debugger.is_none()) {
+        let list = preloads(overlay.get(PRELOADS.as_ref()), &watch.object.path());
+        overlay.apply([&EnvChange::set(PRELOADS, list)], &who);
+        overlay.apply(&watch.variables(Proc { world: part.world.id, rank: who.rank }), &who);
     }
     // The caller's own value has been seen to, but not one that a flag sets.
     if let Some(Some(written)) = overlay.changed().get(std::ffi::OsStr::new(tmpdir::NAME)) {
@@ -87,7 +96,10 @@ pub fn start(
     }
     overlay.record_defaults();
     let mut path = prepared_rank.executable.path.as_path();
-    if prepared_rank.executable.needs_shell {
+    if let Some(command) = &prepared_rank.debugger {
+        words.clone_from(command);
+        path = command[0].as_ref();
+    } else if prepared_rank.executable.needs_shell {
         words.splice(..1, [SHELL.into(), path.into()]);
         path = SHELL.as_ref();
     }
@@ -116,7 +128,8 @@ pub fn start(
         memory: rank_binding.memory.as_ref(),
         stdio: stdio.each_ref().map(|fd| fd.as_ref().map_or(null.as_fd(), AsFd::as_fd)),
         pmi: pmi.as_ref().map(|(_, theirs)| theirs.as_fd()),
-        owns_terminal: ends.input.as_ref().is_some_and(|&(_, is_terminal)| is_terminal),
+        owns_terminal: ends.terminal.is_some() || ends.input.as_ref().is_some_and(|&(_, is_terminal)| is_terminal),
+        admits_any_tracer: part.setup.awaits_debugger,
         pid_variable,
     };
     let (pid, pidfd) = spawner.spawn(&recipe).map_err(explain)?;
@@ -154,6 +167,18 @@ fn connect_stdio(
         let lines = Lines::new(label, stdio.timestamps);
         RankStream { fd, proc, stream, lines, to_front: sink.is_none() || output.echo, sink, pace }
     };
+    if prepared_rank.debugger.is_some() {
+        let (ours, theirs) = open_terminal(Some(Window { rows: 24, columns: 80 }))?;
+        let plain = RankStream {
+            lines: Lines::new(Vec::new(), false),
+            sink: None,
+            to_front: true,
+            ..source(ours.try_clone()?, Stream::Stdout, Pace::AtOnce)
+        };
+        ends.sources.push(plain);
+        ends.terminal = Some(ours);
+        return Ok([Some(theirs.try_clone()?), Some(theirs.try_clone()?), Some(theirs)]);
+    }
     let reads = is_first_world && (stdio.input == Input::All || stdio.input == Input::Rank(who.rank));
     if reads && stdio.terminal {
         let (ours, theirs) = open_terminal(part.setup.screen)?;

@@ -1,13 +1,13 @@
-//! Collects the ranks' stacks with eu-stack or gdb, a few at a time, while the shepherd goes on with its work.
+//! Collects the ranks' stacks with eu-stack or gdb, and py-spy for Python, a few at a time, while the shepherd goes on with its work.
 
 use super::token::Token;
 use crate::program::{Executable, Search};
 use crate::sys::spawn::{Recipe, Spawner, Strings};
 use muster_io::{Interest, Poller, wait_for};
-use muster_message::{Frame, NodeView};
+use muster_message::{Frame, NodeView, RankView};
 use muster_model::Environment;
 use rustix::process::{Signal, pidfd_send_signal};
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{Read, Seek};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -26,6 +26,8 @@ const TOOLS: [(&str, &[&str]); 2] = [
 struct Tracer {
     /// Into the view's ranks.
     index: usize,
+    /// It is py-spy, which runs once the rank's native stack is in.
+    is_for_python: bool,
     pidfd: OwnedFd,
     output: File,
     deadline: Instant,
@@ -60,35 +62,95 @@ impl Tracing {
         let view = self.view.as_mut()?;
         let is_over =
             |tracer: &mut Tracer| tracer.deadline <= now || wait_for([tracer.pidfd.as_fd()], Some(now)) == [true];
-        for mut tracer in self.tracers.extract_if(.., is_over) {
+        // A process can have only one tracer at a time.
+        let mut start_next = |index, rank: &mut RankView, is_native_done: bool| {
+            let pid = rank.pid;
+            let mut run = |command, is_for_python| -> Result<Tracer, String> {
+                let (pidfd, output) = start(command, pid, env, spawner, poller)?;
+                Ok(Tracer { index, is_for_python, pidfd, output, deadline: now + TIMEOUT })
+            };
+            if !is_native_done {
+                match native_command(env).and_then(|command| run(command, false)) {
+                    Ok(tracer) => return Some(tracer),
+                    Err(problem) => rank.stack = Some(Err(problem)),
+                }
+            }
+            run(python_command(rank.pid, env)?, true).ok()
+        };
+        for mut tracer in Vec::from_iter(self.tracers.extract_if(.., is_over)) {
             let mut output = Vec::new();
             let _ = pidfd_send_signal(&tracer.pidfd, Signal::KILL);
             let _ = tracer.output.rewind().and_then(|()| tracer.output.read_to_end(&mut output));
-            view.ranks[tracer.index].stack = Some(read_stack(&String::from_utf8_lossy(&output)));
+            let (rank, output) = (&mut view.ranks[tracer.index], String::from_utf8_lossy(&output));
+            if tracer.is_for_python {
+                put_python_frames(rank, read_python_stack(&output, rank.pid));
+            } else {
+                rank.stack = Some(read_stack(&output));
+                self.tracers.extend(start_next(tracer.index, rank, true));
+            }
         }
         while let Some(rank) = view.ranks.get_mut(self.begun).filter(|_| self.tracers.len() < AT_ONCE) {
-            match start(rank.pid, env, spawner, poller) {
-                Ok((pidfd, output)) => {
-                    self.tracers.push(Tracer { index: self.begun, pidfd, output, deadline: now + TIMEOUT })
-                }
-                Err(problem) => rank.stack = Some(Err(problem)),
-            }
+            self.tracers.extend(start_next(self.begun, rank, false));
             self.begun += 1;
         }
         self.view.take_if(|_| self.tracers.is_empty())
     }
 }
 
-fn start(pid: u32, env: &Environment, spawner: &mut Spawner, poller: &Poller) -> Result<(OwnedFd, File), String> {
+/// `beside` is a further folder to look in.
+fn find_tool(name: &str, words: &[&str], env: &Environment, beside: &Path) -> Option<Vec<OsString>> {
     let path = env.get(OsStr::new("PATH")).map(|path| path.as_os_str());
-    let search = Search { first: &[], path, folders: [Path::new("/usr/bin"); 2] };
-    let tool = TOOLS.iter().find_map(|(name, words)| Some((Executable::find(name.as_ref(), search).ok()?.path, words)));
-    let (tool, words) = tool.ok_or("neither eu-stack (from elfutils) nor gdb is installed there")?;
+    let tool = Executable::find(name.as_ref(), Search { first: &[], path, folders: [beside; 2] }).ok()?;
+    Some([tool.path.into()].into_iter().chain(words.iter().map(Into::into)).collect())
+}
+
+/// The words that print a thread's stack, up to the thread's id.
+pub fn native_command(env: &Environment) -> Result<Vec<OsString>, String> {
+    let found = TOOLS.iter().find_map(|(name, words)| find_tool(name, words, env, "/usr/bin".as_ref()));
+    found.ok_or_else(|| "neither eu-stack (from elfutils) nor gdb is installed there".into())
+}
+
+/// `None` unless the process is Python, and py-spy is on the `PATH` or beside it.
+fn python_command(pid: u32, env: &Environment) -> Option<Vec<OsString>> {
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    program.file_name().filter(|name| name.as_encoded_bytes().starts_with(b"python"))?;
+    find_tool("py-spy", &["dump", "--pid"], env, program.parent()?)
+}
+
+/// py-spy writes `Thread ID (STATE): "NAME"`, and below it `FUNCTION (FILE:LINE)` for each frame.
+fn read_python_stack(output: &str, pid: u32) -> Vec<Frame> {
+    let is_main = |line: &str| line.starts_with(&format!("Thread {pid} ")) || line.ends_with(r#""MainThread""#);
+    let lines = output.lines().skip_while(|line| !is_main(line)).skip(1);
+    let frame = |line: &str| {
+        let (function, place) = line.strip_prefix("    ")?.strip_suffix(')')?.split_once(" (")?;
+        Some(Frame { function: function.into(), place: place.rsplit('/').next().map(Into::into) })
+    };
+    lines.map_while(frame).collect()
+}
+
+/// Of the native stack, only the call of MPI stays, or else the function in which the rank sleeps.
+fn put_python_frames(rank: &mut RankView, frames: Vec<Frame>) {
+    if frames.is_empty() {
+        return;
+    }
+    let native = rank.stack.take().and_then(Result::ok).unwrap_or_default();
+    let call = native.iter().rfind(|frame| frame.function.trim_start_matches('P').starts_with("MPI_"));
+    let call = call.or(native.first().filter(|_| rank.state == 'S'));
+    rank.stack = Some(Ok(call.cloned().into_iter().chain(frames).collect()));
+}
+
+fn start(
+    command: Vec<OsString>,
+    pid: u32,
+    env: &Environment,
+    spawner: &mut Spawner,
+    poller: &Poller,
+) -> Result<(OwnedFd, File), String> {
+    let tool = Path::new(&command[0]);
     let mut argv = Strings::default();
     let mut variables = Strings::default();
-    argv.push(&[tool.as_os_str()]);
-    for word in words.iter().copied().chain([pid.to_string().as_str()]) {
-        argv.push(&[word.as_ref()]);
+    for word in command.iter().chain([&pid.to_string().into()]) {
+        argv.push(&[word]);
     }
     // With DEBUGINFOD_URLS both tools would download symbols, and with a locale they would answer in its language.
     let kept = env.iter().filter(|(name, _)| ["PATH", "LD_LIBRARY_PATH", "HOME"].iter().any(|kept| name == kept));
@@ -110,6 +172,7 @@ fn start(pid: u32, env: &Environment, spawner: &mut Spawner, poller: &Poller) ->
             stdio,
             pmi: None,
             owns_terminal: false,
+            admits_any_tracer: false,
             pid_variable: None,
         });
         spawner.release()?;
@@ -121,7 +184,7 @@ fn start(pid: u32, env: &Environment, spawner: &mut Spawner, poller: &Poller) ->
 }
 
 /// Both tools write `#N ADDRESS NAME`. gdb adds `in`, arguments and `at PLACE`; eu-stack indents the place below.
-fn read_stack(output: &str) -> Result<Vec<Frame>, String> {
+pub fn read_stack(output: &str) -> Result<Vec<Frame>, String> {
     let place =
         |place: &str| place.rsplit('/').next().unwrap_or(place).split(':').take(2).collect::<Vec<_>>().join(":");
     let mut frames: Vec<Frame> = Vec::new();

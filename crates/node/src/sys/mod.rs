@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod affinity;
+pub mod mpir;
 pub mod process;
 pub(crate) mod ring;
 pub mod signals;

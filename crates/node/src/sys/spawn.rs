@@ -48,6 +48,8 @@ pub struct Recipe<'a> {
     pub pmi: Option<BorrowedFd<'a>>,
     /// Lead a session whose terminal is stdin, and not only a process group.
     pub owns_terminal: bool,
+    /// Under Yama, let any debugger of the user's attach, and not only one that the shepherd starts.
+    pub admits_any_tracer: bool,
     /// A variable that is to hold the process's own id. `env` must lack it.
     pub pid_variable: Option<&'a str>,
 }
@@ -176,7 +178,8 @@ fn become_rank(child: &ChildSetup) -> SpawnStep {
         };
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
         // Under Yama, this lets the debugger that the shepherd starts look at the rank. Without Yama it fails.
-        libc::prctl(libc::PR_SET_PTRACER, child.parent as libc::c_ulong);
+        let tracer = if recipe.admits_any_tracer { libc::PR_SET_PTRACER_ANY } else { child.parent as libc::c_ulong };
+        libc::prctl(libc::PR_SET_PTRACER, tracer);
         if !leads || libc::getppid() != child.parent {
             return SpawnStep::Create;
         }

@@ -200,6 +200,8 @@ pub enum FromFront {
         wants_stacks: bool,
     },
     Order(RangeSet, Order),
+    /// For the pool's other launches.
+    Meet(muster_message::MeetingCall),
     /// From a step that has its own shepherd, for the job's account.
     RanksEnded(Vec<Ending>),
     /// The job's status, and the first line of its report.
@@ -231,6 +233,7 @@ pub enum ToFront {
     Stacks(Vec<String>),
     /// As `Halt`, but the front ends the job itself, once it has shown the stacks.
     TimeIsUp(u8, String),
+    Meeting(muster_message::MeetingNews),
     /// For the ranks of a step that has its own shepherd.
     Signal(i32),
 }

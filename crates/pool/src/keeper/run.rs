@@ -21,7 +21,7 @@ use crate::journal::format::EndCause;
 use ending::{Halt, TimeLimit};
 use inspections::{InspectionQueue, InspectionTurn, Inspector};
 use muster_io::ClientId;
-use muster_message::{Ending, JobKey, NodeView, Order, Origin, RangeSet, Report};
+use muster_message::{Ending, JobKey, MeetingCall, MeetingNews, NodeView, Order, Origin, RangeSet, Report};
 use muster_model::resources::RunId;
 use muster_model::{Grace, NodeId, SignalTarget, printable, signal};
 use muster_plan::{Grant, steps::Steps};
@@ -40,6 +40,7 @@ pub enum RunAction {
     Stacks(ClientId, Vec<String>),
     /// For the job and the launches inside it.
     Signal(i32, SignalTarget),
+    Meet(MeetingCall),
     Files(FileTask),
     /// Find out whether another job has filled the disk of these files.
     CheckRoom(NamedFiles),
@@ -324,6 +325,14 @@ impl ActiveRun {
                 self.actions.push(RunAction::Tell(*front, ToFront::Report(id, report)));
             }
             _ => {}
+        }
+    }
+
+    pub fn hear_meeting(&mut self, news: MeetingNews, now: Instant) {
+        if let RunStage::Submitted(submitted) = &mut self.stage {
+            submitted.driver.job.hear_meeting(news, now);
+        } else if let Some(front) = self.front() {
+            self.actions.push(RunAction::Tell(front, ToFront::Meeting(news)));
         }
     }
 

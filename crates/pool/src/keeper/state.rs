@@ -7,6 +7,7 @@
 
 mod commands;
 mod fronts;
+mod meeting;
 mod runs;
 mod stacks;
 mod steps;
@@ -110,6 +111,8 @@ pub struct KeeperCore {
     touched: BTreeSet<JobKey>,
     /// The runs that wait for another to open the output files which they share.
     following: BTreeSet<JobKey>,
+    /// The runs whose ranks may share names with other runs, or connect to them.
+    meeting: BTreeSet<JobKey>,
     timers: BTreeSet<(Instant, JobKey)>,
     verdicts: BTreeMap<RunId, Verdict>,
     /// By run and number, each with its attempt. They are kept for a new controller until the run is settled.
@@ -149,6 +152,7 @@ impl KeeperCore {
             next_key: config.first_key,
             touched: BTreeSet::new(),
             following: BTreeSet::new(),
+            meeting: BTreeSet::new(),
             timers: BTreeSet::new(),
             verdicts: BTreeMap::new(),
             step_records: BTreeMap::new(),

@@ -16,7 +16,7 @@ pub fn finish_run(draft: &mut Draft) -> Result<(), SyntaxError> {
         return Ok(());
     }
     // A queued job always goes through the selector.
-    if draft.dialect.command == crate::run::RUN.command {
+    if [crate::run::RUN.command, crate::run::DEBUG.command].contains(&draft.dialect.command) {
         leave_gpus_to_mapper(&mut draft.request);
     }
     place(draft, LauncherFamily::OpenMpi)

@@ -7,7 +7,9 @@ use std::ffi::OsString;
 
 const ABOUT_REACHING_HOSTS: [&str; 7] =
     ["--launcher", "-launcher-exec", "-launcher-exec-args", "--launch-agent", "--iface", "--host-timeout", "-enable-x"];
-const ABOUT_RANKS: [&str; 8] = [
+const ABOUT_RANKS: [&str; 10] = [
+    "--with-ft",
+    "--names",
     "--bind-to",
     "--rank-by",
     "--rankfile",

@@ -86,12 +86,15 @@ fn queued(
     process_env: &dyn ProcessEnv,
 ) -> Result<Queued, SyntaxError> {
     let name = notes.name.or_else(|| request.resources.step.as_ref().map(|step| step.name.clone()));
+    // The pool starts a submitted job again, and a launch command that stays does so itself.
+    let restarts = if dialect.command == SUBMIT.command { request.supervision.restarts } else { 0 };
+    let retries = notes.retries.max(restarts);
     let mut spec = JobSpec {
         settings: config::resolve(&request.overrides, process_env)?.settings,
         request,
         name,
         key: notes.key,
-        retries: notes.retries,
+        retries,
         max_fails: notes.max_fails,
         is_attached: dialect.command != SUBMIT.command,
         is_script: notes.is_script,

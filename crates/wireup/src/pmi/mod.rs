@@ -5,10 +5,12 @@ mod text;
 mod v1;
 mod v2;
 
-use crate::exchange::{Exchange, Resolution};
+use crate::exchange::{Exchange, FenceEntry, Resolution};
 use crate::server::{self, CallingClient};
 use crate::{WireResult, pmix};
-use muster_message::{FenceKey, Name, Phase, Proc, Spawn, WireAnswer, WireQuestion, WorldId};
+use muster_message::{
+    FenceKey, Name, Persistence, Phase, Proc, Procs, RangeSet, Spawn, WireAnswer, WireQuestion, WorldId,
+};
 use muster_model::Protocol;
 use std::time::Duration;
 use text::PmiFields;
@@ -52,16 +54,36 @@ impl PmiSession {
             && !std::mem::replace(&mut self.has_started_up, true)
         {
             let protocol = if self.speaks_v2 { Protocol::Pmi2 } else { Protocol::Pmi1 };
-            caller.exchange.enter_fence(fence_key(caller, FenceKey::START_UP), proc, protocol, None, caller.now);
+            let entry = FenceEntry { proc, protocol, ticket: None, timeout: None };
+            caller.exchange.enter_fence(fence_key(caller, FenceKey::START_UP), entry, caller.now);
         }
     }
 
     fn enter_barrier(&mut self, caller: &mut CallingClient, protocol: Protocol, form: PmiForm) -> WireResult<()> {
         self.start_up(caller);
-        let key = fence_key(caller, FenceKey::BARRIER);
-        let ticket = caller.ticket(server::ReplyForm::Pmi(form));
-        caller.exchange.enter_fence(key, caller.known()?, protocol, Some(ticket), caller.now);
-        Ok(())
+        wait_in_barrier(fence_key(caller, FenceKey::BARRIER), caller, protocol, form)
+    }
+
+    /// `group` is `WORLD`, `NODE` or a list of ranks, and then a colon and a tag.
+    fn enter_group_barrier(&mut self, caller: &mut CallingClient, group: &str) -> WireResult<()> {
+        let proc = caller.known()?;
+        let world = caller.exchange.world(proc.world);
+        let (list, tag) = group.split_once(':').unwrap_or((group, "0"));
+        let ranks: Option<RangeSet> = match list {
+            "WORLD" => Some((0..world.map.size()).into()),
+            "NODE" => Some(world.members.keys().map(|rank| rank.0).collect()),
+            _ => list.split(',').map(|rank| rank.parse().ok().filter(|&rank| rank < world.map.size())).collect(),
+        };
+        let (Some(ranks), Ok(tag)) = (ranks.filter(|ranks| ranks.contains(proc.rank.0)), tag.parse()) else {
+            return Err(format!("'{}' is not a group of this rank's, with a tag", text::shortened(group)));
+        };
+        if ranks.len() == world.map.size() {
+            self.start_up(caller);
+        } else if list != "NODE" {
+            caller.exchange.note_group_barrier(proc);
+        }
+        let key = FenceKey { members: Procs::of(proc.world, ranks), purpose: format!("{} {tag}", FenceKey::BARRIER) };
+        wait_in_barrier(key, caller, Protocol::Pmi1, PmiForm::GroupBarrier(tag))
     }
 
     fn get(&mut self, caller: &mut CallingClient, world_name: Option<&str>, key: &str) -> Option<String> {
@@ -82,6 +104,8 @@ impl PmiSession {
 #[derive(Debug)]
 pub enum PmiForm {
     V1(&'static str),
+    /// With its tag.
+    GroupBarrier(i32),
     V2(v2::Pmi2Form),
 }
 
@@ -89,6 +113,7 @@ impl PmiForm {
     pub fn reply(self, resolution: Resolution, exchange: &Exchange) -> Vec<u8> {
         match self {
             Self::V1(command) => v1::reply(command, resolution),
+            Self::GroupBarrier(tag) => format!("cmd=barrier_out rc=0 tag={tag}\n").into_bytes(),
             Self::V2(form) => form.reply(resolution, exchange),
         }
     }
@@ -107,6 +132,10 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
     match key {
         MAPPING => world.process_mapping(LONGEST_MAPPING, !exchange.config.has_intel_mpi),
         "PMI_hwloc_xmlfile" => Some(world.shared_topology.as_ref()?.file()?.into()),
+        "PMI_dead_processes" => {
+            let (_, dead) = exchange.failed.worlds().find(|&(id, _)| id == world.id)?;
+            Some(muster_model::ranges::fold(dead.iter()))
+        }
         "universeSize" if !exchange.config.is_universe_unbounded => Some(exchange.config.universe.to_string()),
         _ => world.store.get(key).cloned(),
     }
@@ -116,16 +145,20 @@ fn fence_key(caller: &CallingClient, purpose: &str) -> FenceKey {
     FenceKey { members: caller.exchange.world(caller.world).everyone(), purpose: purpose.into() }
 }
 
+fn wait_in_barrier(key: FenceKey, caller: &mut CallingClient, protocol: Protocol, form: PmiForm) -> WireResult<()> {
+    let ticket = Some(caller.ticket(server::ReplyForm::Pmi(form)));
+    caller.exchange.enter_fence(key, FenceEntry { proc: caller.known()?, protocol, ticket, timeout: None }, caller.now);
+    Ok(())
+}
+
 fn ask(caller: &mut CallingClient, question: WireQuestion, form: PmiForm) -> WireResult<()> {
     caller.exchange.ask(caller.known()?, question, caller.ticket(server::ReplyForm::Pmi(form)));
     Ok(())
 }
 
 fn publish(owner: Proc, service: &str, port: &str) -> WireQuestion {
-    WireQuestion::Publish {
-        names: vec![Name { key: service.into(), owner, value: pmix::pack_text(port) }],
-        once: false,
-    }
+    let (key, value) = (service.into(), pmix::pack_text(port));
+    WireQuestion::Publish(vec![Name { key, owner, launch: None, value, persistence: Persistence::Launch }])
 }
 
 fn look_up(service: &str) -> WireQuestion {
@@ -133,18 +166,18 @@ fn look_up(service: &str) -> WireQuestion {
 }
 
 fn unpublish(service: &str) -> WireQuestion {
-    WireQuestion::Unpublish { keys: vec![service.into()] }
+    WireQuestion::Unpublish { keys: vec![service.into()], persistence: None }
 }
 
 /// The port that a lookup found, if it was one, or else a word for what went wrong.
 fn port_or_failure(answer: &WireAnswer) -> Result<Option<String>, &'static str> {
     match answer {
-        WireAnswer::Done | WireAnswer::Spawned(_) => Ok(None),
+        WireAnswer::Done | WireAnswer::Spawned(_) | WireAnswer::Processes(..) => Ok(None),
         WireAnswer::Found(names) => {
             names.first().and_then(|name| pmix::unpack_text(&name.value)).map(Some).ok_or("not_text")
         }
         WireAnswer::NotFound | WireAnswer::TimedOut => Err("service_not_found"),
         WireAnswer::Taken => Err("service_already_published"),
-        WireAnswer::Failed => Err("failed"),
+        WireAnswer::Failed | WireAnswer::Unreachable => Err("failed"),
     }
 }

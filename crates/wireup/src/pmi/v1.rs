@@ -1,4 +1,4 @@
-//! The commands of PMI-1.1.
+//! The commands of PMI-1.2.
 
 use super::text::PmiFields;
 use super::{MAX_VALUE, PmiForm, PmiSession, ask, look_up, port_or_failure, publish, spawn, unpublish};
@@ -45,8 +45,8 @@ fn init(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClien
         1 => {
             caller.require(Protocol::Pmi1)?;
             caller.connect(Protocol::Pmi1)?;
-            // Answering 1.2 would invite barriers of groups, which MPICH does well without.
-            "rc=0 pmi_version=1 pmi_subversion=1"
+            // Clients that know 1.2 ask for 1.1 all the same, and the others do not look at the answer.
+            "rc=0 pmi_version=1 pmi_subversion=2"
         }
         2 => {
             caller.require(Protocol::Pmi2)?;
@@ -62,7 +62,12 @@ fn init(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClien
 fn serve_later(session: &mut PmiSession, request: &PmiFields, caller: &mut CallingClient) -> WireResult<()> {
     let proc = caller.known()?;
     let (question, reply) = match request.command() {
-        "barrier_in" => return session.enter_barrier(caller, Protocol::Pmi1, PmiForm::V1("barrier_out")),
+        "barrier_in" => {
+            return match request.get("group") {
+                Some(group) => session.enter_group_barrier(caller, group),
+                None => session.enter_barrier(caller, Protocol::Pmi1, PmiForm::V1("barrier_out")),
+            };
+        }
         "abort" => {
             let message = request.get("message").unwrap_or_default().replace("\\ ", " ");
             caller.exchange.abort(proc, request.number("exitcode").unwrap_or(1), message);
@@ -78,8 +83,11 @@ fn serve_later(session: &mut PmiSession, request: &PmiFields, caller: &mut Calli
             }
             (WireQuestion::Spawn(std::mem::take(&mut session.spawn)), "spawn_result")
         }
-        // The protocol has no reply that says "unknown".
-        other => return Err(format!("'{}' is not a PMI-1 command", super::text::shortened(other))),
+        other => {
+            let command = super::text::shortened(other);
+            caller.send(format!("cmd={command}_result rc=-1 info=failed msg=not_supported\n").into_bytes());
+            return Ok(());
+        }
     };
     ask(caller, question, PmiForm::V1(reply))
 }

@@ -1,13 +1,18 @@
 //! PMIx, as OpenPMIx clients from version 3 speak it over TCP. The format is OpenPMIx's own, not the standard's.
 
 mod codec;
+mod control;
+mod events;
 mod facts;
+mod query;
 mod reply;
 mod request;
 mod spawn;
 mod value;
 
+pub use events::{Events, check_heartbeats, pass_on_event, tell_of_failure};
 pub use reply::PmixForm;
+pub use value::holds_key;
 
 use crate::WireResult;
 use crate::exchange::Effect;
@@ -25,9 +30,11 @@ const MAX_GREETING: usize = 1 << 16;
 mod status {
     pub const SUCCESS: i32 = 0;
     pub const TIMEOUT: i32 = -24;
+    pub const UNREACHABLE: i32 = -25;
     pub const BAD_PARAM: i32 = -27;
     pub const NOT_FOUND: i32 = -46;
     pub const NOT_SUPPORTED: i32 = -47;
+    pub const PARTIAL_SUCCESS: i32 = -52;
     pub const DUPLICATE_KEY: i32 = -53;
     pub const FAILED_TO_LAUNCH: i32 = -181;
 }
@@ -74,7 +81,7 @@ impl PmixSession {
         let Some(body) = rest.get(..length) else { return Ok(None) };
         match self.0 {
             None => self.0 = Some(greet(body, caller)?),
-            Some(client) => request::serve(client, u32::from_be_bytes(field(1)), body, caller)?,
+            Some(client) => request::serve(client, u32::from_be_bytes(field(1)), body, caller),
         }
         Ok(Some(HEADER + length))
     }

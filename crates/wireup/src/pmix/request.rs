@@ -2,14 +2,22 @@
 
 use super::codec::{Packer, Unpacker};
 use super::reply::{Expects, PmixForm};
-use super::value::{Info, PmixValue, ProcName, kind};
-use super::{PmixClient, facts, pack_name, status};
+use super::value::{Info, PmixValue, ProcName};
+use super::{PmixClient, control, events, facts, pack_name, query, status};
 use crate::WireResult;
-use crate::exchange::{Effect, Exchange, Resolution};
-use crate::server::{self, CallingClient, Ticket};
-use muster_message::{Committed, FenceKey, Name, Proc, Procs, Spawn, WireQuestion};
-use muster_model::{Protocol, Stream};
-use std::time::Duration;
+use crate::exchange::{Effect, Exchange, FenceEntry, Resolution, Wanted};
+use crate::server::{self, CallingClient, ConnectionId, Ticket};
+use muster_message::{Committed, FenceKey, Name, Persistence, Proc, Procs, Spawn, WireQuestion};
+use muster_model::{Protocol, Stream, printable};
+use std::time::{Duration, Instant};
+
+/// The tag of a frame that is a heartbeat, and has no body.
+const HEARTBEAT: u32 = 1;
+
+/// How the keys of Open MPI's components begin. It commits once, and asks for keys that some ranks never put.
+const OPEN_MPIS_KEYS: [&str; 13] = [
+    "btl.", "pml.", "mtl.", "osc.", "coll.", "smsc.", "spml.", "sshmem.", "common.", "opal.", "ompi.", "OMPI_", "MPI_",
+];
 
 type Handler = fn(&mut PmixRequest) -> WireResult<()>;
 
@@ -27,37 +35,69 @@ fn handler(command: u8) -> (&'static str, Handler) {
         9 => ("spawn", spawn),
         10 => ("connect", |request| request.fence("connect".into(), |_| Expects::Worlds)),
         11 => ("disconnect", |request| request.fence("disconnect".into(), |_| Expects::Status)),
-        // muster raises no events, so a handler is registered by doing nothing.
-        13 => ("register-events", |request| request.status(status::SUCCESS)),
-        // The client expects no reply.
+        12 => ("notify", events::notify),
+        13 => ("register-events", events::register),
+        // The client expects no reply, and itself drops the events that it has no handler for.
         14 => ("deregister-events", |_| Ok(())),
-        15 => ("query", query),
+        15 => ("query", query::serve),
         16 => ("log", log),
-        18 => ("job-control", job_control),
+        18 => ("job-control", control::serve),
+        19 => ("monitor", events::monitor),
         24 => ("group-construct", group_construct),
         28 => ("group-destruct", group_destruct),
+        33 => ("refresh", refresh),
         _ => ("unsupported", |request| request.status(status::NOT_SUPPORTED)),
     }
 }
 
-pub fn serve(client: PmixClient, tag: u32, body: &[u8], caller: &mut CallingClient) -> WireResult<()> {
+/// A request that cannot be read is answered as one that is not supported. The frames after it are still whole.
+pub fn serve(client: PmixClient, tag: u32, body: &[u8], caller: &mut CallingClient) {
+    if tag == HEARTBEAT && body.is_empty() {
+        caller.trace(Protocol::Pmix, || "heartbeat".into());
+        return caller.exchange.events.beat(client.proc, caller.now);
+    }
     let mut fields = Unpacker::new(body, client.encoding);
-    let command = fields.one()?.byte()?;
+    let command = fields.one().and_then(Unpacker::byte).unwrap_or(u8::MAX);
     let (name, handle) = handler(command);
     let mut request = PmixRequest { client, tag, fields, caller, detail: String::new() };
-    let result = handle(&mut request);
+    if let Err(problem) = handle(&mut request) {
+        let _ = request.status(status::NOT_SUPPORTED);
+        let notice = format!("refused the PMIx request '{name}' of {}: {}", client.proc, printable(problem));
+        request.caller.exchange.warn_once(notice);
+    }
     let detail = request.detail;
     caller.trace(Protocol::Pmix, || format!("{name} (command {command}, {} bytes){detail}", body.len()));
-    result.map_err(|problem| format!("{problem} (in the command {name})"))
 }
 
-struct PmixRequest<'a, 'b> {
-    client: PmixClient,
+pub(super) struct PmixRequest<'a, 'b> {
+    pub client: PmixClient,
     tag: u32,
-    fields: Unpacker<'a>,
-    caller: &'a mut CallingClient<'b>,
+    pub fields: Unpacker<'a>,
+    pub caller: &'a mut CallingClient<'b>,
     /// For the trace.
-    detail: String,
+    pub detail: String,
+}
+
+/// A request to wait for other processes.
+#[derive(Debug)]
+pub struct Gathering {
+    names: Vec<ProcName>,
+    purpose: String,
+    expects: Expects,
+    timeout: Option<Duration>,
+    since: Instant,
+}
+
+impl Gathering {
+    pub(super) fn enter(self, client: PmixClient, tag: u32, connection: ConnectionId, exchange: &mut Exchange) {
+        let form = PmixForm { client, tag, expects: self.expects };
+        let Some(members) = resolve(exchange, &self.names).filter(|members| members.contains(client.proc)) else {
+            return exchange.effects.push(Effect::Send(connection, form.status(status::BAD_PARAM)));
+        };
+        let ticket = Some(Ticket { connection, form: server::ReplyForm::Pmix(form) });
+        let entry = FenceEntry { proc: client.proc, protocol: Protocol::Pmix, ticket, timeout: self.timeout };
+        exchange.enter_fence(FenceKey { members, purpose: self.purpose }, entry, self.since);
+    }
 }
 
 impl PmixRequest<'_, '_> {
@@ -69,24 +109,24 @@ impl PmixRequest<'_, '_> {
         self.caller.ticket(server::ReplyForm::Pmix(self.form(expects)))
     }
 
-    fn send(&mut self, write: impl FnOnce(&mut Packer, &Exchange)) -> WireResult<()> {
+    pub fn send(&mut self, write: impl FnOnce(&mut Packer, &Exchange)) -> WireResult<()> {
         let mut body = Packer::new(self.client.encoding);
         write(&mut body, self.caller.exchange);
         self.caller.send(super::frame(self.tag, body));
         Ok(())
     }
 
-    fn status(&mut self, status: i32) -> WireResult<()> {
+    pub fn status(&mut self, status: i32) -> WireResult<()> {
         self.send(|body, _| _ = body.one().signed(4, status.into()))
     }
 
-    fn ask(&mut self, question: WireQuestion, expects: Expects) -> WireResult<()> {
+    pub fn ask(&mut self, question: WireQuestion, expects: Expects) -> WireResult<()> {
         let ticket = self.ticket(expects);
         self.caller.exchange.ask(self.client.proc, question, ticket);
         Ok(())
     }
 
-    fn infos(&mut self) -> WireResult<Vec<Info>> {
+    pub fn infos(&mut self) -> WireResult<Vec<Info>> {
         self.fields.list(Info::read)
     }
 
@@ -102,28 +142,28 @@ impl PmixRequest<'_, '_> {
     /// Reads a list of processes and of directives, and waits for all those processes to do the same.
     fn fence(&mut self, purpose: String, expects: impl FnOnce(Vec<Info>) -> Expects) -> WireResult<()> {
         let names = self.fields.list(ProcName::read)?;
-        let expects = expects(self.infos()?);
-        match resolve(self.caller.exchange, &names).filter(|members| members.contains(self.client.proc)) {
-            Some(members) => {
-                self.detail += &format!(" of {members}");
-                let ticket = self.ticket(expects);
-                let now = self.caller.now;
-                self.caller.exchange.enter_fence(
-                    FenceKey { members, purpose },
-                    self.client.proc,
-                    Protocol::Pmix,
-                    Some(ticket),
-                    now,
-                );
-                Ok(())
-            }
-            None => self.status(status::BAD_PARAM),
+        let directives = self.infos()?;
+        let timeout = Info::timeout(&directives);
+        let gathering = Gathering { names, purpose, expects: expects(directives), timeout, since: self.caller.now };
+        let exchange = &mut *self.caller.exchange;
+        let mut unknown: Vec<_> = gathering.names.iter().map(|name| &name.namespace).collect();
+        unknown.dedup();
+        unknown.retain(|namespace| exchange.world_named(namespace).is_none());
+        if !unknown.is_empty() {
+            let question = WireQuestion::FindWorlds(unknown.into_iter().cloned().collect());
+            self.detail += " with another launch";
+            return self.ask(question, Expects::Guests(Box::new(gathering)));
         }
+        if let Some(members) = exchange.config.trace.then(|| resolve(exchange, &gathering.names)).flatten() {
+            self.detail += &format!(" of {members}");
+        }
+        gathering.enter(self.client, self.tag, self.caller.connection, exchange);
+        Ok(())
     }
 }
 
-/// `None` if any of the names is not of this job.
-fn resolve(exchange: &Exchange, names: &[ProcName]) -> Option<Procs> {
+/// `None` if any of the names is unknown here.
+pub(super) fn resolve(exchange: &Exchange, names: &[ProcName]) -> Option<Procs> {
     let mut members = Procs::default();
     for name in names {
         let world = exchange.world_named(&name.namespace)?;
@@ -163,7 +203,7 @@ fn commit(request: &mut PmixRequest) -> WireResult<()> {
     let PmixClient { proc, encoding, .. } = request.client;
     let exchange = &mut *request.caller.exchange;
     if !request.fields.is_empty() || exchange.committed(proc).is_none() {
-        let [mut near, mut far] = [(); 2].map(|()| Committed { encoding, bytes: Default::default() });
+        let [mut near, mut far] = [(); 2].map(|()| Committed { encoding, count: 0, bytes: Default::default() });
         while !request.fields.is_empty() {
             let scope = request.fields.one()?.byte()?;
             let _buffer_type = request.fields.one()?.byte()?;
@@ -191,7 +231,15 @@ fn get(request: &mut PmixRequest) -> WireResult<()> {
             if is_launchers || Info::is_set(&directives, "pmix.immediate") {
                 exchange.resolutions.push((ticket, Resolution::Data(proc, exchange.committed(proc).cloned())));
             } else {
-                exchange.fetch(proc, ticket);
+                let may_come_later = !key.is_empty()
+                    && !key.starts_with("pmix.")
+                    && !OPEN_MPIS_KEYS.iter().any(|start| key.starts_with(start));
+                let now = request.caller.now;
+                let deadline = Info::timeout(&directives).map(|timeout| now + timeout);
+                if Info::is_set(&directives, "pmix.get.refresh") {
+                    exchange.forget_fetched(proc);
+                }
+                exchange.fetch(proc, ticket, Wanted { key: may_come_later.then_some(key), deadline });
             }
             Ok(())
         }
@@ -209,24 +257,47 @@ fn get(request: &mut PmixRequest) -> WireResult<()> {
     }
 }
 
+fn refresh(request: &mut PmixRequest) -> WireResult<()> {
+    let name = ProcName { namespace: request.fields.one()?.text()?, rank: request.fields.one()?.unsigned(4)? as u32 };
+    let ticket = request.ticket(Expects::Pairs);
+    let exchange = &mut *request.caller.exchange;
+    let Some(world) = exchange.world_named(&name.namespace).filter(|world| name.rank < world.map.size()) else {
+        return request.status(status::NOT_FOUND);
+    };
+    let proc = Proc::new(world.id.0, name.rank);
+    if exchange.member(proc).is_some() {
+        exchange.resolutions.push((ticket, Resolution::Data(proc, exchange.committed(proc).cloned())));
+    } else {
+        exchange.forget_fetched(proc);
+        exchange.fetch(proc, ticket, Wanted::default());
+    }
+    Ok(())
+}
+
+fn persistence_in(directives: &[Info]) -> Option<Persistence> {
+    Some(match Info::find(directives, "pmix.persist")?.as_number()? {
+        1 => Persistence::FirstRead,
+        2 => Persistence::Rank,
+        3 => Persistence::World,
+        _ => Persistence::Launch,
+    })
+}
+
 fn publish(request: &mut PmixRequest) -> WireResult<()> {
-    const UNTIL_FIRST_READ: u64 = 1;
     request.fields.one()?.unsigned(4)?;
     let (directives, pairs): (Vec<_>, Vec<_>) =
         request.infos()?.into_iter().partition(|info| info.key.starts_with("pmix."));
-    let once = Info::find(&directives, "pmix.persist").and_then(PmixValue::as_number) == Some(UNTIL_FIRST_READ);
+    let (owner, persistence) = (request.client.proc, persistence_in(&directives).unwrap_or_default());
     request.detail = pairs.iter().map(|pair| format!(" {}", pair.key)).collect();
-    let name = |pair: Info| Name { value: pack_name(&pair.value), key: pair.key, owner: request.client.proc };
-    let names = pairs.into_iter().map(name).collect();
-    request.ask(WireQuestion::Publish { names, once }, Expects::Status)
+    let name = |pair: Info| Name { value: pack_name(&pair.value), key: pair.key, owner, launch: None, persistence };
+    request.ask(WireQuestion::Publish(pairs.into_iter().map(name).collect()), Expects::Status)
 }
 
 fn lookup(request: &mut PmixRequest) -> WireResult<()> {
     let keys = request.keys()?;
     let directives = request.infos()?;
-    let seconds = Info::find(&directives, "pmix.timeout").and_then(PmixValue::as_number).filter(|&seconds| seconds > 0);
     let timeout = match Info::find(&directives, "pmix.wait") {
-        Some(_) => Duration::from_secs(seconds.unwrap_or(u64::MAX).min(u32::MAX.into())),
+        Some(_) => Info::timeout(&directives).unwrap_or(Duration::from_secs(u32::MAX.into())),
         None => Duration::ZERO,
     };
     request.ask(WireQuestion::Lookup { keys, timeout }, Expects::Status)
@@ -234,31 +305,14 @@ fn lookup(request: &mut PmixRequest) -> WireResult<()> {
 
 fn unpublish(request: &mut PmixRequest) -> WireResult<()> {
     let keys = request.keys()?;
-    request.ask(WireQuestion::Unpublish { keys }, Expects::Status)
+    let persistence = persistence_in(&request.infos()?);
+    request.ask(WireQuestion::Unpublish { keys, persistence }, Expects::Status)
 }
 
 fn spawn(request: &mut PmixRequest) -> WireResult<()> {
     let job_directives = request.infos()?;
     let apps = request.fields.list(|fields| super::spawn::read_app(fields, &job_directives))?;
     request.ask(WireQuestion::Spawn(Spawn { apps, stored: Vec::new() }), Expects::Status)
-}
-
-/// Answers that there are no process sets beyond those which MPI itself defines.
-fn query(request: &mut PmixRequest) -> WireResult<()> {
-    let queries = request.fields.list(|fields| {
-        let keys = fields.signed(4).and_then(|count| fields.repeat(count as u64, Unpacker::text))?;
-        fields.size().and_then(|count| fields.repeat(count, Info::read))?;
-        Ok(keys)
-    })?;
-    request.detail = format!(" {}", queries.concat().join(" "));
-    let answer = |key: &String| match key.as_str() {
-        "pmix.qry.psetnum" => Some(Info::new(key, PmixValue::number(kind::SIZE, 0u8))),
-        _ => None,
-    };
-    match queries.iter().flatten().map(answer).collect::<Option<Vec<_>>>() {
-        Some(infos) => request.send(|body, _| _ = body.one().signed(4, 0).list(&infos, |to, info| info.write(to))),
-        None => request.status(status::NOT_SUPPORTED),
-    }
 }
 
 /// Open MPI 5 sends its help texts this way, such as the banner of an abort.
@@ -270,24 +324,6 @@ fn log(request: &mut PmixRequest) -> WireResult<()> {
         request.caller.exchange.effects.extend(text);
     }
     request.status(status::SUCCESS)
-}
-
-/// Takes note of the files that a client wants removed after it, such as its shared memory.
-fn job_control(request: &mut PmixRequest) -> WireResult<()> {
-    request.fields.list(ProcName::read)?;
-    let directives = request.infos()?;
-    // muster cannot spare parts of a folder, so one with such parts is left alone.
-    let takes_folders =
-        Info::is_set(&directives, "pmix.clnup.recurse") && Info::find(&directives, "pmix.clnup.ignore").is_none();
-    let is_cleanup =
-        |info: &&Info| info.key == "pmix.reg.cleanup" || (info.key == "pmix.reg.cleanupdir" && takes_folders);
-    let paths =
-        directives.iter().filter(is_cleanup).filter_map(|info| info.value.as_text()).flat_map(|paths| paths.split(','));
-    let removals: Vec<_> =
-        paths.filter(|path| path.starts_with('/')).map(|path| Effect::RemoveAtEnd(path.into())).collect();
-    let status = if removals.is_empty() { status::NOT_SUPPORTED } else { status::SUCCESS };
-    request.caller.exchange.effects.extend(removals);
-    request.status(status)
 }
 
 fn group_construct(request: &mut PmixRequest) -> WireResult<()> {

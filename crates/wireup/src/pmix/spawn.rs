@@ -8,7 +8,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 /// Each directive with the info key that Open MPI makes it of.
-const KEYS: [(&str, &str); 15] = [
+const KEYS: [(&str, &str); 17] = [
+    ("pmix.pset.nm", "pset"),
+    ("pmix.alloc.mkind", "mpi_memory_alloc_kinds"),
     ("pmix.host", "host"),
     ("pmix.hostfile", "hostfile"),
     ("pmix.addhost", "add-host"),
@@ -24,6 +26,21 @@ const KEYS: [(&str, &str); 15] = [
     ("pmix.preloadfiles", "ompi_preload_files"),
     ("pmix.nonpmi", "ompi_non_mpi"),
     ("pmix.stdin", "ompi_stdin_target"),
+];
+
+/// The directives that a spawn may use.
+pub const OBEYED: [&str; 11] = [
+    "pmix.host",
+    "pmix.hostfile",
+    "pmix.addhost",
+    "pmix.addhostfile",
+    "pmix.wdir",
+    "pmix.mapby",
+    "pmix.rankby",
+    "pmix.bindto",
+    "pmix.ppr",
+    "pmix.pset.nm",
+    "pmix.envar.set",
 ];
 
 pub fn read_app(fields: &mut Unpacker, job_directives: &[Info]) -> WireResult<SpawnApp> {

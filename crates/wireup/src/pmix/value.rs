@@ -3,17 +3,22 @@
 use super::codec::{Packer, Unpacker};
 use crate::WireResult;
 use muster_message::Committed;
+use std::time::Duration;
 
 /// The numbers of the types that muster itself writes.
 pub mod kind {
     pub const BOOL: u16 = 1;
     pub const STRING: u16 = 3;
     pub const SIZE: u16 = 4;
+    pub const PID: u16 = 5;
+    pub const INT: u16 = 6;
     pub const UINT16: u16 = 13;
     pub const UINT32: u16 = 14;
     pub const PROC: u16 = 22;
     pub const INFO: u16 = 24;
     pub const BYTES: u16 = 27;
+    pub const PROC_STATE: u16 = 37;
+    pub const PROC_INFO: u16 = 38;
     pub const ARRAY: u16 = 39;
     pub const RANK: u16 = 40;
 }
@@ -61,6 +66,8 @@ fn shape(kind: u16) -> WireResult<Packing> {
         // A time value, and an environment variable with its separator.
         18 => Packing::Record(&[10, 10]),
         46 => Packing::Record(&[3, 3, 2]),
+        // A process with its host, its file, its id and its state.
+        38 => Packing::Record(&[22, 3, 3, 5, 37]),
         21 => Packing::Value,
         22 => Packing::Proc,
         24 => Packing::Info,
@@ -136,6 +143,12 @@ impl Info {
         infos.iter().find(|info| info.key == key).map(|info| &info.value)
     }
 
+    /// Zero stands for no limit.
+    pub fn timeout(infos: &[Self]) -> Option<Duration> {
+        let seconds = Self::find(infos, "pmix.timeout")?.as_number()?;
+        (1..=u32::MAX.into()).contains(&seconds).then(|| Duration::from_secs(seconds))
+    }
+
     /// A flag that is present without a value counts as set.
     pub fn is_set(infos: &[Self], key: &str) -> bool {
         Self::find(infos, key).is_some_and(|value| value.as_number() != Some(0))
@@ -154,6 +167,24 @@ impl PmixValue {
     pub fn infos(infos: impl IntoIterator<Item = Info>) -> Self {
         let items = infos.into_iter().map(|info| Self { kind: kind::INFO, data: Data::Info(Box::new(info)) });
         Self { kind: kind::ARRAY, data: Data::Items(kind::INFO, items.collect()) }
+    }
+
+    pub fn flag(is_set: bool) -> Self {
+        Self::number(kind::BOOL, is_set)
+    }
+
+    pub fn array(item_kind: u16, items: impl IntoIterator<Item = Self>) -> Self {
+        Self { kind: kind::ARRAY, data: Data::Items(item_kind, items.into_iter().collect()) }
+    }
+
+    pub fn proc(name: ProcName) -> Self {
+        Self { kind: kind::PROC, data: Data::Proc(name) }
+    }
+
+    /// The one process that it is, or those of its array.
+    pub fn procs(&self) -> Vec<ProcName> {
+        let name = |value: &Self| if let Data::Proc(name) = &value.data { Some(name.clone()) } else { None };
+        self.items().iter().chain([self]).filter_map(name).collect()
     }
 
     pub fn as_bytes(&self) -> Option<&[u8]> {
@@ -260,6 +291,23 @@ pub fn write_committed(to: &mut Packer, committed: &Committed) {
     while let Ok((key, value)) = from.one().and_then(|from| Ok((from.text()?, PmixValue::read(from)?))) {
         write_pair(to, &key, &value);
     }
+}
+
+/// Whether the key may be among the pairs. Those that cannot be read are left to the client.
+pub fn holds_key(committed: &Committed, wanted: &str) -> bool {
+    let mut from = Unpacker::new(&committed.bytes, committed.encoding);
+    while !from.is_empty() {
+        match from.one().and_then(|from| Ok((from.text()?, PmixValue::read(from)?))) {
+            Ok((key, value)) if key == "pmix.qual.val" => {
+                if value.items().iter().filter_map(PmixValue::as_info).any(|info| info.key == wanted) {
+                    return true;
+                }
+            }
+            Ok((key, _)) if key != wanted => {}
+            _ => return true,
+        }
+    }
+    false
 }
 
 #[cfg(test)]

@@ -90,15 +90,15 @@ fn remote_data_is_fetched_once_and_repacked_for_an_older_client() {
         &[&one[..], &[4], &one, &[0, 0, 0, 6], b"job@1\0", &one, &[0, 0, 0, 2], &one, &[0, 15], &[0; 8]].concat(),
     );
     let proc = Proc::new(0, 2);
-    assert_eq!(say(&mut near, 0, &get), [Effect::Report(WireReport::Fetch(proc))]);
+    assert_eq!(say(&mut near, 0, &get), [Effect::Report(WireReport::Fetch { proc, after: 0 })]);
     assert_eq!(say(&mut near, 1, &get), []);
 
-    far.obey(WireOrder::Fetch { proc, asker: NodeId(0) });
+    far.obey(WireOrder::Fetch { proc, after: 0, asker: NodeId(0) });
     assert_eq!(far.effects(), [], "the rank has not committed yet");
     // In the remote scope, the key "k" with the 32-bit value 300.
     let effects = say(&mut far, 2, frame(&[2, 2, 2, 2, 2, 1, 7, 2, 4, b'k', 0, 14, 0xac, 2]));
     let Effect::Report(WireReport::Fetched { data, .. }) = &effects[0] else { panic!("{effects:?}") };
-    near.obey(WireOrder::Fetched { proc, data: data.clone() });
+    near.obey(WireOrder::Fetched { proc, after: 0, data: data.clone() });
     let replies: Vec<_> = near.effects().into_iter().chain(say(&mut near, 0, &get)).collect();
     let repacked = [0, 0, 0, 1, 0, 0, 0, 2, b'k', 0, 0, 14, 0, 0, 1, 44];
     assert!(replies.iter().all(|reply| matches!(reply, Effect::Send(_, bytes) if bytes.ends_with(&repacked))));

@@ -99,7 +99,7 @@ fn the_users_parameter_files_hold_unless_a_variable_or_a_flag_differs() {
 fn what_muster_cannot_do_is_refused_by_name() {
     let scratch = Scratch::new();
     let refused = |line| dry_run(&scratch, "laptop", line).ended_with(2);
-    refused("mpirun --xterm 0 x").said("--xterm is not supported: muster starts no debugger");
+    refused("mpirun --xterm 0 x").said("--xterm is not supported: use 'muster debug'");
     refused("mpirun --oversubscibe x").said("did you mean '--oversubscribe'?");
     refused("mpiexec -n 1 -n 2 x").said("has -n 1 already");
     refused("MPIEXEC_TIMEOUT=soon mpiexec x").said("MPIEXEC_TIMEOUT='soon': expected seconds");

@@ -2,9 +2,11 @@
 
 use super::Service;
 use crate::cleanup;
+use crate::preload::{Object, PlacedObject};
+use crate::shepherd::crashes::{self, CrashWatch};
 use crate::shepherd::environment::tmpdir;
 use crate::shepherd::store::Store;
-use crate::tuning::yielding::PlacedObject;
+use crate::tuning::yielding;
 use muster_message::{RangeSet, Report, Setup, WorldId};
 use muster_model::{Protocol, printable};
 use std::fs;
@@ -74,13 +76,30 @@ impl Service<'_> {
     /// Where the object that makes ranks yield lies. Without it they are only slow, so the job goes on.
     pub(super) fn yield_object(&mut self) -> Option<PathBuf> {
         if self.yield_object.is_none() {
-            let private = Path::new(&self.server.config().folder);
-            let parents = ["/dev/shm".as_ref(), private.parent()?, "/tmp".as_ref(), "/var/tmp".as_ref()];
-            let placed = PlacedObject::place(&parents, &format!("{}.yield", private.file_name()?.display()))?;
-            self.remove_at_end(placed.folder.clone());
-            self.yield_object = Some(placed);
+            self.yield_object = self.place_object(&yielding::OBJECT, "yield");
         }
         self.yield_object.as_ref().map(PlacedObject::path)
+    }
+
+    /// Without it a crash only lacks its backtrace, so the job goes on.
+    pub(super) fn watch_for_crashes(&mut self) {
+        let object =
+            self.place_object(&crashes::OBJECT, "crash").ok_or_else(|| "no temporary folder can be made".into());
+        match object.and_then(|object| CrashWatch::new(object, &self.setup.environment)) {
+            Ok(watch) => self.crash_watch = Some(watch),
+            Err(problem) => {
+                let host = printable(&self.host);
+                self.report(Report::Notice(format!("warning: a crash on {host} will show no backtrace: {problem}")));
+            }
+        }
+    }
+
+    fn place_object(&mut self, object: &'static Object, suffix: &str) -> Option<PlacedObject> {
+        let private = Path::new(&self.server.config().folder);
+        let parents = ["/dev/shm".as_ref(), private.parent()?, "/tmp".as_ref(), "/var/tmp".as_ref()];
+        let placed = PlacedObject::place(object, &parents, &format!("{}.{suffix}", private.file_name()?.display()))?;
+        self.remove_at_end(placed.folder.clone());
+        Some(placed)
     }
 
     pub(super) fn remove_at_end(&mut self, path: PathBuf) {

@@ -1,14 +1,25 @@
 //! Carries out what the wire-up server asks for.
 
 use super::Service;
-use muster_message::{Proc, Report, Spawn, WireQuestion, WireReport};
+use muster_message::{Departure, Proc, Report, Spawn, WireOrder, WireQuestion, WireReport};
+use muster_model::Recovery;
 use muster_wireup::Effect;
+use rustix::process::Signal;
 use std::{fs, io, path::Path};
 
 /// The largest hostfile that a spawn may name.
 const MAX_HOSTFILE: u64 = 16 << 20;
 
 impl Service<'_> {
+    pub(super) fn obey_for_wireup(&mut self, order: WireOrder) {
+        let tells_of_failure = matches!(&order, WireOrder::Gone(_, departure) if *departure != Departure::Finished);
+        self.server.obey(order);
+        // PMI has no events, so Hydra sends this signal, and the library then asks who has died.
+        if tells_of_failure && self.setup.recovery == Some(Recovery::Hydra) {
+            self.ranks.signal_handlers(|proc| self.server.speaks_pmi(proc), Signal::USR1);
+        }
+    }
+
     pub(super) fn apply_effects(&mut self) {
         for effect in self.server.effects() {
             match effect {

@@ -4,9 +4,9 @@ use super::Service;
 use crate::shepherd::prepare::{PreparedRank, WorldPart};
 use crate::shepherd::ranks::Running;
 use crate::shepherd::start::{self, Additions, StartedRank};
-use crate::shepherd::{clients, environment};
+use crate::shepherd::{clients, environment, input};
 use crate::tuning::{Spread, crowding};
-use muster_message::{Proc, RangeSet, Report, StartRefusal, WorldId, WorldShare};
+use muster_message::{Proc, RangeSet, Report, StartRefusal, StartedRanks, WorldId, WorldShare};
 use muster_model::Stream;
 use muster_model::{EnvChange, Offer, Rank, printable, status};
 use std::collections::VecDeque;
@@ -25,6 +25,7 @@ pub(super) struct PreparedWorld {
     rendezvous: Option<(TcpListener, u16)>,
     /// Known once the world may start.
     additions: Option<Additions>,
+    started: Vec<StartedRanks>,
 }
 
 impl Service<'_> {
@@ -86,7 +87,14 @@ impl Service<'_> {
         let chosen = rendezvous.as_ref().map(|&(_, port)| port);
         self.prepared.insert(
             share.world,
-            PreparedWorld { share, prepared_ranks: prepared_ranks.into(), port, rendezvous, additions: None },
+            PreparedWorld {
+                share,
+                prepared_ranks: prepared_ranks.into(),
+                port,
+                rendezvous,
+                additions: None,
+                started: Vec::new(),
+            },
         );
         Ok(chosen)
     }
@@ -136,6 +144,9 @@ impl Service<'_> {
         if additions.needs_yield_object() {
             additions.yield_object = self.yield_object();
         }
+        if self.setup.traces_crashes && self.started == 0 && self.crash_watch.is_none() {
+            self.watch_for_crashes();
+        }
         self.prepared.entry(id).and_modify(|prepared| prepared.additions = Some(additions));
     }
 
@@ -151,11 +162,21 @@ impl Service<'_> {
             let prepared_rank = prepared.prepared_ranks.pop_front().expect("a world goes with its last prepared rank");
             let proc = Proc { world: id, rank: prepared_rank.rank };
             let links_mpi = prepared_rank.executable.links_mpi();
+            let program = prepared_rank.executable.path.as_os_str();
+            if prepared.started.last().is_none_or(|group| group.program != program) {
+                prepared.started.push(StartedRanks { program: program.into(), pids: Vec::new() });
+            }
             let part =
                 WorldPart { setup: &self.setup, host: &self.host, world: &self.worlds[&id], share: &prepared.share };
             let additions = prepared.additions.as_ref().expect("the world may start");
-            let started = start::start(part, prepared_rank, additions, &mut self.base.spawner, &mut self.base.input);
+            let (spawner, input) = (&mut self.base.spawner, &mut self.base.input);
+            let started = start::start(part, prepared_rank, additions, self.crash_watch.as_ref(), spawner, input);
+            if let (Ok(started), Some(group)) = (&started, prepared.started.last_mut()) {
+                group.pids.push(started.pid.as_raw_pid() as u32);
+            }
             if prepared.prepared_ranks.is_empty() {
+                let groups = std::mem::take(&mut prepared.started);
+                self.outputs.reports.extend(started.is_ok().then_some(Report::Started { world: id, groups }));
                 self.prepared.remove(&id);
             }
             match started {
@@ -182,6 +203,11 @@ impl Service<'_> {
         self.outputs.reports.extend(trace.map(Report::Notice));
         self.ranks.add(index, Running { proc, pid, pidfd, started: Instant::now(), links_mpi }, poller)?;
         ends.sources.into_iter().try_for_each(|source| self.outputs.add(source, poller))?;
+        if let Some(terminal) = ends.terminal {
+            let size = self.pane_sizes.get(&proc.rank);
+            size.into_iter().for_each(|&size| input::resize(&terminal, size));
+            self.terminals.insert(proc.rank, terminal);
+        }
         ends.input.map_or(Ok(()), |(fd, is_terminal)| self.inputs.add(index, fd, is_terminal))?;
         ends.pmi.map_or(Ok(()), |socket| self.clients.add(socket, (proc.world, Some(proc)), &mut self.server, poller))
     }

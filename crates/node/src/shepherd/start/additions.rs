@@ -33,6 +33,8 @@ pub struct ForProgram {
     pub changes: Vec<EnvChange>,
     /// Its ranks outnumber their CPUs, and its library may have no switch for that.
     pub needs_yield_object: bool,
+    /// An object in `LD_PRELOAD` can be loaded into it.
+    pub can_preload: bool,
     /// Its variables say where the topology is to come from, or its container may see another machine.
     has_own_topology: bool,
     /// It is told the node of every rank.
@@ -152,10 +154,20 @@ impl Additions {
             changes.extend(container::past_cleaning(program, arguments, &changes));
             changes.extend(quick_start.iter().map(|(name, value)| EnvChange::default(name, value)));
             let needs_yield_object = yields && yielding::needs_object(program, arguments, &library);
+            let can_preload =
+                part.setup.traces_crashes && !program.is_foreign && !container::may_start(program, arguments);
             let has_own_topology = command.has_own_topology();
             programs.insert(
                 key,
-                ForProgram { family, channel, changes, needs_yield_object, has_own_topology, locates_ranks },
+                ForProgram {
+                    family,
+                    channel,
+                    changes,
+                    needs_yield_object,
+                    can_preload,
+                    has_own_topology,
+                    locates_ranks,
+                },
             );
         });
         Self { programs, yield_object: None }

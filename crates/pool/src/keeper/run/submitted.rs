@@ -137,6 +137,7 @@ impl SubmittedJob {
         }
         // What is handed to the file makes room for credit.
         self.write_log(now, actions);
+        actions.extend(self.driver.job.meeting_calls().into_iter().map(RunAction::Meet));
         let mut orders = Vec::new();
         for action in self.driver.actions(self.log.has_room()) {
             match action {

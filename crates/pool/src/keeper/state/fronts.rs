@@ -42,6 +42,7 @@ impl KeeperCore {
             (FromFront::Order(to, order), Some(FrontStage::Driving(key))) => {
                 self.change(key, |run| run.order(to, order))
             }
+            (FromFront::Meet(call), Some(FrontStage::Driving(key))) => self.serve_meeting(key, call),
             (FromFront::RanksEnded(endings), Some(FrontStage::Driving(key))) => {
                 self.change(key, |run| run.add_ranks(&endings));
             }

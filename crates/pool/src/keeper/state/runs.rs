@@ -141,6 +141,9 @@ impl KeeperCore {
         for node in gone {
             self.take_report(key, node, Report::Lost("it is out of reach".into()));
         }
+        if is_over {
+            self.leave_meeting(key);
+        }
         if is_closed {
             self.finish(key);
         } else if has_timed_out {
@@ -158,6 +161,7 @@ impl KeeperCore {
                 return hosts::split_order(key, &run.routes, to, order, send);
             }
             RunAction::Tell(front, message) => return self.tell_front(front, message),
+            RunAction::Meet(call) => return self.serve_meeting(key, call),
             RunAction::Signal(signal, target) => return self.signal(run.id, signal, target),
             RunAction::Stacks(asker, lines) => return self.take_stacks(asker, key, lines),
             RunAction::Note(what) => return self.actions.push(KeeperAction::Note(format!("job {} {what}", run.id))),

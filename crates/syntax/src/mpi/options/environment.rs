@@ -107,11 +107,6 @@ pub const ENVIRONMENT: Section = Section {
             }
             Ok(())
         }),
-        Flag::new(&["--memory-alloc-kinds"], One("KINDS"), "Ask the library for these kinds of memory", |d, v| {
-            let names = ["MPIR_CVAR_MEMORY_ALLOC_KINDS", "OMPI_MCA_mpi_memory_alloc_kinds"];
-            d.request.env.extend(names.map(|name| EnvChange::set(name, v.raw(0))));
-            Ok(())
-        }),
     ],
 };
 

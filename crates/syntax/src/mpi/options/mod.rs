@@ -15,6 +15,7 @@ use super::{ProgramFile, choose, finish::finish};
 use crate::flags::Takes::{Nothing, One};
 use crate::flags::{Dialect, Draft, Flag, Section, Values};
 use crate::{SyntaxError, common, signals, values};
+use muster_model::Recovery;
 use muster_model::placement::Merge;
 
 macro_rules! sections {
@@ -133,6 +134,19 @@ const PROGRAMS: Section = Section {
         Flag::new(&["--app", "-configfile"], One("FILE"), "Take a program with its flags from each line", |d, v| {
             program_file(d, v, ProgramFile::Segments)
         }),
+        Flag::new(&["--pset"], One("NAME"), "Make the program's ranks a process set of this name", |d, v| {
+            let name = v.text()?;
+            if name.is_empty() || name.contains(',') {
+                return Err("expected a name without a comma".into());
+            }
+            set(&mut d.app.program.process_set, Ok(name.into()))
+        }),
+        Flag::new(
+            &["--ompi-server", "-nameserver"],
+            One("GROUP"),
+            "The same as --names; no server is needed, and any address serves as the group's name",
+            |d, v| common::set_name_group(d, v.text()?),
+        ),
         Flag::new(&["-usize"], One("N"), "MPI_UNIVERSE_SIZE: a number, SYSTEM for the slots, or INFINITE", |d, v| {
             parameters::universe(d, v.text()?)
         }),
@@ -146,20 +160,33 @@ const ENDINGS: Section = Section {
             parameters::timeout(d, v.text()?)
         }),
         Flag::new(
-            &["-disable-auto-cleanup", "--enable-recovery", "--no-abort-on-failure"],
+            &["--enable-recovery"],
             Nothing,
-            "The same as --keep-going",
+            "Tell the other ranks when one dies, and let them go on; a killed rank does not fail the job",
             |d, _| {
-                d.request.supervision.keep_going = true;
+                common::set_recovery(d, Some(Recovery::OpenMpi));
                 Ok(())
             },
         ),
+        Flag::new(
+            &["-disable-auto-cleanup"],
+            Nothing,
+            "Tell the other ranks when one dies, and let them go on; the job ends with the dead rank's status",
+            |d, _| {
+                common::set_recovery(d, Some(Recovery::Hydra));
+                Ok(())
+            },
+        ),
+        Flag::new(&["--no-abort-on-failure"], Nothing, "The same as --keep-going", |d, _| {
+            d.request.supervision.keep_going = true;
+            Ok(())
+        }),
         Flag::new(
             &["-kill", "--disable-recovery", "--abort-on-failure", "-enable-auto-cleanup"],
             Nothing,
             "A failure ends the job (the default)",
             |d, _| {
-                d.request.supervision.keep_going = false;
+                common::set_recovery(d, None);
                 Ok(())
             },
         ),
@@ -200,7 +227,9 @@ fn runtime_option(draft: &mut Draft, option: &str) -> Result<(), SyntaxError> {
     match name {
         "timeout" => parameters::timeout(draft, value)?,
         "donotlaunch" => draft.request.preview.dry_run |= values::switch(value)?,
-        "recoverable" | "continuous" => draft.request.supervision.keep_going = values::switch(value)?,
+        "recoverable" | "continuous" => {
+            common::set_recovery(draft, values::switch(value)?.then_some(Recovery::OpenMpi))
+        }
         "error-nonzero-status" => draft.request.supervision.keep_going = !values::switch(value)?,
         "fwd-environment" if !values::switch(value)? => {
             return Err(SyntaxError::new("ranks inherit the variables").help("-genvnone keeps them back"));

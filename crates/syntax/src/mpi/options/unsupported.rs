@@ -83,7 +83,7 @@ pub const REFUSED: Section = Section {
                 "--stop-in-app",
                 "--output-proctable",
             ],
-            "muster starts no debugger; name it as the program, as in: -n 2 xterm -e gdb ./app",
+            "use 'muster debug' for gdb or pdb, or start this command from a debugger that knows MPIR",
         ),
         Flag::refused(
             &["-aps", "-mps", "-gtool", "-gtoolfile", "-trace", "-trace-imbalance", "-check_mpi", "-check-mpi"],
@@ -104,14 +104,10 @@ pub const REFUSED: Section = Section {
             ],
             "there is no standing server to share; start each job with its own command, or use a pool",
         ),
-        Flag::refused(
-            &["--ompi-server", "-nameserver"],
-            "published names are known only within one job; start both sides in it with ':'",
-        ),
         Flag::refused(&["--report-pid"], "take the process id from the shell's $!"),
         Flag::refused(
             &["--max-restarts", "--continuous"],
-            "ranks are not restarted; --keep-going lets the others run on",
+            "single ranks are not restarted; --restarts starts the whole launch again",
         ),
         Flag::refused(&["--add-host", "--add-hostfile"], "name all hosts with --host or --hostfile"),
         Flag::refused(&["-rankmap", "-order-nodes"], "list the hosts in rank order and use --map-by seq"),
@@ -123,13 +119,8 @@ pub const REFUSED: Section = Section {
         Flag::refused(&["-ranks-per-proc"], "each rank is a process of its own"),
         Flag::refused(&["-gpu-subdevs-per-proc"], "tiles count as GPUs, so use --gpus-per-task"),
         Flag::refused(&["--umask", "--rlimits"], "the caller's umask and limits travel; set them before the launch"),
-        Flag::refused(&["--pset"], "there are no named process sets; split the world by MPI_APPNUM"),
         Flag::refused(&["--index-argv-by-rank"], "argv[0] stays as written; the rank is in MUSTER_RANK"),
         Flag::refused(&["--set-cwd-to-session-dir"], "name a folder with -wdir"),
-        Flag::refused(
-            &["--with-ft"],
-            "a failed rank is not reported to the library; --keep-going lets independent ranks run on",
-        ),
         Flag::refused(&["--initial-errhandler"], "set the handler in the program"),
         Flag::refused(&["-soft", "-arch", "-file"], "give exact counts with -n and hosts with --host"),
         Flag::refused(

@@ -132,8 +132,10 @@ pub(super) const OTHERS: &[(&[&str], Setter)] = &[
         values::switch(text).map(|is_on| d.request.supervision.quiet = is_on)
     }),
     (&["orte_enable_recovery", "prte_enable_recovery", "state_base_recoverable"], |d, text| {
-        values::switch(text).map(|is_on| d.request.supervision.keep_going = is_on)
+        values::switch(text)
+            .map(|is_on| crate::common::set_recovery(d, is_on.then_some(muster_model::Recovery::OpenMpi)))
     }),
+    (&["orte_server", "pmix_server_uri", "prte_data_server_uri"], super::name_server),
     (
         &["orte_abort_on_non_zero_status", "prte_abort_on_non_zero_status", "state_base_error_non_zero_exit"],
         |d, text| values::switch(text).map(|aborts| d.request.supervision.keep_going = !aborts),
@@ -202,7 +204,7 @@ pub(super) const REFUSED: &[RefusedSetting] = &[
     RefusedSetting {
         names: &["orte_max_restarts", "prte_max_restarts", "state_base_max_restarts", "state_base_autorestart"],
         is_harmless: is_off,
-        fix: "ranks are not restarted; --keep-going lets the others run on",
+        fix: "single ranks are not restarted; --restarts starts the whole launch again",
     },
     RefusedSetting {
         names: &["orte_allowed_exit_without_sync", "prte_allowed_exit_without_sync"],
@@ -218,11 +220,6 @@ pub(super) const REFUSED: &[RefusedSetting] = &[
         names: &["odls_base_signal_direct_children_only"],
         is_harmless: is_off,
         fix: "signals reach a rank's children too; have those ignore them",
-    },
-    RefusedSetting {
-        names: &["orte_server", "pmix_server_uri", "prte_data_server_uri"],
-        is_harmless: is_off,
-        fix: "published names are known only within one job; start both sides in it with ':'",
     },
 ];
 

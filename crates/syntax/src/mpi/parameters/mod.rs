@@ -218,6 +218,11 @@ pub fn timeout(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
     Ok(())
 }
 
+/// A name server's address stands for the group of the launches that name it.
+fn name_server(draft: &mut Draft, address: &str) -> Result<(), SyntaxError> {
+    if is_off(address) { Ok(()) } else { crate::common::set_name_group(draft, address) }
+}
+
 pub fn universe(draft: &mut Draft, text: &str) -> Result<(), SyntaxError> {
     draft.mpi.universe_is_slots = text.eq_ignore_ascii_case("system");
     draft.request.is_universe_unbounded = text.eq_ignore_ascii_case("infinite");

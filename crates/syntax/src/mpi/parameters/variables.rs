@@ -1,6 +1,6 @@
 //! The variables of Hydra, Intel, PALS and OSC that concern the launcher. Intel's for pinning are read with the policies.
 
-use super::{RefusedSetting, Setter, communication, default_hostfile, default_hosts, interface, is_off, launcher};
+use super::{RefusedSetting, Setter, communication, default_hostfile, default_hosts, interface, launcher};
 use super::{
     bind_memory, launcher_args, launcher_command, pals_wire_up, resource_manager, set, start_timeout, timeout, universe,
 };
@@ -58,6 +58,7 @@ pub(super) const OBEYED: &[(&[&str], Setter)] = &[
     (&["MPIEXEC_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT"], timeout),
     (&["I_MPI_JOB_STARTUP_TIMEOUT"], start_timeout),
     (&["I_MPI_FAULT_CONTINUE"], |d, text| values::switch(text).map(|is_on| d.request.supervision.keep_going = is_on)),
+    (&["I_MPI_HYDRA_NAMESERVER", "HYDRA_NAMESERVER"], super::name_server),
     (&["MPIEXEC_UNIVERSE_SIZE"], universe),
     (&["MPIEXEC_COMM"], communication),
 ];
@@ -88,10 +89,5 @@ pub(super) const REFUSED: &[RefusedSetting] = &[
         names: &["I_MPI_GTOOL"],
         is_harmless: str::is_empty,
         fix: "muster starts no analysis tool; name it as the program",
-    },
-    RefusedSetting {
-        names: &["I_MPI_HYDRA_NAMESERVER"],
-        is_harmless: is_off,
-        fix: "published names are known only within one job; start both sides in it with ':'",
     },
 ];
