@@ -4,6 +4,10 @@ use muster_syntax::{MAX_FILE_BYTES, ProcessEnv, slurm};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 
+const NARROWEST_HELP: usize = 40;
+/// Longer lines are hard to read.
+const WIDEST_HELP: usize = 100;
+
 /// The real files and variables, for the parsers.
 pub struct ThisProcess;
 
@@ -37,6 +41,15 @@ impl ProcessEnv for ThisProcess {
 
     fn now(&self) -> jiff::ZonedDateTime {
         jiff::ZonedDateTime::now()
+    }
+
+    /// The terminal counts also when the text goes to a pager.
+    fn columns(&self) -> usize {
+        let of_terminal =
+            |stream| Some(usize::from(rustix::termios::tcgetwinsize(stream).ok()?.ws_col)).filter(|&it| it > 0);
+        let columns = [rustix::stdio::stdout(), rustix::stdio::stderr()].into_iter().find_map(of_terminal);
+        let columns = columns.or_else(|| std::env::var("COLUMNS").ok()?.parse().ok());
+        columns.unwrap_or(80).clamp(NARROWEST_HELP, WIDEST_HELP)
     }
 
     fn process_id(&self) -> u32 {

@@ -205,9 +205,7 @@ pub const PLAN: Section = Section {
                 Ok(())
             },
         ),
-        Flag::new(&["-h", "--help"], Takes::Nothing, "Print this help", |d, _| {
-            d.answer = Some(help::text(d.dialect));
-            Ok(())
-        }),
+        help::SHORT,
+        help::long(&["--help"]),
     ],
 };

@@ -13,6 +13,11 @@ pub trait ProcessEnv {
     fn read(&self, path: &OsStr) -> io::Result<Vec<u8>>;
     fn var(&self, name: &str) -> Option<OsString>;
 
+    /// How wide a help text may be.
+    fn columns(&self) -> usize {
+        80
+    }
+
     /// Tells this command from others that run at the same time.
     fn process_id(&self) -> u32 {
         1

@@ -1,23 +1,16 @@
 //! `muster manuals DIR`: man pages and shell completions, from clap's commands and the dialects' option tables.
 
+use super::completions;
+use super::help::{dialect_of, examples_of};
 use crate::error::Error;
-use clap::{Arg, ArgAction, Command, CommandFactory, ValueHint};
-use clap_complete::Shell;
+use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 use muster_model::{printable, status};
-use muster_syntax::flags::{Dialect, FlagEffect, Takes};
-use muster_syntax::help;
-use muster_syntax::pool::{SALLOC, SBATCH, SUBMIT};
+use muster_syntax::flags::Dialect;
+use muster_syntax::help::{self, Example};
 use std::path::{Path, PathBuf};
-use std::{collections::HashSet, fs, io};
-
-/// Where each shell looks, below a `share` folder.
-const COMPLETIONS: [(Shell, &str); 3] = [
-    (Shell::Bash, "bash-completion/completions/muster"),
-    (Shell::Fish, "fish/vendor_completions.d/muster.fish"),
-    (Shell::Zsh, "zsh/site-functions/_muster"),
-];
+use std::{fs, io};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,66 +20,54 @@ pub struct Options {
 
 impl Options {
     pub fn run(self) -> Result<u8, Error> {
-        let mut muster = public_commands();
-        for (shell, path) in COMPLETIONS {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut muster, "muster", &mut script);
+        let mut muster = public(&super::Cli::command()).version(env!("CARGO_PKG_VERSION"));
+        for (path, script) in completions::scripts(muster.clone()) {
             write(&self.dir.join(path), &script)?;
         }
-        write_pages(&muster, &self.dir.join("man/man1")).map(|()| status::SUCCESS)
+        muster.build();
+        write_pages(&muster, "", &self.dir.join("man/man1")).map(|()| status::SUCCESS)
     }
 }
 
-fn dialect_of(command: &Command) -> Option<&'static Dialect> {
-    crate::dialects().chain([&SUBMIT, &SBATCH, &SALLOC]).find(|dialect| dialect.command == command.get_name())
-}
-
-fn public_commands() -> Command {
-    let muster = super::Cli::command();
-    let public = muster.get_subcommands().filter(|command| !command.is_hide_set());
-    let described = |command: &Command| match dialect_of(command) {
-        Some(dialect) => with_flags(dialect).about(command.get_about().cloned().unwrap_or_default()),
-        None => command.clone(),
-    };
-    Command::new("muster")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about(muster.get_about().cloned().unwrap_or_default())
+/// Without the commands that only muster itself runs, which clap's completions would offer although they are hidden.
+fn public(command: &Command) -> Command {
+    if !command.has_subcommands() {
+        return command.clone();
+    }
+    Command::new(&*command.get_name().to_owned().leak())
+        .about(command.get_about().cloned().unwrap_or_default())
         .disable_help_subcommand(true)
-        .subcommands(public.map(described))
+        .args(command.get_arguments().cloned())
+        .subcommands(command.get_subcommands().filter(|inner| !inner.is_hide_set()).map(public))
 }
 
-/// The flags that do something, as clap would know them. Every dialect takes a long name with two dashes.
-fn with_flags(dialect: &'static Dialect) -> Command {
-    let mut command = Command::new(dialect.command).disable_help_flag(true).disable_version_flag(true);
-    let mut taken = HashSet::new();
-    for (flag, name) in dialect.flags().flat_map(|flag| flag.names.iter().map(move |name| (flag, name))) {
-        let name = name.trim_start_matches('-');
-        if !taken.insert(name) || !matches!(flag.effect, FlagEffect::Apply(_)) {
-            continue;
-        }
-        let arg = match name.parse::<char>() {
-            Ok(letter) => Arg::new(name).short(letter),
-            Err(_) => Arg::new(name).long(name),
-        };
-        command = command.arg(match flag.takes {
-            Takes::Nothing | Takes::Optional(_) => arg.help(flag.help).action(ArgAction::Count),
-            Takes::One(value) => arg.help(flag.help).action(ArgAction::Append).value_name(value),
-            Takes::Two(..) | Takes::Pair => arg.help(flag.help).action(ArgAction::Append).num_args(2),
-        });
-    }
-    command.arg(Arg::new("PROGRAM").num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments))
-}
-
-fn write_pages(command: &Command, folder: &Path) -> Result<(), Error> {
+/// `path` has the words after `muster`.
+fn write_pages(command: &Command, path: &str, folder: &Path) -> Result<(), Error> {
     let man = Man::new(command.clone()).source(concat!("muster ", env!("CARGO_PKG_VERSION")));
     let mut page = Vec::new();
-    match dialect_of(command) {
+    match dialect_of(path) {
         Some(dialect) => dialect_page(&man, dialect, &mut page),
         None => man.render(&mut page),
     }
+    .and_then(|()| closing(path).to_writer(&mut page))
     .map_err(Error::internal)?;
     write(&folder.join(man.get_filename()), &page)?;
-    command.get_subcommands().try_for_each(|inner| write_pages(inner, folder))
+    let write_inner = |inner: &Command| write_pages(inner, format!("{path} {}", inner.get_name()).trim_start(), folder);
+    command.get_subcommands().try_for_each(write_inner)
+}
+
+fn closing(path: &str) -> Roff {
+    let (mut roff, examples) = (Roff::new(), examples_of(path));
+    if !examples.is_empty() {
+        roff.control("SH", ["EXAMPLES"]);
+    }
+    for Example { purpose, line } in examples {
+        roff.control("TP", []).text([bold(format!("muster {line}"))]).text([roman(*purpose)]);
+    }
+    if !path.is_empty() {
+        roff.control("SH", ["SEE ALSO"]).text([bold("muster"), roman("(1)")]);
+    }
+    roff
 }
 
 /// Unlike clap's page, it keeps the table's sections and spellings such as `-np`.
@@ -94,7 +75,7 @@ fn dialect_page(man: &Man, dialect: &Dialect, page: &mut Vec<u8>) -> io::Result<
     man.render_title(page)?;
     man.render_name_section(page)?;
     let mut roff = Roff::new();
-    let usage = [bold(format!("muster {}", dialect.command)), roman(format!(" {}", help::usage(dialect)))];
+    let usage = [bold(format!("muster {}", dialect.command)), roman(format!(" {}", help::guide(dialect).usage))];
     roff.control("SH", ["SYNOPSIS"]).text(usage).control("SH", ["DESCRIPTION"]).text([roman(dialect.about)]);
     roff.control("SH", ["OPTIONS"]);
     for section in dialect.sections {
@@ -103,7 +84,7 @@ fn dialect_page(man: &Man, dialect: &Dialect, page: &mut Vec<u8>) -> io::Result<
             roff.control("TP", []).text([bold(spelling)]).text([roman(meaning)]);
         }
     }
-    roff.control("SH", ["SEE ALSO"]).text([bold("muster"), roman("(1)")]).to_writer(page)
+    roff.to_writer(page)
 }
 
 fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {

@@ -1,9 +1,11 @@
 //! The commands: their flags, and what each does with them. Nothing outside this folder uses it, but `main`.
 
 mod agent;
+mod completions;
 mod config;
 mod debug;
 mod doctor;
+mod help;
 mod link;
 mod manuals;
 mod mpi;
@@ -17,7 +19,7 @@ mod watch;
 
 use crate::error::Error;
 use crate::{dialects, launch};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use muster_model::{printable, printable_lines};
 use muster_syntax::mpi::OTHER_NAMES;
 use muster_syntax::values::shell_line;
@@ -80,8 +82,9 @@ fn looks_like_launch(word: &OsString) -> bool {
 }
 
 /// clap quotes words as they are, so its message is made anew from words whose control characters are escaped.
+/// Only now does the help get its groups and examples, so that no other command pays for them.
 fn escaped(error: clap::Error, words: &[OsString]) -> clap::Error {
-    match Cli::try_parse_from(words.iter().map(printable)) {
+    match help::described(Cli::command()).try_get_matches_from(words.iter().map(printable)) {
         Err(again) if again.kind() == error.kind() => again,
         _ => clap::Error::raw(error.kind(), printable_lines(error.to_string().trim_start_matches("error: "))),
     }

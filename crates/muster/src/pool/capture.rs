@@ -25,6 +25,10 @@ impl ProcessEnv for JobEnv<'_> {
         ThisProcess.now()
     }
 
+    fn columns(&self) -> usize {
+        ThisProcess.columns()
+    }
+
     fn process_id(&self) -> u32 {
         ThisProcess.process_id()
     }

@@ -48,7 +48,10 @@ fn slips_in_a_simulation_are_named() {
     for (node, job, status, said) in [
         ("CoresPerSockt=4", r#"{"runtime":1}"#, 2, "did you mean 'CoresPerSocket'"),
         ("Cores=4", r#"{"runtime":1}"#, 2, "write CoresPerSocket"),
-        ("Port=6818", r#"{"runtime":"10m"}"#, 2, "expected a number of seconds"),
+        ("Port=6818", r#"{"runtime":"10m"}"#, 2, "must be a number of seconds"),
+        ("Port=6818", "{'runtime':1}", 2, "double quotes"),
+        ("Port=6818", r#"{"runtime":1,"#, 2, "ends before its object does"),
+        ("Port=6818", r#"{"runtime":1,"runtime":2}"#, 2, "is given twice"),
         ("Port=6818", r#"{"runtime":1,"args":["--nodse=4"]}"#, 0, "did you mean '--nodes'"),
     ] {
         scratch.write("slurm.conf", format!("DefMemPerGPU=1\nNodeName=n1 {node}\n"));

@@ -1,6 +1,6 @@
 //! `ps`, `top`, `stacks`, `doctor`, `--stats` and `--report`.
 
-use crate::support::{Library, MUSTER, Run, Scratch, Started, Terminal, comes_true};
+use crate::support::{Library, MUSTER, Run, Scratch, Started, Terminal, comes_true, script_path};
 use serde_json::Value;
 
 /// Gives the launch with its ID, once all its ranks have printed a line to `out`.
@@ -52,13 +52,36 @@ fn top_fits_the_terminal_scrolls_and_ends_with_the_launch() {
     let terminal = Terminal::open(&scratch, 80);
     terminal.enter(&format!("$MUSTER top {}", running.1));
     let screen = terminal.shows("in a fence");
-    assert!(screen.lines().next().unwrap().ends_with('…') && screen.contains("1-44 of 60; arrows"), "{screen}");
+    assert!(screen.lines().next().unwrap().ends_with('…') && screen.contains("1-44 of 60"), "{screen}");
     terminal.press("Space");
     terminal.shows("  59  localhost");
     terminal.tmux(&["resize-window", "-x", "200", "-y", "70"]);
     terminal.shows("esac # long long");
     end(&scratch, running);
     terminal.shows("It has ended.\nready>");
+}
+
+#[test]
+fn top_sorts_a_pools_jobs_and_follows_the_log_of_one() {
+    let scratch = Scratch::new();
+    scratch.write("cluster", "NodeName=localhost CPUs=4\n");
+    let terminal = Terminal::open(&scratch, 80);
+    terminal.enter(&format!("$MUSTER pool start --cluster cluster -- bash {}", script_path("cli/top_of_talking_jobs")));
+    let order = |screen: String| ["small", "large", "held"].map(|name| screen.find(&format!("  {name}\n")).unwrap());
+    assert!(order(terminal.shows("q quit")).is_sorted());
+    (0..4).for_each(|_| terminal.press("Right"));
+    let [small, large, held] = order(terminal.shows("CPUS▼"));
+    assert!(large < small && small < held);
+    terminal.press("Enter");
+    assert!(terminal.shows("\nbegins \\u{1b}[2J\n").starts_with("The output of job 2\n"));
+    scratch.write("go", "");
+    terminal.shows("\n100\n");
+    terminal.press("Home");
+    terminal.shows("begins");
+    ["q", "r", "Enter"].into_iter().for_each(|key| terminal.press(key));
+    terminal.shows("the job has not started");
+    terminal.press("C-c");
+    terminal.shows("3 cancelled");
 }
 
 #[test]

@@ -23,6 +23,7 @@ use std::num::NonZero;
 #[derive(Clone, Debug, Default)]
 pub struct PoolNotes {
     folder: Option<OsString>,
+    prints_spec: bool,
     name: Option<String>,
     key: Option<String>,
     retries: u32,
@@ -44,6 +45,7 @@ pub struct Queued {
     pub spec: JobSpec,
     /// The value of `--pool`.
     pub pool: Option<OsString>,
+    pub prints_spec: bool,
     pub batch: BatchOptions,
 }
 
@@ -112,7 +114,7 @@ fn queued(
     let stdio = &mut spec.request.stdio;
     stdio.stdout.file.take_if(|_| spec.output.is_some());
     stdio.stderr.file.take_if(|_| spec.error.is_some());
-    Ok(Queued { spec, pool: notes.folder, batch: notes.batch.options })
+    Ok(Queued { spec, pool: notes.folder, prints_spec: notes.prints_spec, batch: notes.batch.options })
 }
 
 /// `7`, or `7_3` for an element of an array.

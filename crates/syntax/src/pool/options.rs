@@ -82,6 +82,10 @@ const DETACHED: Section = Section {
             d.pool.folder = Some(v.raw(0).into());
             Ok(())
         }),
+        Flag::new(&["--print-spec"], Takes::Nothing, "Print the job as the API takes it, and queue nothing", |d, _| {
+            d.pool.prints_spec = true;
+            Ok(())
+        }),
         Flag::refused(&["--cluster", "--topology"], "a pool knows its own nodes"),
         Flag::new(&["--stdin"], Takes::One("none"), "A submitted job has no input but that of --input", |_, v| {
             match values::input(v.text()?)? {

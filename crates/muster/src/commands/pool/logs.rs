@@ -125,7 +125,7 @@ impl LogsOptions {
 }
 
 /// The pool's log of the run, and the files that it has named.
-fn files(spec: &JobSpec, run: RunId, pool: &Pool) -> Result<Vec<PathBuf>, Error> {
+pub fn files(spec: &JobSpec, run: RunId, pool: &Pool) -> Result<Vec<PathBuf>, Error> {
     let stdio = spec.streams_of(run);
     let mut files = Vec::new();
     for pattern in [stdio.stdout.file, stdio.stderr.file].into_iter().flatten() {

@@ -24,6 +24,7 @@ mod with_command;
 
 pub use control::change_jobs;
 pub use lifecycle::start_unasked;
+pub use logs::files as log_files;
 pub use submit::{check_started, submit};
 
 use super::Words;

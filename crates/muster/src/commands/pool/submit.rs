@@ -36,6 +36,10 @@ pub fn submit(words: &[OsString]) -> Result<u8, Error> {
         Reading::Job(queued) => queued,
     };
     script::keep(&mut queued.spec).map_err(Error::refused)?;
+    if queued.prints_spec {
+        queued.spec.check().map_err(Error::refused)?;
+        return answer(|out| writeln!(out, "{}", json!(queued.spec)));
+    }
     let mut pool = Pool::open(folder_for(&queued)?)?;
     if queued.spec.batch.is_some() {
         crate::commands::slurm::lend_links(&mut queued.spec, &pool.folder)?;

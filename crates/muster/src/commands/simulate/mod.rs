@@ -3,6 +3,7 @@
 mod json;
 mod sizing;
 mod summary;
+mod ticks;
 mod timeline;
 
 use crate::error::{Error, answer, say};

@@ -101,7 +101,8 @@ pub fn run(name: &str, words: &[OsString]) -> Result<u8, Error> {
         "salloc" => return Command::Salloc(Words { words: words.into() }).run(),
         _ => {}
     }
-    let all = Command::command().name("muster").infer_long_args(true).args_override_self(true);
+    let all =
+        super::help::with_examples(Command::command().name("muster")).infer_long_args(true).args_override_self(true);
     let matches = all.try_get_matches_from(["muster".into(), name.into()].iter().chain(words));
     match matches.and_then(|matches| Command::from_arg_matches(&matches)) {
         Ok(command) => command.run(),

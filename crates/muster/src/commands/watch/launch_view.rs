@@ -2,15 +2,26 @@
 
 use crate::error::Error;
 use crate::inspection::{FrontConnection, Query, Snapshot};
-use crate::render::live::{self, Picture, TopView};
 use crate::render::table;
+use crate::render::top::{self, Cell, Column, Picture, Row, TopView};
 use muster_message::{CpuClock, Exit, NodeView, Phase, RankView};
-use muster_model::{byte_size, counted, printable, signal};
+use muster_model::{counted, printable, signal};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 /// After this, the last picture stays up and the keys work again.
 const TIMEOUT: Duration = Duration::from_secs(2);
+
+const COLUMNS: [Column; 8] = [
+    Column::number("RANK"),
+    Column::text("HOST"),
+    Column::number("PID"),
+    Column::text("STATE"),
+    Column::amount("CPU"),
+    Column::amount("MEMORY"),
+    Column::text("WIRE-UP"),
+    Column::text("CPUS"),
+];
 
 /// `top` of one launch.
 pub struct LaunchView {
@@ -77,46 +88,48 @@ impl TopView for LaunchView {
                 counted(loads.len() as u64, "CPU"),
                 counted(view.ranks.len() as u64, "rank")
             );
-            live::cores(&format!("{:width$}", printable(host)), &loads, &note, columns)
+            top::cores(&format!("{:width$}", printable(host)), &loads, &note, columns)
         };
-        Picture { title, nodes: latest.nodes.iter().flat_map(node).collect(), table: rank_table(earlier, latest) }
+        Picture {
+            title,
+            nodes: latest.nodes.iter().flat_map(node).collect(),
+            columns: &COLUMNS,
+            rows: rank_rows(earlier, latest),
+        }
     }
 }
 
-fn rank_table(earlier: &Snapshot, latest: &Snapshot) -> Vec<String> {
+fn rank_rows(earlier: &Snapshot, latest: &Snapshot) -> Vec<Row> {
     let cpu_before: HashMap<_, _> =
         earlier.nodes.iter().flat_map(|(_, view)| &view.ranks).map(|rank| (rank.proc, rank.cpu)).collect();
     let span = latest.elapsed.saturating_sub(earlier.elapsed).max(Duration::from_millis(1));
     let mut rows = BTreeMap::new();
     for (host, rank) in latest.nodes.iter().flat_map(|(host, view)| view.ranks.iter().map(move |rank| (host, rank))) {
         let used = rank.cpu.saturating_sub(cpu_before.get(&rank.proc).copied().unwrap_or_default());
-        let (load, memory) = (format!("{:.0}%", 100.0 * used.div_duration_f64(span)), byte_size(rank.resident_bytes));
-        rows.insert(
-            rank.proc,
-            [
-                host.clone(),
-                rank.pid.to_string(),
-                state(rank).into(),
-                load,
-                memory,
-                phase(rank).into(),
-                rank.cpus.to_string(),
-            ],
-        );
+        let cells = vec![
+            Cell::text(host),
+            Cell::number(rank.pid, f64::from(rank.pid)),
+            Cell::text(state(rank)),
+            Cell::load(used.div_duration_f64(span)),
+            Cell::bytes(rank.resident_bytes),
+            Cell::text(phase(rank)),
+            Cell::text(&rank.cpus),
+        ];
+        rows.insert(rank.proc, cells);
     }
     for (proc, host, exit) in &latest.ended {
         let state = match *exit {
             Exit::Code(code) => format!("exit {code}"),
             Exit::Signal(number) => signal::name(number),
         };
-        rows.insert(*proc, [host, "", &state, "", "", "", ""].map(String::from));
+        rows.insert(*proc, [host, "", &state, "", "", "", ""].map(Cell::text).into());
     }
-    let rows = rows.into_iter().map(|(proc, [host, pid, state, load, memory, phase, cpus])| {
+    let rows = rows.into_iter().zip(0..).map(|((proc, mut cells), place)| {
         let rank = if proc.world.0 == 0 { proc.rank.to_string() } else { format!("{}:{}", proc.world, proc.rank) };
-        [rank, host, pid, state, load, memory, phase, cpus]
+        cells.insert(0, Cell::number(rank, f64::from(place)));
+        Row { cells, job: None }
     });
-    let heading = ["RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "WIRE-UP", "CPUS"].map(String::from);
-    table::lines([heading].into_iter().chain(rows), &[0, 2, 4, 5])
+    rows.collect()
 }
 
 fn state(rank: &RankView) -> &'static str {

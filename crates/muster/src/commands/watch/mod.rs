@@ -5,8 +5,7 @@ mod pool_view;
 
 use crate::error::{Error, answer};
 use crate::inspection::{self, FrontConnection, Query};
-use crate::render::live;
-use crate::render::table;
+use crate::render::{table, top};
 use launch_view::LaunchView;
 use muster_model::resources::RunId;
 use pool_view::PoolView;
@@ -55,15 +54,15 @@ impl Command {
         match self {
             Self::Ps { json } => ps(json),
             Self::Top { id: None, pool, once } if pool.is_some() || PoolView::is_named() => {
-                live::show(&mut PoolView::open(pool.as_deref())?, once)
+                top::show(&mut PoolView::open(pool.as_deref())?, once)
             }
             Self::Top { id: None, once, .. } if launches()?.is_empty() => match PoolView::open(None) {
-                Ok(mut pool) => live::show(&mut pool, once),
+                Ok(mut pool) => top::show(&mut pool, once),
                 Err(_) => Err(Error::refused(
                     "you have no launch and no pool running on this machine; --pool names a pool's folder",
                 )),
             },
-            Self::Top { id, once, .. } => live::show(&mut LaunchView::new(choose(id)?), once),
+            Self::Top { id, once, .. } => top::show(&mut LaunchView::new(choose(id)?), once),
             Self::Stacks { job: Some(job), pool, json, .. } => {
                 print_stacks(&pool_view::stacks(job, pool.as_deref())?, json)
             }

@@ -1,23 +1,37 @@
 //! What `muster top` and `muster stacks` show of a pool.
 
 use super::launch_view::phase;
+use crate::commands::pool::log_files;
 use crate::error::Error;
 use crate::pool::client::{self, Pool};
 use crate::pool::lookup;
-use crate::render::live::{self, Picture, TopView};
-use crate::render::{pool as show, table};
-use muster_api::{JobRow, JobState, List, NodeRow, PoolStatus};
+use crate::render::pool as show;
+use crate::render::top::{self, Cell, Column, Picture, Row, TopView};
+use muster_api::{Described, JobRow, JobState, List, NodeRow, PoolStatus};
 use muster_io::Connection;
 use muster_model::resources::RunId;
-use muster_model::{byte_size, counted, printable};
+use muster_model::{counted, printable};
 use muster_pool::protocol::{Measurement, ToFront, ToKeeper};
 use std::collections::HashMap;
-use std::{path::Path, time::Duration};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Of a long queue, only the start is shown.
 const MOST_WAITING: u32 = 200;
 /// What the nodes get to measure their jobs.
 const MEASURING_TIME: Duration = Duration::from_millis(150);
+
+const COLUMNS: [Column; 9] = [
+    Column::text("ID"),
+    Column::text("STATE"),
+    Column::amount("TIME"),
+    Column::amount("CPUS"),
+    Column::amount("CPU"),
+    Column::amount("MEMORY"),
+    Column::text("WIRE-UP"),
+    Column::text("NODES"),
+    Column::text("COMMAND"),
+];
 
 /// By job, one for each of its nodes.
 type Measurements = HashMap<RunId, Vec<Measurement>>;
@@ -84,7 +98,7 @@ impl PoolView {
         Some(())
     }
 
-    fn cells(&self, row: &JobRow) -> [String; 9] {
+    fn row(&self, row: &JobRow) -> Row {
         let ranks =
             |measured: &'_ [Measurement]| measured.iter().flat_map(|one| one.view.ranks.clone()).collect::<Vec<_>>();
         let cpu = |measured: &[Measurement]| {
@@ -92,9 +106,10 @@ impl PoolView {
         };
         let [earlier, latest] =
             [&self.earlier, &self.latest].map(|all| all.get(&row.run_id()).map_or(&[][..], Vec::as_slice));
-        let load = cpu(earlier).zip(cpu(latest)).filter(|(then, now)| now.0 > then.0).map(|(then, now)| {
-            format!("{:.0}%", 100.0 * now.1.saturating_sub(then.1).div_duration_f64(now.0 - then.0))
-        });
+        let load = cpu(earlier)
+            .zip(cpu(latest))
+            .filter(|(then, now)| now.0 > then.0)
+            .map(|(then, now)| Cell::load(now.1.saturating_sub(then.1).div_duration_f64(now.0 - then.0)));
         let ranks = ranks(latest);
         let memory = ranks.iter().map(|rank| rank.resident_bytes).reduce(|sum, more| sum + more);
         let slowest = ranks.iter().min_by_key(|rank| (rank.phase as u8, !rank.is_in_fence));
@@ -102,17 +117,19 @@ impl PoolView {
         let (state, shares) =
             if row.elements.is_some() { (JobState::Pending, &[][..]) } else { (row.state, &row.nodes[..]) };
         let started = row.started.filter(|_| state != JobState::Pending);
-        [
-            row.run_id().to_string(),
-            state.name().into(),
-            started.map(|at| show::span(show::now().saturating_sub(at))).unwrap_or_default(),
-            if shares.is_empty() { String::new() } else { show::cpu_count(shares).to_string() },
+        let (time, cpus) = (started.map(|at| show::now().saturating_sub(at)), show::cpu_count(shares));
+        let cells = vec![
+            Cell::text(row.run_id()),
+            Cell::text(state.name()),
+            time.map(|time| Cell::number(show::span(time), time as f64)).unwrap_or_default(),
+            if shares.is_empty() { Cell::default() } else { Cell::number(cpus, cpus as f64) },
             load.unwrap_or_default(),
-            memory.map(byte_size).unwrap_or_default(),
-            slowest.map(phase).unwrap_or_default().into(),
-            show::node_list(shares),
-            row.name.clone().unwrap_or_else(|| row.command.clone()),
-        ]
+            memory.map(Cell::bytes).unwrap_or_default(),
+            slowest.map(phase).map(Cell::text).unwrap_or_default(),
+            Cell::text(show::node_list(shares)),
+            Cell::text(row.name.as_ref().unwrap_or(&row.command)),
+        ];
+        Row { cells, job: Some(row.run_id()) }
     }
 }
 
@@ -128,16 +145,27 @@ impl TopView for PoolView {
             let held = NodeRow::busy_cpus(&node.jobs);
             let flags: Vec<_> = (0..node.cpus).map(|cpu| f64::from(held.contains(cpu))).collect();
             let note = format!("{}, {} of {} held", node.state, held.len(), counted(node.cpus, "CPU"));
-            live::cores(&format!("{:width$}", printable(&node.name)), &flags, &note, columns)
+            top::cores(&format!("{:width$}", printable(&node.name)), &flags, &note, columns)
         };
-        let heading = ["ID", "STATE", "TIME", "CPUS", "CPU", "MEMORY", "WIRE-UP", "NODES", "COMMAND"].map(String::from);
         Picture {
             title: format!("pool of {}: {counts}", show::extent(nodes)),
             nodes: nodes.iter().flat_map(node).collect(),
-            table: table::lines(
-                [heading].into_iter().chain(self.rows.iter().map(|row| self.cells(row))),
-                &[2, 3, 4, 5],
-            ),
+            columns: &COLUMNS,
+            rows: self.rows.iter().map(|row| self.row(row)).collect(),
+        }
+    }
+
+    fn log_files(&mut self, job: RunId) -> Result<Vec<PathBuf>, Error> {
+        let row = self.pool.row(job)?;
+        match self.pool.describe(job.job)? {
+            _ if row.elements.is_some() => Err(Error::refused("these elements of the array have not started")),
+            // Until then, a file that it names holds the output of another.
+            _ if row.attempts == 0 => Err(Error::refused("the job has not started")),
+            Described::Spec(spec) if spec.is_attached => {
+                Err(Error::refused("the job's output goes to the command that launched it"))
+            }
+            Described::Spec(spec) => log_files(&spec, job, &self.pool),
+            Described::Unreadable { .. } => Ok(vec![self.pool.folder.log_of(job)]),
         }
     }
 }

@@ -64,23 +64,32 @@ fn the_timeline_is_well_formed_and_has_a_box_for_each_stretch_of_cpus() {
     simulate_in(
         &scratch,
         "NodeName=n1 Sockets=2 CoresPerSocket=2\n",
-        &[job(0, 10, "-n2"), job(0, 30, "-n4")],
+        &[job(0, 10, "-n2"), json!({"runtime": 30, "args": ["-n4"], "fails": true})],
         &["--svg", "out.svg"],
     )
     .succeeded();
     let script = "import xml.etree.ElementTree as t\nfor g in t.parse('out.svg').findall('{*}g'): print(g[0].text, [r.get('width') for r in g[1:]])";
     let drawn = scratch.command("python3").args(["-c", script]).ran().succeeded();
-    assert_eq!(drawn.lines(), ["job 1: 0 s to 10 s ['250.00', '250.00']", "job 2: 10 s to 40 s ['750.00']"]);
+    let boxes = ["job 1: 0 s to 10 s, completed ['250.00', '250.00']", "job 2: 10 s to 40 s, failed ['750.00']"];
+    assert_eq!(drawn.lines(), boxes);
+    let picture = scratch.read("out.svg");
+    let has_label = |text: &str| picture.contains(&format!(">{text}</text>"));
+    assert!(["n1", "2", "35", "Time, in seconds", "completed", "failed"].into_iter().all(has_label), "{picture}");
+    assert!(!has_label("timed out"));
 }
 
 #[test]
 fn a_bad_line_stops_it_with_its_place() {
     let cases = [
-        (json!({"runtme": 1}), "unknown field `runtme`"),
+        (json!({"runtme": 1}), "did you mean \"runtime\"?"),
+        (json!({"colour": 1}), "a job has \"at\", \"runtime\", \"args\""),
+        (json!({"runtime": 1, "args": "-n4"}), "\"args\" must be a list of strings"),
+        (json!({"event": "hold", "job": -1}), "\"job\" must be a whole number"),
+        (json!([{"runtime": 1}]), "the line is a list"),
         (json!({"at": 1}), "a job needs a \"runtime\""),
         (json!({"runtime": -1}), "expected seconds from 0"),
         (json!({"event": "suspend"}), "this event needs \"job\""),
-        (json!({"event": "explode"}), "unknown variant `explode`"),
+        (json!({"event": "explode"}), "there is no event \"explode\""),
     ];
     for (line, problem) in cases {
         simulate_in(&Scratch::new(), FOUR_NODES, &[job(0, 1, ""), line], &[])

@@ -170,10 +170,8 @@ const JOB: Section = Section {
             d.answer = Some(format!("{VERSION}\n"));
             Ok(())
         }),
-        Flag::new(&["-h", "--help", "--usage"], Nothing, "Print this help", |d, _| {
-            d.answer = Some(crate::help::text(d.dialect));
-            Ok(())
-        }),
+        crate::help::SHORT,
+        crate::help::long(&["--help", "--usage"]),
     ],
 };
 

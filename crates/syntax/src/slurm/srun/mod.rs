@@ -88,7 +88,7 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
 /// Whether the words hold a flag that only muster's srun knows. `is_file` tells a cluster's file from the name of a
 /// cluster, since Slurm takes `--cluster` for short of `--clusters`.
 pub fn has_own_flag(words: &[OsString], is_file: impl Fn(&OsStr) -> bool) -> bool {
-    const SLURMS_TOO: [&str; 5] = ["--bcast", "--send-libs", "--signal", "--mpi", "-h"];
+    const SLURMS_TOO: [&str; 6] = ["--bcast", "--send-libs", "--signal", "--mpi", "-h", "--help"];
     let shared = [&crate::hosts::HOSTS, &common::SUPERVISION, &common::WIRE_UP, &common::PLAN];
     let is_shared = |name: &str| shared.iter().flat_map(|section| section.flags).any(|flag| flag.names[0] == name);
     SRUN.flags_in(words).iter().any(|(flag, values)| match flag.names[0] {
@@ -235,8 +235,8 @@ const JOB: Section = Section {
             d.answer = Some(format!("muster {} (srun)\n", env!("CARGO_PKG_VERSION")));
             Ok(())
         }),
-        Flag::new(&["--usage"], Takes::Nothing, "The same as --help", |d, _| {
-            d.answer = Some(crate::help::text(d.dialect));
+        Flag::new(&["--usage"], Takes::Nothing, "The same as -h", |d, _| {
+            d.answer = Some(crate::help::short(d.dialect, d.process_env.columns()));
             Ok(())
         }),
     ],

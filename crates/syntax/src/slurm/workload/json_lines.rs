@@ -1,9 +1,9 @@
 //! One JSON object on each line: a job, or with `event` something that happens.
 
-use super::{Happening, SharedDemands, Workload, WorkloadJob, seconds};
+use super::{Happening, SharedDemands, Workload, WorkloadJob, mistakes, seconds};
 use crate::pool::SUBMIT;
 use crate::slurm::{read_cluster, values};
-use crate::{Line, ProcessEnv, Source, SyntaxError};
+use crate::{ProcessEnv, Source, SyntaxError};
 use muster_model::Request;
 use muster_model::resources::{Event, JobDemand, JobId, NEVER, Outcome, ReservationSpec, RunId};
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::{io, path::Path};
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a job such as {\"at\":0,\"runtime\":60,\"args\":[\"-n4\"]}")]
+#[serde(deny_unknown_fields)]
 struct WorkloadLine {
     #[serde(default)]
     at: f64,
@@ -82,7 +82,7 @@ pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Work
     let mut with_mapper_flags = HashMap::new();
     let process_env = &Beside(source, process_env);
     for line in source.lines().filter(|line| !line.text.trim().is_empty() && !line.text.trim_start().starts_with('#')) {
-        let entry: WorkloadLine = serde_json::from_str(line.text).map_err(|error| malformed(&line, &error))?;
+        let entry: WorkloadLine = serde_json::from_str(line.text).map_err(|error| mistakes::explain(&line, &error))?;
         let number = line.number as u32;
         let blame = |error| line.blame(line.text, error);
         let at = seconds(entry.at).map_err(blame)?;
@@ -115,23 +115,6 @@ pub(super) fn read(source: &Source, process_env: &dyn ProcessEnv) -> Result<Work
         workload.jobs.push(WorkloadJob { line: number, at, startup, runtime, fails: entry.fails, spec, request });
     }
     Ok(workload)
-}
-
-fn malformed(line: &Line, error: &serde_json::Error) -> SyntaxError {
-    let message = if line.text.trim_start().starts_with('[') {
-        "a workload is no JSON array".into()
-    } else {
-        error
-            .to_string()
-            .replace("expected f64", "expected a number of seconds")
-            .replace("expected u32", "expected a whole number")
-    };
-    let at = (0..error.column().min(line.text.len())).rfind(|&at| line.text.is_char_boundary(at)).unwrap_or(0);
-    let problem = SyntaxError::new(message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem));
-    line.blame(
-        &line.text[at..at],
-        problem.help("write one object on each line, as in {\"at\":0,\"runtime\":60,\"args\":[\"-n4\"]}"),
-    )
 }
 
 /// A workload may leave out the programs, which nothing runs.
@@ -189,4 +172,21 @@ fn event(kind: WorkloadEvent, entry: WorkloadLine, process_env: &dyn ProcessEnv)
         WorkloadEvent::Lose => Event::Lose(node()?),
         WorkloadEvent::Totals => return Ok(None),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// serde lists what it expects in backquotes, after the word that it has found.
+    fn expected_by_serde(line: &str) -> Vec<String> {
+        let error = serde_json::from_str::<WorkloadLine>(line).err().unwrap().to_string();
+        error.split('`').skip(3).step_by(2).map(Into::into).collect()
+    }
+
+    #[test]
+    fn the_messages_know_every_field_and_event() {
+        assert_eq!(expected_by_serde(r#"{"?":0}"#), mistakes::FIELDS.map(|(name, _)| name));
+        assert_eq!(expected_by_serde(r#"{"event":"?"}"#), mistakes::EVENTS);
+    }
 }

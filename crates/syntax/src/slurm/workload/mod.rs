@@ -1,6 +1,7 @@
 //! What `muster simulate` is given: jobs and events as JSON Lines, or a trace in the Standard Workload Format.
 
 mod json_lines;
+mod mistakes;
 mod swf;
 
 use crate::{ProcessEnv, Source, SyntaxError};
