@@ -23,7 +23,7 @@ use std::{io, path::PathBuf, rc::Rc};
 pub type JobNode = (JobKey, NodeId);
 
 /// How the reason of a `Report::Lost` begins if nothing of the job has run on the node.
-pub const NO_SHEPHERD: &str = "cannot start a shepherd";
+pub const NO_SHEPHERD: &str = "cannot start the ranks' parent process";
 
 /// How long the orphans of a killed shepherd get to die of SIGKILL.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -261,7 +261,7 @@ impl ShepherdSet {
             };
             self.job_nodes.remove(&job_node);
             self.reports
-                .push((job_node, Report::Lost(format!("muster's shepherd (pid {}) {how}", shepherd.pid.as_raw_pid()))));
+                .push((job_node, Report::Lost(format!("the ranks' parent process (pid {}) {how}", shepherd.pid.as_raw_pid()))));
         }
     }
 

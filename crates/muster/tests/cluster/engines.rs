@@ -24,7 +24,7 @@ fn agents_find_the_front_among_several_interfaces_and_go_direct_where_they_must(
         &["agents_find_the_front_among_several_interfaces_and_go_direct_where_they_must"],
     )
     .succeeded()
-    .said("cannot dial muster's front (10.88.0.1:");
+    .said("cannot connect back to the launch command (10.88.0.1:");
     assert_eq!(ran.said("this host has no interface 'ib0'").stdout, "h1 h2\nh1 h2\n125\n2\n");
 }
 

@@ -70,7 +70,7 @@ pub struct ShepherdRole {
 pub fn run(socket: OwnedFd, ring: Option<Rc<Ring>>, role: ShepherdRole) {
     let mut base = match Base::new(socket, ring, role) {
         Ok(base) => base,
-        Err(error) => return eprintln!("muster: cannot set up a shepherd: {error}"),
+        Err(error) => return eprintln!("muster: cannot set up the ranks' parent process: {error}"),
     };
     while let Some(setup) = base.next_job() {
         base.input.take_if(|_| !setup.hands_over_input);

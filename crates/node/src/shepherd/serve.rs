@@ -308,7 +308,7 @@ impl<'a> Service<'a> {
 
     fn obey(&mut self, order: Order, now: Instant) {
         match order {
-            Order::Setup(_) => self.report(Report::Failed("a shepherd was given a second job".into())),
+            Order::Setup(_) => self.report(Report::Failed("the ranks' parent process was given a second job".into())),
             Order::World(world) => {
                 self.server.add_world(&world);
                 self.worlds.insert(world.id, *world);

@@ -447,6 +447,6 @@ impl Controller {
         self.take_leave(&saved, Ok(()));
         saved?;
         self.forget_keeper();
-        Err("the keeper has ended, and the running jobs with it; 'muster pool start' runs them again".into())
+        Err("the supervisor has ended, and the running jobs with it; 'muster pool start' runs them again".into())
     }
 }

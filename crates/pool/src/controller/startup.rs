@@ -151,7 +151,7 @@ fn find_keeper(
     }
     let address: Address = spawn("keeper", folder, pool_config)?;
     let (link, state) =
-        greet(&address, folder, poller).map_err(|error| format!("cannot reach the pool's keeper: {error}"))?;
+        greet(&address, folder, poller).map_err(|error| format!("cannot reach the pool's supervisor: {error}"))?;
     Ok(FoundKeeper { link, state, address, orphans: Some(orphans) })
 }
 
@@ -287,7 +287,7 @@ impl Controller {
             last_used: Instant::now(),
             is_stopping: false,
         };
-        controller.take_keeper_events().map_err(|error| format!("cannot understand the pool's keeper: {error}"))?;
+        controller.take_keeper_events().map_err(|error| format!("cannot understand the pool's supervisor: {error}"))?;
         if pool_config.is_closing {
             controller.stop();
         }

@@ -221,7 +221,7 @@ impl KeeperCore {
         }
         if self.linger_ends().is_some_and(|at| at <= self.now) {
             let running = self.keys.len();
-            let note = format!("no controller has come back, so the keeper ends, with {running} running jobs");
+            let note = format!("no controller has come back, so the supervisor ends, with {running} running jobs");
             self.actions.push(KeeperAction::Note(note));
             self.stop();
         }

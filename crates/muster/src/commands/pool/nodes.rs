@@ -59,7 +59,7 @@ pub fn status(flags: &PoolFlags) -> Result<u8, Error> {
     }
     let it = pool.status()?;
     let mut text = format!(
-        "the pool in '{shown}' is running on {} (controller {}, keeper {})\nnodes: {}\npolicy: {}\njobs: {}",
+        "the pool in '{shown}' is running on {} (controller {}, supervisor {})\nnodes: {}\npolicy: {}\njobs: {}",
         printable(&it.host),
         it.controller,
         it.keeper,

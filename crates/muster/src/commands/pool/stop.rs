@@ -198,8 +198,7 @@ fn terminate(folder: &Folder, address: &Address, role: &str) -> Result<(), Error
     if !address.is_here() {
         return Err(out_of_reach(folder, address));
     }
-    let cannot =
-        |error: io::Error| Error::internal(format!("cannot stop the pool's {role}, pid {}: {error}", address.pid));
+    let cannot = |error: io::Error| Error::internal(format!("cannot stop the pool's process {}: {error}", address.pid));
     let process = identify(folder, address, role).map_err(cannot)?;
     rustix::process::pidfd_send_signal(&process, Signal::TERM).map_err(|error| cannot(error.into()))?;
     while muster_io::wait_for([process.as_fd()], None) != [true] {}

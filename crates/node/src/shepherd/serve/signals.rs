@@ -20,7 +20,7 @@ impl Service<'_> {
             if caught.from_batch_system {
                 self.pass_on(caught.signal, Origin::BatchToRanks, now);
             } else if caught.signal == signal::TERM && !self.teardown.is_stopping() {
-                self.report(Report::Interrupted("muster's shepherd got SIGTERM".into()));
+                self.report(Report::Interrupted("the ranks' parent process got SIGTERM".into()));
                 self.stop(signal::TERM, Origin::Request, self.setup.settings.grace, now);
             }
         }
