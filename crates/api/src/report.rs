@@ -43,7 +43,7 @@ pub struct ReportPage {
     pub unknown: Vec<SlurmId>,
     pub cluster: Option<String>,
     pub default_partition: Option<String>,
-    /// A cluster's file has named some. Otherwise one partition answers to any name.
+    /// A cluster file has named some. Otherwise one partition answers to any name.
     pub has_partitions: bool,
     pub next: Option<JobId>,
 }

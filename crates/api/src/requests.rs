@@ -386,7 +386,7 @@ pub struct Drain {
     pub drained: bool,
 }
 
-/// Applies a cluster's file, as `muster pool reload` has read it.
+/// Applies a cluster file, as `muster pool reload` has read it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Reload {

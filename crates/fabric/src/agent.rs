@@ -76,8 +76,9 @@ fn dial_in(dial: Dial, poller: &Poller) -> io::Result<(Link, Key)> {
         .and_then(|text| text.parse())
         .map_err(|error| io::Error::other(format!("cannot read the key: {error}")))?;
     let mut noise_listener = NoiseListener::new(key)?;
-    let unreachable =
-        |error| io::Error::other(format!("cannot connect back to the launch command ({error}); --iface chooses the network"));
+    let unreachable = |error| {
+        io::Error::other(format!("cannot connect back to the launch command ({error}); --iface chooses the network"))
+    };
     // Thousands of agents that dial at once may overflow the root's queue.
     let mut root =
         noise_listener.reach_any(&addresses).or_else(|_| noise_listener.reach_any(&addresses)).map_err(unreachable)?;

@@ -260,8 +260,10 @@ impl ShepherdSet {
                 Exit::Code(_) => "has failed".into(),
             };
             self.job_nodes.remove(&job_node);
-            self.reports
-                .push((job_node, Report::Lost(format!("the ranks' parent process (pid {}) {how}", shepherd.pid.as_raw_pid()))));
+            self.reports.push((
+                job_node,
+                Report::Lost(format!("the ranks' parent process (pid {}) {how}", shepherd.pid.as_raw_pid())),
+            ));
         }
     }
 

@@ -46,7 +46,7 @@ pub(crate) fn settled(request: &Request) -> Cow<'_, Request> {
         return Cow::Borrowed(request);
     }
     let mut request = request.clone();
-    // A cluster's file outranks the batch job around the command.
+    // A cluster file outranks the batch job around the command.
     if request.resources.cluster.is_some() && request.placement.scheduler.is_some() {
         request.placement.hosts.clear();
     }

@@ -17,7 +17,7 @@ pub enum Cores {
     AtMost(u32),
     /// The user has said so, even if the host has fewer.
     Exactly(u32),
-    /// The host is in the pool only for as long as the cluster's file describes it.
+    /// The host is in the pool only for as long as the cluster file describes it.
     AsDescribed,
 }
 
@@ -176,7 +176,7 @@ fn default_policy() -> Policy {
     policy
 }
 
-/// Whether jobs may be placed on the node, now or when it is back, under a cluster's file or none.
+/// Whether jobs may be placed on the node, now or when it is back, under a cluster file or none.
 pub fn is_member(node: &Node, described: Option<&Cluster>) -> bool {
     let is_described = || described.is_some_and(|cluster| cluster.nodes.iter().any(|known| known.name == node.name));
     !node.contact.is_gone() && (node.cores != Cores::AsDescribed || is_described())

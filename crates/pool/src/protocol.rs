@@ -8,7 +8,7 @@ use muster_model::{HostSettings, Remote};
 use serde::{Deserialize, Serialize};
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-/// A cluster's file, and what it says. It may describe no node.
+/// A cluster file, and what it says. It may describe no node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     pub path: PathBuf,

@@ -5,7 +5,7 @@ use crate::printable;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// What a cluster's file says about the jobs of one partition, or about all jobs.
+/// What a cluster file says about the jobs of one partition, or about all jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobRules {
     pub max_time: Option<Duration>,

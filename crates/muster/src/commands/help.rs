@@ -6,6 +6,7 @@ use muster_syntax::ProcessEnv;
 use muster_syntax::flags::Dialect;
 use muster_syntax::help::{self, Example, example};
 use muster_syntax::pool::{SALLOC, SBATCH, SUBMIT};
+use muster_syntax::run::DEBUG;
 use std::fmt::Write;
 
 /// Where the descriptions of the commands begin.
@@ -14,7 +15,7 @@ const ABOUT_COLUMN: usize = 12;
 /// Every command that is not hidden stands in one.
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Launch", &["run", "mpirun", "mpiexec", "srun"]),
-    ("Watch", &["ps", "top", "stacks"]),
+    ("Watch", &["ps", "top", "stacks", "debug"]),
     ("Queue jobs", &["pool", "submit", "wait", "reserve", "simulate"]),
     ("See jobs", &["jobs", "show", "logs", "why", "nodes", "events"]),
     ("Change jobs", &["cancel", "retry", "update", "hold", "release", "suspend", "resume", "resize", "forget"]),
@@ -115,7 +116,7 @@ const EXAMPLES: &[(&str, &[Example])] = &[
 
 /// The dialect that reads a command's words, where clap does not.
 pub fn dialect_of(path: &str) -> Option<&'static Dialect> {
-    crate::dialects().chain([&SUBMIT, &SBATCH, &SALLOC]).find(|dialect| dialect.command == path)
+    crate::dialects().chain([&DEBUG, &SUBMIT, &SBATCH, &SALLOC]).find(|dialect| dialect.command == path)
 }
 
 /// `path` has the words after `muster`.
@@ -153,7 +154,7 @@ pub fn described(muster: Command) -> Command {
         let _ = writeln!(long, "{title}:\n{}", help::table(&rows, ABOUT_COLUMN, columns));
     }
     let closing = |more: &str| {
-        let hints = format!("'muster COMMAND -h' shows a command's options. {more}");
+        let hints = format!("'muster help COMMAND' shows a command's options. {more}");
         format!("{}\n{}", help::examples(examples_of(""), columns), help::wrap(&hints, columns, "", ""))
     };
     with_examples(muster)

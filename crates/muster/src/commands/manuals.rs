@@ -2,7 +2,7 @@
 
 use super::completions;
 use super::help::{dialect_of, examples_of};
-use crate::error::Error;
+use crate::error::{Error, answer};
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
@@ -16,16 +16,24 @@ use std::{fs, io};
 pub struct Options {
     /// A share folder, such as ~/.local/share; it is made if it is missing
     dir: PathBuf,
+    /// List the files in JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Options {
     pub fn run(self) -> Result<u8, Error> {
         let mut muster = public(&super::Cli::command()).version(env!("CARGO_PKG_VERSION"));
-        for (path, script) in completions::scripts(muster.clone()) {
-            write(&self.dir.join(path), &script)?;
-        }
+        let scripts = completions::scripts(muster.clone());
+        let mut files = Vec::from(scripts.map(|(path, script)| (self.dir.join(path), script)));
         muster.build();
-        write_pages(&muster, "", &self.dir.join("man/man1")).map(|()| status::SUCCESS)
+        add_pages(&muster, "", &self.dir.join("man/man1"), &mut files)?;
+        files.iter().try_for_each(|(path, bytes)| write(path, bytes))?;
+        if !self.json {
+            return Ok(status::SUCCESS);
+        }
+        let paths = Vec::from_iter(files.iter().map(|(path, _)| path.to_string_lossy()));
+        answer(|out| writeln!(out, "{}", serde_json::json!({"files": paths})))
     }
 }
 
@@ -42,7 +50,7 @@ fn public(command: &Command) -> Command {
 }
 
 /// `path` has the words after `muster`.
-fn write_pages(command: &Command, path: &str, folder: &Path) -> Result<(), Error> {
+fn add_pages(command: &Command, path: &str, folder: &Path, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<(), Error> {
     let man = Man::new(command.clone()).source(concat!("muster ", env!("CARGO_PKG_VERSION")));
     let mut page = Vec::new();
     match dialect_of(path) {
@@ -51,9 +59,10 @@ fn write_pages(command: &Command, path: &str, folder: &Path) -> Result<(), Error
     }
     .and_then(|()| closing(path).to_writer(&mut page))
     .map_err(Error::internal)?;
-    write(&folder.join(man.get_filename()), &page)?;
-    let write_inner = |inner: &Command| write_pages(inner, format!("{path} {}", inner.get_name()).trim_start(), folder);
-    command.get_subcommands().try_for_each(write_inner)
+    files.push((folder.join(man.get_filename()), page));
+    let add_inner =
+        |inner: &Command| add_pages(inner, format!("{path} {}", inner.get_name()).trim_start(), folder, files);
+    command.get_subcommands().try_for_each(add_inner)
 }
 
 fn closing(path: &str) -> Roff {

@@ -41,7 +41,7 @@ enum Command {
     Run(Words),
     #[command(flatten)]
     Mpi(mpi::Command),
-    /// Start a parallel job in the words of Slurm's srun
+    /// Start a job with the flags and defaults of Slurm's srun
     #[command(disable_help_flag = true)]
     Srun(Words),
     /// Start a parallel job with some of its ranks under gdb or pdb, each in a tmux pane

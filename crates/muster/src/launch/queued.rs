@@ -1,13 +1,15 @@
 //! A launch command that waits its turn in the pool, and then drives its job on the pool's agents.
 
+use super::restart::Attempt;
 use super::{relay, start};
-use crate::error::{Error, answer};
+use crate::error::{Error, answer, say};
 use crate::front::LaunchEnd;
 use crate::pool::capture::capture;
 use crate::pool::client::{Pool, not_running, running_keeper};
 use crate::pool::forecast::{folder_for, forecast};
 use crate::pool::lookup::folder_in_variable;
 use crate::this_process::ThisProcess;
+use muster_api::{Act, JobRef, Scope, Verb};
 use muster_io::Connection;
 use muster_job::CallerContext;
 use muster_model::{JobSpec, printable, resources::JobId, signal};
@@ -19,6 +21,9 @@ use muster_syntax::flags::Dialect;
 use muster_syntax::pool::{self, ATTACHED, Reading};
 use muster_syntax::run::RUN;
 use std::{ffi::OsString, path::Path, time::Duration};
+
+/// What the controller gets to record the end of a job whose verdict the keeper has.
+const RECORDING_TIME: Duration = Duration::from_secs(5);
 
 /// Whether a launch has queued.
 pub enum Way {
@@ -79,15 +84,31 @@ pub fn submit_attached(folder: &Folder, spec: &JobSpec) -> Result<(Connection, J
 
 fn queue(folder: &Folder, spec: JobSpec) -> Result<LaunchEnd, Error> {
     let (mut keeper, id) = submit_attached(folder, &spec)?;
+    if let Some(earlier) = Attempt::current().last_job
+        && let Err(error) = forget_attempt(folder, earlier)
+    {
+        say(format!("job {earlier} stays in the pool as a failure: {}", error.into_message()));
+    }
     loop {
         let mut waits_again = false;
-        let outcome = take_turn(folder, id, &spec, &mut keeper, &mut waits_again)?;
+        let mut outcome = take_turn(folder, id, &spec, &mut keeper, &mut waits_again)?;
+        if let LaunchEnd::Failed(failure) = &mut outcome {
+            failure.note_job(id);
+        }
         if !waits_again {
             return Ok(outcome);
         }
         // The front has caught them.
         signals::unblock(&[&signal::ENDING[..], &[signal::TSTP]].concat());
     }
+}
+
+/// A new job has taken its place, so `wait` and `pool start -- COMMAND` must not count it as a failure.
+fn forget_attempt(folder: &Folder, job: JobId) -> Result<(), Error> {
+    let mut pool = Pool::open(folder.clone())?;
+    pool.wait(&Scope::one(job.into()), RECORDING_TIME)?;
+    let acted = pool.call(&Act { verb: Verb::Forget, jobs: vec![JobRef(job.into())], all: false })?;
+    acted.refused.into_iter().next().map_or(Ok(()), |refused| Err(refused.error.into()))
 }
 
 /// Waits for a grant, and drives the job on it.
@@ -106,7 +127,7 @@ fn take_turn(
         _ => return Err(Error::internal(format!("job {id} has not started: the pool has ended"))),
     };
     let mut request = spec.request_for(id.into(), 1, folder.path());
-    super::restart::Attempt::current().name(&mut request);
+    Attempt::current().name(&mut request);
     // The pool keeps the time, since only it knows when the job is suspended.
     request.supervision.time_limit = None;
     // They were given before the job was queued.

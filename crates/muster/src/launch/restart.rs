@@ -8,6 +8,7 @@ use muster_fabric::router::LOST_ON_THE_WAY;
 use muster_job::Driver;
 use muster_message::WorldId;
 use muster_model::placement::HostSlots;
+use muster_model::resources::JobId;
 use muster_model::{EnvChange, Grace, Request, hostlist, printable, signal};
 use muster_node::{machine, sys::signals};
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,8 @@ pub struct Attempt {
     /// The ranks of each program.
     counts: Vec<u32>,
     lost_hosts: Vec<String>,
+    /// The pool's job that the last attempt was.
+    pub last_job: Option<JobId>,
 }
 
 impl Attempt {
@@ -126,6 +129,10 @@ impl Failure {
         let spent = next.spent + driver.elapsed(Instant::now());
         let next = Attempt { pid: process::id(), earlier: next.earlier + 1, last_status: status, spent, ..next };
         Self { status, restarts, next, remnants_last }
+    }
+
+    pub fn note_job(&mut self, job: JobId) {
+        self.next.last_job = Some(job);
     }
 
     /// Returns only if no restart is left, or none can be made.

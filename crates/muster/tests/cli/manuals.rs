@@ -36,6 +36,17 @@ fn every_commands_help_fits_80_columns() {
 }
 
 #[test]
+fn every_command_takes_json_or_says_what_does() {
+    let scratch = Scratch::new();
+    for name in commands(&scratch).into_iter().filter(|name| !["pool", "pool alloc"].contains(&name.as_str())) {
+        let help = scratch.command(MUSTER).args(name.split_whitespace()).arg("--help").ran().succeeded().stdout;
+        assert!(help.contains("--json"), "{name}");
+    }
+    scratch.muster(&["squeue", "--json"]).ended_with(1).said("muster jobs --json");
+    assert!(scratch.muster(&["manuals", "share", "--json"]).succeeded().stdout.contains("\"share/man/man1/muster.1\""));
+}
+
+#[test]
 fn the_short_help_follows_the_terminal_and_has_submits_own_defaults() {
     let scratch = Scratch::new();
     let terminal = Terminal::open(&scratch, 64);
@@ -70,6 +81,7 @@ fn bash_completes_commands_flags_and_values() {
         ("mpirun -n 2 --map-", "--map-by"),
         ("srun --cpus-per-t", "--cpus-per-task"),
         ("submit --arr", "--array"),
+        ("debug --ranks 1 --debugger p", "pdb"),
         ("pool sto", "stop"),
         ("run --bind-to l3", "l3cache"),
         ("srun --cpu-bind so", "sockets"),

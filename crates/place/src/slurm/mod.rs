@@ -107,7 +107,7 @@ pub fn plan(request: &Request, given: &Given, claimed: &Claimed) -> Result<Place
         let has = part.topology.cpus().len();
         let said = part.kind.cpus();
         plan.warnings.push(format!(
-            "{host} has {has} of the {said} CPUs that the cluster's file gives it, so the job is not kept to its own"
+            "{host} has {has} of the {said} CPUs that the cluster file gives it, so the job is not kept to its own"
         ));
     }
     let mut plan = assign_programs(plan, request)?;

@@ -1,4 +1,4 @@
-//! The hosts of a launch without a cluster's file: the batch job's, those that were named, or this machine.
+//! The hosts of a launch without a cluster file: the batch job's, those that were named, or this machine.
 
 use super::LaunchNodes;
 use crate::selection::select_idle;
@@ -137,7 +137,7 @@ pub(super) fn in_order() -> Cluster {
     cluster
 }
 
-/// Features, types and devices other than GPUs are only known from a cluster's file. Gives the warnings for that.
+/// Features, types and devices other than GPUs are only known from a cluster file. Gives the warnings for that.
 fn drop_unknowable(request: &mut Request, has_gpus: bool) -> Vec<String> {
     let is_batch_job = request.placement.scheduler.is_some();
     let mut dropped = Vec::new();

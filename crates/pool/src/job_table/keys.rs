@@ -49,7 +49,7 @@ fn difference(old: &JobSpec, new: &JobSpec) -> &'static str {
     let differences = [
         (old.commands != new.commands, "the lines of their files"),
         (old.command() != new.command(), "their commands"),
-        (old.script != new.script, "the texts of their scripts"),
+        (old.script != new.script, "the names or the texts of their scripts"),
         (old.folder != new.folder, "the folders in which they were submitted"),
         (old_queueing.array != new_queueing.array, "their arrays"),
         (old_queueing.dependencies != new_queueing.dependencies, "their dependencies"),

@@ -73,7 +73,7 @@ impl EndCause {
             Self::PoolStopped => (JobCause::PoolStopped, "the pool was stopped"),
             Self::AgentLost => (JobCause::AgentLost, "its agent was gone when the pool started again"),
             Self::NotImmediate => (JobCause::NotImmediate, "it could not start at once"),
-            Self::DependencyFailed => (JobCause::DependencyFailed, "a job that it depends on ended the other way"),
+            Self::DependencyFailed => (JobCause::DependencyFailed, "a job that it depends on did not end as required"),
             Self::ReservationOver => (JobCause::ReservationOver, "its reservation is over"),
             Self::TakenOver => (JobCause::TakenOver, "another job took over its resources"),
             Self::Requeued => (JobCause::Requeued, "it was requeued"),

@@ -151,7 +151,7 @@ impl Queue {
             return Err(ApiError::refused(if is_gone {
                 format!("{name} is lost; 'muster pool join --host {name}' brings it back")
             } else {
-                format!("the cluster's file keeps {name} out of service; change it, then 'muster pool reload'")
+                format!("the cluster file keeps {name} out of service; change it, then 'muster pool reload'")
             }));
         }
         if let Some(reason) = names.iter().filter(|_| !is_drained).find_map(|name| self.lenders.why_closing(name)) {

@@ -128,15 +128,18 @@ impl Queue {
         }
     }
 
+    pub(super) fn max_fails(&self, job: JobId) -> Option<u32> {
+        self.job_table.outline(job, self.job_table.entry(job).ok()?).ok()?.max_fails
+    }
+
     /// Only a new failure counts, so that an element which is retried by hand gets its turn.
     fn enforce_max_fails(&mut self, ended: RunId) {
         let Ok(entry) = self.job_table.entry(ended.job) else { return };
         let counts = entry.counts();
         let has_failed = self.job_table.ending(ended).is_some_and(|ending| ending.state() == JobState::Failed);
-        let most = || self.job_table.outline(ended.job, entry).ok()?.max_fails;
         if has_failed
             && counts[JobState::Pending] > 0
-            && most().is_some_and(|most| counts[JobState::Failed] >= most.into())
+            && self.max_fails(ended.job).is_some_and(|most| counts[JobState::Failed] >= most.into())
         {
             self.scheduler.drop_rest(ended.job, self.now);
             self.drop_waiting(ended.job.into(), EndCause::TooManyFailures);

@@ -217,6 +217,10 @@ impl Queue {
 
     /// Gives the nodes that the whole job is kept from.
     fn steer_job(&mut self, job: JobId) -> Vec<String> {
+        // Failures count only once their retries have run, so those must not be left until the end of the array.
+        if let Some(most) = self.max_fails(job) {
+            self.scheduler.limit_overtaking(job, most.saturating_sub(1) as usize);
+        }
         let Some(refusals) = self.setbacks.refusals.get(&job) else { return Vec::new() };
         let mut barred: Vec<_> = refusals.reasons.keys().cloned().collect();
         if !self.could_run_without(job, &barred, Counting::AlsoJustLost) {

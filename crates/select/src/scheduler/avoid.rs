@@ -22,14 +22,17 @@ pub(super) struct Avoidance {
     by_all: Vec<String>,
     /// Only for elements that wait.
     by_element: BTreeMap<Option<u32>, Vec<String>>,
+    /// In place of [`MOST_PASSED_ELEMENTS`], if it is lower.
+    most_passed: Option<usize>,
 }
 
 impl QueuedJob {
     /// The nodes that its next start must not have.
     fn avoided(&self) -> Vec<String> {
-        let Some(Avoidance { by_all, by_element }) = self.avoidance.as_deref() else { return Vec::new() };
+        let Some(Avoidance { by_all, by_element, most_passed }) = self.avoidance.as_deref() else { return Vec::new() };
+        let most_passed = most_passed.unwrap_or(usize::MAX).min(MOST_PASSED_ELEMENTS);
         let mut lists = by_element.values();
-        let has_others = by_element.len() <= MOST_PASSED_ELEMENTS && self.waiting.count() > by_element.len() as u64;
+        let has_others = by_element.len() <= most_passed && self.waiting.count() > by_element.len() as u64;
         let mut names = lists.next().filter(|_| !has_others).cloned().unwrap_or_default();
         // Several nodes might each suit some element, and together none.
         if self.shape.as_ref().is_some_and(|shape| matches!(&shape.needs[..], [need] if need.nodes.max == 1)) {
@@ -62,10 +65,18 @@ impl Scheduler {
         self.refit(run.job);
     }
 
+    /// Lets the rest of an array overtake no more than so many elements that wait for other nodes.
+    pub fn limit_overtaking(&mut self, id: JobId, most: usize) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.avoidance.get_or_insert_default().most_passed = Some(most);
+            self.refit(id);
+        }
+    }
+
     /// The nodes that a waiting job or element is kept from.
     pub fn avoided_by(&self, run: RunId) -> Vec<&String> {
         let avoidance = self.jobs.get(&run.job).and_then(|job| job.avoidance.as_deref());
-        let Some(Avoidance { by_all, by_element }) = avoidance else { return Vec::new() };
+        let Some(Avoidance { by_all, by_element, .. }) = avoidance else { return Vec::new() };
         by_all.iter().chain(by_element.get(&run.element).into_iter().flatten()).collect()
     }
 

@@ -7,6 +7,7 @@ pub fn choices(dialect: &Dialect, flag: &Flag) -> &'static [&'static str] {
     match (flag.names[0], dialect.command) {
         ("--mpi", _) => &["auto", "none", "pmi1", "pmi2", "pmix", "list"],
         ("--debug", _) => &["wireup"],
+        ("--debugger", _) => &["gdb", "pdb"],
         ("--launcher" | "-bootstrap", _) => &["ssh", "slurm", "pbs", "lsf", "sge", "fork"],
         ("--map-by", _) => &["slot", "node", "package", "numa", "l3cache", "l2cache", "core", "hwthread", "gpu"],
         ("--rank-by", _) => &["slot", "node", "fill", "span"],

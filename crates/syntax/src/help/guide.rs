@@ -30,6 +30,7 @@ pub fn guide(dialect: &Dialect) -> &'static Guide {
         "mpirun" => &MPIRUN,
         "mpiexec" => &MPIEXEC,
         "srun" => &SRUN,
+        "debug" => &DEBUG,
         "submit" => &SUBMIT,
         "run --pool" => &ATTACHED,
         "sbatch" => &SBATCH,
@@ -76,12 +77,22 @@ const SRUN: Guide = Guide {
     ..RUN
 };
 
+const DEBUG: Guide = Guide {
+    common: &["--ranks", "--debugger", "-n", "-c", "--host", "--env"],
+    examples: &[
+        example("Rank 0 of four under gdb", "debug -n 4 ./app"),
+        example("One rank on each of two hosts under gdb", "debug --ranks 0,4 --host a:4,b:4 -n 8 ./app"),
+        example("Rank 1 of a Python program under pdb", "debug --ranks 1 -n 2 python train.py"),
+    ],
+    ..RUN
+};
+
 const SUBMIT: Guide = Guide {
     common: &["-n", "-c", "--mem", "--gpus", "--time", "--array", "--dependency", "--job-name"],
     examples: &[
         example("Four ranks, for 30 minutes at most", "submit -n 4 -t 30 ./solve"),
         example("A hundred jobs, each with its own number", "submit -a 1-100 sh -c './solve case$MUSTER_ARRAY_INDEX'"),
-        example("One job for each input file", "submit --each-line inputs.txt ./solve {}"),
+        example("One job for each line of a file", "submit --each-line inputs.txt ./solve {}"),
         example("Once job 7 has succeeded", "submit -d afterok:7 ./summarise"),
     ],
     meanings: &[

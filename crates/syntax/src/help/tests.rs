@@ -3,8 +3,9 @@ use crate::{mpi, pool, run, slurm};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-static DIALECTS: [&Dialect; 8] = [
+static DIALECTS: [&Dialect; 9] = [
     &run::RUN,
+    &run::DEBUG,
     &mpi::MPIRUN,
     &mpi::MPIEXEC,
     &slurm::SRUN,

@@ -66,7 +66,7 @@ pub const RUN_RESOURCES: Section = Section {
             &["-p", "--partition"],
             "NAME",
             partition = partition,
-            "The partition of the cluster's file; where there is none, any name will do"
+            "The partition of the cluster file; where there is none, any name will do"
         ),
         demand_flag!(
             &["-C", "--constraint"],
@@ -142,7 +142,7 @@ pub const RUN_RESOURCES: Section = Section {
             Ok(())
         }),
         demand_flag!(&["-O", "--overcommit"], overcommit, "Take one CPU on each node, however many ranks run there"),
-        demand_flag!(&["--contiguous"], contiguous, "Only nodes that are neighbours in the cluster's file"),
+        demand_flag!(&["--contiguous"], contiguous, "Only nodes that are neighbours in the cluster file"),
         demand_flag!(&["--spread-job"], spread, "Use as many nodes as can be had, evenly"),
         demand_flag!(
             &["--switches"],

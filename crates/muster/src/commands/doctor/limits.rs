@@ -43,7 +43,7 @@ pub fn examine(limits: &Limits, cores: u32) -> Vec<Finding> {
             limits.free_shared_bytes >= ranks * SHARED_BYTES_PER_RANK,
             Grade::Note,
             format!(
-                "/dev/shm: at least {} free, and a rank on each core may use {}",
+                "/dev/shm: at least {} free; a rank on each core may use {}",
                 byte_size(free),
                 byte_size(ranks * SHARED_BYTES_PER_RANK)
             ),

@@ -48,7 +48,7 @@ impl ForgetOptions {
         let acted =
             if is_filtered && ids.is_empty() { Acted::default() } else { change_jobs(&mut pool, Verb::Forget, ids)? };
         let forgotten: HashSet<JobId> = acted.done.iter().map(|job| job.0.job).collect();
-        let kept = acted.refused.len() as u64;
+        let kept = acted.refused.iter().filter(|it| it.error.kind != muster_api::ErrorKind::NoSuchJob).count() as u64;
         let status = tell_of(acted, &self.ids, &self.flags)?;
         if !self.flags.json {
             let kept = if kept > 0 { format!(", and kept {kept}") } else { String::new() };

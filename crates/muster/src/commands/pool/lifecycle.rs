@@ -207,7 +207,7 @@ impl ReloadOptions {
     pub fn run(self) -> Result<u8, Error> {
         let mut pool = self.flags.open()?;
         let path = self.cluster.or(pool.status()?.cluster_file);
-        let path = path.ok_or_else(|| Error::refused("the pool has no cluster's file; name one with --cluster"))?;
+        let path = path.ok_or_else(|| Error::refused("the pool has no cluster file; name one with --cluster"))?;
         pool.call(&Reload { description: Sealed::new(&describe(&path)?) })?;
         self.flags.print(&json!({"cluster": path.to_string_lossy()}), "")
     }

@@ -23,6 +23,7 @@ mod wait;
 mod with_command;
 
 pub use control::change_jobs;
+pub use job_names::JobWord;
 pub use lifecycle::start_unasked;
 pub use logs::files as log_files;
 pub use submit::{check_started, submit};
@@ -35,7 +36,7 @@ use muster_api::Verb;
 /// The commands that need a pool.
 #[derive(clap::Subcommand)]
 pub enum QueueCommand {
-    /// Start, stop and change a pool, which runs many jobs inside one allocation
+    /// Start, stop and change a pool, which is your own queue of jobs
     #[command(subcommand)]
     Pool(PoolCommand),
     /// Queue a job in the pool, and print its id
@@ -86,7 +87,7 @@ pub enum PoolCommand {
     Stop(stop::StopOptions),
     /// Say whether the pool runs, and what it holds
     Status(PoolFlags),
-    /// Read the cluster's file again, while jobs run
+    /// Read the cluster file again, while jobs run
     Reload(lifecycle::ReloadOptions),
     /// Lend this allocation's nodes, or the given hosts, to the pool until this command ends
     Join(join::JoinOptions),

@@ -237,7 +237,7 @@ impl WaitSummary {
         }
         if let Some(retry) = &self.retry {
             let (logs, retry) = (folder.command("logs ID"), retry_command(retry));
-            lines.push(format!("'{logs}' shows a job's output, and '{retry}' runs what has failed again"));
+            lines.push(format!("'{logs}' shows a job's output\n'{retry}' runs what has failed again"));
         }
         lines.join("\n")
     }

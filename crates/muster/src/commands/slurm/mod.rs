@@ -32,7 +32,7 @@ pub enum Command {
     /// Queue a batch script, as Slurm's sbatch does
     #[command(disable_help_flag = true)]
     Sbatch(Words),
-    /// Hold a job while a command runs, as Slurm's salloc does
+    /// Hold resources while a command runs, as Slurm's salloc does
     #[command(disable_help_flag = true)]
     Salloc(Words),
     /// List the jobs that wait or run, as Slurm's squeue does
@@ -61,6 +61,9 @@ struct Common {
     /// No effect: there is no more to say
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
+    /// Refused: use 'muster jobs --json' or 'muster nodes --json'
+    #[arg(long)]
+    json: bool,
     /// Say which Slurm muster stands in for
     #[arg(short = 'V', long)]
     version: bool,
@@ -78,6 +81,10 @@ impl Command {
         };
         let result = match self {
             _ if common.is_some_and(|common| common.version) => print_version(),
+            // Whoever asks these commands for JSON expects Slurm's schema, which other JSON would only mislead.
+            _ if common.is_some_and(|common| common.json) => Err(Error::refused(
+                "--json is refused, since muster does not write Slurm's JSON; use 'muster jobs --json' or 'muster nodes --json'",
+            )),
             Self::Sbatch(typed) => sbatch::run(&typed.words),
             Self::Salloc(typed) => salloc::run(&typed.words),
             Self::Squeue(options) => options.run(),

@@ -3,11 +3,11 @@
 mod launch_view;
 mod pool_view;
 
+use super::pool::JobWord;
 use crate::error::{Error, answer};
 use crate::inspection::{self, FrontConnection, Query};
 use crate::render::{table, top};
 use launch_view::LaunchView;
-use muster_model::resources::RunId;
 use pool_view::PoolView;
 use std::time::Duration;
 
@@ -26,20 +26,23 @@ pub enum Command {
     Top {
         /// The launch, as `muster ps` lists it (default: the only one)
         id: Option<u32>,
-        /// The pool in this folder (default, with no launch running or with MUSTER_POOL set: the usual pool)
+        /// Watch the pool in this folder. Your usual pool is shown if MUSTER_POOL is set or no launch is running
         #[arg(long, value_name = "DIR", conflicts_with = "id")]
         pool: Option<std::path::PathBuf>,
         /// Print one picture and end, as happens anyway when stdout is no terminal
         #[arg(long)]
         once: bool,
+        /// Print the table once, as JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Show where each rank of a launch or of a pool's job is, with equal stacks merged
     Stacks {
         /// The launch, as `muster ps` lists it (default: the only one)
         id: Option<u32>,
-        /// A job that was submitted to the pool, or 7_3 for an element of an array
-        #[arg(long, value_name = "ID", conflicts_with = "id", value_parser = muster_syntax::pool::run_id)]
-        job: Option<RunId>,
+        /// A job in the pool, as in 7, 7_3 for an element of an array, 'last', or a name or a key
+        #[arg(long, value_name = "ID", conflicts_with = "id", value_parser = JobWord::parse_single)]
+        job: Option<JobWord>,
         /// The pool in this folder (default: MUSTER_POOL's, or the usual pool)
         #[arg(long, value_name = "DIR", requires = "job")]
         pool: Option<std::path::PathBuf>,
@@ -53,18 +56,18 @@ impl Command {
     pub fn run(self) -> Result<u8, Error> {
         match self {
             Self::Ps { json } => ps(json),
-            Self::Top { id: None, pool, once } if pool.is_some() || PoolView::is_named() => {
-                top::show(&mut PoolView::open(pool.as_deref())?, once)
+            Self::Top { id: None, pool, once, json } if pool.is_some() || PoolView::is_named() => {
+                top::show(&mut PoolView::open(pool.as_deref())?, once, json)
             }
-            Self::Top { id: None, once, .. } if launches()?.is_empty() => match PoolView::open(None) {
-                Ok(mut pool) => top::show(&mut pool, once),
+            Self::Top { id: None, once, json, .. } if launches()?.is_empty() => match PoolView::open(None) {
+                Ok(mut pool) => top::show(&mut pool, once, json),
                 Err(_) => Err(Error::refused(
                     "you have no launch and no pool running on this machine; --pool names a pool's folder",
                 )),
             },
-            Self::Top { id, once, .. } => top::show(&mut LaunchView::new(choose(id)?), once),
+            Self::Top { id, once, json, .. } => top::show(&mut LaunchView::new(choose(id)?), once, json),
             Self::Stacks { job: Some(job), pool, json, .. } => {
-                print_stacks(&pool_view::stacks(job, pool.as_deref())?, json)
+                print_stacks(&pool_view::stacks(&job, pool.as_deref())?, json)
             }
             Self::Stacks { id, json, .. } => print_stacks(&stacks(choose(id)?)?, json),
         }

@@ -1,7 +1,7 @@
 //! What `muster top` and `muster stacks` show of a pool.
 
 use super::launch_view::phase;
-use crate::commands::pool::log_files;
+use crate::commands::pool::{JobWord, log_files};
 use crate::error::Error;
 use crate::pool::client::{self, Pool};
 use crate::pool::lookup;
@@ -36,10 +36,10 @@ const COLUMNS: [Column; 9] = [
 /// By job, one for each of its nodes.
 type Measurements = HashMap<RunId, Vec<Measurement>>;
 
-pub fn stacks(id: RunId, named: Option<&Path>) -> Result<Vec<String>, Error> {
+pub fn stacks(job: &JobWord, named: Option<&Path>) -> Result<Vec<String>, Error> {
     let folder = lookup::folder(named)?;
     let mut keeper = client::running_keeper(&folder)?;
-    keeper.send(&ToKeeper::Stacks(id));
+    keeper.send(&ToKeeper::Stacks(job.find_one(&mut Pool::open(folder.clone())?)?));
     match keeper.receive() {
         Ok(ToFront::Stacks(lines)) => Ok(lines),
         Ok(ToFront::Halt(status, reason)) => Err(Error::new(status, reason)),
@@ -121,7 +121,7 @@ impl PoolView {
         let cells = vec![
             Cell::text(row.run_id()),
             Cell::text(state.name()),
-            time.map(|time| Cell::number(show::span(time), time as f64)).unwrap_or_default(),
+            time.map(|time| Cell::number(show::span(time), time as f64 / 1e6)).unwrap_or_default(),
             if shares.is_empty() { Cell::default() } else { Cell::number(cpus, cpus as f64) },
             load.unwrap_or_default(),
             memory.map(Cell::bytes).unwrap_or_default(),

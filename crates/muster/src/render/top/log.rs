@@ -89,5 +89,28 @@ fn tail(path: &Path) -> io::Result<(String, bool)> {
 /// A progress bar has written over itself, so only its last state counts.
 fn as_shown(line: &str) -> String {
     let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
-    printable(last.replace('\t', "    "))
+    printable(without_colours(last).replace('\t', "    "))
+}
+
+/// Other escape sequences stay, and are shown as such.
+fn without_colours(line: &str) -> String {
+    let mut pieces = line.split("\x1b[");
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.trim_start_matches(|it: char| it.is_ascii_digit() || it == ';').strip_prefix(['m', 'K']) {
+            Some(text) => plain += text,
+            None => plain.extend(["\x1b[", piece]),
+        }
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colours_are_dropped_and_no_other_sequence_reaches_the_terminal() {
+        assert_eq!(as_shown("a \x1b[1;31m\x1b[Kred\x1b[0m word\x1b[2J"), "a red word\\u{1b}[2J");
+    }
 }

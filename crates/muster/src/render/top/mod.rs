@@ -38,11 +38,13 @@ pub trait TopView {
     }
 }
 
-pub fn show(subject: &mut dyn TopView, once: bool) -> Result<u8, Error> {
+pub fn show(subject: &mut dyn TopView, once: bool, as_json: bool) -> Result<u8, Error> {
     subject.refresh()?;
     std::thread::sleep(FIRST_INTERVAL);
     let is_live = subject.refresh()?;
-    if once || !is_live || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
+    if as_json {
+        return answer(|out| writeln!(out, "{}", subject.picture(0).json()));
+    } else if once || !is_live || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
         let picture = subject.picture(terminal::size().map_or(100, |size| size.columns.into()));
         return answer(|out| out.write_all(picture.text().as_bytes()));
     }

@@ -2,6 +2,7 @@
 
 use muster_model::resources::RunId;
 use muster_model::{byte_size, printable};
+use serde_json::{Value, json};
 use std::cmp::Ordering;
 use std::fmt::Display;
 
@@ -88,6 +89,21 @@ impl Picture {
             cells.fold(column.heading.len(), usize::max).min(u16::MAX.into())
         };
         self.columns.iter().enumerate().map(width).collect()
+    }
+
+    /// Each row by its columns' headings. An amount is the number behind its text.
+    pub fn json(&self) -> Value {
+        let field = |(column, cell): (&Column, &Cell)| {
+            let value = match cell.value.filter(|_| column.sorts_falling) {
+                Some(amount) if amount.fract() == 0.0 => json!(amount as u64),
+                Some(amount) => json!(amount),
+                None if cell.text.is_empty() => Value::Null,
+                None => json!(cell.text),
+            };
+            (column.heading.to_lowercase().replace('-', "_"), value)
+        };
+        let row = |row: &Row| Value::Object(self.columns.iter().zip(&row.cells).map(field).collect());
+        json!({"title": self.title, "rows": Vec::from_iter(self.rows.iter().map(row))})
     }
 
     /// The whole of it, for a file or a pipe.

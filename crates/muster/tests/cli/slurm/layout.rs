@@ -15,7 +15,7 @@ fn on(conf: &str, line: &str, field: &str) -> String {
     column(dry_run(&Scratch::new(), conf, &format!("{line} prog")), field)
 }
 
-/// A dry run without a cluster's file, on hosts of two sockets.
+/// A dry run without a cluster file, on hosts of two sockets.
 fn with_variables(variables: &[(&str, &str)], line: &str) -> Ran {
     let (words, topology) =
         (Vec::from_iter(line.split_whitespace()), in_repository("tests/conformance/topologies/twosocket.xml"));

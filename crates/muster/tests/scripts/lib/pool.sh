@@ -8,7 +8,7 @@ trap '[ $? = 0 ] || { m jobs; cat pool/state/pool.log; } >&2 || true; m pool sto
 m() { "$MUSTER" "$@"; }
 submit() { m submit "$@" >/dev/null; }
 
-# start LINE... starts a pool whose cluster's file has these lines.
+# start LINE... starts a pool whose cluster file has these lines.
 start() {
   printf '%s\n' "$@" >cluster.conf
   m pool start --launcher fork --cluster cluster.conf

@@ -161,7 +161,7 @@ fn slots_each(draft: &mut Draft, ranks: u32) -> Result<(), SyntaxError> {
 }
 
 pub const HYDRA: Section = Section {
-    title: "Placement in the words of Hydra, Intel and PALS",
+    title: "Placement with the flags of Hydra, Intel and PALS",
     flags: &[
         Flag::new(
             &["-hosts", "-hostlist", "-hosts-group"],

@@ -10,7 +10,7 @@ use muster_model::{EnvChange, signal};
 
 pub static SBATCH: Dialect = Dialect {
     command: "sbatch",
-    about: "Queue a batch script in the pool, in the words of Slurm's sbatch. Without a file, the script is read from stdin.",
+    about: "Queue a batch script in the pool, with the flags of Slurm's sbatch. Without a file, the script is read from stdin.",
     sections: &[&REFUSED, &SCRIPT, &JOB, &TASKS, &RUN_RESOURCES, &FOR_STEPS, &QUEUEING, &LABELS, &WITHOUT_EFFECT],
     joins_letters: true,
     begin: |_| Ok(()),
@@ -19,7 +19,7 @@ pub static SBATCH: Dialect = Dialect {
 
 pub static SALLOC: Dialect = Dialect {
     command: "salloc",
-    about: "Wait for a job in the pool, in the words of Slurm's salloc, and run a command or a shell here while it lasts.",
+    about: "Get resources from the pool, with the flags of Slurm's salloc, and hold them while a command or a shell runs here.",
     sections: &[&REFUSED, &COMMAND, &JOB, &TASKS, &RUN_RESOURCES, &FOR_STEPS, &QUEUEING, &LABELS, &WITHOUT_EFFECT],
     ..SBATCH
 };
@@ -240,6 +240,7 @@ const REFUSED: Section = Section {
     title: "Refused",
     flags: &[
         Flag::refused(&["--multi-prog", "--cpu-bind", "--mpi"], "give it to the job's srun"),
+        Flag::refused(&["--json"], "use sbatch --parsable, or 'muster submit --json'"),
         Flag::refused(&["--deadline"], "use --time"),
         Flag::refused(&["-L", "--licenses"], "describe them as a node's Gres, and ask with --gres"),
         Flag::refused(&["--prefer", "--batch"], "use --constraint"),
@@ -250,10 +251,7 @@ const REFUSED: Section = Section {
             "the limits on the stack, core files and open files always travel, and no others",
         ),
         Flag::refused(&["--container"], "start the container's runtime in the script"),
-        Flag::refused(
-            &["-S", "--core-spec", "--thread-spec"],
-            "keep CPUs free with CoreSpecCount in the cluster's file",
-        ),
+        Flag::refused(&["-S", "--core-spec", "--thread-spec"], "keep CPUs free with CoreSpecCount in the cluster file"),
         Flag::refused(&["--x11"], "log in with ssh -X instead"),
         Flag::refused(
             &["--cpu-freq", "--gpu-freq", "--power", "--reboot", "--delay-boot", "--bb", "--bbf", "--uid", "--gid"],

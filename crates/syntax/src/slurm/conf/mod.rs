@@ -1,4 +1,4 @@
-//! A cluster's file, in the syntax of `slurm.conf`. It may hold the lines of `gres.conf` and `topology.conf` too.
+//! A cluster file, in the syntax of `slurm.conf`. It may hold the lines of `gres.conf` and `topology.conf` too.
 
 mod devices;
 mod keys;

@@ -4,7 +4,7 @@ use super::keys;
 use crate::{Comments, ProcessEnv, Source, SyntaxError};
 use std::{ops::Range, path::Path, rc::Rc};
 
-/// The most files that one cluster's file may bring in, itself included. It also ends a cycle.
+/// The most files that one cluster file may bring in, itself included. It also ends a cycle.
 const MOST_FILES: usize = 256;
 
 /// One `Key=Value`, with its place for messages.

@@ -21,7 +21,7 @@ use std::{os::unix::ffi::OsStrExt, path::Path};
 
 pub static SRUN: Dialect = Dialect {
     command: "srun",
-    about: "Start a parallel job in the words of Slurm's srun, with its layout of tasks and its variables.",
+    about: "Start a parallel job with the flags, the layout of tasks and the variables of Slurm's srun.",
     sections: &[
         &TASKS,
         &RUN_RESOURCES,
@@ -85,7 +85,7 @@ fn finish(draft: &mut Draft) -> Result<(), SyntaxError> {
     Ok(())
 }
 
-/// Whether the words hold a flag that only muster's srun knows. `is_file` tells a cluster's file from the name of a
+/// Whether the words hold a flag that only muster's srun knows. `is_file` tells a cluster file from the name of a
 /// cluster, since Slurm takes `--cluster` for short of `--clusters`.
 pub fn has_own_flag(words: &[OsString], is_file: impl Fn(&OsStr) -> bool) -> bool {
     const SLURMS_TOO: [&str; 6] = ["--bcast", "--send-libs", "--signal", "--mpi", "-h", "--help"];

@@ -1,4 +1,4 @@
-//! srun's flags that matter only in a pool, with a cluster's file, or on other hosts.
+//! srun's flags that matter only in a pool, with a cluster file, or on other hosts.
 
 use crate::flags::Takes::{Nothing, One, Optional};
 use crate::flags::{Draft, Flag, Section, Values};
@@ -8,7 +8,7 @@ use crate::{SyntaxError, hosts, pool, values};
 #[derive(Debug, Default)]
 pub(in crate::slurm) struct SituationNotes {
     clusters: Option<String>,
-    /// Flags that a pool or a cluster's file would have to obey, each with what to do in its place.
+    /// Flags that a pool or a cluster file would have to obey, each with what to do in its place.
     unmet: Vec<Unmet>,
     /// The segments with `--exact`.
     exact: Vec<usize>,
