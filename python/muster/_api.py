@@ -87,7 +87,9 @@ class Api:
         try:
             while await self._converse(connection):
                 connection = await self._redial()
-            self.give_up(PoolStopped(f"the pool in {self._folder!r} has been stopped"))
+            self.give_up(
+                PoolStopped(f"the pool in {self._folder!r} has been stopped; make a new executor once it runs")
+            )
         except Error as error:
             self.give_up(error)
         except Exception as error:

@@ -49,11 +49,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, inputs: list[futures.Future[Any]]) -> None:
         super().__init__(file, protocol=5)
         self._inputs = inputs
+        self.functions: list[types.FunctionType] = []
 
     def reducer_override(self, value: object) -> object:
         if isinstance(value, futures.Future):
             self._inputs.append(value)
             return _task.input_at, (len(self._inputs) - 1,)
+        if isinstance(value, types.FunctionType):
+            self.functions.append(value)
         # cloudpickle drops the names of the files, which a traceback needs.
         if isinstance(value, types.CodeType):
             return _task.load_code, (sys.version_info[:2], marshal.dumps(value))
@@ -63,7 +66,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def pickle_call(function: object, args: object, kwargs: object, inputs: list[futures.Future[Any]]) -> bytes:
     """Adds the futures that it meets, at any depth, to `inputs`."""
     file = io.BytesIO()
-    _Pickler(file, inputs).dump((function, args, kwargs))
+    pickler = _Pickler(file, inputs)
+    # The list is complete by its turn, and so names every function in the call, also the methods of its objects.
+    pickler.dump((function, args, kwargs, pickler.functions))
     return file.getvalue()
 
 

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # A call whose key is known is the same call only if these options are the same too.
-BEAR_ON_RESULT = ("ranks", "nodes", "ntasks_per_node", "env", "chdir", "initializer", "initargs", "python", "after")
+BEAR_ON_RESULT = (
+    *("ranks", "nodes", "ntasks_per_node", "script", "env", "chdir", "input", "output", "error"),
+    *("initializer", "initargs", "python", "after"),
+)
 
 
 class Executor(concurrent.futures.Executor):

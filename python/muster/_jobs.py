@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from . import _call, _outcome, _records, _store
 from ._api import ENDED, Api, Json, plain
 from ._call import Call
-from ._errors import DependencyFailed, Error, JobFailed
+from ._errors import DependencyFailed, Error, JobFailed, Refused
 from ._records import Record, Records
 from ._task import Setup, StoredInput, Task
 
@@ -89,15 +89,15 @@ class Jobs:
             if latest and (values := _outcome.read_values(latest)) is not None:
                 call.future._succeed(_outcome.combine(values, call.wants_list))
                 break
-            if latest and (spec := _records.read(latest).spec):
-                number = await self._submit(spec)
-                row = (await self._api.call("list", jobs=[number]))["jobs"][0]
+            if latest and (row := await self._earlier_job(latest)):
                 has_result = call.command and row["state"] == "completed" or _outcome.read_values(latest)
                 if template is None or row["state"] not in ENDED or has_result:
-                    job.folder, call.future.job = latest, number
+                    job.folder, call.future.job = latest, row["id"]
                     return True
             if template is None:
-                raise Error(f"the result of {call.future._name} is gone from {call.key_folder!r}")
+                raise Error(
+                    f"the result of {call.future._name} is not in {call.key_folder!r}, and the pool has no job for it"
+                )
 
             awaited, inputs = await self._await_what_the_pool_cannot(call, held)
             draft = self._records.scratch_folder()
@@ -110,13 +110,29 @@ class Jobs:
             record = Record(call.future._name, call.order, call.wants_list, call.command, spec)
             if not new or self._records.publish(draft, new, record):
                 call.body = b""
-                job.folder, call.future.job = folder, await self._submit(spec)
+                job.folder, call.future.job = folder, await self._submit(spec, folder if new else None)
                 return True
         return False
 
-    async def _submit(self, spec: Json) -> int:
-        """The spec's key makes this give the same id every time."""
-        number: int = (await self._api.call("submit", spec=spec))["id"]
+    async def _earlier_job(self, folder: str) -> Json | None:
+        """The row of a try's job. There is none if the pool has refused the job, or has forgotten it."""
+        if (spec := _records.read(folder).spec) is None:
+            return None
+        if not _records.was_offered(folder):
+            # Its process has died just before the submission, or is about to make it.
+            with suppress(Refused):
+                await self._submit(spec, folder)
+        rows: list[Json] = (await self._api.call("list", keys=[spec["key"]]))["jobs"]
+        return rows[0] if rows else None
+
+    async def _submit(self, spec: Json, kept_folder: str | None) -> int:
+        """The spec's key makes this give the same id every time, for as long as the pool remembers the job."""
+        try:
+            number: int = (await self._api.call("submit", spec=spec))["id"]
+        except Refused:
+            _records.note_offer(kept_folder)
+            raise
+        _records.note_offer(kept_folder)
         return number
 
     async def _await_what_the_pool_cannot(

@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import shutil
+from contextlib import suppress
 from typing import NamedTuple
 
 from . import _store
@@ -59,6 +60,18 @@ def remove(folder: str) -> None:
 
 def read(folder: str) -> Record:
     return Record(**json.loads(_store.read(folder, "record")))
+
+
+def note_offer(folder: str | None) -> None:
+    """The pool has answered the submission of a call with a key, so nobody must make it again."""
+    if folder:
+        # Without the note, the submission is only repeated.
+        with suppress(OSError):
+            _store.write(folder, "offered", b"")
+
+
+def was_offered(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, "offered"))
 
 
 def tries(key_folder: str, name: str) -> tuple[str | None, str]:

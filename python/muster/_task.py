@@ -64,21 +64,19 @@ def _load_input(source: bytes | StoredInput) -> Any:
     return _outcome.combine(values, source.wants_list)
 
 
-def _load(task: Task) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+def _load(task: Task) -> tuple[Callable[[], Any], list[dict[str, Any]]]:
+    """Gives the call, and the globals of the functions in it that have come by value, which are copies."""
     _inputs[:] = map(_load_input, task.inputs)
     try:
-        function, args, kwargs = pickle.loads(task.body)
+        function, args, kwargs, functions = pickle.loads(task.body)
     finally:
         _inputs.clear()
-    return function, args, kwargs
+    found = {id(one.__globals__): one.__globals__ for one in functions if isinstance(one, types.FunctionType)}
+    return functools.partial(function, *args, **kwargs), [one for one in found.values() if _is_copy(one)]
 
 
-def _copied_globals(function: object) -> dict[str, Any]:
-    """The globals of a function that has come by value, which are a copy of its own. Any other has none."""
-    while isinstance(function, (functools.partial, types.MethodType)):
-        function = function.func if isinstance(function, functools.partial) else function.__func__
-    found: dict[str, Any] = getattr(function, "__globals__", {})
-    return {} if found is getattr(sys.modules.get(found.get("__name__", "")), "__dict__", None) else found
+def _is_copy(variables: dict[str, Any]) -> bool:
+    return variables is not getattr(sys.modules.get(variables.get("__name__", "")), "__dict__", None)
 
 
 class Interpreter:
@@ -86,24 +84,29 @@ class Interpreter:
 
     def __init__(self, setup: Setup) -> None:
         sys.path[:] = dict.fromkeys([*setup.path, *sys.path])
-        self._shared: dict[str, Any] = {}
+        # By the name of their module.
+        self._shared: dict[object, dict[str, Any]] = {}
         if setup.initializer:
-            function, args, kwargs = _load(setup.initializer)
-            variables = _copied_globals(function)
-            helpers = {name: value for name, value in variables.items() if isinstance(value, types.FunctionType)}
-            function(*args, **kwargs)
-            self._shared = {name: value for name, value in variables.items() if helpers.get(name, self) is not value}
+            call, copies = _load(setup.initializer)
+            befores = [dict(variables) for variables in copies]
+            call()
+            for variables, before in zip(copies, befores):
+                self._shared[variables.get("__name__")] = {
+                    name: value
+                    for name, value in variables.items()
+                    if not (isinstance(value, types.FunctionType) and before.get(name) is value)
+                }
 
     def run(self, task: Task) -> bytes:
-        function, args, kwargs = _load(task)
-        variables = _copied_globals(function) if self._shared else {}
-        if not variables or variables.get("__name__") != self._shared.get("__name__"):
-            return _outcome.dumps(function(*args, **kwargs))
-        variables.update(self._shared)
+        call, copies = _load(task)
+        pairs = [(variables, self._shared.get(variables.get("__name__"), {})) for variables in copies]
+        for variables, shared in pairs:
+            variables.update(shared)
         try:
-            return _outcome.dumps(function(*args, **kwargs))
+            return _outcome.dumps(call())
         finally:
-            self._shared = {name: variables[name] for name in self._shared if name in variables}
+            for variables, shared in pairs:
+                shared.update({name: variables[name] for name in shared if name in variables})
 
 
 def whereabouts() -> str:

@@ -155,6 +155,9 @@ class _Worker:
             if self.job is None:
                 await api.call("wait", jobs=[], timeout=0)
                 why = _pool.complaint(self._complaints)
+                # The pool dismisses what waits before it closes its connections.
+                if why.endswith("the pool was stopped"):
+                    return PoolStopped(f"a worker could not start: {why}")
                 return Refused(f"a worker could not start: {why}\n{output}".rstrip())
             row = await api.end_of(self.job)
         except Error as error:

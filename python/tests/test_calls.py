@@ -161,6 +161,27 @@ def test_the_initializers_globals_reach_the_calls(pool: muster.Pool) -> None:
     )
 
 
+def test_the_initializers_globals_reach_methods_and_functions_among_the_arguments(pool: muster.Pool) -> None:
+    printed = output_of("""
+        import muster
+
+        offset = 0
+
+        class Prepare:
+            def __call__(self):
+                global offset
+                offset = 10
+
+        class Shift:
+            def __call__(self, x):
+                return x + offset
+
+        with muster.Executor("pool", initializer=Prepare(), workers=1) as executor:
+            print(executor.submit(Shift(), 1).result(), executor.submit(sum, map(lambda x: x + offset, [2])).result())
+    """)
+    assert printed == "11 12\n"
+
+
 def test_a_pool_of_its_own_shows_prints_and_goes_with_the_process() -> None:
     shown = output_of("""
         import muster

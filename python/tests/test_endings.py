@@ -92,6 +92,13 @@ def test_stopping_the_pool_ends_the_futures(either: muster.Executor, pool: muste
         muster.Executor("pool")
 
 
+def test_stopping_the_pool_ends_a_call_whose_worker_still_waits(executor: muster.Executor, pool: muster.Pool) -> None:
+    future = executor.options(workers=1, hold=True).submit(abs, -1)
+    eventually(lambda: states() == ["pending"])
+    pool.stop()
+    assert isinstance(future.exception(), muster.PoolStopped)
+
+
 def test_calls_go_on_under_a_new_controller() -> None:
     controller = command("pool", "start")["controller"]
     with muster.Executor("pool") as executor:

@@ -11,7 +11,7 @@ from typing import Any
 import muster
 import pytest
 from muster._fingerprint import fingerprint
-from support import eventually, gated, open_gate, output_of, script, starts, states
+from support import command, eventually, gated, open_gate, output_of, script, starts, states
 
 SWEEP = f"""
     import sys
@@ -80,6 +80,34 @@ def test_forget_cancels_the_jobs_and_drops_the_results(executor: muster.Executor
     executor.forget("k")
     assert running.cancelled() and states() == ["completed", "cancelled"] and executor.attach("k") == []
     assert keyed.submit(os.urandom, 8).result() != first
+
+
+def test_a_command_with_another_input_is_another_call(pool: muster.Pool) -> None:
+    for name in "first", "second":
+        Path(name).write_text(name)
+        with muster.Executor(pool, key="k", input=name) as executor:
+            assert executor.submit_command(["cat"]).result().stdout == name
+
+
+def test_a_refused_call_runs_once_its_options_are_mended(pool: muster.Pool) -> None:
+    with muster.Executor(pool, key="k", mem="1T") as executor:
+        assert isinstance(executor.submit(abs, -1).exception(), muster.Refused)
+    with muster.Executor(pool, key="k", mem="1G") as executor:
+        assert executor.submit(abs, -1).result() == 1
+
+
+def test_jobs_that_the_pool_has_forgotten_neither_block_a_call_nor_run_on_attach(pool: muster.Pool) -> None:
+    def length() -> "muster.Future[int]":
+        with muster.Executor(pool, key="k") as executor:
+            return executor.submit(len, executor.submit(Path.read_text, Path("input")))
+
+    assert isinstance(length().exception(), muster.DependencyFailed)
+    command("forget", "--all")
+    with muster.Executor(pool) as executor:
+        assert {type(future.exception()) for future in executor.attach("k")} == {muster.Error}
+    assert states() == []
+    Path("input").write_text("there")
+    assert length().result() == 5
 
 
 def test_a_key_is_refused_where_it_could_not_be_kept(executor: muster.Executor) -> None:
