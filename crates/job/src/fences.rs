@@ -14,6 +14,7 @@ struct Stall {
     limit: Option<Duration>,
     waiting: Procs,
     mention: bool,
+    needs_all: bool,
 }
 
 /// A fence that has waited for `missing` since `waited` ago.
@@ -23,6 +24,15 @@ pub struct Overdue {
     pub waited: Duration,
     /// Its time limit has passed.
     pub is_fatal: bool,
+}
+
+/// A fence that waits for members which have ended.
+#[derive(Debug)]
+pub struct Hopeless {
+    pub gone: Procs,
+    pub waiting: Procs,
+    /// Even members that have finalized and ended well are missed.
+    pub needs_all: bool,
 }
 
 /// A fence that all the job's own members have entered.
@@ -104,27 +114,34 @@ impl JobFences {
 
     /// `limit` holds for a start-up alone. In any later fence, such as that of `MPI_Finalize`, the missing ranks may
     /// well be at work.
-    pub fn stall(&mut self, fence: FenceId, waiting: &Procs, limit: Option<Duration>, now: Instant) {
+    pub fn stall(&mut self, fence: FenceId, waiting: &Procs, needs_all: bool, limit: Option<Duration>, now: Instant) {
         if !self.is_released(&fence) && !waiting.is_empty() {
             let purpose = &fence.key.purpose;
             let is_first = purpose.is_empty() && fence.round == 0 && fence.key.members.worlds().count() == 1;
             let is_start_up = (purpose == FenceKey::START_UP || is_first) && !self.is_patient;
             let mention = is_start_up && fence.round == 0;
-            let new = Stall { since: now, limit: limit.filter(|_| is_start_up), waiting: Procs::default(), mention };
-            self.stalls.entry(fence).or_insert(new).waiting.insert_all(waiting);
+            let new = Stall {
+                since: now,
+                limit: limit.filter(|_| is_start_up),
+                waiting: Procs::default(),
+                mention,
+                needs_all,
+            };
+            let stall = self.stalls.entry(fence).or_insert(new);
+            stall.waiting.insert_all(waiting);
+            stall.needs_all |= needs_all;
         }
     }
 
-    /// A fence that can never be released: the members that ended without entering, and those that still wait.
     /// Only the start-up still needs those that are `spared`.
-    pub fn hopeless(&self, ended: &Procs, spared: &Procs) -> Option<(Procs, Procs)> {
+    pub fn hopeless(&self, ended: &Procs, spared: &Procs) -> Option<Hopeless> {
         self.stalls.iter().find_map(|(fence, stall)| {
             let mut gone = fence.key.members.intersection(ended).difference(&stall.waiting);
             if fence.key.purpose != FenceKey::START_UP {
                 gone = gone.difference(spared);
             }
             let waiting = stall.waiting.difference(ended);
-            (!gone.is_empty() && !waiting.is_empty()).then_some((gone, waiting))
+            (!gone.is_empty() && !waiting.is_empty()).then_some(Hopeless { gone, waiting, needs_all: stall.needs_all })
         })
     }
 

@@ -364,8 +364,8 @@ impl Job {
                 }
             }
             WireReport::Event(event) => self.broadcast(Order::Wire(WireOrder::Event(event))),
-            WireReport::Stalled { fence, protocol, waiting } => {
-                self.fences.stall(fence, &waiting, self.setup.settings.options(protocol).fence_timeout, now);
+            WireReport::Stalled { fence, protocol, waiting, needs_all } => {
+                self.fences.stall(fence, &waiting, needs_all, self.setup.settings.options(protocol).fence_timeout, now);
                 self.check_fences();
             }
             WireReport::Abort { proc, code, message } => {

@@ -112,6 +112,7 @@ impl Launch {
             credit: (OUTPUT_IN_FLIGHT / plan.nodes.len().max(1) as u32).clamp(16 << 10, 1 << 20),
             universe: request.universe.unwrap_or(slots.max(plan.map.size())),
             is_universe_unbounded: request.is_universe_unbounded,
+            is_universe_fixed: request.universe.is_some(),
             torch: request.torch,
             trace: request.trace_wireup,
             recovery: request.supervision.recovery.filter(|_| request.supervision.keep_going),

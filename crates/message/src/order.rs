@@ -126,6 +126,8 @@ pub struct Setup {
     pub credit: u32,
     pub universe: u32,
     pub is_universe_unbounded: bool,
+    /// The user has chosen the universe.
+    pub is_universe_fixed: bool,
     pub torch: bool,
     pub trace: bool,
     pub recovery: Option<Recovery>,

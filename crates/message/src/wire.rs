@@ -30,6 +30,8 @@ pub enum WireReport {
         fence: FenceId,
         protocol: Protocol,
         waiting: Procs,
+        /// They cannot do without a member, even one that has finalized and ended well.
+        needs_all: bool,
     },
     Abort {
         proc: Proc,

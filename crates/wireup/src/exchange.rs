@@ -7,7 +7,7 @@
 mod commits;
 mod fences;
 
-pub use commits::Wanted;
+pub use commits::{LATER_COMMIT_TIMEOUT, Wanted};
 pub use fences::FenceEntry;
 
 use crate::fence::LocalFences;
@@ -32,6 +32,8 @@ pub struct ServerConfig {
     pub universe: u32,
     /// PMI clients are told that the universe has no size.
     pub is_universe_unbounded: bool,
+    /// The universe does not grow with spawns.
+    pub is_universe_fixed: bool,
     pub offer: Offer,
     /// The job's private folder on this node; [`Effect::MakeFolder`] comes before any client hears of it.
     pub folder: String,
@@ -69,7 +71,7 @@ pub enum Effect {
 /// The end of a request that could not be answered at once.
 #[derive(Debug)]
 pub enum Resolution {
-    Released { members: Procs, context: u64 },
+    Released { members: Procs, context: u64, notes: Vec<(String, String)> },
     Answer(WireAnswer),
     Data(Proc, Option<Committed>),
     Attribute(Option<String>),
@@ -88,6 +90,9 @@ pub struct Exchange {
     asked: u32,
     /// When a rank will have waited in a fence for as long as it wanted to.
     fence_limits: Vec<(Instant, FenceId, Proc)>,
+    /// What ranks here have brought to the PMIx fences that they wait in.
+    fence_notes: Vec<fences::Notes>,
+    pub added_members: pmix::AddedMembers,
     reads: commits::Reads,
     /// The ranks that the job goes on without.
     gone: Procs,
@@ -158,7 +163,11 @@ impl Exchange {
 
     pub fn connect(&mut self, proc: Proc, connection: ConnectionId, family: Family) {
         let member = self.member_mut(proc);
+        if member.phase == Phase::Finalized {
+            member.shared_with_groups.clear();
+        }
         member.phase = Phase::Connected;
+        member.has_fenced = false;
         member.client.get_or_insert((connection, family));
     }
 
@@ -244,7 +253,11 @@ impl Exchange {
 
     pub fn obey(&mut self, order: WireOrder) {
         match order {
-            WireOrder::Release { fence, context, puts } => self.release(&fence, context, puts),
+            WireOrder::Release { fence, context, puts } => {
+                self.release(&fence, context, puts);
+                // A group's values are committed with its replies, and the next order may already ask for them.
+                self.word_replies();
+            }
             WireOrder::Broken { fence, answer } => self.break_fence(&fence, &answer),
             WireOrder::Withdrawn { fence, proc } => self.leave_fence(&fence, proc),
             WireOrder::Gone(procs, departure) => self.go_on_without(&procs, departure),
@@ -263,6 +276,10 @@ impl Exchange {
 
     fn go_on_without(&mut self, procs: &Procs, departure: Departure) {
         self.gone.insert_all(procs);
+        // Earlier arrivals may be held up on their way, by an agent that waits for a node with no ranks left.
+        if !std::mem::replace(&mut self.config.may_lose_ranks, true) {
+            self.fences.complete_plain_ones_anew();
+        }
         if departure != Departure::Finished {
             self.failed.insert_all(procs);
             pmix::tell_of_failure(self, procs, departure);
@@ -293,8 +310,7 @@ impl Exchange {
         pmix::check_heartbeats(self, now);
     }
 
-    /// All that has become due since the last call, with the replies to the requests that had to wait.
-    pub fn take_effects(&mut self) -> Vec<Effect> {
+    fn word_replies(&mut self) {
         while !self.resolutions.is_empty() {
             for (Ticket { connection, form }, resolution) in std::mem::take(&mut self.resolutions) {
                 let reply = match form {
@@ -304,6 +320,11 @@ impl Exchange {
                 self.effects.extend(reply.map(|reply| Effect::Send(connection, reply)));
             }
         }
+    }
+
+    /// All that has become due since the last call, with the replies to the requests that had to wait.
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.word_replies();
         if self.config.awaits_debugger {
             self.withheld.extend(self.effects.extract_if(.., |effect| matches!(effect, Effect::Send(..))));
         }

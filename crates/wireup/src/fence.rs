@@ -109,6 +109,14 @@ impl<T> LocalFences<T> {
         })
     }
 
+    /// Makes [`complete`](Self::complete) give the open fences that have no purpose once more.
+    pub fn complete_plain_ones_anew(&mut self) {
+        let plain = self.series.iter_mut().filter(|(key, _)| key.purpose.is_empty());
+        for round in plain.flat_map(|(_, series)| &mut series.rounds) {
+            round.is_complete = false;
+        }
+    }
+
     pub fn open_rounds(&self) -> Vec<FenceId> {
         let mut fences = Vec::new();
         for key in &self.open {

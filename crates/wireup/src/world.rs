@@ -35,8 +35,13 @@ pub struct LocalMember {
     pub is_spared_locations: bool,
     /// It has entered the barrier of a group that is less than its world.
     pub has_own_group: bool,
+    pub has_fenced: bool,
+    /// Its latest fence is its program's first, and follows a commit. That is how an MPI library finds its peers.
+    pub is_starting_up: bool,
     /// For readers on this node, and for readers elsewhere.
     pub committed: Option<[Committed; 2]>,
+    /// Packed pairs that belong to each of its commits.
+    pub shared_with_groups: Vec<u8>,
 }
 
 /// What clients are told about one of a world's programs.

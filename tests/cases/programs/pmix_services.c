@@ -122,7 +122,77 @@ static bool unserved(void) {
            PMIx_Job_control(&all, 1, odd, 1, &results, &count) == PMIX_ERR_NOT_SUPPORTED;
 }
 
-/* These two end rank 1, and so come last. */
+static pmix_info_t *listing(const char *key, pmix_data_type_t type, void *item) {
+    return directive(key, &(pmix_data_array_t){.type = type, .size = 1, .array = item}, PMIX_DATA_ARRAY);
+}
+
+/* The group's context, or 0. `members` must be the size of the group. */
+static size_t construct(const char *name, pmix_proc_t *makers, pmix_info_t *info, size_t members) {
+    pmix_info_t *results;
+    size_t count, context = 0, size = 0;
+    if (PMIx_Group_construct(name, makers, 1, info, info != NULL, &results, &count)) return 0;
+    for (size_t i = 0; i < count; i++) {
+        if (PMIX_CHECK_KEY(&results[i], PMIX_GROUP_CONTEXT_ID)) context = results[i].value.data.size;
+        if (PMIX_CHECK_KEY(&results[i], PMIX_GROUP_MEMBERSHIP)) size = results[i].value.data.darray->size;
+    }
+    return size == members ? context : 0;
+}
+
+/* What a rank gives a group is there whether it has committed before or not, and after its next commit. */
+static bool group_values(void) {
+    pmix_info_t *own = directive("pmix.grp.lclid", &(int){70 + me.rank}, PMIX_INT);
+    size_t context = construct("sharing", &all, listing("pmix.grp.info", PMIX_INFO, own), 2);
+    pmix_info_t *qualifier = directive(PMIX_GROUP_CONTEXT_ID, &context, PMIX_SIZE);
+    qualifier->flags |= 8; /* PMIX_INFO_QUALIFIER, which old headers lack */
+    int first = me.rank ? 0 : get("pmix.grp.lclid", qualifier);
+    fence();
+    commit("after", 1);
+    fence();
+    if (me.rank && get("pmix.grp.lclid", qualifier) != 70) exit(1);
+    return first == 71;
+}
+
+/* Rank 0 alone makes a group that has rank 1 too. Then rank 1 adds a stranger to a group that both make. */
+static bool added_members(void) {
+    pmix_proc_t stranger = {"elsewhere", 5};
+    if (me.rank && (listen_for(PMIX_GROUP_INVITED), !hears(PMIX_GROUP_INVITED))) exit(1);
+    bool is_right = me.rank || construct("one", &me, listing("pmix.grp.add", PMIX_PROC, &other), 2);
+    is_right &= construct("two", &all, me.rank ? listing("pmix.grp.add", PMIX_PROC, &stranger) : NULL, 3) != 0;
+    return is_right & !PMIx_Group_destruct("two", NULL, 0) & (me.rank || !PMIx_Group_destruct("one", NULL, 0));
+}
+
+/* For PMIx 6, whose leaders need not know each other. */
+static bool open_group(void) {
+    pmix_info_t *results, *leaders = directive("pmix.grp.btstrp", &(size_t){2}, PMIX_SIZE);
+    size_t count;
+    return PMIx_Group_construct("open", &me, 1, leaders, 1, &results, &count) == PMIX_ERR_NOT_SUPPORTED;
+}
+
+/* Rank 1 spawns three ranks on its own host. Rank 0 knows no more of them than their namespace. */
+static bool resolve(void) {
+    pmix_nspace_t child = "";
+    pmix_value_t *name, *host;
+    pmix_proc_t *peers;
+    size_t count, everyone;
+    char *hosts;
+    PMIx_Get(me.rank ? &me : &other, PMIX_HOSTNAME, NULL, 0, &host);
+    if (me.rank) {
+        pmix_app_t app = {.cmd = "true", .argv = (char *[]){"true", NULL}, .maxprocs = 3};
+        PMIx_Spawn(directive(PMIX_HOST, host->data.string, PMIX_STRING), 1, &app, 1, child);
+        PMIx_Put(PMIX_GLOBAL, "child", &(pmix_value_t){.type = PMIX_STRING, .data.string = child});
+        return !PMIx_Commit();
+    }
+    if (PMIx_Get(&other, "child", NULL, 0, &name) || PMIx_Resolve_peers(host->data.string, NULL, &peers, &everyone)) return false;
+    if (PMIx_Resolve_nodes(name->data.string, &hosts) || !hosts || strcmp(hosts, host->data.string)) return false;
+    return !PMIx_Resolve_peers(hosts, name->data.string, &peers, &count) && count == 3 && peers[2].rank == 2 && everyone == 4;
+}
+
+/* These three end rank 1, and so come last. */
+static bool early_end(void) {
+    if (me.rank == 1) exit(PMIx_Finalize(NULL, 0));
+    return !fence();
+}
+
 static bool death(void) {
     if (me.rank) raise(SIGKILL);
     listen_for(PMIX_ERR_PROC_ABORTED);
@@ -143,7 +213,8 @@ int main(int argc, char **argv) {
         const char *name;
         bool (*run)(void);
     } checks[] = {CHECK(later_commit), CHECK(get_timeout), CHECK(refresh), CHECK(fence_timeout), CHECK(early_event), CHECK(missed_heartbeat),
-                  CHECK(table), CHECK(universe), CHECK(sets), CHECK(unserved), CHECK(death), CHECK(dismissal)};
+                  CHECK(table), CHECK(universe), CHECK(sets), CHECK(unserved), CHECK(group_values), CHECK(added_members), CHECK(open_group),
+                  CHECK(resolve), CHECK(early_end), CHECK(death), CHECK(dismissal)};
     alarm(40);
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (PMIx_Init(&me, NULL, 0)) return 1;

@@ -65,11 +65,14 @@ impl Job {
         }
     }
 
-    /// Lets the fences do without these ranks, if all of them have finalized and the job goes on after failures.
-    pub(super) fn go_on_without_finished(&mut self, procs: &Procs) -> bool {
-        let finalized = self.verdict.endings.iter().filter(|ending| ending.phase == Phase::Finalized);
-        let finished = finalized.map(|ending| ending.proc).collect::<Procs>().difference(&self.gone);
-        let is_possible = self.recovery().is_some() && procs.difference(&finished).is_empty();
+    /// Lets the fences do without these ranks, if all of them have finalized. A job that does not go on after failures
+    /// does so only for ranks that have ended well, and not for a fence that `needs_all`.
+    pub(super) fn go_on_without_finished(&mut self, procs: &Procs, needs_all: bool) -> bool {
+        let recovers = self.recovery().is_some();
+        let is_finished = |it: &&Ending| it.phase == Phase::Finalized && (recovers || it.exit == Exit::Code(0));
+        let finished: Procs = self.verdict.endings.iter().filter(is_finished).map(|ending| ending.proc).collect();
+        let finished = finished.difference(&self.gone);
+        let is_possible = (recovers || !needs_all) && procs.difference(&finished).is_empty();
         if is_possible {
             self.go_on_without(finished, Departure::Finished);
         }

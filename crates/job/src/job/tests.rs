@@ -39,7 +39,11 @@ fn stall(job: &mut Job, rank: u32, now: Instant) {
     let key = FenceKey { members: Procs::of(WorldId(0), (0..4).into()), purpose: String::new() };
     let fence = FenceId { key, round: 0 };
     let waiting = Procs::from_iter([Proc::new(0, rank)]);
-    job.hear(NodeId(rank / 2), Report::Wire(WireReport::Stalled { fence, protocol: Protocol::Pmix, waiting }), now);
+    job.hear(
+        NodeId(rank / 2),
+        Report::Wire(WireReport::Stalled { fence, protocol: Protocol::Pmix, waiting, needs_all: true }),
+        now,
+    );
 }
 
 fn sends(job: &mut Job, wanted: impl Fn(&Order) -> bool) -> Option<String> {

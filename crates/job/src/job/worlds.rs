@@ -1,6 +1,7 @@
 //! How a job's worlds come about: the first one, and those that ranks spawn.
 
 use super::{Action, Job};
+use crate::fences::Hopeless;
 use crate::names::NameClient;
 use crate::spawn::cores::{self, SpawnBinding};
 use crate::{StopCause, spawn};
@@ -173,8 +174,10 @@ impl Job {
     /// Ends the job if some of its ranks wait for what can never come.
     pub(super) fn check_fences(&mut self) {
         self.check_families();
-        while let Some((gone, waiting)) = self.fences.hopeless(&self.ended, &self.gone).filter(|_| !self.is_stopping) {
-            if self.go_on_without_finished(&gone) {
+        while let Some(Hopeless { gone, waiting, needs_all }) =
+            self.fences.hopeless(&self.ended, &self.gone).filter(|_| !self.is_stopping)
+        {
+            if self.go_on_without_finished(&gone, needs_all) {
                 continue;
             }
             match self.verdict.endings.iter().find(|ending| gone.contains(ending.proc)).copied() {

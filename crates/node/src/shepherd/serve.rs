@@ -79,6 +79,7 @@ impl<'a> Service<'a> {
             hosts: hostlist::expand(&setup.hosts).unwrap_or_default(),
             universe: setup.universe,
             is_universe_unbounded: setup.is_universe_unbounded,
+            is_universe_fixed: setup.is_universe_fixed,
             offer: setup.settings.mpi,
             folder: files::private_folder(&setup),
             crowded: false,

@@ -3,13 +3,13 @@
 use super::{Exchange, Resolution};
 use crate::pmix;
 use crate::server::Ticket;
-use muster_message::{Committed, Phase, Proc, Procs, WireAnswer, WireReport};
+use muster_message::{Committed, Encoding, Phase, Proc, Procs, WireAnswer, WireReport};
 use muster_model::NodeId;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 /// How long a get without a time limit waits for a later commit. OpenPMIx's own server waits as long.
-const LATER_COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
+pub const LATER_COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a get waits for.
 #[derive(Debug, Default)]
@@ -44,6 +44,9 @@ impl Reads {
 impl Exchange {
     /// Replaces what the rank has committed for readers on this node and elsewhere.
     pub fn commit(&mut self, proc: Proc, mut data: [Committed; 2]) -> Result<(), String> {
+        for part in &mut data {
+            part.bytes.extend_from_slice(&self.member_mut(proc).shared_with_groups);
+        }
         let size = |data: &[Committed; 2]| data.iter().map(|part| part.bytes.len()).sum();
         self.make_room(size(&data), self.member(proc).and_then(|member| member.committed.as_ref()).map_or(0, size))?;
         let count = self.commits_seen(proc).saturating_add(1);
@@ -55,12 +58,20 @@ impl Exchange {
         Ok(())
     }
 
-    /// Adds packed pairs to what the rank has committed, for all readers.
-    pub fn add_to_commit(&mut self, proc: Proc, pairs: &[u8]) {
-        self.stored_bytes += 2 * pairs.len();
-        for part in self.member_mut(proc).committed.iter_mut().flatten() {
-            part.bytes.extend_from_slice(pairs);
+    /// Commits packed pairs on the rank's behalf, for all readers. They outlast its own later commits.
+    pub fn add_to_commit(&mut self, proc: Proc, encoding: Encoding, pairs: &[u8]) {
+        if pairs.is_empty() {
+            return;
         }
+        self.stored_bytes += 3 * pairs.len();
+        let member = self.member_mut(proc);
+        member.shared_with_groups.extend_from_slice(pairs);
+        let nothing = || [(); 2].map(|()| Committed { encoding, count: 0, bytes: Default::default() });
+        for part in member.committed.get_or_insert_with(nothing) {
+            part.bytes.extend_from_slice(pairs);
+            part.count = part.count.saturating_add(1);
+        }
+        self.serve_readers(proc);
     }
 
     /// What the rank has committed for readers here, if that is at hand.

@@ -17,10 +17,31 @@ pub struct FenceEntry {
     pub timeout: Option<Duration>,
 }
 
+/// Pairs from one rank for all that leave a fence with it.
+#[derive(Debug)]
+pub(super) struct Notes {
+    key: FenceKey,
+    proc: Proc,
+    pairs: Vec<(String, String)>,
+}
+
 impl Exchange {
+    /// Comes before the rank enters the fence.
+    pub fn bring_to_fence(&mut self, key: &FenceKey, proc: Proc, pairs: Vec<(String, String)>) {
+        if !pairs.is_empty() {
+            self.fence_notes.push(Notes { key: key.clone(), proc, pairs });
+        }
+    }
+
+    fn notes_for(&self, key: &FenceKey) -> Vec<(String, String)> {
+        self.fence_notes.iter().filter(|notes| notes.key == *key).flat_map(|notes| notes.pairs.clone()).collect()
+    }
+
     /// `key.members` must hold the rank, and only ranks that exist.
     pub fn enter_fence(&mut self, key: FenceKey, entry: FenceEntry, now: Instant) {
         let FenceEntry { proc, protocol, ticket, timeout } = entry;
+        let member = self.member_mut(proc);
+        member.is_starting_up = !std::mem::replace(&mut member.has_fenced, true) && member.committed.is_some();
         let worlds = &self.worlds;
         let here = self.config.node;
         let extent = |members: &Procs| {
@@ -71,7 +92,9 @@ impl Exchange {
 
     /// The barrier of a group reaches only some nodes, so its keys are kept for the next of the whole world.
     fn puts_for(&mut self, key: &FenceKey, is_local: bool) -> Vec<(String, String)> {
-        let Some((world, ranks)) = key.members.worlds().next().filter(|_| key.is_barrier()) else { return Vec::new() };
+        let Some((world, ranks)) = key.members.worlds().next().filter(|_| key.is_barrier()) else {
+            return self.notes_for(key);
+        };
         let world = self.world_mut(world);
         if ranks.len() == world.map.size() {
             std::mem::take(&mut world.new_puts)
@@ -85,16 +108,21 @@ impl Exchange {
     fn end_fence(&mut self, fence: &FenceId) -> Option<impl Iterator<Item = Ticket> + use<>> {
         let tickets = self.fences.release(fence)?;
         self.fence_limits.retain(|(_, limited, _)| limited != fence);
+        self.fence_notes.retain(|notes| notes.key != fence.key);
         Some(tickets.into_iter().flatten())
     }
 
     pub(super) fn release(&mut self, fence: &FenceId, context: u64, puts: Vec<(String, String)>) {
+        let mut notes = self.notes_for(&fence.key);
         let Some(tickets) = self.end_fence(fence) else { return };
-        if let Some((world, _)) = fence.key.members.worlds().next() {
-            self.world_mut(world).store.extend(puts);
+        match fence.key.members.worlds().next().filter(|_| fence.key.is_pmi()) {
+            Some((world, _)) => self.world_mut(world).store.extend(puts),
+            None => notes.extend(puts),
         }
         self.reads.fetched.clear();
-        let released = |ticket| (ticket, Resolution::Released { members: fence.key.members.clone(), context });
+        let members = &fence.key.members;
+        let released =
+            |ticket| (ticket, Resolution::Released { members: members.clone(), context, notes: notes.clone() });
         self.resolutions.extend(tickets.map(released));
     }
 
@@ -105,6 +133,7 @@ impl Exchange {
 
     pub(super) fn leave_fence(&mut self, fence: &FenceId, proc: Proc) {
         let ticket = self.fences.leave(fence, proc).flatten();
+        self.fence_notes.retain(|notes| notes.key != fence.key || notes.proc != proc);
         self.resolutions.extend(ticket.map(|ticket| (ticket, Resolution::Answer(WireAnswer::TimedOut))));
     }
 
@@ -113,7 +142,9 @@ impl Exchange {
             if fence.key.purpose == FenceKey::START_UP && waiting.iter().all(|proc| self.does_without_peers(proc)) {
                 waiting = Procs::default();
             }
-            self.report(WireReport::Stalled { fence, protocol, waiting });
+            let is_starting_up = |proc| self.member(proc).is_some_and(|member| member.is_starting_up);
+            let needs_all = !fence.key.purpose.is_empty() || waiting.iter().any(is_starting_up);
+            self.report(WireReport::Stalled { fence, protocol, waiting, needs_all });
         }
         // The job may be releasing the fence at this moment, so it has the last word.
         for (_, fence, proc) in Vec::from_iter(self.fence_limits.extract_if(.., |(at, ..)| *at <= now)) {

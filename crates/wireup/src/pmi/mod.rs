@@ -7,6 +7,7 @@ mod v2;
 
 use crate::exchange::{Exchange, FenceEntry, Resolution};
 use crate::server::{self, CallingClient};
+use crate::world::LocalWorld;
 use crate::{WireResult, pmix};
 use muster_message::{
     FenceKey, Name, Persistence, Phase, Proc, Procs, RangeSet, Spawn, WireAnswer, WireQuestion, WorldId,
@@ -136,9 +137,19 @@ fn lookup(exchange: &Exchange, world: WorldId, name: Option<&str>, key: &str) ->
             let (_, dead) = exchange.failed.worlds().find(|&(id, _)| id == world.id)?;
             Some(muster_model::ranges::fold(dead.iter()))
         }
-        "universeSize" if !exchange.config.is_universe_unbounded => Some(exchange.config.universe.to_string()),
+        "universeSize" => universe(exchange, world).map(|size| size.to_string()),
         _ => world.store.get(key).cloned(),
     }
+}
+
+/// A world that fills its universe concludes that no spawn is possible, and so that it has no parent.
+/// The universe therefore has room for a spawned world and those that it descends from, even beyond the slots.
+fn universe(exchange: &Exchange, world: &LocalWorld) -> Option<u32> {
+    let config = &exchange.config;
+    let lineage = std::iter::successors(Some(world), |world| Some(exchange.world(world.parent?.world)));
+    let ranks = lineage.fold(0, |sum: u32, world| sum.saturating_add(world.map.size()));
+    let size = if config.is_universe_fixed { config.universe } else { config.universe.max(ranks) };
+    (!config.is_universe_unbounded).then_some(size)
 }
 
 fn fence_key(caller: &CallingClient, purpose: &str) -> FenceKey {

@@ -19,8 +19,9 @@ pub fn serve(session: &mut PmiSession, request: &PmiFields, caller: &mut Calling
         "init" => init(session, request, caller)?,
         "get_maxes" => format!("maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max={MAX_VALUE}"),
         "get_appnum" => format!("appnum rc=0 appnum={}", world.map.app_of(caller.known()?.rank)),
-        "get_universe_size" if caller.exchange.config.is_universe_unbounded => "universe_size rc=0 size=-1".into(),
-        "get_universe_size" => format!("universe_size rc=0 size={}", caller.exchange.config.universe),
+        "get_universe_size" => {
+            format!("universe_size rc=0 size={}", super::universe(caller.exchange, world).map_or(-1, i64::from))
+        }
         "get_my_kvsname" => format!("my_kvsname rc=0 kvsname={}", world.name),
         "put" => {
             caller.exchange.put(caller.known()?.world, request.text("key")?, request.text("value")?)?;

@@ -165,7 +165,7 @@ pub fn pass_on_event(exchange: &mut Exchange, event: Event) {
     }
 }
 
-fn raise(exchange: &mut Exchange, event: Event) {
+pub(super) fn raise(exchange: &mut Exchange, event: Event) {
     if event.targets.iter().all(|proc| exchange.member(proc).is_some()) {
         pass_on_event(exchange, event);
     } else {

@@ -59,7 +59,16 @@ fn write_map(to: &mut Packer, exchange: &Exchange, world: &LocalWorld, by_rank_t
         ]);
         write_pair(to, "pmix.node.arr", &PmixValue::infos(facts.map(|(key, value)| Info::new(key, value))));
     }
-    write_pair(to, "pmix.nlist", &listed(ranks_by_node.keys().map(|&node| world.host(node, &exchange.config))));
+    write_hosts(to, exchange, world);
+}
+
+pub fn write_hosts(to: &mut Packer, exchange: &Exchange, world: &LocalWorld) {
+    write_pair(to, "pmix.nlist", &listed(hosts_of(exchange, world)));
+}
+
+/// Those that have ranks of the world.
+pub fn hosts_of<'a>(exchange: &'a Exchange, world: &'a LocalWorld) -> Vec<&'a str> {
+    world.nodes().iter().map(|node| world.host(NodeId(node), &exchange.config)).collect()
 }
 
 fn location(exchange: &Exchange, world: &LocalWorld, node: NodeId) -> Facts {

@@ -4,6 +4,7 @@ mod codec;
 mod control;
 mod events;
 mod facts;
+mod group;
 mod query;
 mod reply;
 mod request;
@@ -11,6 +12,7 @@ mod spawn;
 mod value;
 
 pub use events::{Events, check_heartbeats, pass_on_event, tell_of_failure};
+pub use group::AddedMembers;
 pub use reply::PmixForm;
 pub use value::holds_key;
 

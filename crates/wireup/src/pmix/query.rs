@@ -1,15 +1,16 @@
 //! PMIx's queries about the job's worlds, process sets and processes.
 
 use super::codec::{Packer, Unpacker};
-use super::facts::listed;
+use super::facts::{hosts_of, listed};
 use super::reply::{Expects, name_of};
-use super::request::PmixRequest;
+use super::request::{PmixRequest, is_open_mpis};
 use super::status;
-use super::value::{Data, Info, PmixValue, kind};
+use super::value::{Data, Info, PmixValue, holds_key_that, kind};
 use crate::WireResult;
 use crate::exchange::Exchange;
+use crate::world::LocalWorld;
 use muster_message::{Proc, RankProcess, WireQuestion, WorldId};
-use muster_model::Rank;
+use muster_model::{NodeId, Rank};
 use std::collections::BTreeSet;
 
 const TABLE: &str = "pmix.qry.ptable";
@@ -91,6 +92,13 @@ pub(super) fn serve(request: &mut PmixRequest) -> WireResult<()> {
         };
         for key in keys {
             request.detail += &format!(" {key}");
+            // Open MPI 5 fails to read the number of sets, but counts the names if they come first.
+            if key == "pmix.qry.psetnum"
+                && exchange.committed(request.client.proc).is_some_and(|data| holds_key_that(data, is_open_mpis))
+                && let Some(names) = answer(exchange, "pmix.qry.psets", &[]).filter(|names| names.as_text().is_some())
+            {
+                answers.infos.push(Info::new("pmix.qry.psets", names));
+            }
             if !KEYS.contains(&key.as_str()) {
                 answers.failure = Some(status::NOT_SUPPORTED);
             } else if let Some(value) = answer(exchange, key, qualifiers) {
@@ -108,6 +116,37 @@ pub(super) fn serve(request: &mut PmixRequest) -> WireResult<()> {
         Some(world) => request.ask(WireQuestion::Processes(world), Expects::Answers(answers)),
         None => request.send(|body, _| answers.write(body)),
     }
+}
+
+/// The world of this name, or all of the job's if the name is empty. `None` if there is no such world.
+fn worlds_named<'a>(exchange: &'a Exchange, name: &str) -> Option<Vec<&'a LocalWorld>> {
+    if name.is_empty() { Some(exchange.own_worlds().collect()) } else { Some(vec![exchange.world_named(name)?]) }
+}
+
+/// The ranks on a host. A client that is refused looks into its own store, and reports what it finds there.
+pub(super) fn resolve_peers(request: &mut PmixRequest) -> WireResult<()> {
+    let host = request.fields.one()?.text()?;
+    let name = request.fields.one()?.text()?;
+    let exchange = &*request.caller.exchange;
+    let Some(worlds) = worlds_named(exchange, &name) else { return request.status(status::NOT_FOUND) };
+    let mut peers = Vec::new();
+    for world in worlds {
+        let nodes = world.nodes();
+        let named = nodes.iter().map(NodeId).filter(|&node| world.host(node, &exchange.config) == host);
+        let ranks = named.flat_map(|node| world.map.ranks_on(node));
+        peers.extend(ranks.map(|rank| name_of(exchange, Proc { world: world.id, rank })));
+    }
+    request.send(|body, _| _ = body.one().signed(4, status::SUCCESS.into()).list(&peers, |to, name| name.write(to)))
+}
+
+pub(super) fn resolve_nodes(request: &mut PmixRequest) -> WireResult<()> {
+    let name = request.fields.one()?.text()?;
+    let exchange = &*request.caller.exchange;
+    let Some(worlds) = worlds_named(exchange, &name) else { return request.status(status::NOT_FOUND) };
+    let mut seen = BTreeSet::new();
+    let hosts = worlds.into_iter().flat_map(|world| hosts_of(exchange, world)).filter(|&host| seen.insert(host));
+    let hosts = Vec::from_iter(hosts).join(",");
+    request.send(|body, _| _ = body.one().signed(4, status::SUCCESS.into()).one().string(&hosts))
 }
 
 fn answer(exchange: &Exchange, key: &str, qualifiers: &[Info]) -> Option<PmixValue> {

@@ -1,14 +1,15 @@
 //! Wording the reply to a PMIx request that had to wait.
 
 use super::codec::Packer;
+use super::group::Construction;
 use super::query::Answers;
 use super::request::Gathering;
-use super::value::{Info, PmixValue, ProcName, kind, write_committed, write_pair};
+use super::value::{ProcName, write_committed};
 use super::{PmixClient, facts, status, unpack_name};
 use crate::exchange::{Exchange, Resolution};
 use crate::server::ConnectionId;
 use crate::world_name;
-use muster_message::{Proc, Procs, WireAnswer};
+use muster_message::{Proc, WireAnswer};
 
 /// What is needed to word the reply to a PMIx request.
 #[derive(Debug)]
@@ -25,8 +26,8 @@ pub enum Expects {
     Data,
     /// The facts of the other worlds that took part.
     Worlds,
-    /// A group's members and context. Holds what the client shares with the group.
-    Group(Vec<Info>),
+    /// A group's members and context.
+    Group(Construction),
     /// What a rank has committed, for a client that renews its copy.
     Pairs,
     /// A table of processes completes these answers.
@@ -98,41 +99,12 @@ impl PmixForm {
                     body.one().bytes(&data.into_bytes());
                 }
             }
-            (Resolution::Released { members, context }, Expects::Group(shared)) => {
-                self.write_group(&mut body, exchange, &members, context);
-                self.share_with_group(exchange, shared, context);
+            (Resolution::Released { members, context, notes }, Expects::Group(construction)) => {
+                construction.finish(&mut body, self.client, exchange, (&members, context, &notes));
             }
             _ => {}
         }
         super::frame(self.tag, body)
-    }
-
-    fn write_group(&self, body: &mut Packer, exchange: &Exchange, members: &Procs, context: u64) {
-        if self.client.lists_members() {
-            let names: Vec<_> = members.iter().map(|proc| name_of(exchange, proc)).collect();
-            body.list(&names, |to, name| name.write(to));
-        }
-        if self.client.version >= [6, 0, 0] {
-            let has_context = 1;
-            body.one().raw(&[has_context]);
-        }
-        body.one().size(context);
-    }
-
-    /// Adds the values to what the client has committed, each qualified by the context that peers ask with.
-    fn share_with_group(&self, exchange: &mut Exchange, shared: &[Info], context: u64) {
-        const QUALIFIER: u32 = 8;
-        let mut pairs = Packer::new(self.client.encoding);
-        for info in shared {
-            let qualifier =
-                Info { flags: QUALIFIER, ..Info::new("pmix.grp.ctxid", PmixValue::number(kind::SIZE, context)) };
-            write_pair(
-                &mut pairs,
-                "pmix.qual.val",
-                &PmixValue::infos([Info::new(&info.key, info.value.clone()), qualifier]),
-            );
-        }
-        exchange.add_to_commit(self.client.proc, &pairs.into_bytes());
     }
 }
 

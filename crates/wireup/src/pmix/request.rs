@@ -2,10 +2,10 @@
 
 use super::codec::{Packer, Unpacker};
 use super::reply::{Expects, PmixForm};
-use super::value::{Info, PmixValue, ProcName};
-use super::{PmixClient, control, events, facts, pack_name, query, status};
+use super::value::{Info, ProcName};
+use super::{PmixClient, control, events, facts, group, pack_name, query, status};
 use crate::WireResult;
-use crate::exchange::{Effect, Exchange, FenceEntry, Resolution, Wanted};
+use crate::exchange::{Effect, Exchange, FenceEntry, LATER_COMMIT_TIMEOUT, Resolution, Wanted};
 use crate::server::{self, CallingClient, ConnectionId, Ticket};
 use muster_message::{Committed, FenceKey, Name, Persistence, Proc, Procs, Spawn, WireQuestion};
 use muster_model::{Protocol, Stream, printable};
@@ -19,6 +19,10 @@ const OPEN_MPIS_KEYS: [&str; 13] = [
     "btl.", "pml.", "mtl.", "osc.", "coll.", "smsc.", "spml.", "sshmem.", "common.", "opal.", "ompi.", "OMPI_", "MPI_",
 ];
 
+pub(super) fn is_open_mpis(key: &str) -> bool {
+    OPEN_MPIS_KEYS.iter().any(|start| key.starts_with(start))
+}
+
 type Handler = fn(&mut PmixRequest) -> WireResult<()>;
 
 fn handler(command: u8) -> (&'static str, Handler) {
@@ -26,15 +30,15 @@ fn handler(command: u8) -> (&'static str, Handler) {
         0 => ("job-data", job_data),
         1 => ("abort", abort),
         2 => ("commit", commit),
-        3 => ("fence", |request| request.fence(String::new(), |_| Expects::Status)),
+        3 => ("fence", |request| request.fence(String::new(), Expects::Status)),
         4 => ("get", get),
         5 => ("finalize", finalize),
         6 => ("publish", publish),
         7 => ("lookup", lookup),
         8 => ("unpublish", unpublish),
         9 => ("spawn", spawn),
-        10 => ("connect", |request| request.fence("connect".into(), |_| Expects::Worlds)),
-        11 => ("disconnect", |request| request.fence("disconnect".into(), |_| Expects::Status)),
+        10 => ("connect", |request| request.fence("connect".into(), Expects::Worlds)),
+        11 => ("disconnect", |request| request.fence("disconnect".into(), Expects::Status)),
         12 => ("notify", events::notify),
         13 => ("register-events", events::register),
         // The client expects no reply, and itself drops the events that it has no handler for.
@@ -43,9 +47,11 @@ fn handler(command: u8) -> (&'static str, Handler) {
         16 => ("log", log),
         18 => ("job-control", control::serve),
         19 => ("monitor", events::monitor),
-        24 => ("group-construct", group_construct),
-        28 => ("group-destruct", group_destruct),
+        24 => ("group-construct", group::construct),
+        28 => ("group-destruct", group::destruct),
         33 => ("refresh", refresh),
+        37 => ("resolve-peers", query::resolve_peers),
+        38 => ("resolve-nodes", query::resolve_nodes),
         _ => ("unsupported", |request| request.status(status::NOT_SUPPORTED)),
     }
 }
@@ -94,9 +100,17 @@ impl Gathering {
         let Some(members) = resolve(exchange, &self.names).filter(|members| members.contains(client.proc)) else {
             return exchange.effects.push(Effect::Send(connection, form.status(status::BAD_PARAM)));
         };
+        let key = FenceKey { members, purpose: self.purpose };
+        if let Expects::Group(construction) = &form.expects {
+            let notes = construction.notes();
+            if !notes.is_empty() && key.members.worlds().any(|(world, _)| exchange.world(world).is_guest()) {
+                return exchange.effects.push(Effect::Send(connection, form.status(status::NOT_SUPPORTED)));
+            }
+            exchange.bring_to_fence(&key, client.proc, notes);
+        }
         let ticket = Some(Ticket { connection, form: server::ReplyForm::Pmix(form) });
         let entry = FenceEntry { proc: client.proc, protocol: Protocol::Pmix, ticket, timeout: self.timeout };
-        exchange.enter_fence(FenceKey { members, purpose: self.purpose }, entry, self.since);
+        exchange.enter_fence(key, entry, self.since);
     }
 }
 
@@ -139,12 +153,26 @@ impl PmixRequest<'_, '_> {
         Ok(keys)
     }
 
-    /// Reads a list of processes and of directives, and waits for all those processes to do the same.
-    fn fence(&mut self, purpose: String, expects: impl FnOnce(Vec<Info>) -> Expects) -> WireResult<()> {
-        let names = self.fields.list(ProcName::read)?;
-        let directives = self.infos()?;
-        let timeout = Info::timeout(&directives);
-        let gathering = Gathering { names, purpose, expects: expects(directives), timeout, since: self.caller.now };
+    /// Reads a list of processes and of directives.
+    pub fn gathering(&mut self) -> WireResult<(Vec<ProcName>, Vec<Info>)> {
+        Ok((self.fields.list(ProcName::read)?, self.infos()?))
+    }
+
+    fn fence(&mut self, purpose: String, expects: Expects) -> WireResult<()> {
+        let (names, directives) = self.gathering()?;
+        self.wait_for(names, &directives, purpose, expects)
+    }
+
+    /// Waits for all those processes to ask for the same.
+    pub fn wait_for(
+        &mut self,
+        names: Vec<ProcName>,
+        directives: &[Info],
+        purpose: String,
+        expects: Expects,
+    ) -> WireResult<()> {
+        let gathering =
+            Gathering { names, purpose, expects, timeout: Info::timeout(directives), since: self.caller.now };
         let exchange = &mut *self.caller.exchange;
         let mut unknown: Vec<_> = gathering.names.iter().map(|name| &name.namespace).collect();
         unknown.dedup();
@@ -228,14 +256,16 @@ fn get(request: &mut PmixRequest) -> WireResult<()> {
             let proc = Proc::new(world.id.0, name.rank);
             // The launcher's own keys need no word from the rank; those of groups are committed on its behalf.
             let is_launchers = key.starts_with("pmix.") && !key.starts_with("pmix.grp.");
-            if is_launchers || Info::is_set(&directives, "pmix.immediate") {
+            // The library makes every get of a reserved key immediate, but the rank's node must still be asked.
+            let is_groups = key.starts_with("pmix.grp.") && exchange.member(proc).is_none();
+            if is_launchers || (Info::is_set(&directives, "pmix.immediate") && !is_groups) {
                 exchange.resolutions.push((ticket, Resolution::Data(proc, exchange.committed(proc).cloned())));
             } else {
-                let may_come_later = !key.is_empty()
-                    && !key.starts_with("pmix.")
-                    && !OPEN_MPIS_KEYS.iter().any(|start| key.starts_with(start));
+                let may_come_later = !key.is_empty() && !key.starts_with("pmix.") && !is_open_mpis(&key);
                 let now = request.caller.now;
-                let deadline = Info::timeout(&directives).map(|timeout| now + timeout);
+                let deadline = Info::timeout(&directives)
+                    .or(is_groups.then_some(LATER_COMMIT_TIMEOUT))
+                    .map(|timeout| now + timeout);
                 if Info::is_set(&directives, "pmix.get.refresh") {
                     exchange.forget_fetched(proc);
                 }
@@ -250,6 +280,7 @@ fn get(request: &mut PmixRequest) -> WireResult<()> {
                 let mut blob = body.inner();
                 ProcName { rank: ProcName::WILDCARD, ..name }.write(blob.one());
                 facts::write_world(&mut blob, exchange, exchange.world(world));
+                facts::write_hosts(&mut blob, exchange, exchange.world(world));
                 body.one().signed(4, status::SUCCESS.into()).one().bytes(&blob.into_bytes());
             })
         }
@@ -324,25 +355,4 @@ fn log(request: &mut PmixRequest) -> WireResult<()> {
         request.caller.exchange.effects.extend(text);
     }
     request.status(status::SUCCESS)
-}
-
-fn group_construct(request: &mut PmixRequest) -> WireResult<()> {
-    let group = request.fields.one()?.text()?;
-    request.detail = format!(" {group}");
-    request.fence(format!("construct {group}"), |directives| {
-        let shared = Info::find(&directives, "pmix.grp.info").map_or(&[][..], PmixValue::items);
-        Expects::Group(
-            shared.iter().filter_map(PmixValue::as_info).filter(|info| info.key != "pmix.procid").cloned().collect(),
-        )
-    })
-}
-
-fn group_destruct(request: &mut PmixRequest) -> WireResult<()> {
-    let group = request.fields.one()?.text()?;
-    request.detail = format!(" {group}");
-    // Older clients do not say who the members are, and muster keeps nothing for a group that would need them.
-    if !request.client.lists_members() {
-        return request.status(status::SUCCESS);
-    }
-    request.fence(format!("destruct {group}"), |_| Expects::Status)
 }

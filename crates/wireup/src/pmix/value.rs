@@ -98,7 +98,7 @@ pub enum Data {
 }
 
 /// A process as PMIx names it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProcName {
     pub namespace: String,
     pub rank: u32,
@@ -295,15 +295,19 @@ pub fn write_committed(to: &mut Packer, committed: &Committed) {
 
 /// Whether the key may be among the pairs. Those that cannot be read are left to the client.
 pub fn holds_key(committed: &Committed, wanted: &str) -> bool {
+    holds_key_that(committed, |key| key == wanted)
+}
+
+pub fn holds_key_that(committed: &Committed, is_wanted: impl Fn(&str) -> bool) -> bool {
     let mut from = Unpacker::new(&committed.bytes, committed.encoding);
     while !from.is_empty() {
         match from.one().and_then(|from| Ok((from.text()?, PmixValue::read(from)?))) {
             Ok((key, value)) if key == "pmix.qual.val" => {
-                if value.items().iter().filter_map(PmixValue::as_info).any(|info| info.key == wanted) {
+                if value.items().iter().filter_map(PmixValue::as_info).any(|info| is_wanted(&info.key)) {
                     return true;
                 }
             }
-            Ok((key, _)) if key != wanted => {}
+            Ok((key, _)) if !is_wanted(&key) => {}
             _ => return true,
         }
     }
