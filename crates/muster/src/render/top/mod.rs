@@ -91,7 +91,11 @@ fn watch(subject: &mut dyn TopView, signals: &Signals) -> Result<bool, Error> {
                 (Key::Char('q' | '\n') | Key::Esc, Some(_)) => log = None,
                 (Key::Char('\n'), None) => log = table.selected_job().map(|job| LogScreen::open(job, subject)),
                 (key, Some(log)) => log.press(key),
-                (key, None) => table.press(key),
+                (key, None) => {
+                    table.press(key);
+                    // The next key may have come in the same read, and must find the rows in their new order.
+                    table.take(subject.picture(area.width.into()));
+                }
             }
         }
         if Instant::now() >= next_look {
