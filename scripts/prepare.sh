@@ -38,6 +38,15 @@ need_packages() {
   [ $status = 0 ] || die "Could not install: ${missing[*]}"
 }
 
+need_test_packages() {
+  need_packages ca-certificates gcc libc6-dev make cmake pkg-config git python3 python3-venv shellcheck unzip jq xz-utils patchelf \
+    iproute2 util-linux e2fsprogs mount hostname procps tmux hwloc-nox elfutils gdb strace valgrind bubblewrap mandoc zsh \
+    mpich libmpich-dev openmpi-bin libopenmpi-dev libpmi2-0-dev \
+    hpcc netpipe-mpich2 netpipe-openmpi lammps gromacs scalapack-mpi-test \
+    openssh-client openssh-server slurmctld slurmd slurm-client slurmdbd mariadb-server munge \
+    gridengine-master gridengine-exec gridengine-client
+}
+
 oldest_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 
 is_new_enough() {
