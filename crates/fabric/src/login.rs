@@ -63,7 +63,8 @@ impl ShellLogin {
     }
 
     pub fn advance(&mut self, poller: &Poller) -> io::Result<LoginStage> {
-        let mut piece = [0; 1 << 16];
+        // On the stack, every caller that this is inlined into would touch its pages.
+        let mut piece = vec![0; 1 << 16];
         while let Some(sent) = self.sent {
             let length = self.binary.file.read_at(&mut piece, sent)?;
             match self.to.write(&piece[..length]) {
