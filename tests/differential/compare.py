@@ -36,10 +36,11 @@ LISTINGS = [
 ]
 # Slurm's accounts lag by seconds, so they are compared only at the end.
 ACCOUNTS = [
-    "sacct -X -n -P -S now-1hour -o JobID,JobName,State,Partition,NNodes,WorkDir,Comment",
     "sacct -n -P -s CD,F -S now-1hour -E now -o JobID,JobName,State,ExitCode,NNodes,NTasks,Timelimit,ReqMem",
     "sacct -X -s CD,F -S now-1hour -E now -o JobName,Partition,AllocCPUS,State,ExitCode",
 ]
+# This one is given the ids. By time alone, Slurm leaves out held jobs and some elements of a throttled array.
+NAMED_ACCOUNTS = "sacct -X -n -P -o JobID,JobName,State,Partition,NNodes,WorkDir,Comment -j"
 RECORD_KEYS = "JobName JobState Reason Requeue Restarts BatchFlag ExitCode TimeLimit Partition CPUs/Task Comment"
 
 
@@ -58,6 +59,8 @@ class Side:
     def listing(self, words: list[str]) -> list[str]:
         done = self.run(words)
         text = (done.stdout + done.stderr).replace(str(self.folder), "FOLDER")
+        # Slurm forgets the elements of an array that was cancelled while it was held.
+        text = re.sub(r"_\[\S+?\](?=\|[^|]*\|CANCELLED)", "", text)
         lines = re.sub(r"CANCELLED by \d+", "CANCELLED", text).splitlines()
         if words[0] == "sinfo":
             return sorted(lines)
@@ -192,7 +195,8 @@ class Sequence:
                 self.change(self.random.choice(self.unfinished))
             self.agree(LISTINGS)
         self.both("scancel", "--me")
-        self.agree(LISTINGS + ACCOUNTS)
+        jobs = ",".join(f"@{number}" for number in range(len(self.sides[0].ids)))
+        self.agree([*LISTINGS, *ACCOUNTS, f"{NAMED_ACCOUNTS} {jobs}"])
 
 
 def start_sides() -> list[Side]:
