@@ -58,7 +58,7 @@ def netpipe() -> None:
         ("Open MPI 5", "NPopenmpi", TOOLS / "openmpi5/lib"),
     ):
         env = BASE_ENV | {"LD_LIBRARY_PATH": f"{folder.resolve()}:{TOOLS}/mpich5/lib"}
-        print(f"\nNetPIPE with {name} across two hosts: median of {scaled(6)}, with the quick start / without")
+        print(f"\nNetPIPE with {name} across two hosts: median of {scaled(6)}, with tuning / without")
         for size, repeats in ("8", "3000"), ("1048576", "60"):
             times: dict[bool, list[float]] = {True: [], False: []}
             for is_tuned in [True, False] * scaled(6):

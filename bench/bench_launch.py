@@ -50,7 +50,7 @@ def mpi_hello() -> None:
         hello = build_with_mpi(name, ROOT / "examples/hello.c")
         for ranks, rounds in (2, 21), (16, 7):
             own = [launcher, *(["--oversubscribe"] if name in OPEN_MPI else []), "-n", str(ranks), hello]
-            peer, tuned_peer = Contender("own launcher", own), Contender("own launcher, quick start's variables", own)
+            peer, tuned_peer = Contender("own launcher", own), Contender("own launcher, muster's variables", own)
             tuned_peer.env = quick_start(hello)
             same, default = (
                 Contender("muster --no-tune", run(ranks, "--no-tune", hello)),
@@ -114,7 +114,7 @@ def netpipe() -> None:
                 subprocess.run(run(2, *flags, *words), env=BASE_ENV, check=True, capture_output=True)
                 megabits = float(Path("np.out").read_text().split()[1])
                 (latency if size == "8" else bandwidth)[is_tuned].append(1 / megabits)
-        print(f"\n{program}: median of 8, with the quick start / without")
+        print(f"\n{program}: median of 8, with tuning / without")
         for title, times in ("time for 8 bytes", latency), ("time for 1 MiB", bandwidth):
             figure(title, statistics.median(times[True]) / statistics.median(times[False]))
 
