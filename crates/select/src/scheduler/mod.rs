@@ -39,7 +39,7 @@ const REMEMBERED_SHAPES: usize = 65_536;
 pub struct Scheduler {
     selector: Selector,
     /// Those that have a waiting or a running element. Boxed, so that the table's spare room costs little.
-    jobs: HashMap<JobId, Box<QueuedJob>>,
+    jobs: foldhash::HashMap<JobId, Box<QueuedJob>>,
     /// Whether all elements succeeded, for the sake of later dependencies.
     ended: HashMap<JobId, bool>,
     /// The ended jobs that waited for a failure which never came. They have neither succeeded nor failed.
@@ -56,7 +56,7 @@ pub struct Scheduler {
     immediate: Vec<JobId>,
     /// Jobs with conditions that the caller has yet to look at.
     unexamined: Vec<JobId>,
-    shapes: HashMap<Arc<[Demand]>, Result<Arc<JobShape>, Refusal>>,
+    shapes: foldhash::HashMap<Arc<[Demand]>, Result<Arc<JobShape>, Refusal>>,
     /// An event since the last round may have changed what can run.
     has_new_events: bool,
     arrivals: u64,
@@ -70,7 +70,7 @@ impl Scheduler {
     pub fn new(cluster: Cluster) -> Result<Self, Refusal> {
         Ok(Self {
             selector: Selector::new(cluster)?,
-            jobs: HashMap::new(),
+            jobs: Default::default(),
             ended: HashMap::new(),
             unneeded: HashSet::new(),
             orders_by_id: false,
@@ -81,7 +81,7 @@ impl Scheduler {
             doomed: Vec::new(),
             immediate: Vec::new(),
             unexamined: Vec::new(),
-            shapes: HashMap::new(),
+            shapes: Default::default(),
             has_new_events: false,
             arrivals: 0,
             waiting: 0,

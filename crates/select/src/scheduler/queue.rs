@@ -166,12 +166,16 @@ impl Scheduler {
         self.queues.clear();
         self.stuck.clear();
         let mut jobs = std::mem::take(&mut self.jobs);
-        for job in jobs.values_mut() {
+        // In the table's own order, nearly every access to a long queue would miss the cache.
+        let mut by_id = Vec::from_iter(jobs.iter_mut().map(|(&id, job)| (id, job)));
+        by_id.sort_unstable_by_key(|&(id, _)| id);
+        let (mut listed, mut avoiding) = (Vec::new(), Vec::new());
+        for (id, job) in by_id {
             job.shape = self.shape_of(&job.spec.components).ok();
             job.is_stuck = false;
+            listed.extend(job.may_start().then_some(id));
+            avoiding.extend(job.avoidance.is_some().then_some(id));
         }
-        let listed: Vec<JobId> = jobs.iter().filter(|(_, job)| job.may_start()).map(|(id, _)| *id).collect();
-        let avoiding: Vec<JobId> = jobs.iter().filter(|(_, job)| job.avoidance.is_some()).map(|(id, _)| *id).collect();
         self.jobs = jobs;
         for id in listed {
             self.file(id, true);
