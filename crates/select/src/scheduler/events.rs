@@ -71,7 +71,12 @@ impl Scheduler {
                 self.selector.lower_memory(*run, *most)?;
                 self.age_backfill_reservations();
             }
-            Event::Reconfigure(cluster) => self.selector.reconfigure(cluster).map(|()| self.reshape())?,
+            Event::Reconfigure(cluster) => {
+                // Reshaping visits every waiting job, and a pool that starts again mostly has the same nodes.
+                if self.selector.reconfigure(cluster)? {
+                    self.reshape();
+                }
+            }
             Event::Join(cluster) => self.selector.join(cluster).map(|()| self.reshape())?,
             Event::Drain(name) | Event::Lose(name) => {
                 self.selector.set_drained(self.selector.node_named(name)?, true);

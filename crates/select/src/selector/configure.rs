@@ -28,14 +28,18 @@ impl Selector {
 
     /// Replaces the policy and the nodes, which are matched by name; new ones come last. Running jobs keep what they
     /// have. A node that is left out finishes its jobs and takes no more, and one that was drained stays so.
-    pub fn reconfigure(&mut self, new: &Cluster) -> Result<(), Refusal> {
+    /// Says whether anything has changed.
+    pub fn reconfigure(&mut self, new: &Cluster) -> Result<bool, Refusal> {
         new.policy.check().map_err(Refusal::Invalid)?;
         let mut cluster = Cluster { name: new.name.clone(), policy: new.policy.clone(), ..self.cluster().clone() };
         cluster.partitions = new.partitions.clone();
         cluster.rules = new.rules.clone();
         cluster.switches.clear();
         let retired = vec![true; cluster.nodes.len()];
-        self.merge(cluster, retired, new, true)
+        let old_cluster = self.cluster().clone();
+        let old_retired = self.site.retired.clone();
+        self.merge(cluster, retired, new, true)?;
+        Ok(old_cluster != *self.cluster() || old_retired != self.site.retired)
     }
 
     /// Adds nodes, or brings known ones back into service, and keeps the policy.
