@@ -7,6 +7,7 @@
 //! - While the journal cannot be written, no job starts, and the keeper goes on holding the verdicts.
 
 mod answer;
+mod clock;
 mod errands;
 mod event_log;
 mod startup;
@@ -22,11 +23,12 @@ use crate::protocol::{Command, KeeperEvent, ToKeeper};
 use crate::queue::{Queue, QueueOutput};
 use crate::signals::SignalCatcher;
 use answer::Question;
+use clock::Clock;
 use event_log::EventLog;
 use muster_api::{Answer, ApiError, Call, Cursor, Done, ErrorKind, Incoming, JsonLines, Scope, Submit, Tag};
 use muster_io::{ClientEvent, ClientId, Link, Listener};
 use muster_model::job_env;
-use muster_model::resources::{JobId, RunId, Time};
+use muster_model::resources::{JobId, RunId};
 use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
@@ -39,27 +41,6 @@ const SIGNALS: u64 = 1;
 const LONGEST_BACKLOG: usize = 256 << 20;
 /// The journal is compacted when it has half as many records again as it needs, and this many more.
 const SPARE_RECORDS: u64 = 10_000;
-
-/// The time since 1970, as the keeper's clock has it. That is never set, and outlasts a controller.
-#[derive(Clone, Copy, Debug)]
-struct Clock {
-    began: Instant,
-    time_then: Time,
-}
-
-impl Clock {
-    fn start(now: Time) -> Self {
-        Self { began: Instant::now(), time_then: now }
-    }
-
-    fn now(self) -> Time {
-        self.time_then + self.began.elapsed()
-    }
-
-    fn instant(self, time: Time) -> Option<Instant> {
-        self.began.checked_add(time.saturating_sub(self.time_then))
-    }
-}
 
 /// Where the reply to a request goes.
 #[derive(Clone, Copy, Debug)]

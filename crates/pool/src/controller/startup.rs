@@ -92,7 +92,8 @@ pub(super) fn reap_keeper() {
     let _ = rustix::process::wait(rustix::process::WaitOptions::empty());
 }
 
-fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Link, KeeperState)> {
+fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<FoundKeeper> {
+    let asked = Instant::now();
     let mut link = address.dial(&folder.state(), poller, KEEPER)?;
     link.send(&ToKeeper::Controller(Command::Greet));
     link.flush(poller);
@@ -100,7 +101,8 @@ fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Lin
         wait_for([link.as_fd()], None);
         link.fill()?;
         if let Some(KeeperEvent::State(state)) = link.receive()? {
-            return Ok((link, *state));
+            let clock = Clock::follow(state.now, asked);
+            return Ok(FoundKeeper { link, state: *state, clock, address: address.clone(), orphans: None });
         }
     }
 }
@@ -109,6 +111,7 @@ fn greet(address: &Address, folder: &Folder, poller: &Poller) -> io::Result<(Lin
 struct FoundKeeper {
     link: Link,
     state: KeeperState,
+    clock: Clock,
     address: Address,
     /// What may be left of an earlier keeper's jobs. `None` if this one has served the last controller.
     orphans: Option<Orphans>,
@@ -136,7 +139,7 @@ fn find_keeper(
     let mut orphans = Orphans::default();
     if let Some(address) = folder.keeper() {
         let error = match greet(&address, folder, poller) {
-            Ok((link, state)) => return Ok(FoundKeeper { link, state, address, orphans: None }),
+            Ok(keeper) => return Ok(keeper),
             Err(error) => error,
         };
         if error.kind() == Unsupported {
@@ -150,9 +153,9 @@ fn find_keeper(
         address.remove_socket(&folder.state());
     }
     let address: Address = spawn("keeper", folder, pool_config)?;
-    let (link, state) =
+    let keeper =
         greet(&address, folder, poller).map_err(|error| format!("cannot reach the pool's supervisor: {error}"))?;
-    Ok(FoundKeeper { link, state, address, orphans: Some(orphans) })
+    Ok(FoundKeeper { orphans: Some(orphans), ..keeper })
 }
 
 /// Gives the socket a name that clients can know without reading an address.
@@ -204,8 +207,7 @@ impl Takeover {
             EventLog::remove(&log_path(folder));
         }
         let mut event_log = EventLog::recover(&log_path(folder), &job_table);
-        let FoundKeeper { link, mut state, address, orphans } = find_keeper(folder, lease, pool_config, poller)?;
-        let clock = Clock::start(state.now);
+        let FoundKeeper { link, mut state, clock, address, orphans } = find_keeper(folder, lease, pool_config, poller)?;
         let is_only_recording = pool_config.is_closing && orphans.is_some();
         let note = KeeperNote { host_timeout: state.host_timeout, linger: state.linger, is_only_recording };
         state.description = pool_config.description.clone().or(state.description);
