@@ -102,6 +102,9 @@ pub struct Exchange {
     /// What the clients will be sent once the debugger has found the ranks.
     withheld: Vec<Effect>,
     attribute_waiters: Vec<(WorldId, String, Ticket)>,
+    /// The requests that are answered once the job is stopping.
+    stop_waiters: Vec<Ticket>,
+    is_stopping: bool,
     stored_bytes: usize,
     placed: u32,
     has_warned: bool,
@@ -206,6 +209,19 @@ impl Exchange {
 
     pub fn abort(&mut self, proc: Proc, code: i32, message: String) {
         self.report(WireReport::Abort { proc, code, message });
+    }
+
+    pub fn answer_when_stopping(&mut self, ticket: Ticket) {
+        self.stop_waiters.push(ticket);
+        if self.is_stopping {
+            self.begin_stop();
+        }
+    }
+
+    pub fn begin_stop(&mut self) {
+        self.is_stopping = true;
+        let answered = self.stop_waiters.drain(..).map(|ticket| (ticket, Resolution::Answer(WireAnswer::Done)));
+        self.resolutions.extend(answered);
     }
 
     pub fn ask(&mut self, proc: Proc, question: WireQuestion, ticket: Ticket) {

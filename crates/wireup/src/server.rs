@@ -284,6 +284,11 @@ impl Server {
         self.exchange.obey(order);
     }
 
+    /// The job's ending is decided, so the ranks that have aborted may exit.
+    pub fn begin_stop(&mut self) {
+        self.exchange.begin_stop();
+    }
+
     pub fn rank_ended(&mut self, proc: Proc) -> Phase {
         self.exchange.rank_ended(proc)
     }

@@ -216,7 +216,10 @@ fn abort(request: &mut PmixRequest) -> WireResult<()> {
     let code = request.fields.one()?.signed(4)?;
     let message = request.fields.one()?.text()?;
     request.caller.exchange.abort(request.client.proc, code as i32, message);
-    request.status(status::SUCCESS)
+    // The client exits on the reply. Its peers then abort with codes of their own, which the job must not hear first.
+    let ticket = request.ticket(Expects::Status);
+    request.caller.exchange.answer_when_stopping(ticket);
+    Ok(())
 }
 
 fn finalize(request: &mut PmixRequest) -> WireResult<()> {

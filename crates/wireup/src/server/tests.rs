@@ -113,6 +113,22 @@ fn an_unknown_pmix_command_is_told_so() {
 }
 
 #[test]
+fn a_pmix_abort_is_answered_once_the_job_is_stopping() {
+    let mut server = server(0, &[0, 0], Offer::Auto);
+    // Code 21, without a message.
+    let abort = frame(&[2, 1, 2, 42, 2, 0]);
+    let report =
+        |rank| Effect::Report(WireReport::Abort { proc: Proc::new(0, rank), code: 21, message: String::new() });
+    let reply = |connection| Effect::Send(ConnectionId(connection), frame(&[2, 0]));
+    say(&mut server, 0, greeting("job@1", 0, "v41"));
+    say(&mut server, 1, greeting("job@1", 1, "v41"));
+    assert_eq!(say(&mut server, 0, &abort), [report(0)]);
+    server.begin_stop();
+    assert_eq!(server.effects(), [reply(0)]);
+    assert_eq!(say(&mut server, 1, &abort), [report(1), reply(1)]);
+}
+
+#[test]
 fn strangers_and_protocols_not_on_offer_cost_the_connection() {
     let cases = [
         (Offer::Auto, greeting("other@1", 0, "v41"), "not to this job"),

@@ -45,6 +45,7 @@ impl Service<'_> {
     /// Only SIGKILL changes a stop that is under way.
     pub(super) fn stop(&mut self, number: i32, origin: Origin, grace: Grace, now: Instant) {
         self.prepared.clear();
+        self.server.begin_stop();
         if number == signal::KILL {
             return self.teardown.kill(now);
         } else if self.teardown.is_stopping() {
