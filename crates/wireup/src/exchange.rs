@@ -212,9 +212,10 @@ impl Exchange {
     }
 
     pub fn answer_when_stopping(&mut self, ticket: Ticket) {
-        self.stop_waiters.push(ticket);
         if self.is_stopping {
-            self.begin_stop();
+            self.resolutions.push((ticket, Resolution::Answer(WireAnswer::Done)));
+        } else {
+            self.stop_waiters.push(ticket);
         }
     }
 
