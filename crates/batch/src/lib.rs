@@ -8,4 +8,4 @@ pub mod programs;
 pub mod slurm;
 pub mod submit;
 
-pub use daemons::is_daemon;
+pub use daemons::{is_daemon, is_daemon_name};

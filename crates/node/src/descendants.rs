@@ -60,6 +60,12 @@ impl Process {
         Some((Self::parse(&stat[..length])?, folder))
     }
 
+    /// The processes above the calling one, nearest first.
+    pub fn ancestors() -> impl Iterator<Item = Self> {
+        let read = |name: &str| Self::open(name).map(|(process, _)| process);
+        std::iter::successors(read("self"), move |child| read(&child.parent.to_string())).skip(1)
+    }
+
     /// Whether the list holds this same process, as it was at any time.
     pub fn is_among(&self, others: &[Self]) -> bool {
         others.iter().any(|other| (other.pid, other.started) == (self.pid, self.started))

@@ -1,4 +1,4 @@
-//! What /proc shows of a process beyond its `stat`: its name, its signals and its pipes.
+//! What /proc shows of a process beyond its `stat`: its name, its threads, its signals and its pipes.
 
 use super::Process;
 use rustix::fs::{FileType, Mode, OFlags, Stat};
@@ -81,6 +81,13 @@ impl Process {
     /// A process whose first thread has ended shows as a zombie while its other threads run.
     pub fn is_alive(&self) -> bool {
         self.state != 'Z' || fs::read_dir(self.entry("task")).is_ok_and(|threads| threads.count() > 1)
+    }
+
+    /// The ids of those of its threads that are not waiting for an event.
+    pub fn threads_awake(&self) -> Vec<i32> {
+        let folders = fs::read_dir(self.entry("task")).into_iter().flatten().flatten();
+        let threads = folders.filter_map(|folder| Self::parse(&fs::read(folder.path().join("stat")).ok()?));
+        threads.filter(|thread| !matches!(thread.state, 'S' | 'Z')).map(|thread| thread.pid).collect()
     }
 
     pub fn cpu_time(&self) -> Duration {

@@ -1,6 +1,7 @@
 //! A shepherd serves one job at a time on one node. It starts and binds the ranks, answers their wire-up, relays
 //! their stdio, and as their subreaper owns all their descendants.
 
+mod batch_daemon;
 mod clients;
 mod crashes;
 mod debugger;
@@ -28,6 +29,7 @@ use crate::sys::signals::{self, Signals};
 use crate::sys::spawn::Spawner;
 use crate::tuning::Tuner;
 use crate::{handover, limits, machine};
+use batch_daemon::BatchDaemon;
 use muster_io::{Link, Poller};
 use muster_message::{Order, Setup};
 use muster_model::{CallerLimits, CpuSet, RankBinding};
@@ -43,6 +45,7 @@ struct Base {
     link: Option<Link>,
     ring: Option<Rc<Ring>>,
     signals: Signals,
+    batch_daemon: Option<BatchDaemon>,
     spawner: Spawner,
     /// The caller's input, until a rank takes it.
     input: Option<OwnedFd>,
@@ -112,6 +115,7 @@ impl Base {
             link,
             ring,
             signals,
+            batch_daemon: BatchDaemon::find(),
             spawner,
             input,
             tuner: Tuner::default(),

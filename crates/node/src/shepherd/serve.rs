@@ -143,7 +143,13 @@ impl<'a> Service<'a> {
                 self.heartbeat.as_ref().map(Heartbeat::deadline),
             ];
             let deadline = timers.into_iter().chain([self.next_to_start().map(|_| Instant::now())]).flatten().min();
-            for token in Token::sort(self.base.poller.wait(deadline)) {
+            let ready: Vec<_> = Token::sort(self.base.poller.wait(deadline)).collect();
+            if let Some(daemon) = &self.base.batch_daemon
+                && ready.iter().any(|token| matches!(token, Token::Rank(_)))
+            {
+                daemon.await_signals();
+            }
+            for token in ready {
                 self.handle(token, Instant::now());
             }
         }
