@@ -2,6 +2,7 @@
 
 use crate::staging;
 use muster_model::{EnvOverlay, Environment, NodeId, PRELOADS, Plan, Request, Settings, YIELD_OBJECT};
+use muster_node::container;
 use muster_node::program::{Library, Search};
 use muster_node::tuning::{Assignments, Spread, Tuner, crowding, yielding};
 use std::collections::HashSet;
@@ -31,8 +32,10 @@ pub fn forecast(plan: &Plan, request: &Request, settings: &Settings) -> Assignme
         None if may_look || spread == Spread::OneHost => Tuner::default().choose(topology, spread, &env, &[]),
         None => Assignments::new(),
     };
-    let for_containers = muster_node::container::variables(&Vec::from_iter(programs.values()));
-    chosen.extend(for_containers.filter(|(name, _)| variable(name).is_none()));
+    if programs.values().any(container::is_runtime) {
+        let unset = container::variables(&env).into_iter().filter(|(name, _)| variable(name).is_none());
+        chosen.extend(unset.map(|(name, value)| (name.into(), value.into())));
+    }
 
     if is_crowded(plan) {
         let switches = yielding::all_switches();

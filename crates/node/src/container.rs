@@ -4,7 +4,7 @@
 //! and the memory of those in the next. MPI libraries try both, and abort or complain.
 
 use crate::program::Executable;
-use muster_model::EnvChange;
+use muster_model::{EnvChange, EnvOverlay};
 use std::{ffi::OsString, path::Path};
 
 const RUNTIMES: [&str; 5] = ["apptainer", "bwrap", "ch-run", "enroot", "singularity"];
@@ -48,11 +48,24 @@ const VARIABLES: [(&str, &str); 5] = [
     ("OMPI_MCA_smsc", "^cma"),
 ];
 
+pub fn is_runtime(program: &Executable) -> bool {
+    RUNTIMES.iter().any(|runtime| program.path.ends_with(runtime))
+}
+
 /// Defaults for all of a node's ranks, since a rank outside a container cannot be reached from inside one either.
-pub fn variables(programs: &[&Executable]) -> impl Iterator<Item = (String, String)> + use<> {
-    let is_runtime = |program: &&Executable| RUNTIMES.iter().any(|runtime| program.path.ends_with(runtime));
-    let chosen = if programs.iter().any(is_runtime) { &VARIABLES[..] } else { &[] };
-    chosen.iter().map(|&(name, value)| (name.into(), value.into()))
+pub fn variables(env: &EnvOverlay) -> Vec<(&'static str, &'static str)> {
+    let mut variables = VARIABLES.to_vec();
+    if leaves_tcp_to_ucx(env) {
+        // Without CMA, UCX 1.13 would send a host's large messages over TCP, where MPICH 4.0 hangs in `MPI_Finalize`.
+        variables.push(("UCX_TCP_PUT_ENABLE", "n"));
+    }
+    variables
+}
+
+/// UCX warns of a setting for a transport that it does not open. Only a fabric's devices have a port, as in `mlx5_0:1`.
+fn leaves_tcp_to_ucx(env: &EnvOverlay) -> bool {
+    let has_no_port = |list: &OsString| list.to_string_lossy().split(',').any(|device| !device.contains(':'));
+    env.get("UCX_TLS".as_ref()).is_none() && env.get("UCX_NET_DEVICES".as_ref()).is_none_or(has_no_port)
 }
 
 /// Copies of `changes` under the names that Apptainer lets into a container whose environment it cleans. Without

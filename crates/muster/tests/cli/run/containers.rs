@@ -21,6 +21,18 @@ fn both_families_exchange_messages_through_bubblewrap() {
 }
 
 #[test]
+fn a_rank_of_mpich_4_may_finalize_late_and_ucx_has_nothing_to_warn_of() {
+    let scratch = Scratch::new();
+    Library::DebianMpich4.compile(&scratch, "bulk");
+    for flags in ["", "--env UCX_NET_DEVICES=lo", "--env UCX_TLS=self,sysv"] {
+        assert_ring(scratch.shell(&format!("$MUSTER run -n2 {flags} {BUBBLEWRAP} ./bulk late")));
+    }
+    let on_fabric = format!("UCX_NET_DEVICES=mlx5_0:1 $MUSTER run -n1 {BUBBLEWRAP} printenv UCX_TCP_PUT_ENABLE");
+    let ran = scratch.shell(&on_fabric);
+    assert_eq!((ran.status, ran.stdout.as_str()), (1, ""));
+}
+
+#[test]
 fn a_descriptor_reaches_a_container_without_the_network() {
     let scratch = Scratch::new();
     Library::DebianMpich4.compile(&scratch, "bulk");

@@ -118,11 +118,6 @@ impl Service<'_> {
         self.held_ports.extend(socket);
         let mut further =
             rendezvous_port.or(own_port).map(|port| environment::torch(config, world, port)).unwrap_or_default();
-        let mut programs: Vec<_> =
-            prepared.prepared_ranks.iter().map(|prepared_rank| &*prepared_rank.executable).collect();
-        programs.dedup_by(|one, other| std::ptr::eq(*one, *other));
-        let for_containers = crate::container::variables(&programs).filter(|_| self.setup.settings.tune);
-        further.extend(for_containers.map(|(name, value)| EnvChange::default(name, value)));
         if self.base.is_roots_child && config.hosts.len() > 1 && !crate::machine::is_own(&self.host) {
             // This machine stands for several hosts, whose shared memory Open MPI 4 would give the same names.
             further.push(EnvChange::default("OMPI_MCA_btl_vader_backing_directory", &config.folder));

@@ -119,7 +119,7 @@ impl Additions {
     pub fn new<'a>(
         config: &ServerConfig,
         part: WorldPart,
-        prepared_ranks: impl Iterator<Item = &'a PreparedRank>,
+        prepared_ranks: impl Iterator<Item = &'a PreparedRank> + Clone,
         port: u16,
         further: &[EnvChange],
         quick_start: &Assignments,
@@ -129,6 +129,8 @@ impl Additions {
         let port_is_useless =
             config.has_intel_mpi && !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_outward));
         let yields = config.crowded && part.setup.settings.tune;
+        let tunes_containers = part.setup.settings.tune
+            && prepared_ranks.clone().any(|prepared_rank| container::is_runtime(&prepared_rank.executable));
 
         let mut programs = HashMap::new();
         for_each_command(part, prepared_ranks, |key, command| {
@@ -149,6 +151,10 @@ impl Additions {
             if !locates_ranks {
                 // Should a plug-in ask for a reordering after all, it is optional, and this part of Open MPI would fail.
                 changes.push(EnvChange::default("OMPI_MCA_topo", "^treematch"));
+            }
+            if tunes_containers {
+                let variables = container::variables(&command.env);
+                changes.extend(variables.into_iter().map(|(name, value)| EnvChange::default(name, value)));
             }
             changes.extend_from_slice(further);
             changes.extend(container::past_cleaning(program, arguments, &changes));
