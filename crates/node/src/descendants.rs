@@ -114,9 +114,8 @@ impl Census {
         let mut by_parent = HashMap::new();
         let mut parents = Vec::from_iter(own);
         while let Some(parent) = parents.pop() {
-            let threads = std::fs::read_dir(format!("/proc/{}/task", parent.pid)).into_iter().flatten().flatten();
             let ids: String =
-                threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+                parent.threads().filter_map(|thread| std::fs::read_to_string(thread.join("children")).ok()).collect();
             let children: Vec<_> = ids.split_whitespace().filter_map(Process::open).map(|(child, _)| child).collect();
             parents.extend(&children);
             by_parent.insert(parent.pid, children);

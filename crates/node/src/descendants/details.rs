@@ -69,6 +69,11 @@ impl Process {
         fs::read_dir(self.entry("fd")).into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
+    /// The folder of each of its threads.
+    pub(super) fn threads(&self) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.entry("task")).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
     pub fn name(&self) -> String {
         self.text("comm").trim_end().into()
     }
@@ -80,13 +85,12 @@ impl Process {
 
     /// A process whose first thread has ended shows as a zombie while its other threads run.
     pub fn is_alive(&self) -> bool {
-        self.state != 'Z' || fs::read_dir(self.entry("task")).is_ok_and(|threads| threads.count() > 1)
+        self.state != 'Z' || self.threads().count() > 1
     }
 
     /// The ids of those of its threads that are not waiting for an event.
     pub fn threads_awake(&self) -> Vec<i32> {
-        let folders = fs::read_dir(self.entry("task")).into_iter().flatten().flatten();
-        let threads = folders.filter_map(|folder| Self::parse(&fs::read(folder.path().join("stat")).ok()?));
+        let threads = self.threads().filter_map(|folder| Self::parse(&fs::read(folder.join("stat")).ok()?));
         threads.filter(|thread| !matches!(thread.state, 'S' | 'Z')).map(|thread| thread.pid).collect()
     }
 
